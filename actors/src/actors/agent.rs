@@ -1,0 +1,191 @@
+//! The Agent actor: exists while its member has work, and starts a Session for each job as slots come free.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use ractor::{ActorId, ActorRef};
+use rhizo_schemas::{Error, PublicKey, SecretKey};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{
+    address::Address,
+    mailbox::{Mailbox, MailboxMsg},
+    node::NodeMsg,
+    session::{Session, SessionMsg},
+    slot::Slot,
+    supervision::{Cx, Restarts, Role, escalation, restart_delay},
+};
+use crate::{
+    ledger::JobRef,
+    ports::ActorKind,
+    transitions::{
+        directory::{self, Profile},
+        start,
+    },
+};
+
+/// How long an agent without work keeps its actors, in case more comes.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub(crate) enum AgentMsg {
+    Work(JobRef),
+    Ended(JobRef),
+    /// A crashed session's wait is over.
+    Retry(JobRef),
+    SlotFree(Option<OwnedSemaphorePermit>),
+    RestartMailbox,
+    Lingered,
+}
+
+pub(crate) struct AgentActor {
+    key: PublicKey,
+    mailbox: Address<MailboxMsg>,
+    /// `None` if the agent was removed before it woke.
+    member: Option<(Arc<Profile>, SecretKey)>,
+    slots: Arc<Semaphore>,
+    /// Jobs without a session, and jobs with one, both by mail number.
+    queue: BTreeMap<i64, JobRef>,
+    sessions: BTreeMap<i64, ActorRef<SessionMsg>>,
+    jobs_by_actor: BTreeMap<u64, JobRef>,
+    /// Jobs that were resumed while a session of theirs, which may have found them paused, had yet to end.
+    woken_again: BTreeSet<i64>,
+    mailbox_restarts: Restarts,
+    jobs_seen: u64,
+    retries: usize,
+    awaiting_slot: bool,
+    lingering: bool,
+}
+
+impl Role for AgentActor {
+    type Msg = AgentMsg;
+    const KIND: ActorKind = ActorKind::Agent;
+
+    async fn start(&mut self, cx: &mut Cx<AgentMsg>) -> Result<(), Error> {
+        let key = self.key;
+        let loading =
+            cx.env.transact(move |tx| Ok((directory::profile(tx, key)?, tx.salt(key)?, tx.runnable_jobs_of(key)?)));
+        if let (Some(profile), salt, jobs) = loading.await? {
+            self.slots.add_permits(profile.template.concurrency as usize);
+            self.member = Some((Arc::new(profile), cx.env.key.derive(&salt)));
+            self.queue.extend(jobs.into_iter().map(|job| (job.mail, job)));
+            self.spawn_mailbox(cx).await?;
+        }
+        self.advance(cx, None).await
+    }
+
+    async fn handle(&mut self, cx: &mut Cx<AgentMsg>, message: AgentMsg) -> Result<(), Error> {
+        let mut permit = None;
+        match message {
+            AgentMsg::Work(job) => {
+                self.jobs_seen += 1;
+                self.queue.insert(job.mail, job);
+            }
+            AgentMsg::Retry(job) => {
+                self.retries -= 1;
+                self.queue.insert(job.mail, job);
+            }
+            AgentMsg::Ended(job) => {
+                self.queue.remove(&job.mail);
+                if let Some(session) = self.sessions.get(&job.mail) {
+                    let _ = session.cast(SessionMsg::Stop);
+                }
+            }
+            AgentMsg::SlotFree(free) => (self.awaiting_slot, permit) = (false, free),
+            AgentMsg::RestartMailbox => self.spawn_mailbox(cx).await?,
+            AgentMsg::Lingered => {
+                self.lingering = false;
+                if self.is_idle() {
+                    cx.env.root.cast(NodeMsg::Idle(self.key, self.jobs_seen));
+                    return Ok(());
+                }
+            }
+        }
+        self.advance(cx, permit).await
+    }
+
+    async fn child_ended(&mut self, cx: &mut Cx<AgentMsg>, child: ActorId, crash: Option<String>) -> Result<(), Error> {
+        if self.mailbox.is(child) {
+            let delay =
+                self.mailbox_restarts.next().ok_or_else(|| escalation("a mailbox", &crash.unwrap_or_default()))?;
+            cx.after(delay, AgentMsg::RestartMailbox);
+            return Ok(());
+        }
+        let Some(job) = self.jobs_by_actor.remove(&child.pid()) else { return Ok(()) };
+        self.sessions.remove(&job.mail);
+        if self.woken_again.remove(&job.mail) && crash.is_none() {
+            self.queue.insert(job.mail, job);
+        }
+        if let Some(reason) = crash
+            && let Some(crashes) = cx.env.transact(move |tx| start::crashed(tx, job.task, &reason)).await?
+        {
+            self.retries += 1;
+            cx.after(restart_delay(crashes), AgentMsg::Retry(job));
+        }
+        self.advance(cx, None).await
+    }
+}
+
+impl AgentActor {
+    pub(crate) fn new(key: PublicKey, mailbox: Address<MailboxMsg>) -> Self {
+        Self {
+            key,
+            mailbox,
+            member: None,
+            slots: Arc::new(Semaphore::new(0)),
+            queue: BTreeMap::new(),
+            sessions: BTreeMap::new(),
+            jobs_by_actor: BTreeMap::new(),
+            woken_again: BTreeSet::new(),
+            mailbox_restarts: Restarts::default(),
+            jobs_seen: 0,
+            retries: 0,
+            awaiting_slot: false,
+            lingering: false,
+        }
+    }
+
+    async fn spawn_mailbox(&self, cx: &Cx<AgentMsg>) -> Result<(), Error> {
+        if let Some((profile, key)) = &self.member {
+            self.mailbox.set(cx.spawn(Mailbox::new(profile.id, key.clone())).await?);
+        }
+        Ok(())
+    }
+
+    fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.sessions.is_empty() && self.retries == 0
+    }
+
+    /// Starts as many queued jobs as there are slots for.
+    async fn advance(&mut self, cx: &mut Cx<AgentMsg>, mut permit: Option<OwnedSemaphorePermit>) -> Result<(), Error> {
+        while !self.awaiting_slot
+            && !cx.env.draining.is_cancelled()
+            && let Some((_, job)) = self.queue.pop_first()
+        {
+            let Some((profile, _)) = &self.member else { continue };
+            if self.sessions.contains_key(&job.mail) {
+                self.woken_again.insert(job.mail);
+                continue;
+            }
+            let Some(permit) = permit.take().or_else(|| self.slots.clone().try_acquire_owned().ok()) else {
+                self.queue.insert(job.mail, job);
+                self.awaiting_slot = true;
+                let slots = self.slots.clone();
+                cx.then(async { AgentMsg::SlotFree(slots.acquire_owned().await.ok()) });
+                break;
+            };
+            let session =
+                cx.spawn(Session::new(job.task, profile.clone(), self.mailbox.clone(), Slot::new(permit))).await?;
+            self.jobs_by_actor.insert(session.get_id().pid(), job);
+            self.sessions.insert(job.mail, session);
+        }
+        // The operator's mailbox serves the API, so it never sleeps.
+        if self.is_idle() && !self.lingering && self.key != cx.env.operator.key {
+            self.lingering = true;
+            cx.after(LINGER, AgentMsg::Lingered);
+        }
+        Ok(())
+    }
+}

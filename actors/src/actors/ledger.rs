@@ -1,0 +1,178 @@
+//! The Ledger actor: the one writer. What queues up during one commit goes into the next, together.
+
+use std::{
+    collections::VecDeque,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicI64, Ordering},
+    },
+};
+
+use rhizo_schemas::{Error, PublicKey, TaskReport};
+use tokio::sync::oneshot;
+
+use super::{
+    address::Address,
+    node::NodeMsg,
+    supervision::{Cx, Role, panic_message},
+};
+use crate::{
+    env::{Env, lock},
+    ledger::{Effect, Sql, Store, Tx, storage_error},
+    ports::ActorKind,
+};
+
+/// Bounds how long the first of a batch waits for the last.
+const MAX_BATCH: usize = 256;
+
+/// Runs inside the transaction, and returns what to do once that has committed.
+type Work = Box<dyn FnOnce(&mut Tx<'_>) -> Sql<Answer> + Send>;
+type Answer = Box<dyn FnOnce() + Send>;
+
+/// The queue and the database. They outlive a crash of the actor.
+pub(crate) struct Ledger {
+    pub(crate) store: Store,
+    pub(crate) actor: Address<Flush>,
+    queue: Mutex<VecDeque<Work>>,
+    last_mail_at_start: AtomicI64,
+}
+
+impl Ledger {
+    pub(crate) fn new(store: Store) -> Self {
+        Self { store, actor: Address::default(), queue: Mutex::default(), last_mail_at_start: AtomicI64::new(i64::MAX) }
+    }
+
+    pub(crate) fn started_at_mail(&self, seq: i64) {
+        self.last_mail_at_start.store(seq, Ordering::Relaxed);
+    }
+
+    pub(crate) fn stored_since_start(&self, mail: i64) -> bool {
+        mail > self.last_mail_at_start.load(Ordering::Relaxed)
+    }
+
+    /// Drops the queue of a node that has halted, so that those who wait on it learn why.
+    pub(crate) fn abandon(&self) {
+        let abandoned = std::mem::take(&mut *lock(&self.queue));
+        drop(abandoned);
+    }
+}
+
+impl Env {
+    /// Queues `work` now. The future gives its value once it is committed.
+    pub(crate) fn transact<T, F>(self: &Arc<Self>, work: F) -> impl Future<Output = Result<T, Error>> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Tx<'_>) -> Sql<T> + Send + 'static,
+    {
+        let (reply, answer) = oneshot::channel();
+        self.enqueue(Box::new(move |tx| {
+            let value = work(tx)?;
+            Ok(Box::new(move || drop(reply.send(value))))
+        }));
+        let env = self.clone();
+        async move {
+            if let Ok(value) = answer.await {
+                return Ok(value);
+            }
+            // A failing batch drops its answers a moment before the halt records why.
+            env.halted.cancelled().await;
+            Err(env.stopped())
+        }
+    }
+
+    /// Queues `work` without waiting. Whatever is queued after it commits only if it does.
+    pub(crate) fn submit(&self, work: impl FnOnce(&mut Tx<'_>) -> Sql<()> + Send + 'static) {
+        self.enqueue(Box::new(move |tx| work(tx).map(|()| Box::new(|| ()) as Answer)));
+    }
+
+    fn enqueue(&self, work: Work) {
+        let mut queue = lock(&self.ledger.queue);
+        if self.halted.is_cancelled() {
+            return;
+        }
+        queue.push_back(work);
+        if queue.len() == 1 {
+            self.ledger.actor.cast(Flush);
+        }
+    }
+}
+
+/// What a commit asks of the rest of the node.
+pub(crate) struct Committed {
+    pub(crate) effects: Vec<Effect>,
+    pub(crate) reports: Vec<(PublicKey, TaskReport)>,
+}
+
+pub(crate) struct Flush;
+
+pub(crate) struct LedgerActor;
+
+impl Role for LedgerActor {
+    type Msg = Flush;
+    const KIND: ActorKind = ActorKind::Ledger;
+
+    async fn start(&mut self, cx: &mut Cx<Flush>) -> Result<(), Error> {
+        cx.env.ledger.actor.set(cx.me.clone());
+        self.handle(cx, Flush).await
+    }
+
+    async fn handle(&mut self, cx: &mut Cx<Flush>, Flush: Flush) -> Result<(), Error> {
+        let env = cx.env.clone();
+        if env.ledger.store.blocks() {
+            let flushing = tokio::task::spawn_blocking(move || while flush(&env) {});
+            flushing.await.map_err(|_| cx.env.stopped())
+        } else {
+            while flush(&env) {}
+            Ok(())
+        }
+    }
+}
+
+/// Commits one batch, then releases its effects and answers. Returns whether there was one.
+///
+/// After a failed commit nobody can know what reached the disk, so the node stops and recovers from there.
+fn flush(env: &Env) -> bool {
+    let batch: Vec<Work> = {
+        let mut queue = lock(&env.ledger.queue);
+        let taken = queue.len().min(MAX_BATCH);
+        queue.drain(..taken).collect()
+    };
+    if batch.is_empty() {
+        return false;
+    }
+    let commit = || {
+        env.ledger.store.commit(env, |tx| {
+            let answers = batch.into_iter().map(|work| work(tx)).collect::<Sql<Vec<Answer>>>()?;
+            Ok((answers, committed(tx)?, tx.logged))
+        })
+    };
+    match catch_unwind(AssertUnwindSafe(commit))
+        .unwrap_or_else(|panic| Err(storage_error(None, &panic_message(&*panic))))
+    {
+        Ok((answers, committed, logged)) => {
+            if !committed.effects.is_empty() {
+                env.root.cast(NodeMsg::Committed(committed));
+            }
+            answers.into_iter().for_each(|answer| answer());
+            if logged {
+                env.logged.notify_waiters();
+            }
+        }
+        Err(error) => env.halt(error),
+    }
+    true
+}
+
+fn committed(tx: &mut Tx<'_>) -> Sql<Committed> {
+    let effects = std::mem::take(&mut tx.effects);
+    let mut reports = Vec::new();
+    for effect in &effects {
+        if let Effect::Settled(sender, task) = *effect
+            && let Some(task) = tx.delegation(task)?
+        {
+            reports.extend(tx.report(task)?.map(|report| (sender, report)));
+        }
+    }
+    Ok(Committed { effects, reports })
+}

@@ -1,0 +1,146 @@
+//! The Session actor: runs one job's executor, supervises its passes, and stops within a bound when told to.
+
+use std::sync::Arc;
+
+use rhizo_schemas::{Error, TaskId};
+use tokio::sync::oneshot;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::{Instrument, Span};
+
+use super::{
+    address::Address,
+    mailbox::MailboxMsg,
+    pass::{Begin, PassActor},
+    slot::Slot,
+    supervision::{Cx, Role},
+};
+use crate::{
+    calls::{GRACE, Work},
+    env::{Env, lock},
+    executors,
+    ports::ActorKind,
+    transitions::{
+        directory::Profile,
+        end::Ending,
+        start::{self, Job},
+    },
+};
+
+pub(crate) enum SessionMsg {
+    RunPass(Begin),
+    Ping(oneshot::Sender<()>),
+    /// The job has ended in the ledger.
+    Stop,
+    Done,
+}
+
+pub(crate) struct Session {
+    task: TaskId,
+    profile: Arc<Profile>,
+    mailbox: Address<MailboxMsg>,
+    slot: Arc<Slot>,
+    cancelled: CancellationToken,
+    gone: CancellationToken,
+}
+
+impl Session {
+    pub(crate) fn new(task: TaskId, profile: Arc<Profile>, mailbox: Address<MailboxMsg>, slot: Slot) -> Self {
+        Self {
+            task,
+            profile,
+            mailbox,
+            slot: Arc::new(slot),
+            cancelled: CancellationToken::new(),
+            gone: CancellationToken::new(),
+        }
+    }
+}
+
+/// However a session ends, its slot is freed and its calls do not run on.
+///
+/// A crash is not a cancel: an executor that saw one could commit `Cancelled` as the task's outcome.
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.slot.leave();
+        self.gone.cancel();
+    }
+}
+
+impl Role for Session {
+    type Msg = SessionMsg;
+    const KIND: ActorKind = ActorKind::Session;
+
+    async fn start(&mut self, cx: &mut Cx<SessionMsg>) -> Result<(), Error> {
+        let (task, name) = (self.task, self.profile.name.clone());
+        // Taken before the start is committed, so that a shutdown cannot fall between the two.
+        let irreplaceable = executors::is_irreplaceable(&self.profile.template).then(|| cx.env.irreplaceable.token());
+        let Some(job) = cx.env.transact(move |tx| start::begin(tx, task, name)).await? else {
+            cx.stop();
+            return Ok(());
+        };
+        let span = TaskSpan::open(&cx.env, &job, &self.profile);
+        let work = Arc::new(Work {
+            env: cx.env.clone(),
+            profile: self.profile.clone(),
+            job: Arc::new(job),
+            mailbox: self.mailbox.clone(),
+            session: cx.me.clone(),
+            slot: self.slot.clone(),
+            cancelled: self.cancelled.clone(),
+            gone: self.gone.clone(),
+            calls: TaskTracker::new(),
+            span: span.span.clone(),
+        });
+        let instrument = span.span.clone();
+        let running = async move {
+            let ending = Box::new(Ending::of(executors::run(&work).await));
+            let _ =
+                work.mailbox.ask(&work.env, |reply| MailboxMsg::Finish(work.job.clone(), ending.clone(), reply)).await;
+            drop(irreplaceable);
+            work.calls.close();
+            work.calls.wait().await;
+            drop(span);
+            SessionMsg::Done
+        };
+        cx.then(running.instrument(instrument));
+        Ok(())
+    }
+
+    async fn handle(&mut self, cx: &mut Cx<SessionMsg>, message: SessionMsg) -> Result<(), Error> {
+        match message {
+            SessionMsg::RunPass(begin) => drop(cx.spawn(PassActor).await?.cast(begin)),
+            SessionMsg::Ping(reply) => drop(reply.send(())),
+            SessionMsg::Stop => {
+                self.cancelled.cancel();
+                // Calls get one grace, and their pass a little longer to write its report.
+                cx.after(GRACE + GRACE / 4, SessionMsg::Done);
+            }
+            SessionMsg::Done => cx.stop(),
+        }
+        Ok(())
+    }
+}
+
+/// A session's tracing span, listed so that the sessions of its delegations can nest under it.
+struct TaskSpan {
+    env: Arc<Env>,
+    task: TaskId,
+    span: Span,
+}
+
+impl TaskSpan {
+    fn open(env: &Arc<Env>, job: &Job, profile: &Profile) -> Self {
+        let parent = job.parent().and_then(|parent| lock(&env.spans).get(&parent).cloned());
+        let (task, root, agent) = (job.task(), job.row.root, &profile.name);
+        let span = tracing::info_span!(parent: parent.as_ref().and_then(Span::id), "task", %agent, %task, %root);
+        tracing::info!(parent: &span, from = %job.from, resumed = job.row.started, "session started");
+        lock(&env.spans).insert(task, span.clone());
+        Self { env: env.clone(), task, span }
+    }
+}
+
+impl Drop for TaskSpan {
+    fn drop(&mut self) {
+        lock(&self.env.spans).remove(&self.task);
+    }
+}

@@ -1,0 +1,133 @@
+//! Everything that a node is made from.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use rhizo_schemas::{Error, Identity, MeshId, Name, SecretKey, fleet::Access};
+
+use crate::{
+    Agent, Fleet, Store, Tool,
+    actors::ledger::Ledger,
+    calls::Catalog,
+    env::{Env, SteadyClock},
+    fleet::Executor,
+    ports::{Clock, Engine, Entropy, Probe, Transport},
+    transitions::agents::OPERATOR_SALT,
+};
+
+/// The operator's `exec` passes that run at once.
+const OPERATOR_CONCURRENCY: u32 = 16;
+
+/// A node's keys, ledger, fleet and ports.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct NodeConfig {
+    /// The mesh that it belongs to.
+    pub mesh: MeshId,
+    /// Its own key.
+    pub key: SecretKey,
+    /// The owner's key, on the one node that signs rosters.
+    pub owner: Option<SecretKey>,
+    /// Its name in the first roster, which the owner's node writes.
+    pub name: Name,
+    /// Its ledger.
+    pub store: Store,
+    /// The agents, tools and limits.
+    pub fleet: Fleet,
+    /// Tells apart the fleets that share a ledger. The agents of the others are kept, and not woken.
+    pub fleet_name: String,
+    /// The agents of the fleet that live here. Default: all.
+    pub hosts: Option<BTreeSet<String>>,
+    /// Operations of the built-in modules that need an adapter, such as `files`.
+    pub built_ins: Vec<Tool>,
+    /// What the operator's own `exec` passes get beyond the default grants.
+    pub operator_grants: BTreeMap<String, Access>,
+    /// Whether open work goes on at start. Otherwise each tree waits to be asked for.
+    pub resume_all: bool,
+    /// The wall clock.
+    pub clock: Arc<dyn Clock>,
+    /// Randomness.
+    pub entropy: Arc<dyn Entropy>,
+    /// Runs JavaScript.
+    pub engine: Option<Arc<dyn Engine>>,
+    /// Reaches other nodes.
+    pub transport: Option<Arc<dyn Transport>>,
+    /// Injects faults.
+    pub probe: Option<Arc<dyn Probe>>,
+}
+
+impl NodeConfig {
+    /// A node with no engine and no transport, that does not own its mesh.
+    pub fn new(
+        mesh: MeshId,
+        key: SecretKey,
+        store: Store,
+        fleet: Fleet,
+        clock: Arc<dyn Clock>,
+        entropy: Arc<dyn Entropy>,
+    ) -> Self {
+        Self {
+            mesh,
+            key,
+            owner: None,
+            name: Name::local(),
+            store,
+            fleet,
+            fleet_name: String::new(),
+            hosts: None,
+            built_ins: Vec::new(),
+            operator_grants: BTreeMap::new(),
+            resume_all: true,
+            clock,
+            entropy,
+            engine: None,
+            transport: None,
+            probe: None,
+        }
+    }
+
+    pub(super) fn into_env(self) -> Result<Env, Error> {
+        self.fleet.check(self.engine.is_some())?;
+        let node = self.key.public();
+        let floor = self.store.claim(self.mesh, node)?;
+        let operator = Agent {
+            grants: self.operator_grants,
+            concurrency: OPERATOR_CONCURRENCY,
+            ..Agent::new(Name::operator().as_str(), Executor::Operator)
+        };
+        let hosted = self
+            .fleet
+            .agents
+            .into_iter()
+            .filter(|agent| self.hosts.as_ref().is_none_or(|hosts| hosts.contains(&agent.name)));
+        Ok(Env {
+            mesh: self.mesh,
+            node,
+            operator: Identity { node, key: self.key.derive(OPERATOR_SALT).public() },
+            key: self.key,
+            owner: self.owner,
+            fleet: self.fleet_name,
+            templates: hosted.chain([Arc::new(operator)]).map(|agent| (agent.name.clone(), agent)).collect(),
+            catalog: Catalog::new(self.built_ins.into_iter().chain(self.fleet.tools)),
+            limits: self.fleet.limits,
+            clock: SteadyClock::new(self.clock, floor),
+            entropy: self.entropy,
+            engine: self.engine,
+            transport: self.transport,
+            probe: self.probe,
+            ledger: Ledger::new(self.store),
+            root: Default::default(),
+            router: Default::default(),
+            operator_mailbox: Default::default(),
+            logged: Default::default(),
+            draining: Default::default(),
+            irreplaceable: Default::default(),
+            halted: Default::default(),
+            halt_reason: Default::default(),
+            sandboxes: Default::default(),
+            spans: Default::default(),
+        })
+    }
+}

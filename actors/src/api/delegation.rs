@@ -1,0 +1,158 @@
+//! Sending a task and getting its result, the same for the operator and for a handler.
+
+use std::{sync::Arc, time::Duration};
+
+use rhizo_schemas::{Error, ErrorCode, Kind, MailId, Options, TaskId, TaskReport};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{Context, Node, operator_key};
+use crate::{
+    actors::mailbox::MailboxMsg,
+    rules::{json, outcome},
+    transitions::send::Letter,
+};
+
+const MAX_KEY_BYTES: usize = 256;
+
+/// Who is sending.
+#[derive(Clone)]
+pub(super) enum Via {
+    Operator(Node),
+    Agent(Context),
+}
+
+/// A task that is yet to be sent.
+#[must_use = "nothing is sent until `start` or `result` is awaited"]
+pub struct Delegation {
+    via: Via,
+    to: String,
+    input: Result<Value, Error>,
+    options: Options,
+    key: Option<String>,
+    timeout: Option<Duration>,
+}
+
+impl Delegation {
+    pub(super) fn new(via: Via, to: String, input: &impl Serialize, options: Options) -> Self {
+        Self { via, to, input: json::to_value(input, ErrorCode::InvalidInput), options, key: None, timeout: None }
+    }
+
+    /// Makes it idempotent: the same key again joins that task, or gets its stored result.
+    ///
+    /// The same key with another input or recipient is a `KeyConflict`. A handler's keys last for its own task.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Sets its deadline, within the fleet's `timeout` and the deadline of the task that sends it.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Sends it. When this returns, the task is on disk.
+    pub async fn start(self) -> Result<Task, Error> {
+        let Self { via, to, input, options, key, timeout } = self;
+        let invalid = |message: &str| Err(Error::new(ErrorCode::InvalidInput, message).ran(false));
+        if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
+            return invalid("an idempotency key must be 1 to 256 bytes long");
+        }
+        if timeout.is_some_and(|timeout| timeout < Duration::from_millis(1)) {
+            return invalid("a timeout must be at least a millisecond");
+        }
+        let (input, key) = (input?, key.as_deref().map(operator_key));
+        let id = match &via {
+            Via::Operator(node) => {
+                if node.0.draining.is_cancelled() {
+                    return Err(
+                        Error::new(ErrorCode::Stopped, "the mesh is shut down and takes no new tasks").ran(false)
+                    );
+                }
+                let keyed = key.is_some();
+                let key = key.unwrap_or_else(|| format!("any:{}", node.0.id(MailId::new)));
+                let letter = Arc::new(Letter::new(None, key, Kind::Task, to, &input, options).within(timeout));
+                let id = node.ask(|reply| MailboxMsg::Send(letter.clone(), reply)).await?;
+                if keyed {
+                    node.resume(id).await?;
+                }
+                id
+            }
+            Via::Agent(context) => {
+                let timeout_ms = timeout.map(|timeout| u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX));
+                let started = context.call_keyed(
+                    key,
+                    "mesh.start",
+                    json!({ "to": to, "input": input, "timeout_ms": timeout_ms }),
+                );
+                json::plain(&started.await?["task"]).parse()?
+            }
+        };
+        Ok(Task::new(via, id))
+    }
+
+    /// Sends it, and waits for its result. See [`Task::result`].
+    pub async fn result<T: DeserializeOwned>(self) -> Result<T, Error> {
+        self.start().await?.result().await
+    }
+}
+
+/// A task that was sent. Dropping the handle does not cancel it.
+#[derive(Clone)]
+pub struct Task {
+    via: Via,
+    id: TaskId,
+}
+
+impl Task {
+    pub(super) fn new(via: Via, id: TaskId) -> Self {
+        Self { via, id }
+    }
+
+    /// Its id.
+    pub fn id(&self) -> TaskId {
+        self.id
+    }
+
+    /// Waits for its outcome. `Err` means that the waiting failed, not the task.
+    pub async fn wait(&self) -> Result<TaskReport, Error> {
+        self.report().await.map(|(report, _)| report)
+    }
+
+    /// Waits for its result.
+    ///
+    /// The operator gets a failed task's own error. A handler gets `TaskFailed` with that as the cause,
+    /// except that a limit keeps its code.
+    pub async fn result<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let value = match self.report().await? {
+            (report, None) => report.into_result()?,
+            (report, Some(from)) => outcome::for_delegator(report, &from)?,
+        };
+        json::from_value(value, ErrorCode::InvalidOutput, "the task's result").map_err(|error| error.ran(true))
+    }
+
+    /// Cancels it and all that it has delegated, unless it has ended.
+    pub async fn cancel(&self) -> Result<(), Error> {
+        match &self.via {
+            Via::Operator(node) => node.ask(|reply| MailboxMsg::Cancel(self.id, reply)).await,
+            Via::Agent(context) => context.call_keyed(None, "mesh.cancel", json!({ "task": self.id })).await.map(drop),
+        }
+    }
+
+    /// The report and, for a handler, who gave it.
+    async fn report(&self) -> Result<(TaskReport, Option<String>), Error> {
+        match &self.via {
+            Via::Operator(node) => Ok((node.ask(|reply| MailboxMsg::Wait(self.id, reply)).await?, None)),
+            Via::Agent(context) => {
+                let reply = context.call_keyed(None, "mesh.wait", json!({ "task": self.id })).await?;
+                let from = json::plain(&reply["from"]);
+                Ok((json::from_value(reply, ErrorCode::InvalidOutput, "the report")?, Some(from)))
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Task {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Task").field(&self.id).finish()
+    }
+}

@@ -1,0 +1,20 @@
+//! The handles through which programs and handlers use a node.
+
+mod config;
+mod context;
+mod delegation;
+mod events;
+mod node;
+
+pub use self::{
+    config::NodeConfig,
+    context::Context,
+    delegation::{Delegation, Task},
+    events::Events,
+    node::Node,
+};
+
+/// Keeps the keys that the operator chooses apart from those that the runtime makes up.
+pub(crate) fn operator_key(key: &str) -> String {
+    format!("id:{key}")
+}

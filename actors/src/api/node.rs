@@ -1,0 +1,161 @@
+//! The operator's handle on a running node.
+
+use std::{sync::Arc, time::Duration};
+
+use rhizo_schemas::{Error, ErrorCode, Frame, Name, NodeId, Options, RosterNode, TaskId, Verdict};
+use serde::Serialize;
+
+use super::{Delegation, Events, NodeConfig, Task, delegation::Via};
+use crate::{
+    Member,
+    actors::{
+        address::Reply,
+        mailbox::MailboxMsg,
+        node::{NodeActor, NodeMsg},
+        router::{self, RouterMsg},
+        supervision::spawn_root,
+    },
+    env::Env,
+    transitions::{
+        agents::{self, Spawn},
+        directory, end, exchange, start,
+    },
+};
+
+/// A running node. Clones are handles on the same one, which runs until it is stopped or killed.
+#[derive(Clone)]
+pub struct Node(pub(super) Arc<Env>);
+
+impl Node {
+    /// Starts the actors on the current tokio runtime, and recovers from the ledger.
+    pub async fn start(config: NodeConfig) -> Result<Self, Error> {
+        let (name, resume_all) = (config.name.clone(), config.resume_all);
+        let env = Arc::new(config.into_env()?);
+        // Queued before the actors exist, so it is the first thing that the ledger does.
+        let recovering = env.transact(move |tx| {
+            tx.env.ledger.started_at_mail(tx.last_mail()?);
+            if tx.env.owner.is_some() && tx.epoch()? == 0 {
+                let first = exchange::change_roster(tx, vec![RosterNode { id: tx.env.node, name }])?;
+                first.map_err(|error| tx.impossible(error))?;
+            }
+            tx.hold_open_roots(!resume_all)?;
+            agents::sync(tx)?;
+            end::expire(tx)?;
+            tx.agents_with_runnable_jobs()
+        });
+        let root = spawn_root(&env, NodeActor::default()).await?;
+        let busy = recovering.await?;
+        let _ = root.cast(NodeMsg::Wake([vec![env.operator.key], busy].concat()));
+        Ok(Self(env))
+    }
+
+    /// This node's key.
+    pub fn id(&self) -> NodeId {
+        self.0.node
+    }
+
+    /// Prepares a task from the operator.
+    pub fn delegate(&self, to: impl Into<String>, input: impl Serialize) -> Delegation {
+        Delegation::new(Via::Operator(self.clone()), to.into(), &input, Options::default())
+    }
+
+    /// Prepares one pass with an agent's tools, or with the operator's.
+    pub fn exec(&self, agent: Option<&str>, source: &str) -> Delegation {
+        let to = agent.map_or_else(|| Name::operator().to_string(), str::to_owned);
+        Delegation::new(Via::Operator(self.clone()), to, &source, Options { exec: true })
+    }
+
+    /// A handle on a task that the operator sent earlier.
+    pub fn task(&self, id: TaskId) -> Task {
+        Task::new(Via::Operator(self.clone()), id)
+    }
+
+    /// Lets a paused or held tree go on.
+    pub async fn resume(&self, root: TaskId) -> Result<(), Error> {
+        self.0.transact(move |tx| start::resume(tx, root)).await?
+    }
+
+    /// Keeps a tree's queued work from starting until it is resumed, also after a restart.
+    pub async fn pause(&self, root: TaskId) -> Result<(), Error> {
+        self.0.transact(move |tx| start::pause(tx, root)).await
+    }
+
+    /// Waits until a tree has no open work on this node. Its notes can outlast its root.
+    pub async fn quiet(&self, root: TaskId) -> Result<(), Error> {
+        self.0
+            .when_logged(|| self.0.transact(move |tx| Ok(tx.first_open_job_under(root)?.is_none().then_some(()))))
+            .await
+    }
+
+    /// Follows the event log, of one tree or of the whole node, from its start.
+    pub fn events(&self, root: Option<TaskId>) -> Events {
+        Events::new(self.0.clone(), root)
+    }
+
+    /// The agents that the operator can give tasks.
+    pub async fn members(&self) -> Result<Vec<Member>, Error> {
+        self.0.transact(|tx| directory::members(tx, tx.env.operator.key)).await
+    }
+
+    /// Creates an agent like `template`, once for each request id.
+    pub async fn spawn(&self, name: &str, template: &str, request_id: &str) -> Result<(), Error> {
+        let spawn = Spawn { name: name.parse()?, template: template.into(), request: request_id.into() };
+        self.0.transact(move |tx| agents::spawn(tx, tx.env.operator.key, None, &spawn)).await?
+    }
+
+    /// Removes an agent of this node, and those that it spawned.
+    pub async fn remove(&self, name: &str) -> Result<(), Error> {
+        let name = name.to_owned();
+        let removing = self.0.transact(move |tx| match directory::resolve(tx, tx.env.operator, &name)? {
+            Ok(id) if id.node == tx.env.node && id != tx.env.operator => agents::remove(tx, id.key).map(Ok),
+            Ok(_) => Ok(Err(Error::new(ErrorCode::Denied, format!("`{name}` is not an agent of this node")))),
+            Err(unknown) => Ok(Err(unknown)),
+        });
+        removing.await?
+    }
+
+    /// Replaces the mesh's nodes. Only the owner's node can.
+    pub async fn set_roster(&self, nodes: Vec<RosterNode>) -> Result<(), Error> {
+        self.0.transact(move |tx| exchange::change_roster(tx, nodes)).await?
+    }
+
+    /// Takes a frame from the transport. Returns each item's verdict, once that is committed.
+    pub async fn receive(&self, frame: &[u8]) -> Result<Vec<Verdict>, Error> {
+        match Frame::decode(frame) {
+            Ok(frame) => self.0.router.ask(&self.0, |reply| RouterMsg::Arrived(frame.clone(), reply)).await,
+            Err(refusal) => router::refuse_frame(&self.0, refusal).await,
+        }
+    }
+
+    /// Starts nothing new, gives running calls and handlers `grace` to end, and stops.
+    ///
+    /// The error is that of a node which had already stopped by itself.
+    pub async fn stop(&self, grace: Duration) -> Result<(), Error> {
+        let env = &self.0;
+        env.draining.cancel();
+        env.irreplaceable.close();
+        let _ = tokio::time::timeout(grace, env.irreplaceable.wait()).await;
+        let flushed = env.transact(|_| Ok(())).await;
+        self.kill();
+        flushed.or_else(|error| if error == shut_down() { Ok(()) } else { Err(error) })
+    }
+
+    /// Stops at once, as a crash would.
+    pub fn kill(&self) {
+        self.0.halt(shut_down());
+    }
+
+    /// Resolves when the node has stopped, with the reason.
+    pub async fn stopped(&self) -> Error {
+        self.0.halted.cancelled().await;
+        self.0.stopped()
+    }
+
+    pub(super) async fn ask<T>(&self, request: impl Fn(Reply<T>) -> MailboxMsg) -> Result<T, Error> {
+        self.0.operator_mailbox.ask(&self.0, request).await
+    }
+}
+
+fn shut_down() -> Error {
+    Error::new(ErrorCode::Stopped, "the mesh was shut down; open tasks go on when it is started again")
+}

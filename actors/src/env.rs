@@ -1,0 +1,114 @@
+//! What all the actors of one node share.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, atomic::AtomicUsize},
+};
+
+use rhizo_schemas::{Error, ErrorCode, Identity, MeshId, NodeId, SecretKey, TaskId, Timestamp, fleet::Limits};
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Agent,
+    actors::{address::Address, ledger::Ledger, mailbox::MailboxMsg, node::NodeMsg, router::RouterMsg},
+    calls::Catalog,
+    ports::{Clock, Engine, Entropy, Probe, Transport},
+};
+
+pub(crate) struct Env {
+    pub(crate) mesh: MeshId,
+    pub(crate) node: NodeId,
+    pub(crate) key: SecretKey,
+    pub(crate) owner: Option<SecretKey>,
+    pub(crate) operator: Identity,
+
+    /// Which of the project's fleet files is in force.
+    pub(crate) fleet: String,
+    pub(crate) templates: BTreeMap<String, Arc<Agent>>,
+    pub(crate) catalog: Catalog,
+    pub(crate) limits: Limits,
+
+    pub(crate) clock: SteadyClock,
+    pub(crate) entropy: Arc<dyn Entropy>,
+    pub(crate) engine: Option<Arc<dyn Engine>>,
+    pub(crate) transport: Option<Arc<dyn Transport>>,
+    pub(crate) probe: Option<Arc<dyn Probe>>,
+
+    pub(crate) ledger: Ledger,
+    pub(crate) root: Address<NodeMsg>,
+    pub(crate) router: Address<RouterMsg>,
+    pub(crate) operator_mailbox: Address<MailboxMsg>,
+
+    /// Signalled after each commit that logged something.
+    pub(crate) logged: Notify,
+    /// Set at shutdown: nothing new starts.
+    pub(crate) draining: CancellationToken,
+    /// Running work that cannot be started again, which shutdown waits for.
+    pub(crate) irreplaceable: TaskTracker,
+    pub(crate) halted: CancellationToken,
+    pub(crate) halt_reason: OnceLock<Error>,
+    pub(crate) sandboxes: AtomicUsize,
+    /// The span of each running session, for its children to follow.
+    pub(crate) spans: Mutex<BTreeMap<TaskId, tracing::Span>>,
+}
+
+impl Env {
+    pub(crate) fn random<const N: usize>(&self) -> [u8; N] {
+        let mut bytes = [0; N];
+        self.entropy.fill(&mut bytes);
+        bytes
+    }
+
+    /// A new id, as in `env.id(TaskId::new)`.
+    pub(crate) fn id<T>(&self, new: fn(Timestamp, [u8; 10]) -> T) -> T {
+        new(self.clock.now(), self.random())
+    }
+
+    /// The limits of the agents that run this template.
+    pub(crate) fn limits_of(&self, template: &str) -> Limits {
+        self.templates.get(template).map_or(self.limits, |agent| agent.limits.table().over(self.limits))
+    }
+
+    /// Stops the node where it stands, as a crash would. The first reason is kept.
+    pub(crate) fn halt(&self, reason: Error) {
+        if self.halt_reason.set(reason).is_ok() {
+            self.halted.cancel();
+            self.root.kill();
+            self.ledger.abandon();
+        }
+    }
+
+    /// What to tell a caller whose request the node will never answer.
+    pub(crate) fn stopped(&self) -> Error {
+        let unexplained = || Error::new(ErrorCode::Stopped, "the node has stopped; start it again to go on");
+        self.halt_reason.get().cloned().unwrap_or_else(unexplained)
+    }
+}
+
+/// The wall clock, except that where it steps back this one keeps going forward.
+pub(crate) struct SteadyClock {
+    wall: Arc<dyn Clock>,
+    anchor: Mutex<(Timestamp, Instant)>,
+}
+
+impl SteadyClock {
+    /// Starts no earlier than `floor`, the latest time in the ledger.
+    pub(crate) fn new(wall: Arc<dyn Clock>, floor: Timestamp) -> Self {
+        Self { wall, anchor: Mutex::new((floor, Instant::now())) }
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        let mut anchor = lock(&self.anchor);
+        let (wall, steady) = (self.wall.now(), anchor.0 + anchor.1.elapsed());
+        if wall > steady {
+            *anchor = (wall, Instant::now());
+        }
+        wall.max(steady)
+    }
+}
+
+/// Every value behind these locks is whole between statements, so a panic elsewhere does not spoil it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,85 @@
+//! A pass's inputs. They are kept in memory until something depends on them, and only then committed.
+
+use rhizo_schemas::{Digest, Error, ErrorCode, TaskId};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    env::Env,
+    ports::{Output, Step},
+    rules::json,
+};
+
+/// A pass that has been told more than this can go on reading, but can no longer be resumed.
+const MAX_JOURNAL_BYTES: usize = 64 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub(super) step: Step,
+    /// What the step asked for. A replay must ask for the same.
+    pub(super) asked: Digest,
+}
+
+pub(super) fn asked(outputs: &[Output]) -> Digest {
+    let mut parts = Vec::new();
+    for output in outputs {
+        match output {
+            Output::Call { operation, input, .. } => parts.push(Digest::of(&[operation.as_bytes(), input.as_bytes()])),
+            Output::SetTimer(_, delay) => parts.push(Digest::of(&[&delay.as_millis().to_le_bytes()])),
+            Output::ClearTimer(_) | Output::Log(_) | Output::End(_) => {}
+        }
+    }
+    Digest::of(&parts.iter().map(|part| part.as_bytes().as_slice()).collect::<Vec<_>>())
+}
+
+pub(super) struct Journal {
+    task: TaskId,
+    pass: String,
+    committed: u32,
+    pending: Vec<String>,
+    bytes: usize,
+}
+
+impl Journal {
+    pub(super) fn new(task: TaskId, pass: String) -> Self {
+        Self { task, pass, committed: 0, pending: Vec::new(), bytes: 0 }
+    }
+
+    /// Reads what has been committed, and goes on from there.
+    pub(super) async fn load(&mut self, env: &std::sync::Arc<Env>) -> Result<Vec<Entry>, Error> {
+        let (task, pass) = (self.task, self.pass.clone());
+        let entries = env.transact(move |tx| tx.journal(task, &pass)).await?;
+        (self.committed, self.bytes) = (entries.len() as u32, entries.iter().map(String::len).sum());
+        let unreadable =
+            |error| Error::new(ErrorCode::ReplayDiverged, format!("the pass's journal cannot be read: {error}"));
+        entries.iter().map(|entry| serde_json::from_str(entry).map_err(unreadable)).collect()
+    }
+
+    pub(super) fn push(&mut self, entry: &Entry) {
+        if self.bytes <= MAX_JOURNAL_BYTES {
+            let text = json::text(entry);
+            self.bytes += text.len();
+            self.pending.push(text);
+        }
+        if self.bytes > MAX_JOURNAL_BYTES {
+            self.pending.clear();
+        }
+    }
+
+    /// Queues the pending entries, ahead of whatever the next call writes.
+    pub(super) fn commit(&mut self, env: &Env) -> Result<(), Error> {
+        if self.bytes > MAX_JOURNAL_BYTES {
+            let message =
+                "the pass has read over 64 MiB, too much to resume, so it may have no more effects; split the work";
+            return Err(Error::new(ErrorCode::CallLimit, message));
+        }
+        if !self.pending.is_empty() {
+            let (task, pass, first, entries) =
+                (self.task, self.pass.clone(), self.committed, std::mem::take(&mut self.pending));
+            self.committed += entries.len() as u32;
+            env.submit(move |tx| {
+                (first..).zip(&entries).try_for_each(|(step, entry)| tx.append_journal(task, &pass, step, entry))
+            });
+        }
+        Ok(())
+    }
+}

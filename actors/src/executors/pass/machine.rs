@@ -1,0 +1,141 @@
+//! A sandbox and its journal. Either the sandbox is in memory, or the journal can rebuild it.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use rhizo_schemas::{Error, ErrorCode, fleet::PassLimits};
+
+use super::{
+    Script,
+    book::Book,
+    journal::{self, Entry, Journal},
+};
+use crate::{
+    calls::Work,
+    env::Env,
+    ports::{Engine, Input, Output, Sandbox, Start, Step, Stepped},
+};
+
+const MAX_SOURCE_BYTES: usize = 256 * 1024;
+
+/// Each sandbox takes gigabytes of address space. Past this many, those that wait do so as journals.
+const MAX_RESIDENT: usize = 512;
+
+/// A sandbox, counted for as long as it lives.
+struct Resident(Box<dyn Sandbox>, Arc<Env>);
+
+impl Drop for Resident {
+    fn drop(&mut self) {
+        self.1.sandboxes.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+pub(super) struct Machine {
+    work: Arc<Work>,
+    limits: PassLimits,
+    sandbox: Option<Resident>,
+    journal: Journal,
+    pub(super) time_left: Duration,
+}
+
+impl Machine {
+    pub(super) fn new(work: Arc<Work>, key: String, limits: PassLimits) -> Self {
+        Self { journal: Journal::new(work.job.task(), key), work, limits, sandbox: None, time_left: limits.timeout }
+    }
+
+    /// Replays the journal if there is one, with the source that it holds. Otherwise starts the script.
+    pub(super) async fn begin(&mut self, script: Script, book: &mut Book) -> Result<(), Error> {
+        let env = self.work.env.clone();
+        let entries = if self.work.job.row.started { self.journal.load(&env).await? } else { Vec::new() };
+        if !entries.is_empty() {
+            return self.replay(entries, Some(book)).await;
+        }
+        if script.source.len() > MAX_SOURCE_BYTES {
+            let message =
+                format!("the source is {} bytes, over the limit of 256 KiB; keep data in files", script.source.len());
+            return Err(Error::new(ErrorCode::SourceInvalid, message));
+        }
+        let start = Start {
+            source: script.source,
+            task: script.task.map(|task| task.to_string()),
+            modules: env.catalog.modules(),
+            seed: env.random(),
+            engine: self.engine()?.version().into(),
+        };
+        self.open().await?;
+        self.step(vec![Input::Start(start)], book).await
+    }
+
+    pub(super) async fn step(&mut self, inputs: Vec<Input>, book: &mut Book) -> Result<(), Error> {
+        if self.sandbox.is_none() {
+            let entries = self.journal.load(&self.work.env).await?;
+            self.replay(entries, None).await?;
+        }
+        let step = Step { now: self.work.env.clock.now(), inputs };
+        let Stepped { outputs, took } = self.run(&step, self.time_left).await?;
+        self.time_left = self.time_left.saturating_sub(took);
+        let entry = Entry { asked: journal::asked(&outputs), step };
+        book.take_step(&entry.step, outputs);
+        self.journal.push(&entry);
+        Ok(())
+    }
+
+    pub(super) fn commit_journal(&mut self) -> Result<(), Error> {
+        self.journal.commit(&self.work.env)
+    }
+
+    /// Before a wait: commits the journal if the wait is `long`, and leaves memory if that is crowded.
+    pub(super) fn rest(&mut self, long: bool) {
+        let crowded = self.work.env.sandboxes.load(Ordering::Relaxed) > MAX_RESIDENT;
+        let committed = (long || crowded) && self.commit_journal().is_ok();
+        if committed && crowded {
+            self.sandbox = None;
+        }
+    }
+
+    async fn replay(&mut self, entries: Vec<Entry>, mut book: Option<&mut Book>) -> Result<(), Error> {
+        self.open().await?;
+        let engine = match entries.first().and_then(|entry| entry.step.inputs.first()) {
+            Some(Input::Start(start)) => start.engine.clone(),
+            _ => "none".into(),
+        };
+        for (place, Entry { step, asked }) in entries.into_iter().enumerate() {
+            let mut outputs = self.run(&step, self.limits.timeout).await?.outputs;
+            if journal::asked(&outputs) != asked {
+                let message = format!(
+                    "the resumed script departed from its journal at step {place}, and was stopped before any new effect \
+                     (engine then: {engine}; now: {})",
+                    self.engine()?.version()
+                );
+                return Err(match outputs.pop() {
+                    Some(Output::End(Err(error))) if error.code.is_limit() => error,
+                    _ => Error::new(ErrorCode::ReplayDiverged, message),
+                });
+            }
+            if let Some(book) = &mut book {
+                book.take_step(&step, outputs);
+            }
+        }
+        Ok(())
+    }
+
+    fn engine(&self) -> Result<&dyn Engine, Error> {
+        let missing =
+            || Error::new(ErrorCode::SandboxUnavailable, "this build runs no JavaScript: turn on the `js` feature");
+        self.work.env.engine.as_deref().ok_or_else(missing)
+    }
+
+    async fn open(&mut self) -> Result<(), Error> {
+        let sandbox = self.engine()?.open(self.limits).await?;
+        self.work.env.sandboxes.fetch_add(1, Ordering::Relaxed);
+        self.sandbox = Some(Resident(sandbox, self.work.env.clone()));
+        Ok(())
+    }
+
+    async fn run(&mut self, step: &Step, time_left: Duration) -> Result<Stepped, Error> {
+        let Some(Resident(sandbox, _)) = &mut self.sandbox else { return Err(super::cancelled()) };
+        self.work.cancelled.run_until_cancelled(sandbox.step(step, time_left)).await.ok_or_else(super::cancelled)
+    }
+}

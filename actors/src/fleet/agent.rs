@@ -1,0 +1,177 @@
+//! The definition of one agent.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use rhizo_schemas::{
+    Error, ErrorCode,
+    fleet::{Access, AgentLimits, Expose, Span},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{Context, ports::Model, rules::json};
+
+pub(crate) type HandlerFn = dyn Fn(Context, Value) -> BoxFuture<'static, Result<Value, Error>> + Send + Sync;
+
+/// What drives an agent's sessions.
+#[derive(Clone)]
+pub(crate) enum Executor {
+    Script(Arc<str>),
+    Handler(Arc<HandlerFn>),
+    Model(Arc<dyn Model>),
+    /// The operator runs only its own `exec` passes.
+    Operator,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ModelSettings {
+    pub(crate) instructions: String,
+    pub(crate) expose: Expose,
+    pub(crate) price: Option<(f64, f64)>,
+    pub(crate) context_window: Option<u32>,
+}
+
+/// A named member of a [`Fleet`](crate::Fleet), driven by a Rust handler, a script or a model.
+#[derive(Clone)]
+#[must_use]
+pub struct Agent {
+    pub(crate) name: String,
+    pub(crate) executor: Executor,
+    pub(crate) description: String,
+    pub(crate) concurrency: u32,
+    pub(crate) grants: BTreeMap<String, Access>,
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) delegates_to: Option<Vec<String>>,
+    pub(crate) remote: bool,
+    pub(crate) replay_safe: bool,
+    pub(crate) limits: AgentLimits,
+    pub(crate) model: ModelSettings,
+}
+
+impl Agent {
+    pub(crate) fn new(name: impl Into<String>, executor: Executor) -> Self {
+        Self {
+            name: name.into(),
+            executor,
+            description: String::new(),
+            concurrency: 4,
+            grants: BTreeMap::new(),
+            folder: None,
+            delegates_to: None,
+            remote: false,
+            replay_safe: false,
+            limits: AgentLimits::default(),
+            model: ModelSettings::default(),
+        }
+    }
+
+    /// An agent whose work is an async function from a task's input to its result.
+    ///
+    /// If a crash cuts it off, its task fails with `OutcomeUnknown`, unless it is [`replay_safe`](Self::replay_safe).
+    pub fn handler<I, O, F, Fut>(name: impl Into<String>, handler: F) -> Self
+    where
+        I: DeserializeOwned,
+        O: Serialize,
+        F: Fn(Context, I) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<O, Error>> + Send + 'static,
+    {
+        let typed = move |context: Context, input: Value| {
+            let started = json::from_value(input, ErrorCode::InvalidInput, "the task's input")
+                .map(|input| handler(context, input));
+            async move { json::to_value(&started?.await?, ErrorCode::ResultNotJson) }.boxed()
+        };
+        Self::new(name, Executor::Handler(Arc::new(typed)))
+    }
+
+    /// An agent whose work is JavaScript: the body of an async function that sees `task`.
+    pub fn script(name: impl Into<String>, source: impl Into<Arc<str>>) -> Self {
+        Self::new(name, Executor::Script(source.into()))
+    }
+
+    /// An agent driven by a model.
+    pub fn model(name: impl Into<String>, model: impl Model + 'static) -> Self {
+        Self::new(name, Executor::Model(Arc::new(model)))
+    }
+
+    /// What the other agents are told of it.
+    pub fn description(self, description: impl Into<String>) -> Self {
+        Self { description: description.into(), ..self }
+    }
+
+    /// How many tasks it works on at once. Default 4. A task that waits for a reply does not count.
+    pub fn concurrency(self, concurrency: u32) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    /// Sets its access to a module. By default it can read `files` and use `mesh`.
+    pub fn grant(mut self, module: impl Into<String>, access: Access) -> Self {
+        self.grants.insert(module.into(), access);
+        self
+    }
+
+    /// Keeps `files` to this part of the workspace.
+    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// The members that it may address, besides those that it spawns. Default: all.
+    pub fn delegates_to(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { delegates_to: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Lets other nodes address it.
+    pub fn remote(self) -> Self {
+        Self { remote: true, ..self }
+    }
+
+    /// Lets its handler start again after a crash.
+    ///
+    /// The calls and delegations that it then repeats, with the same input, are answered from the
+    /// record. Anything else that it does happens again.
+    pub fn replay_safe(self) -> Self {
+        Self { replay_safe: true, ..self }
+    }
+
+    /// The longest that it may have a task, whatever deadline the sender gave.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.limits.timeout = Some(Span(timeout));
+        self
+    }
+
+    /// Takes its limits from a fleet file.
+    #[doc(hidden)]
+    pub fn limits(self, limits: AgentLimits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// What its model is told before any task.
+    pub fn instructions(mut self, instructions: impl Into<String>) -> Self {
+        self.model.instructions = instructions.into();
+        self
+    }
+
+    /// Offers its model only `execute`, or only direct tools.
+    pub fn expose(mut self, expose: Expose) -> Self {
+        self.model.expose = expose;
+        self
+    }
+
+    /// What its model costs, in US dollars per million tokens.
+    pub fn price(mut self, input: f64, output: f64) -> Self {
+        self.model.price = Some((input, output));
+        self
+    }
+
+    /// The tokens that its model can attend to. A longer conversation fails instead of being sent.
+    pub fn context_window(mut self, tokens: u32) -> Self {
+        self.model.context_window = Some(tokens);
+        self
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent").field("name", &self.name).field("grants", &self.grants).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,171 @@
+//! What a node runs: agents, tools and limits. A fleet file and Rust code both end up here.
+
+mod agent;
+mod tool;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use rhizo_schemas::{
+    Error, ErrorCode, Name,
+    fleet::{Access, BUILT_IN_MODULES, Expose, Limits},
+    text::suggest,
+};
+
+pub use self::{agent::Agent, tool::Tool};
+pub(crate) use self::{
+    agent::{Executor, HandlerFn, ModelSettings},
+    tool::{Invoke, Nature},
+};
+use crate::rules::authority::relative_path;
+
+/// Agents, their tools and their limits. The same fleet runs in production and in a simulation.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Fleet {
+    pub(crate) agents: Vec<Arc<Agent>>,
+    pub(crate) tools: Vec<Tool>,
+    pub(crate) limits: Limits,
+}
+
+/// Something wrong with a fleet.
+#[derive(Debug)]
+pub struct Flaw {
+    /// Where it would be in a fleet file, such as `agents`, `lead`, `folder`.
+    pub path: Vec<String>,
+    /// What is wrong.
+    pub message: String,
+}
+
+impl Flaw {
+    fn at(path: &[&str], message: impl Into<String>) -> Self {
+        Self { path: path.iter().map(|&segment| segment.into()).collect(), message: message.into() }
+    }
+}
+
+impl From<Flaw> for Error {
+    fn from(flaw: Flaw) -> Self {
+        Self::new(ErrorCode::InvalidConfig, format!("`{}`: {}", flaw.path.join("."), flaw.message))
+    }
+}
+
+impl Fleet {
+    /// An empty fleet with the default limits.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an agent.
+    pub fn agent(mut self, agent: Agent) -> Self {
+        self.agents.push(Arc::new(agent));
+        self
+    }
+
+    /// Adds a tool. Only agents that are [granted](Agent::grant) its module can call it.
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Changes the limits.
+    pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
+        change(&mut self.limits);
+        self
+    }
+
+    /// The agents' names, in the order added.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.agents.iter().map(|agent| agent.name.as_str())
+    }
+
+    /// The first agent whose settings ask for the `files` module.
+    #[doc(hidden)]
+    pub fn first_with_files(&self) -> Option<&str> {
+        let wants = |agent: &Agent| {
+            agent.folder.is_some() || agent.grants.get("files").is_some_and(|access| *access > Access::None)
+        };
+        self.agents.iter().find(|agent| wants(agent)).map(|agent| agent.name.as_str())
+    }
+
+    /// Finds the first thing that would keep this fleet from working.
+    #[doc(hidden)]
+    pub fn check(&self, has_engine: bool) -> Result<(), Flaw> {
+        check_limits(&[], &self.limits)?;
+        self.check_tools()?;
+        let mut names = BTreeSet::new();
+        if let Some(twice) = self.names().find(|name| !names.insert(*name)) {
+            return Err(Flaw::at(&["agents", twice], "two agents have this name; rename one"));
+        }
+        self.agents.iter().try_for_each(|agent| self.check_agent(agent, &names, has_engine))
+    }
+
+    fn check_tools(&self) -> Result<(), Flaw> {
+        let mut seen = BTreeSet::new();
+        for tool in &self.tools {
+            let flaw = |message: &str| Err(Flaw::at(&["tools", &tool.name], message));
+            if !tool.name.contains('.') || tool.name.split('.').any(|part| part.parse::<Name>().is_err()) {
+                return flaw("name a tool `module.operation`, in letters, digits, `-` and `_`");
+            }
+            if BUILT_IN_MODULES.contains(&tool.module()) {
+                return flaw("that module is built in; choose another name");
+            }
+            if !seen.insert(tool.direct_name()) {
+                return flaw("two tools have this name; rename one");
+            }
+        }
+        Ok(())
+    }
+
+    fn check_agent(&self, agent: &Agent, names: &BTreeSet<&str>, has_engine: bool) -> Result<(), Flaw> {
+        let flaw = |keys: &[&str], message: &str| Err(Flaw::at(&[&["agents", &agent.name], keys].concat(), message));
+        match agent.name.parse::<Name>() {
+            Err(error) => return flaw(&[], &error.message),
+            Ok(name) if name.is_operator() => return flaw(&[], "that name is kept for you; choose another"),
+            Ok(_) => {}
+        }
+        if agent.description.len() > 4096 {
+            return flaw(&["description"], "must be at most 4 KiB; put the rest in the instructions");
+        }
+        if agent.concurrency == 0 {
+            return flaw(&["concurrency"], "must be at least 1");
+        }
+        if agent.folder.as_deref().is_some_and(|folder| relative_path(folder).is_none()) {
+            return flaw(&["folder"], "must be a relative path inside the workspace");
+        }
+        let known = |name: &str| name.contains('@') || name == "operator" || names.contains(name);
+        if let Some(unknown) = agent.delegates_to.iter().flatten().find(|name| !known(name)) {
+            return flaw(
+                &["delegates_to"],
+                &format!("no agent is named `{unknown}`; {}", suggest(unknown, self.names())),
+            );
+        }
+        let modules = || BUILT_IN_MODULES.into_iter().chain(self.tools.iter().map(Tool::module));
+        if let Some(unknown) = agent.grants.keys().find(|module| modules().all(|known| known != *module)) {
+            let modules: BTreeSet<&str> = modules().collect();
+            return flaw(&["tools", unknown], &format!("no such module; {}", suggest(unknown, modules)));
+        }
+        let limits = agent.limits.table().over(self.limits);
+        check_limits(&["agents", &agent.name], &limits)?;
+        let needs_engine = "needs JavaScript: turn on the `js` feature";
+        match &agent.executor {
+            Executor::Script(_) if !has_engine => flaw(&["script"], needs_engine),
+            Executor::Model(_) if agent.model.expose == Expose::Code && !has_engine => flaw(&["expose"], needs_engine),
+            Executor::Model(_) if limits.cost_usd.is_some() && agent.model.price.is_none() => {
+                flaw(&["model"], "a limit in dollars needs this model's `price`")
+            }
+            Executor::Model(_) if agent.model.price.is_some_and(|(input, output)| !(input >= 0.0 && output >= 0.0)) => {
+                flaw(&["price"], "must not be negative")
+            }
+            Executor::Model(_) => Ok(()),
+            _ if agent.model != ModelSettings::default() => {
+                flaw(&[], "`instructions`, `expose`, `price` and `context_window` are only for an agent with a model")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_limits(table: &[&str], limits: &Limits) -> Result<(), Flaw> {
+    let Some((key, message)) = limits.flaw() else { return Ok(()) };
+    let path: Vec<&str> = table.iter().copied().chain(["limits"]).chain(key.split('.')).collect();
+    Err(Flaw::at(&path, message))
+}

@@ -1,0 +1,161 @@
+//! The sender's side of tasks.
+
+use rhizo_schemas::{
+    Address, Digest, Envelope, Error, Identity, NodeId, Outcome, PublicKey, SessionId, Spend, TaskId, TaskReport,
+    Timestamp,
+};
+use rusqlite::Row;
+
+use super::{
+    Db, Effect, Sql, Tx,
+    sql::{FromRow, Json, column},
+};
+use crate::rules::outcome;
+
+#[derive(Clone, Debug)]
+pub(crate) struct DelegationRow {
+    pub(crate) task: TaskId,
+    pub(crate) mail: i64,
+    pub(crate) sender: PublicKey,
+    pub(crate) session: Option<SessionId>,
+    pub(crate) recipient: Identity,
+    pub(crate) root: TaskId,
+    pub(crate) parent: Option<TaskId>,
+    pub(crate) deadline: Timestamp,
+    pub(crate) accepted: bool,
+    pub(crate) outcome: Option<Outcome>,
+    pub(crate) reply: Option<i64>,
+    pub(crate) error: Option<Error>,
+    pub(crate) spend: Option<Spend>,
+}
+
+impl DelegationRow {
+    pub(crate) fn reply_to(&self, here: NodeId) -> Address {
+        Address { member: Identity { node: here, key: self.sender }, session: self.session }
+    }
+}
+
+impl FromRow for DelegationRow {
+    fn from_row(row: &Row<'_>) -> Sql<Self> {
+        Ok(Self {
+            task: column(row, 0)?,
+            mail: column(row, 1)?,
+            sender: column(row, 2)?,
+            session: column(row, 3)?,
+            recipient: Identity { node: column(row, 4)?, key: column(row, 5)? },
+            root: column(row, 6)?,
+            parent: column(row, 7)?,
+            deadline: column(row, 8)?,
+            accepted: column(row, 9)?,
+            outcome: column(row, 10)?,
+            reply: column(row, 11)?,
+            error: column::<Option<Json<Error>>>(row, 12)?.map(|error| error.0),
+            spend: column::<Option<Json<Spend>>>(row, 13)?.map(|spend| spend.0),
+        })
+    }
+}
+
+/// What decided a task's outcome.
+pub(crate) enum Settlement<'a> {
+    Reply(i64),
+    Sender(&'a Error),
+}
+
+/// What makes sending a task or note idempotent.
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    /// The job that sends it, or none for the operator.
+    pub(crate) scope: Option<TaskId>,
+    pub(crate) key: String,
+    pub(crate) fingerprint: Digest,
+}
+
+impl Db<'_> {
+    pub(crate) fn delegation(&self, task: TaskId) -> Sql<Option<DelegationRow>> {
+        self.first("SELECT * FROM delegations WHERE task = ?", &[&task])
+    }
+
+    pub(crate) fn first_open_child(&self, parent: TaskId) -> Sql<Option<DelegationRow>> {
+        self.first("SELECT * FROM delegations WHERE parent = ? AND outcome IS NULL LIMIT 1", &[&parent])
+    }
+
+    /// The open tasks sent to this member or, if it is a node, to any of its members.
+    pub(crate) fn open_delegations_to(&self, to: Identity) -> Sql<Vec<TaskId>> {
+        let sql = "SELECT task FROM delegations INDEXED BY open_delegations_by_deadline
+                   WHERE outcome IS NULL AND recipient_node = ?1 AND ?2 IN (recipient, recipient_node)";
+        self.all(sql, &[&to.node, &to.key])
+    }
+
+    /// The fingerprint and task of an earlier request with this key.
+    pub(crate) fn request(&self, scope: Option<TaskId>, key: &str) -> Sql<Option<(Digest, TaskId)>> {
+        self.first("SELECT fingerprint, task FROM requests WHERE scope = coalesce(?, x'') AND key = ?", &[&scope, &key])
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn store_request(&self, request: &Request, task: TaskId) -> Sql<()> {
+        let sql = "INSERT INTO requests VALUES (coalesce(?, x''), ?, ?, ?)";
+        self.run(sql, &[&request.scope, &request.key, &request.fingerprint, &task]).map(drop)
+    }
+
+    pub(crate) fn insert_delegation(&mut self, mail: &Envelope, seq: i64) -> Sql<()> {
+        let (to, session) = (mail.recipient.member, mail.reply_to.and_then(|reply| reply.session));
+        let (root, parent, accepted) = (mail.root(), mail.parent(), to.node == self.env.node);
+        self.run(
+            "INSERT INTO delegations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, NULL)",
+            &[
+                &mail.task,
+                &seq,
+                &mail.sender.key,
+                &session,
+                &to.node,
+                &to.key,
+                &root,
+                &parent,
+                &mail.expires,
+                &accepted,
+            ],
+        )?;
+        self.effects.push(Effect::Deadline(mail.expires));
+        Ok(())
+    }
+
+    /// Of those past their deadline, the one sent first: a parent comes before its children.
+    pub(crate) fn first_overdue_delegation(&self) -> Sql<Option<DelegationRow>> {
+        let sql = "SELECT * FROM delegations WHERE outcome IS NULL AND deadline <= ? ORDER BY deadline, mail LIMIT 1";
+        self.first(sql, &[&self.now])
+    }
+
+    pub(crate) fn mark_accepted(&self, task: TaskId) -> Sql<()> {
+        self.run("UPDATE delegations SET accepted = 1 WHERE task = ?", &[&task]).map(drop)
+    }
+
+    pub(crate) fn store_outcome(&mut self, task: &DelegationRow, outcome: Outcome, by: Settlement<'_>) -> Sql<()> {
+        let (reply, error) = match by {
+            Settlement::Reply(seq) => (Some(seq), None),
+            Settlement::Sender(error) => (None, Some(Json(error))),
+        };
+        let sql = "UPDATE delegations SET outcome = ?, reply = ?, error = ? WHERE task = ?";
+        self.run(sql, &[&outcome, &reply, &error, &task.task])?;
+        self.effects.push(Effect::Settled(task.sender, task.task));
+        Ok(())
+    }
+
+    pub(crate) fn store_settled_spend(&self, task: TaskId, spend: Spend) -> Sql<()> {
+        self.run("UPDATE delegations SET spend = ? WHERE task = ?", &[&Json(spend), &task]).map(drop)
+    }
+
+    /// How a task ended, if it has.
+    pub(crate) fn report(&self, task: DelegationRow) -> Sql<Option<TaskReport>> {
+        let Some(stored) = task.outcome else { return Ok(None) };
+        // The root's account also holds what was spent on notes.
+        let spend =
+            if task.parent.is_none() { self.account(task.root)?.map(|account| account.spend) } else { task.spend };
+        let end = match task.reply {
+            Some(seq) => self.mail(seq)?.and_then(|reply| outcome::of_reply(&reply)),
+            None => Err(task.error.ok_or(rusqlite::Error::QueryReturnedNoRows)?),
+        };
+        let outcome = if stored == Outcome::Completed && end.is_err() { Outcome::Failed } else { stored };
+        Ok(Some(TaskReport::new(task.task, outcome, end, spend.unwrap_or_default().into())))
+    }
+}

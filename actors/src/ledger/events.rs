@@ -1,0 +1,42 @@
+//! The event log.
+
+use rhizo_schemas::{Event, EventKind, TaskId, Timestamp};
+
+use super::{Db, Sql, Tx, sql::Json};
+
+/// Keeps one read short, however far its reader has fallen behind.
+const PAGE: u32 = 512;
+
+impl Db<'_> {
+    /// The next page of events: of one tree, or of the whole node.
+    pub(crate) fn events(&self, root: Option<TaskId>, after: u64) -> Sql<Vec<Event>> {
+        let after = after.cast_signed();
+        let rows: Vec<(i64, Timestamp, _, _, Json<EventKind>)> = match root {
+            Some(root) => self
+                .all("SELECT * FROM events WHERE root = ? AND seq > ? ORDER BY seq LIMIT ?", &[&root, &after, &PAGE]),
+            None => self.all("SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?", &[&after, &PAGE]),
+        }?;
+        Ok(rows
+            .into_iter()
+            .map(|(seq, at, root, task, kind)| Event::new(seq.cast_unsigned(), at, root, task, kind.0))
+            .collect())
+    }
+}
+
+impl Tx<'_> {
+    /// Logs something that happened to a task or note.
+    pub(crate) fn log(&mut self, root: TaskId, task: TaskId, kind: EventKind) -> Sql<()> {
+        self.log_about(Some((root, task)), kind)
+    }
+
+    /// Logs something that may belong to no tree.
+    pub(crate) fn log_about(&mut self, root_and_task: Option<(TaskId, TaskId)>, kind: EventKind) -> Sql<()> {
+        let (root, task) = root_and_task.unzip();
+        self.logged = true;
+        self.run(
+            "INSERT INTO events (at, root, task, kind) VALUES (?, ?, ?, ?)",
+            &[&self.now, &root, &task, &Json(kind)],
+        )
+        .map(drop)
+    }
+}

@@ -1,0 +1,156 @@
+//! The recipient's side of tasks and notes.
+
+use rhizo_schemas::{Address, Envelope, Identity, Kind, PublicKey, SessionId, Spend, TaskId, Timestamp};
+use rusqlite::Row;
+
+use super::{
+    Db, Effect, Sql, Tx,
+    sql::{FromRow, Json, column},
+};
+
+/// Enough of a job to queue it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct JobRef {
+    pub(crate) task: TaskId,
+    /// Its mail's number, which orders an agent's queue.
+    pub(crate) mail: i64,
+    pub(crate) agent: PublicKey,
+}
+
+impl FromRow for JobRef {
+    fn from_row(row: &Row<'_>) -> Sql<Self> {
+        Ok(Self { task: column(row, 0)?, mail: column(row, 1)?, agent: column(row, 2)? })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct JobRow {
+    pub(crate) id: JobRef,
+    pub(crate) session: SessionId,
+    pub(crate) sender: Address,
+    pub(crate) note: bool,
+    pub(crate) root: TaskId,
+    pub(crate) deadline: Timestamp,
+    pub(crate) expires: Timestamp,
+    pub(crate) started: bool,
+    pub(crate) crashes: u32,
+    pub(crate) spend: Spend,
+    pub(crate) open: bool,
+}
+
+impl FromRow for JobRow {
+    fn from_row(row: &Row<'_>) -> Sql<Self> {
+        Ok(Self {
+            id: JobRef::from_row(row)?,
+            session: column(row, 3)?,
+            sender: Address {
+                member: Identity { node: column(row, 4)?, key: column(row, 5)? },
+                session: column(row, 6)?,
+            },
+            note: column(row, 7)?,
+            root: column(row, 8)?,
+            deadline: column(row, 9)?,
+            expires: column(row, 10)?,
+            started: column(row, 11)?,
+            crashes: column(row, 12)?,
+            spend: column::<Option<Json<Spend>>>(row, 13)?.map(|spend| spend.0).unwrap_or_default(),
+            open: column(row, 14)?,
+        })
+    }
+}
+
+impl Db<'_> {
+    pub(crate) fn job(&self, task: TaskId) -> Sql<Option<JobRow>> {
+        self.first("SELECT * FROM jobs WHERE task = ?", &[&task])
+    }
+
+    pub(crate) fn open_job(&self, task: TaskId) -> Sql<Option<JobRow>> {
+        Ok(self.job(task)?.filter(|job| job.open))
+    }
+
+    pub(crate) fn first_open_job_of(&self, agent: PublicKey) -> Sql<Option<JobRow>> {
+        self.first("SELECT * FROM jobs WHERE open AND agent = ? ORDER BY mail LIMIT 1", &[&agent])
+    }
+
+    pub(crate) fn first_open_job_under(&self, root: TaskId) -> Sql<Option<JobRow>> {
+        self.first("SELECT * FROM jobs WHERE open AND root = ? LIMIT 1", &[&root])
+    }
+
+    /// An open task from this member or, if it is a node, from any of its members.
+    pub(crate) fn first_open_task_from(&self, from: Identity) -> Sql<Option<JobRow>> {
+        let sql = "SELECT * FROM jobs INDEXED BY open_jobs_by_deadline
+                   WHERE open AND NOT note AND sender_node = ?1 AND ?2 IN (sender, sender_node) LIMIT 1";
+        self.first(sql, &[&from.node, &from.key])
+    }
+
+    pub(crate) fn open_jobs_under(&self, root: TaskId) -> Sql<Vec<JobRef>> {
+        self.all("SELECT task, mail, agent FROM jobs WHERE open AND root = ? ORDER BY mail", &[&root])
+    }
+
+    pub(crate) fn runnable_jobs_of(&self, agent: PublicKey) -> Sql<Vec<JobRef>> {
+        self.all("SELECT task, mail, agent FROM jobs WHERE open AND agent = ? AND root NOT IN held", &[&agent])
+    }
+
+    pub(crate) fn agents_with_runnable_jobs(&self) -> Sql<Vec<PublicKey>> {
+        self.all("SELECT DISTINCT agent FROM jobs WHERE open AND root NOT IN held ORDER BY agent", &[])
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn first_overdue_job(&self) -> Sql<Option<JobRow>> {
+        self.first("SELECT * FROM jobs WHERE open AND deadline <= ? ORDER BY deadline, mail LIMIT 1", &[&self.now])
+    }
+
+    /// The fleet file, other than the one in force, whose agents have open work in this tree.
+    pub(crate) fn other_fleet_under(&self, root: TaskId) -> Sql<Option<String>> {
+        let sql =
+            "SELECT a.fleet FROM jobs j JOIN agents a ON a.key = j.agent WHERE j.open AND j.root = ? AND a.fleet != ?";
+        self.first(sql, &[&root, &self.env.fleet])
+    }
+
+    pub(crate) fn insert_job(&mut self, mail: &Envelope, seq: i64, deadline: Timestamp) -> Sql<()> {
+        let (task, agent, from) = (mail.task, mail.recipient.member.key, mail.sender);
+        let (session, reply_to) = (self.env.id(SessionId::new), mail.reply_to.and_then(|reply| reply.session));
+        let (note, root) = (mail.kind == Kind::Note, mail.root());
+        self.run(
+            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, NULL, 1)",
+            &[&task, &seq, &agent, &session, &from.node, &from.key, &reply_to, &note, &root, &deadline, &mail.expires],
+        )?;
+        self.run("UPDATE agents SET open = open + 1 WHERE key = ?", &[&agent])?;
+        self.effects.extend([Effect::Work(JobRef { task, mail: seq, agent }), Effect::Deadline(deadline)]);
+        Ok(())
+    }
+
+    pub(crate) fn mark_started(&self, task: TaskId) -> Sql<()> {
+        self.run("UPDATE jobs SET started = 1 WHERE task = ?", &[&task]).map(drop)
+    }
+
+    pub(crate) fn count_crash(&self, task: TaskId) -> Sql<()> {
+        self.run("UPDATE jobs SET crashes = crashes + 1 WHERE task = ?", &[&task]).map(drop)
+    }
+
+    pub(crate) fn charge_job(&self, task: TaskId, spend: Spend) -> Sql<()> {
+        let Some(mut job) = self.job(task)? else { return Ok(()) };
+        job.spend += spend;
+        self.run("UPDATE jobs SET spend = ? WHERE task = ?", &[&Json(job.spend), &task]).map(drop)
+    }
+
+    /// Closes a job, and drops what was kept only to resume it.
+    pub(crate) fn close_job(&mut self, job: JobRef) -> Sql<()> {
+        self.run("UPDATE jobs SET open = 0 WHERE task = ?", &[&job.task])?;
+        self.run("UPDATE agents SET open = open - 1 WHERE key = ?", &[&job.agent])?;
+        self.run("DELETE FROM calls WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM journal WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM requests WHERE scope = ?", &[&job.task])?;
+        self.effects.push(Effect::JobEnded(job));
+        Ok(())
+    }
+
+    pub(crate) fn store_early_cancel(&self, task: TaskId, sender: PublicKey) -> Sql<()> {
+        self.run("INSERT OR IGNORE INTO early_cancels VALUES (?, ?)", &[&task, &sender]).map(drop)
+    }
+
+    pub(crate) fn take_early_cancel(&self, task: TaskId, sender: PublicKey) -> Sql<bool> {
+        Ok(self.run("DELETE FROM early_cancels WHERE task = ? AND sender = ?", &[&task, &sender])? > 0)
+    }
+}

@@ -1,0 +1,64 @@
+//! Stored mail.
+
+use rhizo_schemas::{Envelope, Error, ErrorCode, MailId, Refusal, Signed, Verified};
+
+use super::{Db, Sql, Tx, sql::Json};
+use crate::rules::admission::Seen;
+
+impl Db<'_> {
+    pub(super) fn signed_mail(&self, seq: i64) -> Sql<Option<(MailId, Signed<Envelope>)>> {
+        let row = self.first("SELECT id, bytes, signature FROM mail WHERE seq = ?", &[&seq])?;
+        Ok(row.map(|(id, bytes, signature)| (id, Signed::from_parts(bytes, signature))))
+    }
+
+    /// The number of the newest mail.
+    pub(crate) fn last_mail(&self) -> Sql<i64> {
+        Ok(self.first("SELECT coalesce(max(seq), 0) FROM mail", &[])?.unwrap_or(0))
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn seen(&self, mail: &Verified<Envelope>) -> Sql<Seen> {
+        let sql = "SELECT bytes = ?, refusal FROM mail WHERE id = ? AND sender = ?";
+        Ok(
+            match self
+                .first::<(bool, Option<Json<Refusal>>)>(sql, &[&mail.signed().bytes, &mail.id, &mail.sender.key])?
+            {
+                None => Seen::Never,
+                Some((true, refusal)) => Seen::Same(refusal.map(|refusal| refusal.0)),
+                Some((false, _)) => Seen::Other,
+            },
+        )
+    }
+
+    pub(crate) fn store_mail(&self, mail: &Verified<Envelope>, refusal: Option<Refusal>) -> Sql<i64> {
+        let sql = "INSERT INTO mail (id, sender, bytes, signature, refusal) VALUES (?, ?, ?, ?, ?)";
+        self.insert(
+            sql,
+            &[&mail.id, &mail.sender.key, &mail.signed().bytes, &mail.signed().signature, &refusal.map(Json)],
+        )
+    }
+
+    /// Reads mail back. What was stored before this node started is verified again: the file may have been edited.
+    pub(crate) fn mail(&self, seq: i64) -> Sql<Result<Envelope, Error>> {
+        let damaged = |what: String| {
+            Error::new(ErrorCode::MailRejected, format!("{what}. The ledger was changed: run `rhizo audit verify`"))
+        };
+        let Some((id, signed)) = self.signed_mail(seq)? else {
+            return Ok(Err(damaged("a stored mail is missing".into())));
+        };
+        let envelope = if self.env.ledger.stored_since_start(seq) {
+            signed.claim()
+        } else {
+            signed.verify(self.env.mesh).map(|verified| Envelope::clone(&verified))
+        };
+        Ok(match envelope {
+            Ok(envelope) if self.standing(envelope.sender)? != crate::rules::admission::Standing::Unknown => {
+                Ok(envelope)
+            }
+            other => {
+                Err(damaged(format!("stored mail {id} is refused: {}", other.err().unwrap_or(Refusal::UnknownSender))))
+            }
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! Nodes, members, and this node's own agents.
+
+use rhizo_schemas::{Identity, MemberRecord, Name, NodeId, PublicKey, Roster, SessionId, Signed, Verified};
+use rusqlite::Row;
+
+use super::{
+    Db, Sql, Tx,
+    sql::{FromRow, column},
+};
+use crate::rules::admission::Standing;
+
+#[derive(Clone, Debug)]
+pub(crate) struct MemberRow {
+    pub(crate) id: Identity,
+    pub(crate) version: u32,
+    pub(crate) name: Name,
+    pub(crate) description: String,
+    pub(crate) remote: bool,
+    pub(crate) removed: bool,
+}
+
+impl FromRow for MemberRow {
+    fn from_row(row: &Row<'_>) -> Sql<Self> {
+        Ok(Self {
+            id: Identity { node: column(row, 0)?, key: column(row, 1)? },
+            version: column(row, 2)?,
+            name: column(row, 3)?,
+            description: column(row, 4)?,
+            remote: column(row, 5)?,
+            removed: column(row, 6)?,
+        })
+    }
+}
+
+/// A current agent of this node, of the fleet in force.
+#[derive(Clone, Debug)]
+pub(crate) struct AgentRow {
+    pub(crate) member: MemberRow,
+    pub(crate) template: String,
+    pub(crate) creator: Option<PublicKey>,
+    pub(crate) open: u32,
+}
+
+impl FromRow for AgentRow {
+    fn from_row(row: &Row<'_>) -> Sql<Self> {
+        Ok(Self {
+            member: MemberRow::from_row(row)?,
+            template: column(row, 7)?,
+            creator: column(row, 8)?,
+            open: column(row, 9)?,
+        })
+    }
+}
+
+/// Selects an [`AgentRow`]. The first two parameters are this node and its fleet.
+macro_rules! select_agents {
+    ($rest:literal) => {
+        concat!(
+            "SELECT m.*, a.template, a.creator, a.open FROM members m JOIN agents a USING (key)
+             WHERE m.node = ?1 AND NOT m.removed AND coalesce(a.fleet, ?2) = ?2 ",
+            $rest
+        )
+    };
+}
+
+impl Db<'_> {
+    pub(crate) fn member(&self, id: Identity) -> Sql<Option<MemberRow>> {
+        self.first("SELECT * FROM members WHERE key = ? AND node = ?", &[&id.key, &id.node])
+    }
+
+    /// A node's name, and whether the roster still lists it.
+    pub(crate) fn node(&self, id: NodeId) -> Sql<Option<(Name, bool)>> {
+        self.first("SELECT name, current FROM nodes WHERE id = ?", &[&id])
+    }
+
+    pub(crate) fn epoch(&self) -> Sql<u32> {
+        Ok(self.first("SELECT coalesce(max(epoch), 0) FROM rosters", &[])?.unwrap_or(0))
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn agent(&self, key: PublicKey) -> Sql<Option<AgentRow>> {
+        self.first(select_agents!("AND m.key = ?3"), &[&self.env.node, &self.env.fleet, &key])
+    }
+
+    pub(crate) fn agent_named(&self, name: &str) -> Sql<Option<AgentRow>> {
+        self.first(select_agents!("AND m.name = ?3"), &[&self.env.node, &self.env.fleet, &name])
+    }
+
+    /// The agent that `creator` spawned under this request id.
+    pub(crate) fn agent_requested(&self, creator: PublicKey, request: &str) -> Sql<Option<AgentRow>> {
+        let sql = select_agents!("AND a.creator = ?3 AND a.request = ?4");
+        self.first(sql, &[&self.env.node, &self.env.fleet, &creator, &request])
+    }
+
+    pub(crate) fn agents_spawned_by(&self, creator: PublicKey) -> Sql<Vec<AgentRow>> {
+        self.all(select_agents!("AND a.creator = ?3 ORDER BY m.name"), &[&self.env.node, &self.env.fleet, &creator])
+    }
+
+    pub(crate) fn agents(&self) -> Sql<Vec<AgentRow>> {
+        self.all(select_agents!("ORDER BY m.name"), &[&self.env.node, &self.env.fleet])
+    }
+
+    /// The salt of an agent's key, also after it has left.
+    pub(crate) fn salt(&self, key: PublicKey) -> Sql<Vec<u8>> {
+        self.first("SELECT salt FROM agents WHERE key = ?", &[&key])?.ok_or(rusqlite::Error::QueryReturnedNoRows)
+    }
+
+    pub(crate) fn insert_agent(
+        &self,
+        key: PublicKey,
+        salt: Vec<u8>,
+        template: &str,
+        spawned: Option<(PublicKey, Option<SessionId>, &str)>,
+    ) -> Sql<()> {
+        let fleet = (key != self.env.operator.key).then_some(self.env.fleet.as_str());
+        let (creator, session, request) = (spawned.map(|by| by.0), spawned.and_then(|by| by.1), spawned.map(|by| by.2));
+        let sql =
+            "INSERT INTO agents (key, salt, fleet, template, creator, session, request) VALUES (?, ?, ?, ?, ?, ?, ?)";
+        self.run(sql, &[&key, &salt, &fleet, &template, &creator, &session, &request]).map(drop)
+    }
+
+    /// The members of other nodes that this one may address: all, or those of one name.
+    pub(crate) fn remote_members(&self, name: Option<&str>) -> Sql<Vec<MemberRow>> {
+        let sql = "SELECT m.* FROM members m JOIN nodes n ON n.id = m.node
+                   WHERE m.node != ?1 AND n.current AND m.remote AND NOT m.removed";
+        match name {
+            Some(name) => self.all(&format!("{sql} AND m.name = ?2 ORDER BY n.name"), &[&self.env.node, &name]),
+            None => self.all(&format!("{sql} ORDER BY m.name, n.name"), &[&self.env.node]),
+        }
+    }
+
+    pub(crate) fn standing(&self, id: Identity) -> Sql<Standing> {
+        let current =
+            |is: Option<bool>| is.map_or(Standing::Unknown, |is| if is { Standing::Current } else { Standing::Former });
+        let node =
+            if id.node == self.env.node { Standing::Current } else { current(self.node(id.node)?.map(|node| node.1)) };
+        if node != Standing::Current || id.is_node() {
+            return Ok(node);
+        }
+        Ok(current(self.member(id)?.map(|member| !member.removed)))
+    }
+
+    /// `name` for a member of this node and `name@node` for any other, so that none can pose as a local one.
+    pub(crate) fn label(&self, id: Identity) -> Sql<String> {
+        let name = self.member(id)?.map_or("unknown".into(), |member| member.name.to_string());
+        if id.node == self.env.node {
+            return Ok(name);
+        }
+        Ok(format!("{name}@{}", self.node(id.node)?.as_ref().map_or("unknown", |node| node.0.as_str())))
+    }
+
+    pub(crate) fn store_member(&self, record: &Verified<MemberRecord>) -> Sql<()> {
+        let (Identity { node, key }, signed) = (record.member, record.signed());
+        let sql = "INSERT INTO member_records VALUES (?, ?, ?, ?, ?)";
+        self.run(sql, &[&node, &key, &record.version, &signed.bytes, &signed.signature])?;
+        let sql = "INSERT OR REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?)";
+        self.run(
+            sql,
+            &[&node, &key, &record.version, &record.name, &record.description, &record.remote, &record.removed],
+        )
+        .map(drop)
+    }
+
+    /// The latest record of each current member of this node.
+    pub(crate) fn own_member_records(&self) -> Sql<Vec<Signed<MemberRecord>>> {
+        let sql = "SELECT r.bytes, r.signature FROM members m JOIN member_records r USING (key, node, version)
+                   WHERE m.node = ? AND NOT m.removed ORDER BY m.name";
+        let rows = self.all(sql, &[&self.env.node])?;
+        Ok(rows.into_iter().map(|(bytes, signature)| Signed::from_parts(bytes, signature)).collect())
+    }
+
+    /// The other nodes of the mesh.
+    pub(crate) fn peers(&self) -> Sql<Vec<NodeId>> {
+        self.all("SELECT id FROM nodes WHERE current AND id != ? ORDER BY name", &[&self.env.node])
+    }
+
+    /// Puts a roster in force. To a node that it leaves out, every other node has left.
+    pub(crate) fn store_roster(&self, roster: &Verified<Roster>) -> Sql<()> {
+        let signed = roster.signed();
+        self.run("INSERT INTO rosters VALUES (?, ?, ?)", &[&roster.epoch, &signed.bytes, &signed.signature])?;
+        self.run("UPDATE nodes SET current = 0", &[])?;
+        let listed = roster.nodes.iter().any(|node| node.id == self.env.node);
+        for node in &roster.nodes {
+            let sql = "INSERT INTO nodes (id, name, current) VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET name = ?2, current = ?3";
+            self.run(sql, &[&node.id, &node.name, &listed])?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The SQLite ledger: one file for each group of tables. Rules live elsewhere; this only stores.
+
+mod audit;
+mod delegations;
+mod events;
+mod jobs;
+mod mail;
+mod members;
+mod outbox;
+mod progress;
+mod records;
+mod roots;
+mod sql;
+mod store;
+
+use std::ops::Deref;
+
+use rhizo_schemas::{NodeId, PublicKey, TaskId, Timestamp};
+
+pub use self::{
+    audit::{Audit, Problem},
+    records::Records,
+    store::Store,
+};
+pub(crate) use self::{
+    delegations::{DelegationRow, Request, Settlement},
+    jobs::{JobRef, JobRow},
+    members::{AgentRow, MemberRow},
+    progress::CallState,
+    sql::{Db, Sql},
+    store::storage_error,
+};
+use crate::env::Env;
+
+/// A transaction. Its effects are released only once it has committed.
+///
+/// An `Err` from any of its methods stops the node, so refusals travel as values and come before writes.
+pub(crate) struct Tx<'a> {
+    db: Db<'a>,
+    pub(crate) env: &'a Env,
+    pub(crate) now: Timestamp,
+    pub(crate) effects: Vec<Effect>,
+    pub(crate) logged: bool,
+}
+
+impl<'a> Tx<'a> {
+    pub(crate) fn new(db: Db<'a>, env: &'a Env) -> Self {
+        Self { db, env, now: env.clock.now(), effects: Vec::new(), logged: false }
+    }
+
+    /// An error for what only a defect can cause. Like any other here, it undoes the batch and stops the node.
+    pub(crate) fn impossible(&self, cause: impl std::error::Error + Send + Sync + 'static) -> rusqlite::Error {
+        rusqlite::Error::ToSqlConversionFailure(Box::new(cause))
+    }
+}
+
+impl<'a> Deref for Tx<'a> {
+    type Target = Db<'a>;
+
+    fn deref(&self) -> &Db<'a> {
+        &self.db
+    }
+}
+
+/// A wake-up. Losing one to a crash is harmless: a restarted actor reads the ledger.
+#[derive(Debug)]
+pub(crate) enum Effect {
+    /// A job may run.
+    Work(JobRef),
+    /// A job has ended, so its session should stop.
+    JobEnded(JobRef),
+    /// A task that this agent sent has its outcome.
+    Settled(PublicKey, TaskId),
+    /// This entry of the outbox is for that node.
+    Outbox(NodeId, i64),
+    /// Something expires then.
+    Deadline(Timestamp),
+}

@@ -1,0 +1,51 @@
+//! What other nodes have yet to acknowledge.
+
+use rhizo_schemas::{Digest, Item, NodeId, TaskId, Timestamp};
+
+use super::{Db, Effect, Sql, Tx};
+
+impl Db<'_> {
+    pub(crate) fn outbox(&self) -> Sql<Vec<(NodeId, i64)>> {
+        self.all("SELECT node, seq FROM outbox ORDER BY seq", &[])
+    }
+
+    /// An entry's encoded item, unless it has been acknowledged or has expired.
+    pub(crate) fn outbox_item(&self, seq: i64) -> Sql<Option<Vec<u8>>> {
+        self.first("SELECT item FROM outbox WHERE seq = ?", &[&seq])
+    }
+
+    pub(crate) fn backlog(&self, node: NodeId) -> Sql<u32> {
+        Ok(self.first("SELECT backlog FROM nodes WHERE id = ?", &[&node])?.unwrap_or(0))
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn enqueue(&mut self, node: NodeId, item: &Item, task: Option<TaskId>, expires: Timestamp) -> Sql<()> {
+        let sql = "INSERT INTO outbox (node, digest, item, task, expires) VALUES (?, ?, ?, ?, ?)";
+        let seq = self.insert(sql, &[&node, &item.digest(), &item.encode(), &task, &expires])?;
+        self.effects.extend([Effect::Outbox(node, seq), Effect::Deadline(expires)]);
+        Ok(())
+    }
+
+    /// Clears one entry, and returns the task that it opened.
+    pub(crate) fn dequeue(&self, node: NodeId, digest: Digest) -> Sql<Option<TaskId>> {
+        Ok(self.first("DELETE FROM outbox WHERE digest = ? AND node = ? RETURNING task", &[&digest, &node])?.flatten())
+    }
+
+    pub(crate) fn clear_outbox_for(&self, node: NodeId) -> Sql<()> {
+        self.run("DELETE FROM outbox WHERE node = ?", &[&node]).map(drop)
+    }
+
+    pub(crate) fn expire_outbox(&self) -> Sql<()> {
+        self.run("DELETE FROM outbox WHERE expires <= ?", &[&self.now]).map(drop)
+    }
+
+    /// When the next task, job or entry of the outbox expires.
+    pub(crate) fn next_deadline(&self) -> Sql<Option<Timestamp>> {
+        let sql = "SELECT min(at) FROM (
+                       SELECT min(deadline) AS at FROM delegations WHERE outcome IS NULL
+                       UNION ALL SELECT min(deadline) FROM jobs WHERE open
+                       UNION ALL SELECT min(expires) FROM outbox)";
+        Ok(self.first(sql, &[])?.flatten())
+    }
+}

@@ -1,0 +1,57 @@
+//! What lets a session resume: its calls, its passes' journals, and its transcript.
+
+use rhizo_schemas::{SessionId, TaskId};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Sql, Tx, sql::Json};
+use crate::ports::Message;
+
+pub(crate) enum CallState<T> {
+    New,
+    Started,
+    Finished(T),
+}
+
+impl Tx<'_> {
+    pub(crate) fn call_state<T: DeserializeOwned>(&self, task: TaskId, key: &str) -> Sql<CallState<T>> {
+        Ok(match self.first("SELECT result FROM calls WHERE task = ? AND key = ?", &[&task, &key])? {
+            None => CallState::New,
+            Some(None) => CallState::Started,
+            Some(Some(Json(result))) => CallState::Finished(result),
+        })
+    }
+
+    pub(crate) fn start_call(&self, task: TaskId, key: &str) -> Sql<()> {
+        self.run("INSERT OR IGNORE INTO calls VALUES (?, ?, NULL)", &[&task, &key]).map(drop)
+    }
+
+    /// Records a result, unless the job has ended and nothing will ask for it.
+    pub(crate) fn finish_call<T: Serialize>(&self, task: TaskId, key: &str, result: &T) -> Sql<()> {
+        let sql = "INSERT OR REPLACE INTO calls SELECT task, ?, ? FROM jobs WHERE task = ? AND open";
+        self.run(sql, &[&key, &Json(result), &task]).map(drop)
+    }
+
+    pub(crate) fn journal(&self, task: TaskId, pass: &str) -> Sql<Vec<String>> {
+        self.all("SELECT entry FROM journal WHERE task = ? AND pass = ? ORDER BY step", &[&task, &pass])
+    }
+
+    pub(crate) fn append_journal(&self, task: TaskId, pass: &str, step: u32, entry: &str) -> Sql<()> {
+        let sql = "INSERT INTO journal SELECT task, ?, ?, ? FROM jobs WHERE task = ? AND open";
+        self.run(sql, &[&pass, &step, &entry, &task]).map(drop)
+    }
+
+    pub(crate) fn drop_journal(&self, task: TaskId, pass: &str) -> Sql<()> {
+        self.run("DELETE FROM journal WHERE task = ? AND pass = ?", &[&task, &pass]).map(drop)
+    }
+
+    pub(crate) fn transcript(&self, session: SessionId) -> Sql<Vec<Message>> {
+        let messages = self.all("SELECT message FROM transcript WHERE session = ? ORDER BY place", &[&session])?;
+        Ok(messages.into_iter().map(|Json(message)| message).collect())
+    }
+
+    pub(crate) fn append_transcript(&self, session: SessionId, messages: &[Message]) -> Sql<()> {
+        let sql =
+            "INSERT INTO transcript SELECT ?1, coalesce(max(place), 0) + 1, ?2 FROM transcript WHERE session = ?1";
+        messages.iter().try_for_each(|message| self.run(sql, &[&session, &Json(message)]).map(drop))
+    }
+}

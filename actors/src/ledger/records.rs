@@ -1,0 +1,91 @@
+//! Reading a ledger without running its node.
+
+use std::path::Path;
+
+use rhizo_schemas::{Error, ErrorCode, Event, MeshId, TaskId, text::clip};
+
+use super::{Audit, Db, Sql, Store};
+use crate::api::operator_key;
+
+/// A view of a ledger that changes nothing.
+pub struct Records(Store);
+
+impl Records {
+    /// Opens a ledger's file, whether or not a node is using it.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Store::reader(path).map(Self)
+    }
+
+    /// Views an open ledger.
+    pub fn of(store: &Store) -> Self {
+        Self(store.clone())
+    }
+
+    /// The events of one tree, or of the whole node, that come after the one numbered `after`.
+    pub fn events(&self, root: Option<TaskId>, mut after: u64) -> Result<Vec<Event>, Error> {
+        let mut events = Vec::new();
+        loop {
+            let page = self.0.with(|db| db.events(root, after))?;
+            let Some(last) = page.last() else { return Ok(events) };
+            after = last.seq;
+            events.extend(page);
+        }
+    }
+
+    /// The task that the operator sent under this idempotency key.
+    pub fn keyed(&self, key: &str) -> Result<Option<TaskId>, Error> {
+        Ok(self.0.with(|db| db.request(None, &operator_key(key)))?.map(|(_, task)| task))
+    }
+
+    /// Finds a task by the operator's key, or by its id or a unique start of it. Returns it and its root.
+    pub fn find(&self, typed: &str) -> Result<(TaskId, TaskId), Error> {
+        let id = self.keyed(typed)?.map_or_else(|| typed.to_owned(), |task| task.to_string());
+        let bounds = ['0', 'f']
+            .map(|digit| id.chars().chain(std::iter::repeat(digit)).take(32.max(id.len())).collect::<String>());
+        let found = match bounds.map(|bound| bound.parse::<TaskId>()) {
+            [Ok(low), Ok(high)] if !id.is_empty() => self.0.with(|db| db.tasks_between(low, high))?,
+            _ => Vec::new(),
+        };
+        let problem = match found[..] {
+            [one] => return Ok(one),
+            [] => "no task has this id or key; `rhizo trace` shows the latest",
+            _ => "several tasks' ids start with this; type more of it",
+        };
+        Err(Error::new(ErrorCode::UnknownTask, format!("`{}`: {problem}", clip(typed, 80))))
+    }
+
+    /// The operator's latest task, or its latest that still has open work.
+    pub fn latest(&self, open: bool) -> Result<Option<TaskId>, Error> {
+        let sql = "SELECT task FROM delegations d WHERE parent IS NULL
+                   AND (NOT ? OR EXISTS (SELECT 1 FROM jobs WHERE open AND root = d.task)) ORDER BY task DESC LIMIT 1";
+        self.0.with(|db| db.first(sql, &[&open]))
+    }
+
+    /// The number of the latest event.
+    pub fn last_event(&self) -> Result<u64, Error> {
+        let seq = self.0.with(|db| db.first::<i64>("SELECT coalesce(max(seq), 0) FROM events", &[]))?;
+        Ok(seq.unwrap_or(0).cast_unsigned())
+    }
+
+    /// How many entries wait in the outbox.
+    pub fn backlog(&self) -> Result<usize, Error> {
+        self.0.with(|db| Ok(db.outbox()?.len()))
+    }
+
+    /// Checks every signature against the owner's key, and every task against its mail.
+    pub fn audit(&self, mesh: MeshId) -> Result<Audit, Error> {
+        self.0.with(|db| {
+            // One snapshot, so that a running node's commits cannot look like damage.
+            let _snapshot = db.0.unchecked_transaction()?;
+            Audit::of(db, mesh)
+        })
+    }
+}
+
+impl Db<'_> {
+    fn tasks_between(&self, low: TaskId, high: TaskId) -> Sql<Vec<(TaskId, TaskId)>> {
+        let sql = "SELECT task, root FROM delegations WHERE task BETWEEN ?1 AND ?2
+                   UNION SELECT task, root FROM jobs WHERE task BETWEEN ?1 AND ?2 LIMIT 2";
+        self.all(sql, &[&low, &high])
+    }
+}

@@ -1,0 +1,55 @@
+//! Each tree's account, and whether its work is held.
+
+use rhizo_schemas::{Share, Spend, TaskId};
+
+use super::{Db, Sql, Tx, sql::Json};
+use crate::rules::budget::Account;
+
+impl Db<'_> {
+    pub(crate) fn account(&self, root: TaskId) -> Sql<Option<Account>> {
+        type Columns = (Json<Share>, u32, u32, u32, Option<Json<Spend>>);
+        let row =
+            self.first::<Columns>("SELECT share, tasks, notes, agents, spend FROM roots WHERE task = ?", &[&root])?;
+        Ok(row.map(|(Json(share), tasks, notes, agents, spend)| Account {
+            share,
+            tasks,
+            notes,
+            agents,
+            spend: spend.map(|spend| spend.0).unwrap_or_default(),
+        }))
+    }
+
+    pub(crate) fn is_held(&self, root: TaskId) -> Sql<bool> {
+        Ok(self.first::<bool>("SELECT 1 FROM held WHERE root = ?", &[&root])?.is_some())
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn store_account(&self, root: TaskId, account: &Account) -> Sql<()> {
+        let sql = "INSERT INTO roots (task, share, tasks, notes, agents, spend) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+                   ON CONFLICT DO UPDATE SET tasks = ?3, notes = ?4, agents = ?5, spend = ?6";
+        let spend = (account.spend != Spend::default()).then_some(Json(account.spend));
+        self.run(sql, &[&root, &Json(account.share), &account.tasks, &account.notes, &account.agents, &spend]).map(drop)
+    }
+
+    pub(crate) fn charge_root(&self, root: TaskId, spend: Spend) -> Sql<()> {
+        let Some(mut account) = self.account(root)? else { return Ok(()) };
+        account.spend += spend;
+        self.store_account(root, &account)
+    }
+
+    /// At start: holds the open trees that are paused, or all of them. The list lasts until the node stops.
+    pub(crate) fn hold_open_roots(&self, all: bool) -> Sql<()> {
+        self.run("DELETE FROM held", &[])?;
+        let sql = "INSERT OR IGNORE INTO held SELECT j.root FROM jobs j JOIN roots r ON r.task = j.root
+                   WHERE j.open AND (r.paused OR ?)";
+        self.run(sql, &[&all]).map(drop)
+    }
+
+    /// Holds or releases a tree, and returns whether that changed its paused mark.
+    pub(crate) fn set_paused(&self, root: TaskId, paused: bool) -> Sql<bool> {
+        let sql = if paused { "INSERT OR IGNORE INTO held VALUES (?)" } else { "DELETE FROM held WHERE root = ?" };
+        self.run(sql, &[&root])?;
+        Ok(self.run("UPDATE roots SET paused = ?1 WHERE task = ?2 AND paused != ?1", &[&paused, &root])? > 0)
+    }
+}

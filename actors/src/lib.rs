@@ -1,0 +1,22 @@
+//! Rhizo's actors, the rules that they apply, the ledger, and the ports through which they reach the world.
+//!
+//! Nothing here knows of wasmer, HTTP or the terminal. Programs should depend on `rhizo`, which
+//! re-exports the stable part; the rest of this crate may change in any release.
+
+mod actors;
+mod api;
+mod calls;
+mod env;
+mod executors;
+mod fleet;
+mod ledger;
+pub mod ports;
+mod rules;
+mod transitions;
+
+pub use api::{Context, Delegation, Events, Node, NodeConfig, Task};
+pub use calls::CallContext;
+pub use fleet::{Agent, Flaw, Fleet, Tool};
+pub use ledger::{Audit, Problem, Records, Store};
+pub use rules::authority::relative_path;
+pub use transitions::Member;

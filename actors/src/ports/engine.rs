@@ -1,0 +1,95 @@
+//! The JavaScript engine, as a machine that is stepped: inputs go in, requests come out.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rhizo_schemas::{Error, Timestamp, fleet::PassLimits};
+use serde::{Deserialize, Serialize};
+
+/// Makes sandboxes.
+#[async_trait]
+pub trait Engine: Send + Sync {
+    /// Names the build, so that a journal can say what wrote it.
+    fn version(&self) -> &str;
+
+    /// A sandbox that holds nothing of any earlier pass.
+    async fn open(&self, limits: PassLimits) -> Result<Box<dyn Sandbox>, Error>;
+}
+
+/// One pass's JavaScript. The same steps must always give the same outputs.
+#[async_trait]
+pub trait Sandbox: Send + Sync {
+    /// Delivers the inputs in order, running the script after each until it waits.
+    ///
+    /// Computing for longer than `time_left` fails the pass. Dropping the future interrupts it.
+    async fn step(&mut self, step: &Step, time_left: Duration) -> Stepped;
+}
+
+/// All that a script can observe between two waits.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    /// What its clock reads.
+    pub now: Timestamp,
+    /// What has happened.
+    pub inputs: Vec<Input>,
+}
+
+/// One thing that a script is told.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    /// Begin.
+    Start(Start),
+    /// The call with this id gave this JSON.
+    Resolve(u32, String),
+    /// The call with this id failed.
+    Reject(u32, Error),
+    /// The timer with this id is due.
+    Timer(u32),
+}
+
+/// What a pass begins with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Start {
+    /// The body of an async function.
+    pub source: String,
+    /// The global `task`, as JSON text.
+    pub task: Option<String>,
+    /// The modules to define as globals.
+    pub modules: Vec<String>,
+    /// Seeds `Math.random`.
+    pub seed: [u8; 16],
+    /// [`Engine::version`] when the pass first began.
+    pub engine: String,
+}
+
+/// What a step did.
+#[derive(Debug, Default)]
+pub struct Stepped {
+    /// In the order that they happened.
+    pub outputs: Vec<Output>,
+    /// Time spent computing.
+    pub took: Duration,
+}
+
+/// One thing that a script did.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Output {
+    /// It called an operation.
+    Call {
+        /// Unique among its calls.
+        id: u32,
+        /// Such as `files.read`.
+        operation: String,
+        /// JSON text.
+        input: String,
+    },
+    /// It set the timer with this id.
+    SetTimer(u32, Duration),
+    /// It no longer wants the timer with this id.
+    ClearTimer(u32),
+    /// It wrote to `console`.
+    Log(String),
+    /// It ended, with JSON text or an error.
+    End(Result<String, Error>),
+}

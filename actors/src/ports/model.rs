@@ -1,0 +1,153 @@
+//! A language model, apart from any API's dialect.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// Answers one request at a time. The runtime retries, counts usage and keeps the transcript.
+#[async_trait]
+pub trait Model: Send + Sync {
+    /// The model's whole response. One that was cut short must be an error.
+    async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError>;
+}
+
+/// What a model is asked.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ModelRequest {
+    /// Its instructions.
+    pub system: String,
+    /// The transcript. Every call in it has exactly one result.
+    pub messages: Vec<Message>,
+    /// What it may call.
+    pub tools: Vec<ToolSpec>,
+}
+
+/// One entry of a transcript.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Message {
+    /// Mail, labelled with its sender.
+    #[non_exhaustive]
+    User {
+        /// What it says.
+        text: String,
+    },
+    /// An earlier response.
+    Assistant(ModelResponse),
+    /// The result of one of its calls.
+    #[non_exhaustive]
+    Tool {
+        /// The call's [`ToolCall::id`].
+        call: String,
+        /// The result or the error.
+        text: String,
+        /// Whether it is an error.
+        failed: bool,
+    },
+}
+
+/// A tool, as offered to a model.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ToolSpec {
+    /// Such as `mesh_delegate`.
+    pub name: String,
+    /// When to use it.
+    pub description: String,
+    /// The JSON Schema of its input.
+    pub schema: Value,
+}
+
+/// What a model answered.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModelResponse {
+    /// Its words. Without calls, they are the task's result.
+    pub text: String,
+    /// The calls that it wants made.
+    pub calls: Vec<ToolCall>,
+    /// What the provider counted. Without it, the runtime charges an estimate.
+    pub tokens: Option<TokenCount>,
+}
+
+impl ModelResponse {
+    /// A final answer.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// A request for calls.
+    pub fn calls(calls: impl IntoIterator<Item = ToolCall>) -> Self {
+        Self { calls: calls.into_iter().collect(), ..Self::default() }
+    }
+}
+
+/// A call that a model wants made.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The provider's id for it. The runtime replaces one that is empty or repeated.
+    pub id: String,
+    /// A [`ToolSpec::name`].
+    pub name: String,
+    /// JSON text, exactly as the model wrote it.
+    pub arguments: String,
+    /// Provider's fields that must be sent back unchanged.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub opaque: Map<String, Value>,
+}
+
+impl ToolCall {
+    /// A call of `name`.
+    pub fn new(name: impl Into<String>, arguments: impl ToString) -> Self {
+        Self { name: name.into(), arguments: arguments.to_string(), ..Self::default() }
+    }
+}
+
+/// The tokens of one request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TokenCount {
+    /// Tokens sent, less those read from a cache.
+    pub input: u64,
+    /// Tokens read from a cache.
+    pub cached: u64,
+    /// Tokens generated.
+    pub output: u64,
+}
+
+impl TokenCount {
+    /// A count with no cache reads.
+    pub fn new(input: u64, output: u64) -> Self {
+        Self { input, cached: 0, output }
+    }
+}
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct ModelError {
+    /// What happened.
+    pub message: String,
+    /// Whether sending the request again may help.
+    pub temporary: bool,
+    /// How long the provider asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+impl ModelError {
+    /// A failure such as a 429, a 500 or a cut stream.
+    pub fn temporary(message: impl Into<String>) -> Self {
+        Self { message: message.into(), temporary: true, retry_after: None }
+    }
+
+    /// A failure such as a wrong key or a refused request.
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self { temporary: false, ..Self::temporary(message) }
+    }
+}

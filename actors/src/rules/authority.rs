@@ -1,0 +1,109 @@
+//! What an agent may do, and what it may pass on.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Component, Path, PathBuf},
+};
+
+use rhizo_schemas::fleet::{Access, DEFAULT_GRANTS};
+
+use crate::Agent;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Authority {
+    grants: BTreeMap<String, Access>,
+    /// Its own folder and its creators', widest first. It must stay inside each, symlinks and all.
+    pub(crate) folders: Vec<PathBuf>,
+    /// `None` means every member.
+    addressees: Option<BTreeSet<String>>,
+}
+
+impl Authority {
+    pub(crate) fn of(agent: &Agent) -> Self {
+        let defaults = DEFAULT_GRANTS.map(|(module, access)| (module.to_owned(), access));
+        Self {
+            grants: defaults.into_iter().chain(agent.grants.clone()).collect(),
+            folders: agent.folder.as_deref().and_then(relative_path).into_iter().collect(),
+            addressees: agent.delegates_to.as_ref().map(|names| names.iter().cloned().collect()),
+        }
+    }
+
+    /// What is left of this authority in an agent spawned by `creator`.
+    pub(crate) fn under(mut self, creator: &Self) -> Self {
+        for (module, access) in &mut self.grants {
+            *access = creator.access(module).min(*access);
+        }
+        self.folders.extend(creator.folders.iter().cloned());
+        self.folders.sort();
+        self.folders.dedup();
+        if self.folders.windows(2).any(|pair| !pair[1].starts_with(&pair[0])) {
+            // The folders have nothing in common.
+            self.grants.remove("files");
+        }
+        self.addressees = match (self.addressees, &creator.addressees) {
+            (Some(own), Some(theirs)) => Some(&own & theirs),
+            (own, theirs) => own.or_else(|| theirs.clone()),
+        };
+        self
+    }
+
+    pub(crate) fn access(&self, module: &str) -> Access {
+        self.grants.get(module).copied().unwrap_or(Access::None)
+    }
+
+    pub(crate) fn addresses(&self, name: &str) -> bool {
+        self.addressees.as_ref().is_none_or(|names| names.contains(name))
+    }
+}
+
+/// The path without `.` and `..`, unless it is absolute or climbs above its start.
+pub fn relative_path(path: &Path) -> Option<PathBuf> {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => plain.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if plain.pop() => {}
+            _ => return None,
+        }
+    }
+    Some(plain)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn agent() -> Agent {
+        Agent::script("a", "")
+    }
+
+    fn spawned(template: Agent, creator: Agent) -> Authority {
+        Authority::of(&template).under(&Authority::of(&creator))
+    }
+
+    #[test]
+    fn a_child_gets_the_lesser_of_each_grant() {
+        let template = agent().grant("files", Access::Write).grant("bank", Access::Write).grant("mesh", Access::Read);
+        let child = spawned(template, agent());
+        assert_eq!(
+            ["files", "bank", "mesh"].map(|module| child.access(module)),
+            [Access::Read, Access::None, Access::Read]
+        );
+    }
+
+    #[test]
+    fn a_child_stays_inside_both_folders() {
+        let both = [PathBuf::from("a"), PathBuf::from("a/b")];
+        assert_eq!(spawned(agent().folder("a"), agent().folder("./a/b")).folders, both);
+        assert_eq!(spawned(agent(), agent().folder("a")).folders, both[..1]);
+        assert_eq!(spawned(agent().folder("ab"), agent().folder("a")).access("files"), Access::None);
+    }
+
+    #[test]
+    fn a_child_addresses_only_whom_both_may() {
+        let child = spawned(agent().delegates_to(["x", "y"]), agent().delegates_to(["y", "z"]));
+        assert_eq!(["x", "y", "z"].map(|name| child.addresses(name)), [false, true, false]);
+        assert!(!spawned(agent(), agent().delegates_to(["y"])).addresses("x"));
+    }
+}

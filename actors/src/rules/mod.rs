@@ -1,0 +1,7 @@
+//! Decisions, as pure functions. Nothing here reads the ledger or the clock.
+
+pub(crate) mod admission;
+pub(crate) mod authority;
+pub(crate) mod budget;
+pub(crate) mod json;
+pub(crate) mod outcome;

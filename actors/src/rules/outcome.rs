@@ -1,0 +1,44 @@
+//! What a task's end means to its sender.
+
+use rhizo_schemas::{Envelope, Error, ErrorCode, Kind, Outcome, TaskId, TaskReport};
+use serde_json::Value;
+
+use super::json;
+
+/// The result or error in a reply.
+pub(crate) fn of_reply(reply: &Envelope) -> Result<Value, Error> {
+    if reply.kind == Kind::Reply(Outcome::Completed) {
+        return json::parse(&reply.body, ErrorCode::ResultNotJson);
+    }
+    // A newer node may use a code that this one lacks.
+    Err(serde_json::from_str(&reply.body)
+        .map_or_else(|_| Error::new(ErrorCode::TaskFailed, &reply.body).ran(true), bounded))
+}
+
+/// What an agent that delegated to `to` gets: a failure becomes `TaskFailed`, unless a limit caused it.
+pub(crate) fn for_delegator(report: TaskReport, to: &str) -> Result<Value, Error> {
+    let outcome = report.outcome;
+    report.into_result().map_err(|cause| {
+        if outcome != Outcome::Failed {
+            return cause;
+        }
+        let code = if cause.code.is_limit() { cause.code } else { ErrorCode::TaskFailed };
+        let mut error = Error::new(code, format!("the task for `{to}` failed: {}", cause.origin().message));
+        error.may_have_run = cause.may_have_run;
+        error.caused_by(cause)
+    })
+}
+
+/// An error built by hand, brought within the bounds that its constructors keep.
+pub(crate) fn bounded(error: Error) -> Error {
+    let mut within = Error::new(error.code, error.message);
+    within.may_have_run = error.may_have_run;
+    match error.cause {
+        Some(cause) => within.caused_by(bounded(*cause)),
+        None => within,
+    }
+}
+
+pub(crate) fn unknown_task(task: TaskId) -> Error {
+    Error::new(ErrorCode::UnknownTask, format!("this sender has sent no task {task}; use an id that it was given"))
+}

@@ -1,0 +1,126 @@
+//! Letting mail take effect on this node.
+
+use rhizo_schemas::{
+    Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, Outcome, Refusal, Verified, text::clip,
+};
+use serde_json::Value;
+
+use super::{
+    directory,
+    end::{self, Ending},
+};
+use crate::{
+    ledger::{AgentRow, Sql, Tx},
+    rules::{
+        admission::{self, Admission, Facts, Parties, Seen, Standing},
+        budget::Account,
+        json,
+    },
+};
+
+/// Admits mail, and returns its number unless it is a repeat. A refusal is logged and changes nothing else.
+pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Option<i64>, Refusal>> {
+    let recipient = mail.recipient.member;
+    let opens_work = matches!(mail.kind, Kind::Task | Kind::Note);
+    let agent = if opens_work && recipient.node == tx.env.node { tx.agent(recipient.key)? } else { None };
+    let facts = gather(tx, mail, agent.as_ref())?;
+    let admitted = match (admission::judge(mail, &facts), agent) {
+        (Ok(Admission::Repeat), _) => return Ok(Ok(None)),
+        (Ok(Admission::New), Some(agent)) => open(tx, mail, &agent)?,
+        (Ok(Admission::New), None) => {
+            let seq = tx.store_mail(mail, None)?;
+            match mail.kind {
+                Kind::Reply(outcome) => end::take_reply(tx, mail, seq, outcome)?,
+                _ => take_cancel(tx, mail)?,
+            }
+            Ok(seq)
+        }
+        (Err(refusal), _) => Err(refusal),
+    };
+    if let Err(refusal) = admitted {
+        // Its sender will be told that it never ran, so a delayed copy must not get in under new settings.
+        let first_from_member = matches!(facts.seen, Seen::Never) && facts.sender == Standing::Current;
+        if opens_work && first_from_member && !refusal.is_temporary() && mail.sender.node != tx.env.node {
+            tx.store_mail(mail, Some(refusal))?;
+        }
+        log_refusal(tx, Some(mail), refusal)?;
+    }
+    Ok(admitted.map(Some))
+}
+
+pub(crate) fn log_refusal(tx: &mut Tx<'_>, mail: Option<&Envelope>, reason: Refusal) -> Sql<()> {
+    // Only this node's own mail is believed about the tree that it belongs to.
+    let own = mail.filter(|mail| mail.sender.node == tx.env.node);
+    let place = own.and_then(|mail| Some((mail.root(), mail.parent()?)));
+    tx.log_about(place, EventKind::MailRefused { mail: mail.map(|mail| mail.id), reason })
+}
+
+fn gather(tx: &Tx<'_>, mail: &Verified<Envelope>, agent: Option<&AgentRow>) -> Sql<Facts> {
+    let (here, recipient) = (tx.env.node, mail.recipient.member);
+    let hosted = match mail.kind {
+        Kind::Task | Kind::Note => agent.is_some(),
+        _ => recipient.node == here && !recipient.is_node() && tx.standing(recipient)? == Standing::Current,
+    };
+    let local = |key| Identity { node: here, key };
+    Ok(Facts {
+        now: tx.now,
+        operator: tx.env.operator,
+        hosted,
+        seen: tx.seen(mail)?,
+        sender: tx.standing(mail.sender)?,
+        may_address: agent.map_or(Ok(false), |agent| directory::may_address(tx, mail.sender, agent))?,
+        sent: tx.delegation(mail.task)?.map(|task| Parties { from: task.reply_to(here), to: task.recipient }),
+        held: tx.job(mail.task)?.map(|job| Parties { from: job.sender, to: local(job.id.agent) }),
+    })
+}
+
+/// The account of a mail's tree. A new one gets the share that came with it, within this node's limits.
+pub(crate) fn account(tx: &Tx<'_>, mail: &Envelope) -> Sql<Account> {
+    let own = tx.env.limits.share();
+    let share = if let Budget::Share(share) = mail.budget { share.clamp_to(own) } else { own };
+    Ok(tx.account(mail.root())?.unwrap_or(Account::new(share)))
+}
+
+/// Turns a task or note into a job, if the limits leave room.
+fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Result<i64, Refusal>> {
+    let limits = tx.env.limits_of(&agent.template);
+    let account = match account(tx, mail)?.with(mail) {
+        Ok(_) if agent.open >= limits.mailbox => return Ok(Err(Refusal::MailboxFull)),
+        Ok(account) => account,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
+    let seq = tx.store_mail(mail, None)?;
+    tx.store_account(mail.root(), &account)?;
+    log_opened(tx, mail)?;
+    tx.insert_job(mail, seq, mail.expires.min(tx.now + limits.timeout))?;
+    if mail.sender.node != tx.env.node && tx.take_early_cancel(mail.task, mail.sender.key)? {
+        cancel_job(tx, mail)?;
+    }
+    Ok(Ok(seq))
+}
+
+pub(crate) fn log_opened(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
+    let (from, to, parent) = (tx.label(mail.sender)?, tx.label(mail.recipient.member)?, mail.parent());
+    let kind = if mail.kind == Kind::Note {
+        // The log is the operator's only mailbox, so it gets more of a note.
+        let length = if mail.recipient.member == tx.env.operator { 4096 } else { 100 };
+        let text = serde_json::from_str::<Value>(&mail.body).map(|text| json::plain(&text)).unwrap_or_default();
+        EventKind::NoteOpened { from, to, parent, preview: clip(&text, length).into() }
+    } else {
+        EventKind::TaskOpened { from, to, parent, preview: clip(&mail.body, 100).into() }
+    };
+    tx.log(mail.root(), mail.task, kind)
+}
+
+fn take_cancel(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
+    match tx.job(mail.task)? {
+        Some(_) => cancel_job(tx, mail),
+        None => tx.store_early_cancel(mail.task, mail.sender.key),
+    }
+}
+
+fn cancel_job(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
+    let Some(job) = tx.open_job(mail.task)? else { return Ok(()) };
+    let error = Error::new(ErrorCode::Cancelled, format!("`{}` cancelled the task", tx.label(mail.sender)?));
+    end::finish(tx, &job, Ending::error(Outcome::Cancelled, error.ran(job.started)))
+}

@@ -1,0 +1,156 @@
+//! What other nodes send: mail, membership and acknowledgements.
+
+use std::time::Duration;
+
+use rhizo_schemas::{
+    Ack, Envelope, Error, ErrorCode, EventKind, Identity, Item, MemberRecord, MeshId, Outcome, Refusal, Roster,
+    RosterNode, Signed, Timestamp, Verdict, Verified,
+};
+
+use super::{
+    admit,
+    end::{self, Ending},
+};
+use crate::{
+    ledger::{Sql, Tx},
+    rules::admission::{self, Standing},
+};
+
+/// How long a node that was dropped from the roster is still sent the news.
+const FAREWELL: Duration = Duration::from_secs(60 * 60);
+
+/// An item after the checks that need no ledger.
+pub(crate) enum Checked {
+    Mail(Verified<Envelope>),
+    Roster(Verified<Roster>),
+    Member(Verified<MemberRecord>),
+    Refused(Option<Envelope>, Refusal),
+}
+
+impl Checked {
+    pub(crate) fn of(item: Item, mesh: MeshId) -> Self {
+        let (claim, checked) = match item {
+            Item::Mail(mail) => (
+                mail.claim().ok(),
+                mail.verify(mesh).and_then(|mail| admission::well_formed(&mail).map(|()| Self::Mail(mail))),
+            ),
+            Item::Roster(roster) => (None, roster.verify(mesh).map(Self::Roster)),
+            Item::Member(record) => (None, record.verify(mesh).map(Self::Member)),
+        };
+        checked.unwrap_or_else(|refusal| Self::Refused(claim, refusal))
+    }
+}
+
+pub(crate) fn receive(tx: &mut Tx<'_>, item: &Checked) -> Sql<Verdict> {
+    let (mail, refusal) = match item {
+        Checked::Mail(mail) => return Ok(admit::admit(tx, mail)?.map_or_else(Verdict::Refused, |_| Verdict::Accepted)),
+        Checked::Roster(roster) => (None, take_roster(tx, roster)?.err()),
+        Checked::Member(record) => (None, take_member(tx, record)?.err()),
+        Checked::Refused(claim, refusal) => (claim.as_ref(), Some(*refusal)),
+    };
+    let Some(reason) = refusal else { return Ok(Verdict::Accepted) };
+    tx.log_about(None, EventKind::MailRefused { mail: mail.map(|mail| mail.id), reason })?;
+    Ok(Verdict::Refused(reason))
+}
+
+/// Clears the outbox of what that node has committed, or has refused for good.
+pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<()> {
+    for &(digest, verdict) in &ack.verdicts {
+        if matches!(verdict, Verdict::Refused(refusal) if refusal.is_temporary()) {
+            continue;
+        }
+        let task = tx.dequeue(ack.node, digest)?.map(|task| tx.delegation(task)).transpose()?.flatten();
+        let Some(task) = task.filter(|task| task.outcome.is_none()) else { continue };
+        if let Verdict::Refused(refusal) = verdict {
+            let message = format!("the node of `{}` refused the task: {refusal}", tx.label(task.recipient)?);
+            end::give_up(tx, &task, Error::new(refusal.code(), message).ran(false))?;
+        } else {
+            tx.mark_accepted(task.task)?;
+            tx.log(task.root, task.task, EventKind::TaskAccepted {})?;
+        }
+    }
+    Ok(())
+}
+
+/// Signs the next roster with the owner's key, and puts it in force.
+pub(crate) fn change_roster(tx: &mut Tx<'_>, nodes: Vec<RosterNode>) -> Sql<Result<(), Error>> {
+    let invalid = |message: &str| Ok(Err(Error::new(ErrorCode::InvalidConfig, message)));
+    let Some(owner) = &tx.env.owner else { return invalid("only the node with the owner's key can change the roster") };
+    for (place, node) in nodes.iter().enumerate() {
+        if !node.id.is_sound() || nodes[..place].iter().any(|other| other.id == node.id || other.name == node.name) {
+            return invalid(&format!("node `{}` needs a sound key and a name of its own", node.name));
+        }
+        if tx.standing(Identity::of_node(node.id))? == Standing::Former {
+            return invalid(&format!("node `{}` was removed; it can only join again with a new key", node.name));
+        }
+    }
+    if nodes.iter().all(|node| node.id != tx.env.node) {
+        return invalid("the owner's node cannot leave the roster");
+    }
+    let roster = Signed::new(&Roster { mesh: tx.env.mesh, epoch: tx.epoch()? + 1, nodes }, owner);
+    let roster = roster.verify(tx.env.mesh).map_err(|refusal| tx.impossible(refusal))?;
+    take_roster(tx, &roster).map(|_| Ok(()))
+}
+
+fn take_roster(tx: &mut Tx<'_>, roster: &Verified<Roster>) -> Sql<Result<(), Refusal>> {
+    if roster.epoch <= tx.epoch()? {
+        return Ok(Ok(()));
+    }
+    let before = tx.peers()?;
+    tx.store_roster(roster)?;
+    let nodes = roster.nodes.iter().map(|node| node.name.clone()).collect();
+    tx.log_about(None, EventKind::RosterChanged { epoch: roster.epoch, nodes })?;
+    let (after, item) = (tx.peers()?, Item::Roster(roster.signed().clone()));
+    let is_owner = tx.env.owner.is_some();
+    for &gone in before.iter().filter(|node| !after.contains(node)) {
+        tx.clear_outbox_for(gone)?;
+        forget(tx, Identity::of_node(gone))?;
+        if is_owner {
+            tx.enqueue(gone, &item, None, tx.now + FAREWELL)?;
+        }
+    }
+    for peer in after {
+        if is_owner {
+            tx.enqueue(peer, &item, None, Timestamp::MAX)?;
+        }
+        if !before.contains(&peer) {
+            for record in tx.own_member_records()? {
+                tx.enqueue(peer, &Item::Member(record), None, Timestamp::MAX)?;
+            }
+        }
+    }
+    Ok(Ok(()))
+}
+
+fn take_member(tx: &mut Tx<'_>, record: &Verified<MemberRecord>) -> Sql<Result<(), Refusal>> {
+    let id = record.member;
+    if let Err(refusal) = tx.standing(Identity::of_node(id.node))?.check() {
+        return Ok(Err(refusal));
+    }
+    if id.is_node() || !id.key.is_sound() || record.description.len() > 4096 {
+        return Ok(Err(Refusal::Malformed));
+    }
+    // Removal is final, so a sender that was refused as a former member stays refused.
+    if tx.member(id)?.is_none_or(|known| known.version < record.version && !known.removed) {
+        tx.store_member(record)?;
+        if record.removed {
+            forget(tx, id)?;
+        }
+    }
+    Ok(Ok(()))
+}
+
+/// Ends the open tasks to and from a member or node that has left: no mail of theirs can arrive now.
+fn forget(tx: &mut Tx<'_>, gone: Identity) -> Sql<()> {
+    while let Some(job) = tx.first_open_task_from(gone)? {
+        let error = Error::new(ErrorCode::Cancelled, "its sender has left the mesh");
+        end::finish(tx, &job, Ending::error(Outcome::Cancelled, error.ran(job.started)))?;
+    }
+    for task in tx.open_delegations_to(gone)? {
+        if let Some(task) = tx.delegation(task)?.filter(|task| task.outcome.is_none()) {
+            let message = format!("`{}` has left the mesh; send the task to another agent", tx.label(task.recipient)?);
+            end::give_up(tx, &task, Error::new(ErrorCode::Undeliverable, message).ran(true))?;
+        }
+    }
+    Ok(())
+}

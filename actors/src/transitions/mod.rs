@@ -1,0 +1,49 @@
+//! Each change of state, whole, inside one transaction: gather the facts, apply a rule, write.
+//!
+//! Mail between two agents of one node is sent and admitted in the same transaction, under the same
+//! rules as mail from outside. So cancelling a whole tree is one commit.
+
+pub(crate) mod admit;
+pub(crate) mod agents;
+pub(crate) mod directory;
+pub(crate) mod end;
+pub(crate) mod exchange;
+pub(crate) mod send;
+pub(crate) mod start;
+
+use rhizo_schemas::{
+    Address, Budget, Envelope, Identity, Kind, MailId, Refusal, SecretKey, Signed, TaskId, Timestamp, Verified,
+};
+
+pub use self::directory::Member;
+use crate::env::Env;
+
+/// An envelope with no reply address, ancestors, budget, options or body.
+pub(crate) fn envelope(
+    env: &Env,
+    kind: Kind,
+    task: TaskId,
+    sender: Identity,
+    recipient: Address,
+    expires: Timestamp,
+) -> Envelope {
+    Envelope {
+        mesh: env.mesh,
+        id: env.id(MailId::new),
+        sender,
+        recipient,
+        reply_to: None,
+        kind,
+        task,
+        chain: Vec::new(),
+        expires,
+        budget: Budget::None,
+        options: "{}".into(),
+        body: "null".into(),
+    }
+}
+
+/// Signs an envelope, and checks it as any other mail is checked.
+pub(crate) fn seal(env: &Env, envelope: &Envelope, key: &SecretKey) -> Result<Verified<Envelope>, Refusal> {
+    Signed::new(envelope, key).verify(env.mesh)
+}

@@ -1,0 +1,163 @@
+//! Sending tasks and notes. The Mailbox signs between the two steps, off the ledger's thread.
+
+use std::{sync::Arc, time::Duration};
+
+use rhizo_schemas::{
+    Address, Budget, Envelope, Error, ErrorCode, Identity, Item, Kind, Options, Refusal, SessionId, TaskId, Verified,
+    text::clip,
+};
+use serde_json::Value;
+
+use super::{admit, directory, envelope, start::Job};
+use crate::{
+    ledger::{Request, Sql, Tx},
+    rules::{admission::Standing, json},
+};
+
+/// Entries that may wait for one node. Replies and cancels are exempt.
+const MAX_BACKLOG: u32 = 100_000;
+
+/// A task or note, as its author gave it.
+pub(crate) struct Letter {
+    kind: Kind,
+    pub(crate) to: String,
+    body: String,
+    options: Options,
+    timeout: Option<Duration>,
+    request: Request,
+    /// The job whose session sends it, or none for the operator.
+    origin: Option<Arc<Job>>,
+}
+
+impl Letter {
+    pub(crate) fn new(
+        origin: Option<Arc<Job>>,
+        key: String,
+        kind: Kind,
+        to: String,
+        input: &Value,
+        options: Options,
+    ) -> Self {
+        let fingerprint = json::fingerprint(&format!("{to} {}", json::text(&options)), input);
+        let request = Request { scope: origin.as_ref().map(|job| job.task()), key, fingerprint };
+        Self { kind, to, body: input.to_string(), options, timeout: None, request, origin }
+    }
+
+    pub(crate) fn within(self, timeout: Option<Duration>) -> Self {
+        Self { timeout, ..self }
+    }
+}
+
+pub(crate) enum Prepared {
+    /// An earlier attempt sent it, or it cannot be sent.
+    Decided(Result<TaskId, Error>),
+    Unsigned(Box<Envelope>),
+}
+
+/// Looks up the recipient and fills in the envelope. Writes nothing but a refusal.
+pub(crate) fn prepare(tx: &mut Tx<'_>, sender: Identity, letter: &Letter) -> Sql<Prepared> {
+    if let Some(decided) = decided(tx, letter)? {
+        return Ok(Prepared::Decided(decided));
+    }
+    let recipient = match directory::resolve(tx, sender, &letter.to)? {
+        Ok(recipient) => recipient,
+        Err(error) => return Ok(Prepared::Decided(Err(error.ran(false)))),
+    };
+    let job = letter.origin.as_deref();
+    let latest = job.map_or(tx.now + tx.env.limits.timeout, |job| job.row.deadline);
+    let expires = letter.timeout.map_or(latest, |timeout| latest.min(tx.now + timeout));
+    let session = job.map_or_else(|| tx.env.id(SessionId::new), |job| job.row.session);
+    let mut mail = Envelope {
+        reply_to: (letter.kind == Kind::Task).then_some(Address { member: sender, session: Some(session) }),
+        chain: job.map(|job| job.chain.clone()).unwrap_or_default(),
+        options: json::text(&letter.options),
+        body: letter.body.clone(),
+        ..envelope(tx.env, letter.kind, tx.env.id(TaskId::new), sender, recipient.into(), expires)
+    };
+    mail.budget = Budget::Share(admit::account(tx, &mail)?.remaining());
+    Ok(Prepared::Unsigned(Box::new(mail)))
+}
+
+/// Commits the signed mail, or explains why it was refused.
+pub(crate) fn send(
+    tx: &mut Tx<'_>,
+    letter: &Letter,
+    unsigned: &Envelope,
+    sealed: Result<Verified<Envelope>, Refusal>,
+) -> Sql<Result<TaskId, Error>> {
+    if let Some(decided) = decided(tx, letter)? {
+        return Ok(decided);
+    }
+    let posted = match &sealed {
+        Ok(mail) if mail.recipient.member.node == tx.env.node => admit::admit(tx, mail)?,
+        Ok(mail) => send_away(tx, mail, &letter.to)?.map(Some),
+        Err(refusal) => admit::log_refusal(tx, Some(unsigned), *refusal).map(|()| Err(*refusal))?,
+    };
+    match posted {
+        Ok(Some(seq)) if letter.kind == Kind::Task => tx.insert_delegation(unsigned, seq)?,
+        Ok(_) => {}
+        Err(refusal) => return Ok(Err(admit::account(tx, unsigned)?.explain(refusal, unsigned, &letter.to))),
+    }
+    tx.store_request(&letter.request, unsigned.task)?;
+    Ok(Ok(unsigned.task))
+}
+
+fn decided(tx: &Tx<'_>, letter: &Letter) -> Sql<Option<Result<TaskId, Error>>> {
+    let Request { scope, key, fingerprint } = &letter.request;
+    if let Some((earlier, task)) = tx.request(*scope, key)? {
+        let conflict = || {
+            let key = clip(key.split_once(':').map_or(key, |(_, typed)| typed), 80);
+            let message =
+                format!("the key `{key}` already names task {task}, with another input or recipient; use a new key");
+            Error::new(ErrorCode::KeyConflict, message).ran(false)
+        };
+        return Ok(Some(if earlier == *fingerprint { Ok(task) } else { Err(conflict()) }));
+    }
+    // A child sent now would miss the cancel that its parent's end has already sent out.
+    if let Some(parent) = scope
+        && tx.open_job(*parent)?.is_none()
+    {
+        return Ok(Some(
+            Err(Error::new(ErrorCode::Cancelled, "the task has ended, so it can send no more").ran(false)),
+        ));
+    }
+    Ok(None)
+}
+
+/// Applies the sender's share of the rules to a task or note for another node, and queues it.
+fn send_away(tx: &mut Tx<'_>, mail: &Verified<Envelope>, typed: &str) -> Sql<Result<i64, Refusal>> {
+    let to = mail.recipient.member;
+    let account = if tx.standing(to)? != Standing::Current {
+        Err(Refusal::WrongRecipient)
+    } else if !directory::may_address_remote(tx, mail.sender.key, typed, to)? {
+        Err(Refusal::NotAddressable)
+    } else if tx.backlog(to.node)? >= MAX_BACKLOG {
+        Err(Refusal::MailboxFull)
+    } else {
+        admit::account(tx, mail)?.with(mail)
+    };
+    match account {
+        Ok(account) => tx.store_account(mail.root(), &account)?,
+        Err(refusal) => return admit::log_refusal(tx, Some(mail), refusal).map(|()| Err(refusal)),
+    }
+    admit::log_opened(tx, mail)?;
+    queue(tx, mail).map(Ok)
+}
+
+/// Sends a reply or a cancel, to this node or another.
+pub(crate) fn post(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<()> {
+    let node = mail.recipient.member.node;
+    if node == tx.env.node {
+        admit::admit(tx, mail).map(drop)
+    } else if tx.standing(Identity::of_node(node))? == Standing::Current {
+        queue(tx, mail).map(drop)
+    } else {
+        Ok(())
+    }
+}
+
+fn queue(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<i64> {
+    let task = (mail.kind == Kind::Task).then_some(mail.task);
+    tx.enqueue(mail.recipient.member.node, &Item::Mail(mail.signed().clone()), task, mail.expires)?;
+    tx.store_mail(mail, None)
+}

@@ -1,0 +1,102 @@
+//! Starting, restarting and resuming work.
+
+use rhizo_schemas::{Error, ErrorCode, EventKind, Link, Name, Outcome, TaskId, text::clip};
+use serde_json::Value;
+
+use super::end::{self, Ending};
+use crate::{
+    ledger::{Effect, JobRow, Sql, Tx},
+    rules::{admission, json},
+};
+
+/// A task whose session crashes this often fails, so that it cannot take its agent down.
+const MAX_CRASHES: u32 = 3;
+
+/// A task or note, as its session sees it.
+pub(crate) struct Job {
+    /// As it was before this start, so `started` means that it is being resumed.
+    pub(crate) row: JobRow,
+    pub(crate) from: String,
+    pub(crate) input: Value,
+    pub(crate) exec: bool,
+    /// Its ancestors and itself: the chain of whatever it sends.
+    pub(crate) chain: Vec<Link>,
+}
+
+impl Job {
+    pub(crate) fn task(&self) -> TaskId {
+        self.row.id.task
+    }
+
+    pub(crate) fn parent(&self) -> Option<TaskId> {
+        self.chain.iter().rev().nth(1).map(|link| link.task)
+    }
+}
+
+/// Marks a job as started, unless it has ended, is overdue, or is held.
+pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Job>> {
+    let Some(row) = tx.open_job(task)? else { return Ok(None) };
+    if row.deadline <= tx.now || tx.is_held(row.root)? {
+        return Ok(None);
+    }
+    let opened = tx.mail(row.id.mail)?.and_then(|mail| {
+        if (mail.task, mail.sender, mail.recipient.member.key) != (task, row.sender.member, row.id.agent) {
+            return Err(Error::new(
+                ErrorCode::MailRejected,
+                "the stored mail is another task's: run `rhizo audit verify`",
+            ));
+        }
+        Ok((json::parse(&mail.body, ErrorCode::InvalidInput)?, mail))
+    });
+    let (input, mail) = match opened {
+        Ok(opened) => opened,
+        Err(error) => {
+            return end::finish(tx, &row, Ending::error(Outcome::Failed, error.ran(row.started))).map(|()| None);
+        }
+    };
+    tx.mark_started(task)?;
+    tx.log(
+        row.root,
+        task,
+        EventKind::SessionStarted { agent: agent.clone(), session: row.session, resumed: row.started },
+    )?;
+    let exec = admission::options(&mail).is_ok_and(|options| options.exec);
+    let chain = [mail.chain, vec![Link { task, agent, note: row.note }]].concat();
+    Ok(Some(Job { from: tx.label(mail.sender)?, input, exec, chain, row }))
+}
+
+/// Counts a session's crash. Returns the count if the job should be tried again.
+pub(crate) fn crashed(tx: &mut Tx<'_>, task: TaskId, reason: &str) -> Sql<Option<u32>> {
+    let Some(job) = tx.open_job(task)? else { return Ok(None) };
+    tx.count_crash(task)?;
+    tx.log(job.root, task, EventKind::SessionCrashed { reason: clip(reason, 1024).into() })?;
+    if job.crashes + 1 < MAX_CRASHES {
+        return Ok(Some(job.crashes + 1));
+    }
+    let error = Error::failed(format!("its session crashed {MAX_CRASHES} times, the last with: {reason}"));
+    end::finish(tx, &job, Ending::error(Outcome::Failed, error.ran(job.started))).map(|()| None)
+}
+
+/// Keeps a tree's queued work from starting, now and after a restart.
+pub(crate) fn pause(tx: &mut Tx<'_>, root: TaskId) -> Sql<()> {
+    if tx.first_open_job_under(root)?.is_some() && tx.set_paused(root, true)? {
+        tx.log(root, root, EventKind::Paused {})?;
+    }
+    Ok(())
+}
+
+/// Lets a tree's open work go on.
+pub(crate) fn resume(tx: &mut Tx<'_>, root: TaskId) -> Sql<Result<(), Error>> {
+    if !tx.is_held(root)? {
+        return Ok(Ok(()));
+    }
+    if let Some(fleet) = tx.other_fleet_under(root)? {
+        let message = format!("task {root} was started with another fleet (`{fleet}`); resume it with the same one");
+        return Ok(Err(Error::new(ErrorCode::InvalidConfig, message)));
+    }
+    tx.set_paused(root, false)?;
+    tx.log(root, root, EventKind::Resumed {})?;
+    let jobs = tx.open_jobs_under(root)?;
+    tx.effects.extend(jobs.into_iter().map(Effect::Work));
+    Ok(Ok(()))
+}

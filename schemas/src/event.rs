@@ -1,0 +1,180 @@
+//! The event log's entries.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorCode, MailId, Name, Outcome, Refusal, SessionId, TaskId, Timestamp, Usage};
+
+/// Something that happened on a node. It is committed together with the change that it describes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Event {
+    /// Its place in the node's log.
+    pub seq: u64,
+    /// When it happened.
+    pub at: Timestamp,
+    /// The root of the tree of tasks that it belongs to.
+    pub root: Option<TaskId>,
+    /// The task or note that it concerns.
+    pub task: Option<TaskId>,
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+impl Event {
+    /// Puts a stored event back together.
+    #[doc(hidden)]
+    pub fn new(seq: u64, at: Timestamp, root: Option<TaskId>, task: Option<TaskId>, kind: EventKind) -> Self {
+        Self { seq, at, root, task, kind }
+    }
+}
+
+/// What happened. Later releases add kinds, and fields to these.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A task was sent from this node, or arrived from another.
+    TaskOpened {
+        /// Its sender.
+        from: String,
+        /// Its recipient.
+        to: String,
+        /// The task or note whose session sent it.
+        parent: Option<TaskId>,
+        /// The start of its input.
+        preview: String,
+    },
+    /// A note was sent from this node, or arrived from another.
+    NoteOpened {
+        /// Its sender.
+        from: String,
+        /// Its recipient.
+        to: String,
+        /// The task or note whose session sent it.
+        parent: Option<TaskId>,
+        /// The start of its text.
+        preview: String,
+    },
+    /// Another node reported that the task arrived.
+    TaskAccepted {},
+    /// An agent began to work on it.
+    SessionStarted {
+        /// The agent.
+        agent: Name,
+        /// Its session.
+        session: SessionId,
+        /// Whether it had begun before, and was cut off.
+        resumed: bool,
+    },
+    /// Its session crashed.
+    SessionCrashed {
+        /// What the crash said.
+        reason: String,
+    },
+    /// The sender's ledger settled the task's one outcome.
+    TaskEnded {
+        /// How it ended.
+        outcome: Outcome,
+        /// Why it did not complete.
+        error: Option<Error>,
+    },
+    /// Work ended that no sender on this node waits for: a note, or another node's task.
+    WorkEnded {
+        /// How it ended.
+        outcome: Outcome,
+        /// Why it did not complete.
+        error: Option<Error>,
+    },
+    /// A reply came after the task had ended.
+    LateReply {
+        /// What it reported.
+        outcome: Outcome,
+    },
+    /// The operator paused a root task.
+    Paused {},
+    /// The operator resumed a root task.
+    Resumed {},
+    /// Mail, or a membership record, had no effect.
+    MailRefused {
+        /// The id that it claimed.
+        mail: Option<MailId>,
+        /// The rule that it broke.
+        reason: Refusal,
+    },
+    /// A call with effects was recorded and about to run.
+    CallStarted {
+        /// The operation.
+        operation: String,
+    },
+    /// A call with effects ended, or any call was refused.
+    CallEnded(CallSummary),
+    /// A run of JavaScript ended.
+    PassEnded(PassReport),
+    /// A model answered.
+    ModelResponded {
+        /// What the request used.
+        usage: Usage,
+        /// The tools that it called.
+        calls: Vec<String>,
+    },
+    /// A model request failed and will be sent again.
+    ModelRetried {
+        /// Why it failed.
+        reason: String,
+    },
+    /// An agent joined.
+    AgentAdded {
+        /// Its name.
+        agent: Name,
+        /// Who spawned it, if it is not of the fleet.
+        creator: Option<Name>,
+        /// The session that spawned it.
+        session: Option<SessionId>,
+    },
+    /// An agent left.
+    AgentRemoved {
+        /// Its name.
+        agent: Name,
+    },
+    /// A newer roster took effect.
+    RosterChanged {
+        /// Its epoch.
+        epoch: u32,
+        /// Its nodes.
+        nodes: Vec<Name>,
+    },
+}
+
+/// What a pass did, besides its result.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PassReport {
+    /// Why it failed.
+    pub error: Option<ErrorCode>,
+    /// What it wrote to `console`, a line each.
+    pub logs: Vec<String>,
+    /// Its first calls, in the order made.
+    pub calls: Vec<CallSummary>,
+    /// How many more calls it made.
+    pub calls_omitted: u32,
+}
+
+/// One call, without its arguments.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct CallSummary {
+    /// The operation.
+    pub operation: String,
+    /// Why it failed, or null if it succeeded.
+    pub error: Option<ErrorCode>,
+}
+
+impl CallSummary {
+    /// Summarises a call.
+    #[doc(hidden)]
+    pub fn new(operation: &str, error: Option<ErrorCode>) -> Self {
+        Self { operation: crate::text::clip(operation, 200).into_owned(), error }
+    }
+}

@@ -1,0 +1,214 @@
+//! Limits: as typed, where each is optional, and as in force.
+
+use std::{num::NonZeroU32, time::Duration};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Bytes, Dollars, Span};
+use crate::{MAX_CHAIN, Share};
+
+/// The limits of each root task and all that it delegates.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Levels of delegation below the root. Default 4.
+    pub depth: u32,
+    /// Tasks below the root. Default 1,000.
+    pub tasks: u32,
+    /// Notes. Default 1,000.
+    pub notes: u32,
+    /// Agents spawned. Default 100.
+    pub agents: u32,
+    /// Model requests. Default 10,000.
+    pub requests: u64,
+    /// Model tokens, not counting cache reads. Default 5,000,000.
+    pub tokens: u64,
+    /// US dollars. By default only the tokens are limited.
+    pub cost_usd: Option<f64>,
+    /// From sending the root task to its deadline. Default 24 hours.
+    pub timeout: Duration,
+    /// Open tasks and notes of one agent, over all roots. Default 10,000.
+    pub mailbox: u32,
+    /// For each run of JavaScript.
+    pub pass: PassLimits,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            depth: 4,
+            tasks: 1_000,
+            notes: 1_000,
+            agents: 100,
+            requests: 10_000,
+            tokens: 5_000_000,
+            cost_usd: None,
+            timeout: Duration::from_secs(24 * 60 * 60),
+            mailbox: 10_000,
+            pass: PassLimits::default(),
+        }
+    }
+}
+
+impl Limits {
+    /// The part that travels with a task.
+    #[doc(hidden)]
+    pub fn share(&self) -> Share {
+        let Self { depth, tasks, notes, agents, requests, tokens, .. } = *self;
+        let nano_usd = self.cost_usd.map(|dollars| (dollars * 1e9).round() as u64);
+        Share { depth, tasks, notes, agents, requests, tokens, nano_usd }
+    }
+
+    /// The first limit that cannot work: its key, and what it must be.
+    #[doc(hidden)]
+    pub fn flaw(&self) -> Option<(&'static str, String)> {
+        let memory = (1 << 20)..=(1 << 30);
+        if self.depth as usize > MAX_CHAIN {
+            Some(("depth", format!("must be at most {MAX_CHAIN}")))
+        } else if let Some(Err(message)) = self.cost_usd.map(Dollars::try_from) {
+            Some(("cost_usd", message))
+        } else if self.timeout.is_zero() {
+            Some(("timeout", "must be above zero".into()))
+        } else if self.mailbox == 0 {
+            Some(("mailbox", "must be at least 1".into()))
+        } else if self.pass.timeout.is_zero() {
+            Some(("pass.timeout", "must be above zero".into()))
+        } else if !memory.contains(&self.pass.memory) {
+            Some(("pass.memory", "must be from 1MiB to 1GiB".into()))
+        } else {
+            None
+        }
+    }
+}
+
+/// The limits of one run of JavaScript.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PassLimits {
+    /// Time spent computing and in calls. Timers and waits for replies do not count. Default 30 s.
+    pub timeout: Duration,
+    /// Bytes of heap. Default 64 MiB.
+    pub memory: u64,
+    /// Calls. Default 10,000.
+    pub calls: u32,
+}
+
+impl Default for PassLimits {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30), memory: 64 << 20, calls: 10_000 }
+    }
+}
+
+/// Limits for each root task and all that it delegates.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct LimitsTable {
+    /// Levels of delegation below the root. Default 4.
+    pub depth: Option<u32>,
+    /// Tasks below the root. Default 1,000.
+    pub tasks: Option<u32>,
+    /// Notes. Default 1,000.
+    pub notes: Option<u32>,
+    /// Agents spawned. Default 100.
+    pub agents: Option<u32>,
+    /// Model requests. Default 10,000.
+    pub requests: Option<u64>,
+    /// Model tokens, not counting cache reads. Default 5,000,000.
+    pub tokens: Option<u64>,
+    /// US dollars. Every model in use must have a price.
+    pub cost_usd: Option<Dollars>,
+    /// From sending the root task to its deadline. Default "24h".
+    pub timeout: Option<Span>,
+    /// Open tasks and notes of one agent. Default 10,000.
+    pub mailbox: Option<NonZeroU32>,
+    /// For each run of JavaScript.
+    pub pass: PassTable,
+}
+
+impl LimitsTable {
+    /// Lays these settings over `base`.
+    pub fn over(&self, base: Limits) -> Limits {
+        Limits {
+            depth: self.depth.unwrap_or(base.depth),
+            tasks: self.tasks.unwrap_or(base.tasks),
+            notes: self.notes.unwrap_or(base.notes),
+            agents: self.agents.unwrap_or(base.agents),
+            requests: self.requests.unwrap_or(base.requests),
+            tokens: self.tokens.unwrap_or(base.tokens),
+            cost_usd: self.cost_usd.map(|dollars| dollars.0).or(base.cost_usd),
+            timeout: self.timeout.map_or(base.timeout, |span| span.0),
+            mailbox: self.mailbox.map_or(base.mailbox, NonZeroU32::get),
+            pass: self.pass.over(base.pass),
+        }
+    }
+
+    /// The settings that are looser than `base`: each key, with its value.
+    pub fn raised(&self, base: Limits) -> Vec<(&'static str, String)> {
+        fn above<T: PartialOrd + ToString>(key: &str, value: T, base: T) -> Option<(&str, String)> {
+            (value > base).then(|| (key, value.to_string()))
+        }
+        let new = self.over(base);
+        [
+            above("depth", new.depth, base.depth),
+            above("tasks", new.tasks, base.tasks),
+            above("notes", new.notes, base.notes),
+            above("agents", new.agents, base.agents),
+            above("requests", new.requests, base.requests),
+            above("tokens", new.tokens, base.tokens),
+            new.cost_usd.zip(base.cost_usd).and_then(|(new, base)| above("cost_usd", new, base)),
+            above("timeout", Span(new.timeout), Span(base.timeout)),
+            above("mailbox", new.mailbox, base.mailbox),
+            above("pass.timeout", Span(new.pass.timeout), Span(base.pass.timeout)),
+            above("pass.memory", Bytes(new.pass.memory), Bytes(base.pass.memory)),
+            above("pass.calls", new.pass.calls, base.pass.calls),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+}
+
+/// Limits for each run of JavaScript.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct PassTable {
+    /// Time spent computing and in calls. Default "30s".
+    pub timeout: Option<Span>,
+    /// Heap. Default "64MiB".
+    pub memory: Option<Bytes>,
+    /// Calls. Default 10,000.
+    pub calls: Option<u32>,
+}
+
+impl PassTable {
+    fn over(&self, base: PassLimits) -> PassLimits {
+        PassLimits {
+            timeout: self.timeout.map_or(base.timeout, |span| span.0),
+            memory: self.memory.map_or(base.memory, |bytes| bytes.0),
+            calls: self.calls.unwrap_or(base.calls),
+        }
+    }
+}
+
+/// One agent's own limits.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct AgentLimits {
+    /// From a task's arrival to its deadline, if that is sooner than its sender's.
+    pub timeout: Option<Span>,
+    /// Its open tasks and notes.
+    pub mailbox: Option<NonZeroU32>,
+    /// For each of its runs of JavaScript.
+    pub pass: PassTable,
+}
+
+impl AgentLimits {
+    /// The same settings, to lay over the fleet's.
+    pub fn table(&self) -> LimitsTable {
+        LimitsTable { timeout: self.timeout, mailbox: self.mailbox, pass: self.pass.clone(), ..Default::default() }
+    }
+}

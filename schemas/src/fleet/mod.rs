@@ -1,0 +1,145 @@
+//! The fleet file, `rhizo.toml`. The user's `config.toml` has the same form.
+
+mod limits;
+mod source;
+mod units;
+
+use std::{collections::BTreeMap, num::NonZeroU32};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    limits::{AgentLimits, Limits, LimitsTable, PassLimits, PassTable},
+    source::{Parsed, Source},
+    units::{Bytes, Dollars, Span},
+};
+use crate::Name;
+
+/// A Rhizo fleet file.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct FleetFile {
+    /// Who gets a task without `--to`. Default: the first agent in the file.
+    pub entry: Option<Name>,
+    /// Model endpoints, by the name that agents use.
+    #[schemars(with = "BTreeMap<String, ModelTable>")]
+    pub models: IndexMap<String, ModelTable>,
+    /// The agents, by name.
+    #[schemars(with = "BTreeMap<Name, AgentTable>")]
+    pub agents: IndexMap<Name, AgentTable>,
+    /// Exceptions to what agents are kept from.
+    pub sandbox: SandboxTable,
+    /// Limits for each root task and all that it delegates.
+    pub limits: LimitsTable,
+}
+
+/// A model endpoint.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct ModelTable {
+    /// The dialect that the endpoint speaks.
+    pub api: Api,
+    /// The endpoint, such as `http://127.0.0.1:11434/v1`.
+    pub base_url: String,
+    /// The model's name at that endpoint.
+    pub name: String,
+    /// The environment variable that holds the key.
+    pub api_key_env: Option<String>,
+    /// The tokens that the model can attend to. A longer conversation fails instead of being sent.
+    pub context_window: Option<NonZeroU32>,
+    /// What it costs.
+    pub price: Option<Price>,
+}
+
+/// A model API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Api {
+    /// OpenAI's Chat Completions, which most servers also speak.
+    OpenaiChat,
+}
+
+/// US dollars per million tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub struct Price {
+    /// For tokens sent.
+    pub input: Dollars,
+    /// For tokens generated.
+    pub output: Dollars,
+}
+
+/// An agent. It has either a `model` or a `script`.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AgentTable {
+    /// What the other agents are told of it.
+    pub description: Option<String>,
+    /// The name of a table under `models`.
+    pub model: Option<String>,
+    /// What its model is told before any task.
+    pub instructions: Option<String>,
+    /// Offers its model only `execute`, or only direct tools. Default: both.
+    pub expose: Option<Expose>,
+    /// A JavaScript file, relative to the fleet file.
+    pub script: Option<String>,
+    /// The members that it may address. Default: all.
+    pub delegates_to: Option<Vec<String>>,
+    /// How many tasks it works on at once. Default: 4.
+    pub concurrency: Option<NonZeroU32>,
+    /// The part of the workspace that it may touch.
+    pub folder: Option<String>,
+    /// Whether other nodes may address it. Default: false.
+    pub remote: Option<bool>,
+    /// Grants by module, merged over the defaults.
+    pub tools: BTreeMap<String, Access>,
+    /// Its own limits.
+    pub limits: AgentLimits,
+}
+
+/// How a model is offered its tools.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Expose {
+    /// `execute`, and the built-in operations as direct tools.
+    #[default]
+    Both,
+    /// Only `execute`.
+    Code,
+    /// Every granted operation as a direct tool, and no `execute`.
+    Direct,
+}
+
+/// What an operation needs, or what an agent is granted, of a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    /// Nothing.
+    None,
+    /// Operations that change nothing.
+    Read,
+    /// All operations.
+    Write,
+}
+
+/// Modules that an agent has unless its grants say otherwise.
+pub const DEFAULT_GRANTS: [(&str, Access); 5] = [
+    ("catalog", Access::Read),
+    ("files", Access::Read),
+    ("mesh", Access::Write),
+    ("skills", Access::Read),
+    ("user", Access::Write),
+];
+
+/// Module names that Rhizo keeps for itself.
+pub const BUILT_IN_MODULES: [&str; 8] = ["catalog", "files", "http", "images", "mesh", "shell", "skills", "user"];
+
+/// Exceptions to what agents are kept from.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SandboxTable {
+    /// Files that usually hold secrets, such as `.env`, and that agents may read all the same.
+    pub read: Vec<String>,
+}

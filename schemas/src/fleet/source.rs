@@ -1,0 +1,130 @@
+//! Reads TOML settings so that every complaint has a file and a line.
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use toml::de::{DeTable, DeValue};
+
+use crate::{
+    Error, ErrorCode,
+    text::{normalise, suggest},
+};
+
+/// Ignoring a misspelt key under one of these would drop a protection.
+const STRICT_TABLES: [&str; 3] = ["limits", "sandbox", "price"];
+
+/// Keys that are kept for features which this release lacks. Ignoring one would mislead.
+const RESERVED: [&str; 4] = ["mcp", "node", "acp", "workspace"];
+
+/// The text of a settings file, and what to call it in messages.
+#[derive(Clone, Debug)]
+pub struct Source {
+    label: String,
+    text: String,
+}
+
+/// What a [`Source`] holds.
+#[derive(Debug)]
+pub struct Parsed<T> {
+    /// The settings.
+    pub value: T,
+    /// One for each unknown key.
+    pub warnings: Vec<String>,
+}
+
+impl Source {
+    /// Takes a file's text, with or without a byte-order mark or CRLF.
+    pub fn new(label: impl Into<String>, text: &str) -> Self {
+        Self { label: label.into(), text: normalise(text) }
+    }
+
+    /// Reads the settings.
+    pub fn parse<T: DeserializeOwned + JsonSchema>(&self) -> Result<Parsed<T>, Error> {
+        let mut unknown = Vec::new();
+        let deserializer = toml::Deserializer::parse(&self.text).map_err(|error| self.explain(&error))?;
+        let value = serde_ignored::deserialize(deserializer, |path| unknown.push(segments(&path)))
+            .map_err(|error| self.explain(&error))?;
+        let mut warnings = Vec::new();
+        for path in &unknown {
+            let path: Vec<&str> = path.iter().map(String::as_str).collect();
+            let Some((key, tables)) = path.split_last() else { continue };
+            if RESERVED.contains(key) {
+                return Err(self.error(&path, "this release of Rhizo does not support it; remove it"));
+            }
+            let known = known_keys(schemars::schema_for!(T).as_value(), tables);
+            let error = self.error(&path, format!("unknown key; {}", suggest(key, known.iter().map(String::as_str))));
+            // The second segment is a name that the user chose, which may be any of those words.
+            if tables.iter().enumerate().any(|(place, table)| place != 1 && STRICT_TABLES.contains(table)) {
+                return Err(error);
+            }
+            warnings.push(error.message);
+        }
+        Ok(Parsed { value, warnings })
+    }
+
+    /// A complaint about the key at `path`.
+    pub fn error(&self, path: &[&str], message: impl std::fmt::Display) -> Error {
+        Error::new(ErrorCode::InvalidConfig, format!("{}: `{}`: {message}", self.place(path), path.join(".")))
+    }
+
+    /// `file:line` of the key at `path`, or of the nearest table above it that exists.
+    pub fn place(&self, path: &[&str]) -> String {
+        let mut offset = 0;
+        if let Ok(root) = DeTable::parse(&self.text) {
+            let mut value = &DeValue::Table(root.into_inner());
+            for segment in path {
+                let found = match value {
+                    DeValue::Table(table) => table.get_key_value(*segment).map(|(key, value)| (key.span(), value)),
+                    DeValue::Array(items) => {
+                        segment.parse().ok().and_then(|index: usize| items.get(index)).map(|item| (item.span(), item))
+                    }
+                    _ => None,
+                };
+                let Some((span, inner)) = found else { break };
+                (offset, value) = (span.start, inner.get_ref());
+            }
+        }
+        format!("{}:{}", self.label, self.line_at(offset))
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    }
+
+    fn explain(&self, error: &toml::de::Error) -> Error {
+        let line = self.line_at(error.span().map_or(0, |span| span.start));
+        let quoted = crate::text::clip(self.text.lines().nth(line - 1).unwrap_or_default().trim(), 120);
+        let reason = error
+            .message()
+            .replace("a nonzero u32", "a whole number from 1 up")
+            .replace("expected u32", "expected a whole number from 0 up")
+            .replace("expected u64", "expected a whole number from 0 up")
+            .replace("expected f64", "expected a number");
+        let hint = if quoted.contains(['“', '”', '‘', '’']) { "; use straight quotes" } else { "" };
+        Error::new(ErrorCode::InvalidConfig, format!("{}:{line}: {reason}{hint}, in `{quoted}`", self.label))
+    }
+}
+
+fn segments(path: &serde_ignored::Path<'_>) -> Vec<String> {
+    use serde_ignored::Path;
+    match path {
+        Path::Root => Vec::new(),
+        Path::Map { parent, key } => [segments(parent), vec![key.clone()]].concat(),
+        Path::Seq { parent, index } => [segments(parent), vec![index.to_string()]].concat(),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => segments(parent),
+    }
+}
+
+/// The keys that the schema allows in the table at `path`.
+fn known_keys(root: &Value, path: &[&str]) -> Vec<String> {
+    fn resolve<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
+        let schema = schema.pointer("/anyOf/0").unwrap_or(schema);
+        schema["$ref"].as_str().and_then(|target| root.pointer(target.trim_start_matches('#'))).unwrap_or(schema)
+    }
+    let table = path.iter().fold(root, |table, segment| {
+        let patterned = table["patternProperties"].as_object().and_then(|patterns| patterns.values().next());
+        let inner = table["properties"].get(segment).or(patterned).or(table.get("items"));
+        resolve(root, inner.unwrap_or(&table["additionalProperties"]))
+    });
+    table["properties"].as_object().map(|keys| keys.keys().cloned().collect()).unwrap_or_default()
+}

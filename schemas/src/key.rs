@@ -1,0 +1,84 @@
+//! Ed25519 keys, and the identities that they stand for.
+
+use std::fmt;
+
+use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, id::hex_id};
+
+hex_id!(
+    /// An Ed25519 public key.
+    PublicKey,
+    32
+);
+
+/// A mesh is named by its owner's key.
+pub type MeshId = PublicKey;
+
+/// A node is named by its key.
+pub type NodeId = PublicKey;
+
+impl PublicKey {
+    /// Whether this is a curve point that only the holder of a secret can sign for.
+    pub fn is_sound(&self) -> bool {
+        VerifyingKey::from_bytes(&self.0).is_ok_and(|key| !key.is_weak())
+    }
+
+    pub(crate) fn signed(&self, message: &[u8], signature: &[u8; 64]) -> bool {
+        let signature = Signature::from_bytes(signature);
+        VerifyingKey::from_bytes(&self.0).is_ok_and(|key| key.verify_strict(message, &signature).is_ok())
+    }
+}
+
+/// An Ed25519 signing key. `Debug` shows only its public half.
+#[derive(Clone)]
+pub struct SecretKey(SigningKey);
+
+impl SecretKey {
+    /// The key with this seed.
+    pub fn from_seed(seed: [u8; 32]) -> Self {
+        Self(SigningKey::from_bytes(&seed))
+    }
+
+    /// The public half.
+    pub fn public(&self) -> PublicKey {
+        PublicKey(self.0.verifying_key().to_bytes())
+    }
+
+    /// An agent's own key. Deriving it lets one transaction create the agent, with no key file to lose.
+    pub fn derive(&self, salt: &[u8]) -> Self {
+        Self::from_seed(*Digest::of(&[b"rhizo agent key", self.0.as_bytes(), salt]).as_bytes())
+    }
+
+    pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
+        self.0.sign(message).to_bytes()
+    }
+}
+
+impl fmt::Debug for SecretKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SecretKey(for {})", self.public())
+    }
+}
+
+/// Who sends or receives mail. Names are only for look-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Identity {
+    /// The home node.
+    pub node: NodeId,
+    /// The key that signs its mail.
+    pub key: PublicKey,
+}
+
+impl Identity {
+    /// A node, speaking for itself.
+    pub fn of_node(node: NodeId) -> Self {
+        Self { node, key: node }
+    }
+
+    /// Whether this is a node and not one of its agents.
+    pub fn is_node(&self) -> bool {
+        self.node == self.key
+    }
+}

@@ -1,0 +1,36 @@
+//! The data that Rhizo stores, signs and shows: ids, mail, events, error codes and the fleet file.
+//!
+//! Nothing here does I/O or knows of a runtime. Programs should depend on `rhizo`, which re-exports
+//! the stable part; the rest of this crate may change in any release.
+
+mod codec;
+mod error;
+mod event;
+pub mod fleet;
+mod frame;
+mod id;
+mod key;
+mod mail;
+mod membership;
+mod name;
+mod refusal;
+mod signed;
+mod task;
+pub mod text;
+mod time;
+
+pub use error::{Error, ErrorCode};
+pub use event::{CallSummary, Event, EventKind, PassReport};
+pub use frame::{Ack, Frame, Item, MAX_FRAME_BYTES, Verdict};
+pub use id::{Digest, MailId, SessionId, TaskId};
+pub use key::{Identity, MeshId, NodeId, PublicKey, SecretKey};
+pub use mail::{Address, Budget, Envelope, Kind, Link, MAX_CHAIN, MAX_MAIL_BYTES, Options, Share};
+pub use membership::{MemberRecord, Roster, RosterNode};
+pub use name::Name;
+pub use refusal::Refusal;
+pub use signed::{Signable, Signed, Verified};
+pub use task::{Outcome, Spend, TaskReport, Usage};
+pub use time::Timestamp;
+
+/// The ledger's migrations, oldest first. A released one is never edited.
+pub const MIGRATIONS: &[&str] = &[include_str!("../sql/0001_ledger.sql")];

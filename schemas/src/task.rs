@@ -1,0 +1,131 @@
+//! How tasks end, and what they cost.
+
+use std::{fmt, ops::AddAssign};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Error, TaskId};
+
+/// How a task ended. Every task gets exactly one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// It has a result.
+    Completed,
+    /// It ended with an error, or ran past its deadline.
+    Failed,
+    /// Its sender or the operator withdrew it.
+    Cancelled,
+    /// Its recipient refused it, left, or could not be reached in time.
+    Undeliverable,
+}
+
+impl Outcome {
+    /// The word that JSON and the ledger use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Undeliverable => "undeliverable",
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// An ended task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TaskReport {
+    /// The task.
+    pub task: TaskId,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Its result, or null unless it completed.
+    pub result: Value,
+    /// Why it did not complete.
+    pub error: Option<Error>,
+    /// What it and its descendants spent.
+    pub usage: Usage,
+}
+
+impl TaskReport {
+    /// Reports a result or an error.
+    #[doc(hidden)]
+    pub fn new(task: TaskId, outcome: Outcome, end: Result<Value, Error>, usage: Usage) -> Self {
+        let (result, error) = match end {
+            Ok(result) => (result, None),
+            Err(error) => (Value::Null, Some(error)),
+        };
+        Self { task, outcome, result, error, usage }
+    }
+
+    /// The result, or the error.
+    pub fn into_result(self) -> Result<Value, Error> {
+        self.error.map_or(Ok(self.result), Err)
+    }
+}
+
+/// Model use, as shown to users.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Tokens sent, less those read from a cache.
+    pub input_tokens: u64,
+    /// Tokens generated.
+    pub output_tokens: u64,
+    /// US dollars, or null where a price is unknown.
+    pub cost_usd: Option<f64>,
+}
+
+impl Default for Usage {
+    fn default() -> Self {
+        Spend::default().into()
+    }
+}
+
+/// Model use, as counted: in integers, so that sums are exact.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spend {
+    /// Model requests.
+    pub requests: u64,
+    /// Tokens sent, less those read from a cache.
+    pub input_tokens: u64,
+    /// Tokens generated.
+    pub output_tokens: u64,
+    /// Billionths of a US dollar.
+    pub nano_usd: u64,
+    /// Whether some of it had no price.
+    pub unpriced: bool,
+}
+
+impl Spend {
+    /// Tokens that count against a limit.
+    pub fn tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+impl AddAssign for Spend {
+    fn add_assign(&mut self, other: Self) {
+        self.requests = self.requests.saturating_add(other.requests);
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.nano_usd = self.nano_usd.saturating_add(other.nano_usd);
+        self.unpriced = self.unpriced.max(other.unpriced);
+    }
+}
+
+impl From<Spend> for Usage {
+    fn from(spend: Spend) -> Self {
+        let cost_usd = (!spend.unpriced).then_some(spend.nano_usd as f64 / 1e9);
+        Self { input_tokens: spend.input_tokens, output_tokens: spend.output_tokens, cost_usd }
+    }
+}

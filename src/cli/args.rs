@@ -1,0 +1,146 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use rhizo_schemas::fleet::{Access, Dollars, Span};
+
+/// Runs a fleet of agents that hand work to each other by signed, durable mail.
+#[derive(Parser)]
+#[command(
+    name = "rhizo",
+    version,
+    after_help = "Exit status: 0 completed, 1 failed, 2 bad usage or settings, 3 stopped by a limit, 130 interrupted."
+)]
+pub(super) struct Cli {
+    #[command(flatten)]
+    pub(super) global: Global,
+    #[command(subcommand)]
+    pub(super) command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub(super) struct Global {
+    /// The project [default: the nearest folder upward with a rhizo.toml, else this one]
+    #[arg(short = 'C', global = true, value_name = "DIR")]
+    pub(super) project: Option<PathBuf>,
+    /// Use this fleet file instead of the project's rhizo.toml
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) fleet: Option<PathBuf>,
+    /// Print one JSON object, on failure too
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Write a starter fleet that surveys the folder
+    Init,
+    /// Give the fleet a task and wait for its result
+    #[command(
+        after_help = "Examples:\n  rhizo run \"Summarise README.md\"\n  rhizo run --to counter --input-json '[1, 2]' --id nightly-17"
+    )]
+    Run(Run),
+    /// Run JavaScript once, with an agent's tools
+    #[command(
+        after_help = "Example:\n  rhizo exec -e 'return (await files.glob({pattern: \"**/*.rs\"})).paths.length'"
+    )]
+    Exec(Exec),
+    /// Go on with a task that was interrupted, and wait for its result
+    Resume {
+        /// Its id, the start of its id, or its --id key [default: the latest unfinished]
+        task: Option<String>,
+        #[command(flatten)]
+        authority: Authority,
+    },
+    /// Show and trust the settings of this project that go beyond the defaults
+    Trust {
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Show a task and all that it delegated
+    Trace {
+        /// Its id, the start of its id, or its --id key [default: the latest]
+        task: Option<String>,
+    },
+    /// Check the ledger
+    #[command(subcommand)]
+    Audit(Audit),
+}
+
+#[derive(Subcommand)]
+pub(super) enum Audit {
+    /// Check every stored signature, and every task against its mail
+    Verify,
+}
+
+#[derive(Args)]
+pub(super) struct Run {
+    /// The task, or - to read it from standard input
+    pub(super) text: Option<String>,
+    /// The task as a JSON value
+    #[arg(long, value_name = "JSON", conflicts_with = "text", allow_hyphen_values = true)]
+    pub(super) input_json: Option<String>,
+    /// Who gets it [default: the fleet's entry]
+    #[arg(long, value_name = "AGENT")]
+    pub(super) to: Option<String>,
+    /// A key for the task. The same key again resumes it, or prints its stored result
+    #[arg(long, value_name = "KEY")]
+    pub(super) id: Option<String>,
+    /// Use this table of [models] for every agent that has a model
+    #[arg(long, value_name = "NAME")]
+    pub(super) model: Option<String>,
+    #[command(flatten)]
+    pub(super) bounds: Bounds,
+    #[command(flatten)]
+    pub(super) authority: Authority,
+}
+
+#[derive(Args)]
+pub(super) struct Exec {
+    /// A file of JavaScript, or - for standard input
+    #[arg(required_unless_present = "code")]
+    pub(super) file: Option<PathBuf>,
+    /// The JavaScript itself: the body of an async function
+    #[arg(short = 'e', value_name = "CODE", conflicts_with = "file", allow_hyphen_values = true)]
+    pub(super) code: Option<String>,
+    /// Use this agent's tools [default: the default grants]
+    #[arg(long = "as", value_name = "AGENT")]
+    pub(super) agent: Option<String>,
+    #[command(flatten)]
+    pub(super) bounds: Bounds,
+    #[command(flatten)]
+    pub(super) authority: Authority,
+}
+
+#[derive(Args, Default)]
+pub(super) struct Bounds {
+    /// The task's deadline, such as 90s or 2h
+    #[arg(long, value_name = "TIME")]
+    pub(super) timeout: Option<Span>,
+    /// The most that the task and all it delegates may spend on models
+    #[arg(long, value_name = "USD")]
+    pub(super) budget: Option<Dollars>,
+}
+
+#[derive(Args, Default)]
+pub(super) struct Authority {
+    /// Trust the project's settings for this run only
+    #[arg(long)]
+    pub(super) trust: bool,
+    /// Set a grant for every agent, such as files=write
+    #[arg(long, value_name = "MODULE=ACCESS", value_delimiter = ',', value_parser = grant)]
+    pub(super) allow: Vec<(String, Access)>,
+    /// Ignore the project's own rhizo.toml
+    #[arg(long)]
+    pub(super) no_project_config: bool,
+}
+
+fn grant(text: &str) -> Result<(String, Access), String> {
+    let parsed = text
+        .split_once('=')
+        .and_then(|(module, access)| Some((module.trim().into(), serde_json::from_value(access.trim().into()).ok()?)));
+    parsed.ok_or_else(|| "write it like files=write, with none, read or write".into())
+}

@@ -1,0 +1,77 @@
+//! The `rhizo` command. Results go to standard output, and all else to standard error.
+
+mod args;
+mod init;
+mod inspect;
+mod output;
+mod progress;
+mod project;
+mod run;
+mod tree;
+mod trust;
+
+use std::{io::IsTerminal, process::ExitCode};
+
+use clap::Parser;
+use rhizo_schemas::{Error, ErrorCode};
+use serde_json::json;
+use tracing_subscriber::EnvFilter;
+
+use self::{
+    args::{Audit, Cli, Command},
+    output::Status,
+    project::Project,
+};
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return usage_error(&error).into(),
+    };
+    if let Ok(filter) = EnvFilter::try_from_env("RHIZO_LOG") {
+        tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(std::io::stderr)
+            .with_ansi(std::io::stderr().is_terminal())
+            .init();
+    }
+    let (json, runs_a_task) =
+        (cli.global.json, matches!(cli.command, Command::Run(_) | Command::Exec(_) | Command::Resume { .. }));
+    let status = dispatch(cli).unwrap_or_else(|error| {
+        if json {
+            output::print_json(&if runs_a_task { run::unsent(&error) } else { json!({ "error": error }) });
+        } else {
+            output::print_error(&error);
+        }
+        Status::of_refusal(&error)
+    });
+    output::finish(status).into()
+}
+
+fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
+    let (project, json) = (Project::find(&global, !matches!(command, Command::Init))?, global.json);
+    match command {
+        Command::Run(args) => run::run(&project, args, json),
+        Command::Exec(args) => run::exec(&project, args, json),
+        Command::Resume { task, authority } => run::resume(&project, task.as_deref(), &authority, json),
+        Command::Trust { yes } => trust::trust(&project, yes, json),
+        Command::Trace { task } => inspect::trace(&project, task.as_deref(), json),
+        Command::Audit(Audit::Verify) => inspect::audit(&project, json),
+        Command::Init => init::init(&project, json),
+    }
+}
+
+/// Prints help, the version, or what is wrong with the arguments.
+fn usage_error(error: &clap::Error) -> Status {
+    let _ = error.print();
+    if !error.use_stderr() {
+        return Status::Completed;
+    }
+    if std::env::args_os().any(|argument| argument == "--json") {
+        let message = error.to_string();
+        let first = message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        output::print_json(&run::unsent(&Error::new(ErrorCode::InvalidConfig, first)));
+    }
+    Status::BadUsage
+}

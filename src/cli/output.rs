@@ -1,0 +1,132 @@
+//! Printing, and the exit status. Text from agents and files can never act on a terminal.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+    sync::OnceLock,
+};
+
+use console::style;
+use rhizo_schemas::{Error, ErrorCode};
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Status {
+    Completed = 0,
+    Failed = 1,
+    BadUsage = 2,
+    Limit = 3,
+    Interrupted = 130,
+}
+
+impl Status {
+    /// For a task that ended with this error.
+    pub(super) fn of_failure(error: &Error) -> Self {
+        if error.code.is_limit() { Self::Limit } else { Self::Failed }
+    }
+
+    /// For a command that could not begin.
+    pub(super) fn of_refusal(error: &Error) -> Self {
+        use ErrorCode::{InvalidConfig, InvalidInput, KeyConflict, MailRejected, UnknownAgent, UnknownTask, Untrusted};
+        match error.code {
+            InvalidConfig | InvalidInput | KeyConflict | MailRejected | UnknownAgent | UnknownTask | Untrusted => {
+                Self::BadUsage
+            }
+            _ => Self::of_failure(error),
+        }
+    }
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(status as u8)
+    }
+}
+
+/// Why standard output could not be written.
+static UNWRITTEN: OnceLock<io::Error> = OnceLock::new();
+
+/// Writes a line to standard output. A pipe gets the exact text.
+pub(super) fn print(text: &str) {
+    let mut out = io::stdout().lock();
+    let text = if out.is_terminal() { harmless(text) } else { text.to_owned() };
+    // A reader that has seen enough, such as `head`, is no failure.
+    if let Err(error) = writeln!(out, "{}", text.strip_suffix('\n').unwrap_or(&text)).and_then(|()| out.flush())
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        let _ = UNWRITTEN.set(error);
+    }
+}
+
+pub(super) fn print_json(value: &Value) {
+    // JSON escapes only some of what a terminal acts on. The rest can stand only inside strings.
+    let escape = |c: char| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    let text = value.to_string();
+    print(&if text.contains(is_active) { text.chars().map(escape).collect() } else { text });
+}
+
+/// A string as itself, and anything else as indented JSON.
+pub(super) fn print_value(value: &Value) {
+    match value {
+        Value::String(text) => print(text),
+        other => print(&format!("{other:#}")),
+    }
+}
+
+/// The status to exit with, given that the result may not have reached its reader.
+pub(super) fn finish(status: Status) -> Status {
+    let Some(error) = UNWRITTEN.get() else { return status };
+    say(&format!("error: the result could not be written: {error}"));
+    Status::Failed
+}
+
+/// Writes a line to standard error.
+pub(super) fn say(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", harmless(text));
+}
+
+pub(super) fn warn(text: &str) {
+    let _ = writeln!(io::stderr(), "{} {}", style("warning:").for_stderr().yellow().bold(), harmless(text));
+}
+
+pub(super) fn print_error(error: &Error) {
+    let origin = error.origin().code;
+    let code = if origin == error.code { origin.to_string() } else { format!("{}, from {origin}", error.code) };
+    let _ = writeln!(
+        io::stderr(),
+        "{} {}",
+        style(format!("error ({code}):")).for_stderr().red().bold(),
+        harmless(&error.message)
+    );
+}
+
+/// Control characters, and those that reorder text.
+fn is_active(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Shows as escapes whatever a terminal would act on, except line breaks and tabs.
+pub(super) fn harmless(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.replace("\r\n", "\n").chars() {
+        match character {
+            '\n' | '\t' => shown.push(character),
+            _ if is_active(character) => shown.extend(character.escape_default()),
+            _ => shown.push(character),
+        }
+    }
+    shown
+}
+
+/// The same, on one line.
+pub(super) fn one_line(text: &str) -> String {
+    harmless(&text.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+/// `1 task`, `2 tasks`.
+pub(super) fn count(number: impl Into<u64>, noun: &str) -> String {
+    match number.into() {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}

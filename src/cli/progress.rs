@@ -1,0 +1,100 @@
+//! What `run` shows while it waits: logs and warnings always, and on a terminal the live tree.
+
+use console::{Term, style, truncate_str};
+use indicatif::{ProgressBar, ProgressStyle};
+use rhizo_actors::{Records, ports::Clock};
+use rhizo_schemas::{Event, EventKind, Outcome, TaskId, Usage};
+
+use super::{
+    output,
+    tree::{Row, Tree},
+};
+use crate::system::SystemClock;
+
+const MAX_ROWS: usize = 20;
+
+pub(super) struct Progress {
+    tree: Tree,
+    /// Draws nothing unless standard error is a terminal.
+    live: ProgressBar,
+    seen: u64,
+    /// Events up to here are from earlier runs: part of the tree, but no news.
+    old: u64,
+    /// The root's logs go into the JSON result instead.
+    quiet_root: bool,
+}
+
+impl Progress {
+    pub(super) fn new(old: u64, quiet_root: bool) -> Self {
+        let style = ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+        Self { tree: Tree::default(), live: ProgressBar::new_spinner().with_style(style), seen: 0, old, quiet_root }
+    }
+
+    pub(super) fn update(&mut self, records: &Records, root: TaskId) {
+        // A ledger that cannot be read stops the node, which reports it.
+        for event in records.events(Some(root), self.seen).unwrap_or_default() {
+            self.seen = event.seq;
+            self.tree.take(&event);
+            if event.seq > self.old {
+                self.announce(&event, root);
+            }
+        }
+        if !self.live.is_hidden() {
+            self.live.set_message(self.draw());
+        }
+    }
+
+    /// Clears the tree, and returns what it has spent.
+    pub(super) fn finish(self) -> Usage {
+        self.live.finish_and_clear();
+        self.tree.usage()
+    }
+
+    fn announce(&self, event: &Event, root: TaskId) {
+        let Some(row) = event.task.and_then(|task| self.tree.row(task)) else { return };
+        // Each line carries its author's name, so that none can pass for Rhizo's own.
+        let quote = |author: &str, text: &str| {
+            self.live.suspend(|| text.lines().for_each(|line| output::say(&format!("[{author}] {line}"))))
+        };
+        let warn = |text: String| self.live.suspend(|| output::warn(&output::one_line(&text)));
+        match &event.kind {
+            EventKind::PassEnded(_) if self.quiet_root && row.task == root => {}
+            EventKind::PassEnded(report) => {
+                let author = if row.to == "operator" { "exec" } else { &row.to };
+                report.logs.iter().for_each(|line| quote(author, line));
+            }
+            EventKind::NoteOpened { from, to, preview, .. } if to == "operator" => {
+                quote(&format!("note from {from}"), preview)
+            }
+            EventKind::WorkEnded { outcome: Outcome::Failed, error: Some(error) } => {
+                warn(format!("`{}` failed on a note: {error}", row.to))
+            }
+            EventKind::ModelRetried { reason } => warn(format!("asking the model of `{}` again: {reason}", row.to)),
+            _ => {}
+        }
+    }
+
+    /// The whole tree if it fits, and otherwise what is running or went wrong.
+    fn draw(&self) -> String {
+        let (height, width) = Term::stderr().size();
+        let (room, now) = (MAX_ROWS.min(usize::from(height).saturating_sub(3)), SystemClock.now());
+        let mut rows = self.tree.walk(None, &|_| true);
+        if rows.len() > room {
+            rows = self.tree.walk(None, &|row: &Row| !["completed", "queued"].contains(&row.state));
+        }
+        let line = |(lines, row): &(String, &Row)| {
+            let mark = match row.state {
+                "completed" => style("✓").green(),
+                "running" => style("●").cyan(),
+                "queued" | "paused" => style("○").dim(),
+                _ => style("✗").red(),
+            };
+            format!("{lines}{} {}", mark.for_stderr(), row.summary(now))
+        };
+        let lines = rows.iter().take(room).map(line).chain([style(self.tree.tally()).for_stderr().dim().to_string()]);
+        lines
+            .map(|line| truncate_str(&line, usize::from(width).saturating_sub(1), "…").into_owned())
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+}

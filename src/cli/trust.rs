@@ -1,0 +1,73 @@
+//! `rhizo trust`, and the check that comes before any run.
+
+use std::io::{self, IsTerminal, Write};
+
+use rhizo_schemas::{Error, ErrorCode};
+use serde_json::json;
+
+use super::{
+    output::{self, Status},
+    project::Project,
+};
+use crate::settings::{
+    Overrides, Settings,
+    trust::{Claim, Pins},
+};
+
+pub(super) fn trust(project: &Project, yes: bool, json: bool) -> Result<Status, Error> {
+    if project.fleet_file(false).is_none() {
+        return Err(Error::new(ErrorCode::InvalidConfig, "there is no rhizo.toml to trust; `rhizo init` writes one"));
+    }
+    let claims = if yes { pin_all(project)? } else { require(project, &checked_settings(project)?)? };
+    if json {
+        output::print_json(&json!({ "trusted": claims }));
+    } else if claims.is_empty() {
+        output::print("Nothing in this project needs trust.");
+    } else {
+        output::print(&format!("Trusted, until they change:\n{}", list(&claims)));
+    }
+    Ok(Status::Completed)
+}
+
+fn checked_settings(project: &Project) -> Result<Settings, Error> {
+    let settings = project.settings(false, Overrides::default())?;
+    settings.fleet(&project.root).map(|_| settings)
+}
+
+/// Trusts the project's file as it stands.
+pub(super) fn pin_all(project: &Project) -> Result<Vec<Claim>, Error> {
+    let claims = checked_settings(project)?.claims(&project.root);
+    if !claims.is_empty() {
+        Pins::read(&project.state, &project.fleet_name(false))?.pin(&claims)?;
+    }
+    Ok(claims)
+}
+
+/// Passes if all that needs trust has it, asking at a terminal for what does not.
+pub(super) fn require(project: &Project, settings: &Settings) -> Result<Vec<Claim>, Error> {
+    let (claims, fleet) = (settings.claims(&project.root), project.fleet_name(false));
+    let mut pins = Pins::read(&project.state, &fleet)?;
+    let new: Vec<Claim> = claims.iter().filter(|claim| !pins.holds(claim)).cloned().collect();
+    if new.is_empty() {
+        return Ok(claims);
+    }
+    let asked = format!("{fleet} has settings that need your trust:\n{}", list(&new));
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        let message = format!("{asked}\nRun `rhizo trust` (with --yes in a script), or pass --trust for one run");
+        return Err(Error::new(ErrorCode::Untrusted, message));
+    }
+    output::say(&asked);
+    let mut answer = String::new();
+    let _ = write!(io::stderr(), "Trust them? [y/N] ").and_then(|()| io::stdin().read_line(&mut answer));
+    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        return Err(Error::new(ErrorCode::Untrusted, "the project was not trusted, so nothing ran"));
+    }
+    pins.pin(&claims).map(|()| claims)
+}
+
+fn list(claims: &[Claim]) -> String {
+    let line = |Claim { key, value, effect }: &Claim| {
+        format!("  {}", output::one_line(&format!("{key} = {value} ({effect})")))
+    };
+    claims.iter().map(line).collect::<Vec<_>>().join("\n")
+}

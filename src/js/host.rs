@@ -1,0 +1,253 @@
+//! The guest's imports: all that it can reach. It gets a clock, a way to speak, and no more.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use rhizo_actors::ports::Output;
+use rhizo_schemas::{
+    Error, ErrorCode, Timestamp,
+    fleet::{Bytes, PassLimits, Span},
+};
+use wasmer::{
+    AsStoreMut, ExternType, Function, FunctionEnv, FunctionEnvMut, Global, Imports, Memory, Module, RuntimeError,
+    Store, TypedFunction, Value,
+};
+
+use super::fuel;
+
+/// Fuel between two check-ins: about a millisecond's worth.
+pub(super) const SLICE: i32 = 1 << 17;
+
+/// What a slice counts as in a simulation.
+const SLICE_TIME: Duration = Duration::from_millis(1);
+
+/// More than a pass's report keeps. Beyond it, lines are dropped as they come.
+const MAX_LOG_BYTES: usize = 1 << 20;
+
+/// What one output is taken to cost besides its text.
+const OUTPUT_OVERHEAD: usize = 64;
+
+/// How long one step may compute.
+#[derive(Default)]
+pub(super) struct Allowance {
+    time: Duration,
+    in_fuel: bool,
+    interrupt: Arc<AtomicBool>,
+}
+
+impl Allowance {
+    pub(super) fn new(time: Duration, in_fuel: bool, interrupt: Arc<AtomicBool>) -> Self {
+        Self { time, in_fuel, interrupt }
+    }
+}
+
+/// The exports that the imports need.
+#[derive(Clone)]
+pub(super) struct Guest {
+    pub(super) memory: Memory,
+    pub(super) fuel: Global,
+    pub(super) string_bytes: TypedFunction<(u32, u32), u32>,
+    pub(super) free_string: TypedFunction<u32, ()>,
+    pub(super) undefined: TypedFunction<(), u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Host {
+    pub(super) guest: Option<Guest>,
+    /// Guest memory for one out-parameter and three arguments.
+    pub(super) scratch: u32,
+    pub(super) limits: PassLimits,
+    pub(super) max_memory: u64,
+    pub(super) now: Timestamp,
+    pub(super) outputs: Vec<Output>,
+    /// Why the host trapped.
+    pub(super) stop: Option<Error>,
+    pub(super) calls: u32,
+    pub(super) log_bytes: usize,
+    output_bytes: usize,
+    allowance: Allowance,
+    began: Option<Instant>,
+    slices: u32,
+}
+
+impl Host {
+    pub(super) fn begin_step(&mut self, now: Timestamp, allowance: Allowance) {
+        (self.now, self.allowance, self.began, self.slices, self.output_bytes) =
+            (now, allowance, Some(Instant::now()), 0, 0);
+    }
+
+    pub(super) fn took(&self) -> Duration {
+        if self.allowance.in_fuel {
+            SLICE_TIME * self.slices
+        } else {
+            self.began.map_or(Duration::ZERO, |began| began.elapsed())
+        }
+    }
+
+    pub(super) fn out_of_memory(&self) -> Error {
+        let limit = Bytes(self.limits.memory);
+        Error::new(
+            ErrorCode::MemoryExceeded,
+            format!("the pass used its {limit} of memory; hold less at once, or raise `limits.pass.memory`"),
+        )
+    }
+
+    /// A trap unwinds the whole guest, so no script can catch or outlive it.
+    fn trap(&mut self, error: Error) -> RuntimeError {
+        self.stop = Some(error);
+        RuntimeError::new("stopped by the host")
+    }
+
+    fn guest(&self) -> Result<Guest, RuntimeError> {
+        self.guest.clone().ok_or_else(|| RuntimeError::new("called before it was linked"))
+    }
+
+    fn take(&mut self, kind: &str, label: String, text: String) -> Result<(), Error> {
+        let unreadable = || Error::new(ErrorCode::BadResponse, format!("the engine sent an unreadable `{kind}`"));
+        let size = OUTPUT_OVERHEAD + label.len() + text.len();
+        let output = match kind {
+            "log" if self.log_bytes > MAX_LOG_BYTES => return Ok(()),
+            "log" => {
+                self.log_bytes += size;
+                Output::Log(text)
+            }
+            "call" => {
+                self.calls += 1;
+                Output::Call { id: self.calls - 1, operation: label, input: text }
+            }
+            "timer" => {
+                let (id, millis) = label.parse().ok().zip(text.parse().ok()).ok_or_else(unreadable)?;
+                Output::SetTimer(id, Duration::from_millis(millis))
+            }
+            "clear" => Output::ClearTimer(label.parse().map_err(|_| unreadable())?),
+            "return" => Output::End(Ok(text)),
+            "fail" => {
+                let mut error: Error = serde_json::from_str(&text).map_err(|_| unreadable())?;
+                if error.code == ErrorCode::MemoryExceeded && error.message.is_empty() {
+                    error = self.out_of_memory();
+                }
+                Output::End(Err(error))
+            }
+            _ => return Err(unreadable()),
+        };
+        self.outputs.push(output);
+        self.output_bytes += size;
+        if self.calls > self.limits.calls {
+            // The pass words this limit itself, on seeing the call that went over it.
+            Err(Error::new(ErrorCode::CallLimit, "too many calls"))
+        } else if self.output_bytes as u64 > self.limits.memory {
+            Err(self.out_of_memory())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub(super) fn imports(store: &mut Store, host: &FunctionEnv<Host>, module: &Module) -> Imports {
+    let mut imports = Imports::new();
+    for import in module.imports() {
+        let ExternType::Function(signature) = import.ty() else { continue };
+        let function = match import.name() {
+            fuel::CHECK_IN => Function::new_typed_with_env(store, host, check_in),
+            "host_call" => Function::new_typed_with_env(store, host, emit),
+            "clock_time_get" => Function::new_typed_with_env(store, host, clock),
+            // The time zone is UTC, and the prelude seeds `Math.random` afresh for each pass.
+            "host_get_timezone_offset" | "random_get" => Function::new(store, signature, |_| Ok(vec![Value::I32(0)])),
+            // Files and modules do not exist. WASI reads 8 as "bad descriptor".
+            _ => {
+                let results = vec![Value::I32(if import.module() == "env" { 0 } else { 8 }); signature.results().len()];
+                Function::new(store, signature, move |_| Ok(results.clone()))
+            }
+        };
+        imports.define(import.module(), import.name(), function);
+    }
+    imports
+}
+
+fn check_in(mut env: FunctionEnvMut<'_, Host>) -> Result<i32, RuntimeError> {
+    let (host, mut store) = env.data_and_store_mut();
+    let guest = host.guest()?;
+    if guest.memory.view(&store).data_size() > host.max_memory {
+        return Err(host.trap(host.out_of_memory()));
+    }
+    if let Some(overdraft @ ..0) = guest.fuel.get(&mut store).i32() {
+        host.slices = host.slices.saturating_add(1 + (overdraft / SLICE).unsigned_abs());
+        guest.fuel.set(&mut store, Value::I32(SLICE))?;
+    }
+    if host.allowance.interrupt.load(Ordering::Relaxed) {
+        return Err(host.trap(Error::new(ErrorCode::Cancelled, "the pass was interrupted")));
+    }
+    if host.began.is_some() && host.took() > host.allowance.time {
+        let message = format!(
+            "the script ran for the pass's whole {}; do less, or raise `limits.pass.timeout`",
+            Span(host.limits.timeout)
+        );
+        return Err(host.trap(Error::new(ErrorCode::DeadlineExceeded, message)));
+    }
+    Ok(0)
+}
+
+fn clock(env: FunctionEnvMut<'_, Host>, _clock: u32, _precision: u64, result: u32) -> Result<i32, RuntimeError> {
+    let nanos = env.data().now.millis().saturating_mul(1_000_000);
+    env.data().guest()?.memory.view(&env).write(result.into(), &nanos.to_le_bytes())?;
+    Ok(0)
+}
+
+/// The prelude's `emit(kind, label, text)`.
+fn emit(
+    mut env: FunctionEnvMut<'_, Host>,
+    _name: u32,
+    _name_length: u32,
+    _this: u32,
+    count: u32,
+    arguments: u32,
+) -> Result<u32, RuntimeError> {
+    let (guest, scratch) = (env.data().guest()?, env.data().scratch);
+    let mut strings = [const { String::new() }; 3];
+    for (string, index) in strings.iter_mut().zip(0..count) {
+        let value = guest.word(&env.as_store_mut(), arguments + 4 * index)?;
+        // The host's state is borrowed only between calls into the guest, which may call the host again.
+        match guest.string(&mut env, value, scratch)? {
+            Some(text) => *string = text,
+            None => {
+                let error = env.data().out_of_memory();
+                return Err(env.data_mut().trap(error));
+            }
+        }
+    }
+    let [kind, label, text] = strings;
+    env.data_mut().take(&kind, label, text).map_err(|error| env.data_mut().trap(error))?;
+    guest.undefined.call(&mut env)
+}
+
+impl Guest {
+    fn word(&self, store: &impl wasmer::AsStoreRef, at: u32) -> Result<u32, RuntimeError> {
+        let mut bytes = [0; 4];
+        self.memory.view(store).read(at.into(), &mut bytes)?;
+        Ok(u32::from_le_bytes(bytes))
+    }
+
+    /// A value as text, or `None` if the guest has no memory left to convert it.
+    pub(super) fn string(
+        &self,
+        store: &mut impl AsStoreMut,
+        value: u32,
+        scratch: u32,
+    ) -> Result<Option<String>, RuntimeError> {
+        let start = self.string_bytes.call(store, value, scratch)?;
+        if start == 0 {
+            return Ok(None);
+        }
+        let end = u64::from(start) + u64::from(self.word(store, scratch)?);
+        let bytes = self.memory.view(store).copy_range_to_vec(start.into()..end)?;
+        self.free_string.call(store, start)?;
+        Ok(Some(
+            String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()),
+        ))
+    }
+}

@@ -1,0 +1,102 @@
+//! The JavaScript engine: QuickJS, compiled to WebAssembly and run by wasmer.
+
+mod compile;
+mod fuel;
+mod host;
+mod vm;
+mod worker;
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use rhizo_actors::ports::{Engine, Output, Sandbox, Step, Stepped};
+use rhizo_schemas::{Error, ErrorCode, fleet::PassLimits};
+
+use self::{
+    host::Allowance,
+    worker::{Pool, Thread},
+};
+
+/// The QuickJS build, and the Rhizo whose prelude runs in it.
+const VERSION: &str = concat!(env!("RHIZO_QUICKJS"), ", rhizo ", env!("CARGO_PKG_VERSION"));
+
+pub(crate) struct QuickJs {
+    /// Without a pool, scripts run on the caller's thread and their time is counted in fuel.
+    pool: Option<Pool>,
+    cache: Option<PathBuf>,
+}
+
+impl QuickJs {
+    /// Runs scripts on threads of its own. Nothing is compiled or spawned until the first pass.
+    pub(crate) fn threaded(cache: Option<PathBuf>) -> Self {
+        Self { pool: Some(Pool::default()), cache }
+    }
+
+    /// Runs scripts on the caller's thread, where the same steps always take the same time.
+    #[cfg(feature = "sim")]
+    pub(crate) fn inline(cache: Option<PathBuf>) -> Self {
+        Self { pool: None, cache }
+    }
+}
+
+#[async_trait]
+impl Engine for QuickJs {
+    fn version(&self) -> &str {
+        VERSION
+    }
+
+    async fn open(&self, limits: PassLimits) -> Result<Box<dyn Sandbox>, Error> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let thread = self.pool.as_ref().map_or(Ok(Thread::Current), Pool::pick)?;
+        let handle = Handle { id: NEXT.fetch_add(1, Ordering::Relaxed), thread, interrupt: Arc::default() };
+        let (id, cache) = (handle.id, self.cache.clone());
+        handle.thread.run(move |sandboxes| sandboxes.open(id, cache.as_deref(), limits)).await??;
+        Ok(Box::new(handle))
+    }
+}
+
+/// A sandbox that lives on some thread. wasmer's stores cannot move between threads.
+struct Handle {
+    id: u64,
+    thread: Thread,
+    interrupt: Arc<AtomicBool>,
+}
+
+#[async_trait]
+impl Sandbox for Handle {
+    async fn step(&mut self, step: &Step, time_left: Duration) -> Stepped {
+        struct InterruptOnDrop<'a>(&'a AtomicBool);
+
+        impl Drop for InterruptOnDrop<'_> {
+            fn drop(&mut self) {
+                self.0.store(true, Ordering::Relaxed);
+            }
+        }
+
+        self.interrupt = Arc::default();
+        let _guard = InterruptOnDrop(&self.interrupt);
+        let allowance = Allowance::new(time_left, matches!(self.thread, Thread::Current), self.interrupt.clone());
+        let (id, step) = (self.id, step.clone());
+        let stepped = self.thread.run(move |sandboxes| sandboxes.step(id, &step, allowance)).await.flatten();
+        stepped.unwrap_or_else(|error| Stepped { outputs: vec![Output::End(Err(error))], took: Duration::ZERO })
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let id = self.id;
+        self.thread.post(move |sandboxes| sandboxes.close(id));
+    }
+}
+
+fn crashed(cause: impl std::fmt::Display) -> Error {
+    tracing::error!(%cause, engine = VERSION, "the JavaScript engine failed");
+    Error::new(ErrorCode::SandboxCrashed, format!("the JavaScript engine failed: {cause}"))
+}

@@ -1,0 +1,256 @@
+//! One instance of QuickJS: booted once, then reset to that snapshot for every pass.
+
+use rhizo_actors::ports::{Input, Output, Step, Stepped};
+use rhizo_schemas::{Error, fleet::PassLimits};
+use serde_json::json;
+use wasmer::{
+    Engine, FunctionEnv, Global, Instance, Module, Pages, RuntimeError, Store, TypedFunction, Value, WASM_PAGE_SIZE,
+    WasmTypeList,
+};
+
+use super::{
+    crashed, fuel,
+    host::{self, Allowance, Guest, Host, SLICE},
+};
+
+/// Each defines `install(emit)`. The last one returns the function that takes inputs.
+const PRELUDE: [&str; 2] = [include_str!("globals.js"), include_str!("prelude.js")];
+
+/// The most that QuickJS's build allows.
+const JS_STACK_BYTES: u32 = 512 * 1024;
+
+/// Free heap in the snapshot, so that a small pass does not grow its instance and spoil it for reuse.
+const SLACK_BYTES: u32 = 256 * 1024;
+
+/// Memory right after the prelude has run.
+pub(super) struct Snapshot {
+    memory: Vec<u8>,
+    stack_pointer: i32,
+    scratch: u32,
+    deliver: u32,
+}
+
+/// Values are pointers into the guest's memory.
+struct Api {
+    malloc: TypedFunction<u32, u32>,
+    free: TypedFunction<u32, ()>,
+    new_string: TypedFunction<(u32, u32), u32>,
+    free_value: TypedFunction<u32, ()>,
+    call: TypedFunction<(u32, u32, u32, u32), u32>,
+    is_exception: TypedFunction<u32, i32>,
+    exception: TypedFunction<(), u32>,
+    run_job: TypedFunction<(), i32>,
+    set_memory_limit: TypedFunction<u32, ()>,
+    stack_pointer: Global,
+}
+
+pub(super) struct Vm {
+    store: Store,
+    instance: Instance,
+    host: FunctionEnv<Host>,
+    guest: Guest,
+    api: Api,
+    deliver: u32,
+    restored_size: u64,
+    broken: bool,
+}
+
+/// What stops a step short.
+enum Fault {
+    Trap(RuntimeError),
+    /// The prelude catches all that can be caught, so what reaches the host is this.
+    OutOfMemory,
+}
+
+impl<E: Into<RuntimeError>> From<E> for Fault {
+    fn from(error: E) -> Self {
+        Self::Trap(error.into())
+    }
+}
+
+fn export<A: WasmTypeList, R: WasmTypeList>(
+    store: &Store,
+    instance: &Instance,
+    name: &str,
+) -> Result<TypedFunction<A, R>, Error> {
+    instance.exports.get_typed_function(store, name).map_err(crashed)
+}
+
+impl Vm {
+    pub(super) fn new(engine: &Engine, module: &Module) -> Result<Self, Error> {
+        let mut store = Store::new(engine.clone());
+        let host = FunctionEnv::new(&mut store, Host::default());
+        let imports = host::imports(&mut store, &host, module);
+        let instance = Instance::new(&mut store, module, &imports).map_err(crashed)?;
+        let global = |name| instance.exports.get_global(name).cloned().map_err(crashed);
+        let guest = Guest {
+            memory: instance.exports.get_memory("memory").map_err(crashed)?.clone(),
+            fuel: global(fuel::GLOBAL)?,
+            string_bytes: export(&store, &instance, "qjs_get_string_len")?,
+            free_string: export(&store, &instance, "qjs_free_cstring")?,
+            undefined: export(&store, &instance, "qjs_get_undefined")?,
+        };
+        let api = Api {
+            malloc: export(&store, &instance, "wasm_malloc")?,
+            free: export(&store, &instance, "wasm_free")?,
+            new_string: export(&store, &instance, "qjs_new_string")?,
+            free_value: export(&store, &instance, "qjs_free_value")?,
+            call: export(&store, &instance, "qjs_call")?,
+            is_exception: export(&store, &instance, "qjs_is_exception")?,
+            exception: export(&store, &instance, "qjs_get_exception")?,
+            run_job: export(&store, &instance, "qjs_execute_pending_job")?,
+            set_memory_limit: export(&store, &instance, "qjs_set_memory_limit")?,
+            stack_pointer: global("__stack_pointer")?,
+        };
+        let state = host.as_mut(&mut store);
+        (state.guest, state.max_memory) = (Some(guest.clone()), u64::MAX);
+        Ok(Self { store, instance, host, guest, api, deliver: 0, restored_size: 0, broken: false })
+    }
+
+    /// Starts QuickJS and runs the prelude.
+    pub(super) fn boot(mut self) -> Result<Snapshot, Error> {
+        let initialize = export::<(), ()>(&self.store, &self.instance, "_initialize")?;
+        let init = export::<(), i32>(&self.store, &self.instance, "qjs_init")?;
+        let set_stack = export::<u32, ()>(&self.store, &self.instance, "qjs_set_max_stack_size")?;
+        let host_function = export::<(u32, u32, u32), u32>(&self.store, &self.instance, "qjs_new_host_function")?;
+        let eval = export::<(u32, u32, u32, u32), u32>(&self.store, &self.instance, "qjs_eval")?;
+        let mut run = || -> Result<Snapshot, Fault> {
+            initialize.call(&mut self.store)?;
+            init.call(&mut self.store)?;
+            set_stack.call(&mut self.store, JS_STACK_BYTES)?;
+            let (scratch, name) = (self.api.malloc.call(&mut self.store, 16)?, self.write("prelude")?);
+            self.host.as_mut(&mut self.store).scratch = scratch;
+            let (emit, mut deliver) = (host_function.call(&mut self.store, name, 7, 3)?, 0);
+            for source in PRELUDE {
+                let source = format!("(() => {{ \"use strict\"; {source}\nreturn install; }})()");
+                let text = self.write(&source)?;
+                let function = eval.call(&mut self.store, text, source.len() as u32, name, 0)?;
+                self.api.free.call(&mut self.store, text)?;
+                deliver = self.check(function).and_then(|function| self.call(function, &[emit]))?;
+            }
+            let slack = self.api.malloc.call(&mut self.store, SLACK_BYTES)?;
+            self.api.free.call(&mut self.store, slack)?;
+            let memory = self.guest.memory.view(&self.store).copy_to_vec()?;
+            let stack_pointer = self.api.stack_pointer.get(&mut self.store).i32().unwrap_or_default();
+            Ok(Snapshot { memory, stack_pointer, scratch, deliver })
+        };
+        run().map_err(|fault| match fault {
+            Fault::Trap(trap) => crashed(trap),
+            Fault::OutOfMemory => crashed(self.exception().unwrap_or_else(|| "the prelude failed".into())),
+        })
+    }
+
+    /// Overwrites all of memory, so that nothing of an earlier pass is left.
+    pub(super) fn restore(&mut self, snapshot: &Snapshot, limits: PassLimits) -> Result<(), Error> {
+        let size = snapshot.memory.len() as u64;
+        let mut host = Host::default();
+        // QuickJS counts its heap against the limit. This second cap is for what it cannot count.
+        (host.guest, host.scratch, host.limits, host.max_memory) =
+            (Some(self.guest.clone()), snapshot.scratch, limits, size + 2 * limits.memory);
+        *self.host.as_mut(&mut self.store) = host;
+        let missing = size.saturating_sub(self.guest.memory.view(&self.store).data_size()) / WASM_PAGE_SIZE as u64;
+        self.guest.memory.grow(&mut self.store, Pages(missing as u32)).map_err(crashed)?;
+        self.guest.memory.view(&self.store).write(0, &snapshot.memory).map_err(crashed)?;
+        self.api.stack_pointer.set(&mut self.store, Value::I32(snapshot.stack_pointer)).map_err(crashed)?;
+        self.guest.fuel.set(&mut self.store, Value::I32(SLICE)).map_err(crashed)?;
+        self.api.set_memory_limit.call(&mut self.store, limits.memory as u32).map_err(crashed)?;
+        (self.deliver, self.restored_size) = (snapshot.deliver, size);
+        Ok(())
+    }
+
+    pub(super) fn is_reusable(&self) -> bool {
+        !self.broken && self.guest.memory.view(&self.store).data_size() == self.restored_size
+    }
+
+    pub(super) fn step(&mut self, step: &Step, allowance: Allowance) -> Stepped {
+        self.host.as_mut(&mut self.store).begin_step(step.now, allowance);
+        let fault = step.inputs.iter().try_for_each(|input| self.deliver(input)).err();
+        self.broken |= fault.is_some();
+        let host = self.host.as_mut(&mut self.store);
+        let error = fault.map(|fault| match fault {
+            Fault::Trap(trap) => host.stop.take().unwrap_or_else(|| crashed(trap.message())),
+            Fault::OutOfMemory => host.out_of_memory(),
+        });
+        host.outputs.extend(error.map(|error| Output::End(Err(error))));
+        Stepped { outputs: std::mem::take(&mut host.outputs), took: host.took() }
+    }
+
+    /// Hands the prelude one input, then runs the script until it waits or ends.
+    fn deliver(&mut self, input: &Input) -> Result<(), Fault> {
+        if self.has_ended() {
+            return Ok(());
+        }
+        let owned;
+        let (kind, label, text) = match input {
+            Input::Start(start) => {
+                let setting = json!({ "task": start.task, "modules": start.modules, "seed": start.seed });
+                ("start", setting.to_string(), start.source.as_str())
+            }
+            Input::Resolve(id, value) => ("resolve", id.to_string(), value.as_str()),
+            Input::Reject(id, error) => {
+                owned = json!(error).to_string();
+                ("reject", id.to_string(), owned.as_str())
+            }
+            Input::Timer(id) => ("timer", id.to_string(), ""),
+        };
+        let arguments = [self.string(kind)?, self.string(&label)?, self.string(text)?];
+        let result = self.call(self.deliver, &arguments)?;
+        for value in arguments.into_iter().chain([result]) {
+            self.api.free_value.call(&mut self.store, value)?;
+        }
+        while !self.has_ended() {
+            match self.api.run_job.call(&mut self.store)? {
+                0 => break,
+                ..0 => return Err(Fault::OutOfMemory),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(self.host.as_ref(&self.store).outputs.last(), Some(Output::End(_)))
+    }
+
+    /// Copies text into the guest, with a NUL after it.
+    fn write(&mut self, text: &str) -> Result<u32, Fault> {
+        let at = self.api.malloc.call(&mut self.store, text.len() as u32 + 1)?;
+        if at == 0 {
+            return Err(Fault::OutOfMemory);
+        }
+        let memory = self.guest.memory.view(&self.store);
+        memory.write(at.into(), text.as_bytes())?;
+        memory.write_u8(u64::from(at) + text.len() as u64, 0)?;
+        Ok(at)
+    }
+
+    fn string(&mut self, text: &str) -> Result<u32, Fault> {
+        let bytes = self.write(text)?;
+        let value = self.api.new_string.call(&mut self.store, bytes, text.len() as u32)?;
+        self.api.free.call(&mut self.store, bytes)?;
+        self.check(value)
+    }
+
+    /// Calls a function with up to three arguments, and itself as `this`.
+    fn call(&mut self, function: u32, arguments: &[u32]) -> Result<u32, Fault> {
+        let list = self.host.as_ref(&self.store).scratch + 4;
+        let bytes: Vec<u8> = arguments.iter().flat_map(|value| value.to_le_bytes()).collect();
+        self.guest.memory.view(&self.store).write(list.into(), &bytes)?;
+        let result = self.api.call.call(&mut self.store, function, function, arguments.len() as u32, list)?;
+        self.check(result)
+    }
+
+    fn check(&mut self, value: u32) -> Result<u32, Fault> {
+        if value == 0 || self.api.is_exception.call(&mut self.store, value)? != 0 {
+            Err(Fault::OutOfMemory)
+        } else {
+            Ok(value)
+        }
+    }
+
+    fn exception(&mut self) -> Option<String> {
+        let (exception, scratch) =
+            (self.api.exception.call(&mut self.store).ok()?, self.host.as_ref(&self.store).scratch);
+        self.guest.string(&mut self.store, exception, scratch).ok()?
+    }
+}

@@ -1,0 +1,5 @@
+//! The `rhizo` command.
+
+fn main() -> std::process::ExitCode {
+    rhizo::cli::main()
+}

@@ -1,0 +1,166 @@
+//! Settings, layered as defaults < user < project < environment < flags, and the fleet that they amount to.
+
+mod agents;
+pub(crate) mod trust;
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use rhizo_schemas::{
+    Error, ErrorCode, Name,
+    fleet::{Access, AgentTable, FleetFile, Limits, LimitsTable, ModelTable, Source},
+    text::normalise,
+};
+
+/// No settings file or script comes near this. It keeps a wrong path from filling memory.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// One settings file.
+pub(crate) struct Layer {
+    pub(crate) path: PathBuf,
+    pub(crate) source: Source,
+    pub(crate) file: FleetFile,
+}
+
+impl Layer {
+    pub(crate) fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Self, Error> {
+        let source = read_source(path)?;
+        let parsed = source.parse::<FleetFile>()?;
+        warnings.extend(parsed.warnings);
+        Ok(Self { path: path.to_owned(), source, file: parsed.value })
+    }
+
+    /// A path in this file, from the file's folder.
+    fn beside(&self, path: &str) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new(".")).join(path)
+    }
+}
+
+/// The two layers above the files.
+#[derive(Default)]
+pub(crate) struct Overrides {
+    pub(crate) entry: Option<String>,
+    /// A table under `models`, for every agent that has a model.
+    pub(crate) model: Option<String>,
+    /// Each layer's limits, lowest first.
+    pub(crate) limits: Vec<LimitsTable>,
+    /// For every agent.
+    pub(crate) grants: BTreeMap<String, Access>,
+}
+
+impl Overrides {
+    /// Reads `RHIZO_ENTRY`, `RHIZO_MODEL` and `RHIZO_LIMITS_*`.
+    pub(crate) fn from_environment() -> Result<Self, Error> {
+        let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let mut overrides = Self { entry: set("RHIZO_ENTRY"), model: set("RHIZO_MODEL"), ..Self::default() };
+        for (name, value) in
+            env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+        {
+            let Some(key) = name.strip_prefix("RHIZO_LIMITS_").filter(|_| !value.is_empty()) else { continue };
+            // Going through TOML gives each variable the checks and the messages of the file.
+            let is_number = value.trim().replace('_', "").parse::<f64>().is_ok();
+            let value = if is_number { value } else { serde_json::Value::from(value).to_string() };
+            let text = format!("limits.{} = {value}", key.to_lowercase().replace("pass_", "pass."));
+            overrides.limits.push(Source::new(format!("${name}"), &text).parse::<FleetFile>()?.value.limits);
+        }
+        Ok(overrides)
+    }
+}
+
+pub(crate) struct Settings {
+    pub(crate) user: Option<Layer>,
+    pub(crate) project: Option<Layer>,
+    pub(crate) overrides: Overrides,
+}
+
+impl Settings {
+    /// The files, highest first.
+    fn layers(&self) -> impl DoubleEndedIterator<Item = &Layer> {
+        self.project.iter().chain(&self.user)
+    }
+
+    /// The limits before the project has had its say.
+    fn user_limits(&self) -> Limits {
+        self.user.as_ref().map_or(Limits::default(), |user| user.file.limits.over(Limits::default()))
+    }
+
+    fn limits(&self) -> Limits {
+        let tables = self.project.iter().map(|project| &project.file.limits).chain(&self.overrides.limits);
+        tables.fold(self.user_limits(), |limits, table| table.over(limits))
+    }
+
+    /// A table replaces its namesake whole. Merging would let a project steer an agent that has the user's grants.
+    fn agents(&self) -> impl Iterator<Item = (&Name, &AgentTable, &Layer)> {
+        let is_replaced = |name: &Name, layer: &Layer| {
+            self.project
+                .as_ref()
+                .is_some_and(|project| !std::ptr::eq(project, layer) && project.file.agents.contains_key(name))
+        };
+        let all =
+            self.layers().flat_map(|layer| layer.file.agents.iter().map(move |(name, table)| (name, table, layer)));
+        all.filter(move |(name, _, layer)| !is_replaced(name, layer))
+    }
+
+    fn model(&self, name: &str) -> Option<(&ModelTable, &Layer)> {
+        self.layers().find_map(|layer| Some((layer.file.models.get(name)?, layer)))
+    }
+
+    /// Who gets a task, if there is anyone.
+    pub(crate) fn entry(&self) -> Option<String> {
+        let of_file =
+            |layer: &Layer| layer.file.entry.as_ref().or(layer.file.agents.keys().next()).map(Name::to_string);
+        let named = self
+            .layers()
+            .find_map(|layer| layer.file.entry.as_ref())
+            .filter(|name| self.agents().any(|agent| agent.0 == *name));
+        self.overrides.entry.clone().or(named.map(Name::to_string)).or_else(|| self.layers().find_map(of_file))
+    }
+
+    /// The secrets that agents may read, from the workspace.
+    pub(crate) fn readable(&self) -> Vec<PathBuf> {
+        self.layers()
+            .flat_map(|layer| &layer.file.sandbox.read)
+            .filter_map(|path| rhizo_actors::relative_path(Path::new(path)))
+            .collect()
+    }
+}
+
+/// A settings file, named in messages by its path from the current folder.
+pub(crate) fn read_source(path: &Path) -> Result<Source, Error> {
+    let current = env::current_dir().unwrap_or_default();
+    let label = path.strip_prefix(current).unwrap_or(path).display().to_string();
+    let text =
+        read_text(path).map_err(|problem| Error::new(ErrorCode::InvalidConfig, format!("{label}: {problem}")))?;
+    Ok(Source::new(label, &text))
+}
+
+/// A file that a person typed: UTF-8, or UTF-16 with its mark, with any line ends.
+pub(crate) fn read_text(path: &Path) -> Result<String, String> {
+    decode(fs::File::open(path).map_err(|error| error.to_string())?)
+}
+
+pub(crate) fn decode(from: impl Read) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    from.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err("it is over 16 MiB".into());
+    }
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+            .map_err(|error| error.to_string())
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let line =
+                1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
+            format!("line {line} is not UTF-8; save the file in that encoding")
+        })?,
+    };
+    Ok(normalise(&text))
+}

@@ -1,0 +1,108 @@
+//! A project's file gains nothing beyond the defaults until the user has seen it and said so.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use rhizo_schemas::{
+    Error,
+    fleet::{Access, DEFAULT_GRANTS},
+};
+use serde::Serialize;
+use serde_json::json;
+
+use super::Settings;
+use crate::state::{real_path, unusable, write_private};
+
+/// One setting that needs trust.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Claim {
+    pub(crate) key: String,
+    pub(crate) value: String,
+    /// What it does, as in "it grants a write".
+    pub(crate) effect: &'static str,
+}
+
+impl Settings {
+    /// The project's settings that need trust.
+    pub(crate) fn claims(&self, workspace: &Path) -> Vec<Claim> {
+        let Some(project) = &self.project else { return Vec::new() };
+        let mut claims = Vec::new();
+        let mut claim = |key: String, value: String, effect| claims.push(Claim { key, value, effect });
+        for (name, model) in &project.file.models {
+            claim(format!("models.{name}.base_url"), json!(model.base_url).to_string(), "names an endpoint");
+            if let Some(variable) = &model.api_key_env {
+                claim(format!("models.{name}.api_key_env"), json!(variable).to_string(), "names a secret");
+            }
+        }
+        let own_folders = [workspace.to_owned(), real_path(&project.beside(""))];
+        for (name, agent) in &project.file.agents {
+            for (module, &access) in &agent.tools {
+                if access > DEFAULT_GRANTS.iter().find(|grant| grant.0 == module).map_or(Access::None, |grant| grant.1)
+                {
+                    claim(
+                        format!("agents.{name}.tools.{module}"),
+                        json!(access).to_string(),
+                        "grants more than the default",
+                    );
+                }
+            }
+            if agent.remote == Some(true) {
+                claim(format!("agents.{name}.remote"), "true".into(), "opens an agent to other nodes");
+            }
+            if let Some(script) = agent.script.as_ref().map(|script| real_path(&project.beside(script)))
+                && !own_folders.iter().any(|folder| script.starts_with(folder))
+            {
+                claim(
+                    format!("agents.{name}.script"),
+                    json!(script.to_string_lossy()).to_string(),
+                    "reads a file outside the project",
+                );
+            }
+            for (key, value) in agent.limits.table().raised(self.user_limits()) {
+                claim(format!("agents.{name}.limits.{key}"), value, "raises a limit");
+            }
+        }
+        if !project.file.sandbox.read.is_empty() {
+            claim("sandbox.read".into(), json!(project.file.sandbox.read).to_string(), "lets agents read secrets");
+        }
+        for (key, value) in project.file.limits.raised(self.user_limits()) {
+            claim(format!("limits.{key}"), value, "raises a limit");
+        }
+        claims
+    }
+}
+
+/// The values that the user has trusted, by fleet file and key. They are kept outside the project.
+pub(crate) struct Pins {
+    path: PathBuf,
+    fleet: String,
+    all: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+impl Pins {
+    pub(crate) fn read(state: &Path, fleet: &str) -> Result<Self, Error> {
+        let path = state.join("trust.json");
+        let all = match fs::read(&path) {
+            Ok(bytes) => serde_json::from_slice(&bytes)
+                .map_err(|error| unusable(&path, format!("{error}; delete it, and run `rhizo trust`")))?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => BTreeMap::new(),
+            Err(error) => return Err(unusable(&path, error)),
+        };
+        Ok(Self { path, fleet: fleet.into(), all })
+    }
+
+    pub(crate) fn holds(&self, claim: &Claim) -> bool {
+        self.all.get(&self.fleet).and_then(|pins| pins.get(&claim.key)) == Some(&claim.value)
+    }
+
+    /// Trusts exactly these values from now on.
+    pub(crate) fn pin(&mut self, claims: &[Claim]) -> Result<(), Error> {
+        self.all
+            .insert(self.fleet.clone(), claims.iter().map(|claim| (claim.key.clone(), claim.value.clone())).collect());
+        write_private(&self.path, |file| Ok(serde_json::to_writer_pretty(file, &self.all)?))
+            .map_err(|error| unusable(&self.path, error))
+    }
+}

@@ -1,0 +1,139 @@
+//! Rhizo's own files: where they live, the keys, and the lock that gives a ledger one owner.
+
+use std::{
+    env,
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use rhizo_actors::{Store, ports::Entropy};
+use rhizo_schemas::{Error, ErrorCode, SecretKey};
+
+use crate::system::SystemEntropy;
+
+pub(crate) const LEDGER: &str = "ledger.db";
+pub(crate) const OWNER_KEY: &str = "owner.key";
+const NODE_KEY: &str = "node.key";
+
+/// `$RHIZO_HOME`, if it is set.
+pub(crate) fn home_override() -> Option<PathBuf> {
+    env::var_os("RHIZO_HOME").filter(|home| !home.is_empty()).and_then(|home| std::path::absolute(home).ok())
+}
+
+/// Where projects' state is kept.
+pub(crate) fn home() -> Option<PathBuf> {
+    home_override().or_else(|| Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("rhizo")))
+}
+
+pub(crate) fn user_config() -> Option<PathBuf> {
+    Some(home_override().or_else(|| Some(dirs::config_dir()?.join("rhizo")))?.join("config.toml"))
+}
+
+/// Where the compiled JavaScript engine is kept.
+pub(crate) fn cache() -> Option<PathBuf> {
+    home_override().map(|home| home.join("cache")).or_else(|| Some(dirs::cache_dir()?.join("rhizo")))
+}
+
+/// One node's keys and ledger.
+pub(crate) struct State {
+    pub(crate) owner: SecretKey,
+    pub(crate) node: SecretKey,
+    pub(crate) store: Store,
+    /// The kernel releases it when the process ends, however that happens.
+    pub(crate) lock: Option<File>,
+}
+
+impl State {
+    pub(crate) fn in_memory() -> Result<Self, Error> {
+        let [owner, node] = [(); 2].map(|()| SecretKey::from_seed(seed()));
+        Ok(Self { owner, node, store: Store::memory()?, lock: None })
+    }
+
+    /// Takes ownership of a folder, creating what it lacks.
+    pub(crate) fn open(folder: &Path) -> Result<Self, Error> {
+        create_private(folder).map_err(|error| unusable(folder, error))?;
+        let lock = lock(folder)?;
+        let ledger = folder.join(LEDGER);
+        let key = |name| {
+            let path = folder.join(name);
+            // New keys for an old ledger would orphan all that it holds.
+            if !path.exists() && !ledger.exists() {
+                write_private(&path, |file| writeln!(file, "{}", hex::encode(seed())))
+                    .map_err(|error| unusable(&path, error))?;
+            }
+            read_key(&path)
+        };
+        Ok(Self { owner: key(OWNER_KEY)?, node: key(NODE_KEY)?, store: Store::file(&ledger)?, lock: Some(lock) })
+    }
+}
+
+fn seed() -> [u8; 32] {
+    let mut seed = [0; 32];
+    SystemEntropy.fill(&mut seed);
+    seed
+}
+
+fn lock(folder: &Path) -> Result<File, Error> {
+    let path = folder.join("lock");
+    let mut file =
+        File::options().create(true).truncate(false).write(true).open(&path).map_err(|error| unusable(&path, error))?;
+    match file.try_lock() {
+        Ok(()) => {
+            // Only a hint for the message below, so a full disk may lose it.
+            let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
+            Ok(file)
+        }
+        Err(TryLockError::WouldBlock) => {
+            let pid = fs::read_to_string(&path).ok().and_then(|pid| pid.parse::<u32>().ok());
+            let owner = pid.map_or("another process".into(), |pid| format!("process {pid}"));
+            Err(Error::new(
+                ErrorCode::LedgerBusy,
+                format!("{owner} is using the ledger in {}; wait for it to end, or stop it", folder.display()),
+            ))
+        }
+        Err(TryLockError::Error(error)) => Err(unusable(&path, error)),
+    }
+}
+
+pub(crate) fn read_key(path: &Path) -> Result<SecretKey, Error> {
+    let (text, metadata) = fs::read_to_string(path)
+        .and_then(|text| Ok((text, fs::metadata(path)?)))
+        .map_err(|error| unusable(path, error))?;
+    if metadata.permissions().mode() & 0o077 != 0 {
+        return Err(unusable(path, "other users can read this key; run `chmod 600` on it"));
+    }
+    let mut seed = [0; 32];
+    hex::decode_to_slice(text.trim(), &mut seed)
+        .map_err(|_| unusable(path, "it is not a key; restore it from a backup"))?;
+    Ok(SecretKey::from_seed(seed))
+}
+
+fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// Writes a file that only the user can read. It appears whole and on disk, or not at all.
+pub(crate) fn write_private(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    create_private(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    write(draft.as_file_mut())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+pub(crate) fn unusable(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::StorageFailed, format!("cannot use {}: {cause}", path.display()))
+}
+
+/// The path with its symlinks followed, as far as it exists.
+pub(crate) fn real_path(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let real = path
+        .ancestors()
+        .find_map(|existing| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?)));
+    real.map_or(path, |real| real.components().collect())
+}

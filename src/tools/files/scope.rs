@@ -1,0 +1,138 @@
+//! Which paths a call may touch. Every file is opened through a handle that cannot leave its folder.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use cap_std::{ambient_authority, fs::Dir};
+use rhizo_actors::relative_path;
+use rhizo_schemas::{Error, ErrorCode, text::clip};
+
+use super::Workspace;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Intent {
+    /// Only its name and size.
+    Find,
+    Read,
+    Write,
+}
+
+/// One call's view of the workspace.
+pub(super) struct Scope<'a> {
+    pub(super) workspace: &'a Workspace,
+    pub(super) dir: Dir,
+    /// The agent's folder as scripts name it, from the workspace.
+    pub(super) folder: PathBuf,
+    /// Where that really is.
+    pub(super) real: PathBuf,
+    /// Unique to the call, and the same if it is run again.
+    pub(super) call: String,
+}
+
+impl<'a> Scope<'a> {
+    /// Opens each folder from within the one before, so that no symlink can lead out of any of them.
+    pub(super) fn open(workspace: &'a Workspace, folders: &[PathBuf], call: String) -> Result<Self, Error> {
+        let dir = Dir::open_ambient_dir(&workspace.root, ambient_authority()).map_err(|error| failed(".", &error))?;
+        let mut scope = Self { workspace, dir, folder: PathBuf::new(), real: workspace.root.clone(), call };
+        for folder in folders {
+            let failed = |error| failed(&folder.to_string_lossy(), &error);
+            let inner = scope.resolve(folder.strip_prefix(&scope.folder).unwrap_or(folder)).map_err(failed)?;
+            scope.dir = scope.dir.open_dir(here(&inner)).map_err(failed)?;
+            scope.real.push(inner);
+            scope.folder.clone_from(folder);
+        }
+        Ok(scope)
+    }
+
+    /// Checks a path from a script, and returns where it leads inside [`dir`](Self::dir). No path means the folder.
+    pub(super) fn locate(&self, typed: Option<&str>, intent: Intent) -> Result<PathBuf, Error> {
+        let path = typed.map_or(self.folder.as_path(), Path::new);
+        let typed = typed.unwrap_or(".");
+        let plain = relative_path(path.strip_prefix(&self.workspace.root).unwrap_or(path));
+        let Some(inner) = plain.as_deref().and_then(|plain| plain.strip_prefix(&self.folder).ok()) else {
+            return Err(match self.folder.to_string_lossy() {
+                folder if folder.is_empty() => denied(typed, "it is outside the workspace"),
+                folder => denied(
+                    typed,
+                    &format!("it is outside this agent's folder. Paths start at the workspace, so with `{folder}/`"),
+                ),
+            });
+        };
+        let resolved = self.resolve(inner).map_err(|error| failed(typed, &error))?;
+        // Both the name and its target count: a link must not lend a secret a harmless name, or the reverse.
+        let objection = |path: &Path| self.workspace.objection(&self.real.join(path), intent);
+        match objection(inner).or_else(|| objection(&resolved)) {
+            Some(objection) => Err(denied(typed, objection)),
+            None => Ok(resolved),
+        }
+    }
+
+    /// Follows the symlinks in as much of the path as exists.
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        for existing in path.ancestors().filter(|ancestor| !ancestor.as_os_str().is_empty()) {
+            match self.dir.canonicalize(existing) {
+                Ok(real) => {
+                    let rest = path.strip_prefix(existing).unwrap_or(path);
+                    return Ok(relative_path(&real.join(rest)).unwrap_or(real));
+                }
+                // A link to nothing could lead anywhere once its target is made.
+                Err(error)
+                    if error.kind() == io::ErrorKind::NotFound && self.dir.symlink_metadata(existing).is_err() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(path.to_owned())
+    }
+
+    /// What scripts call a path inside [`dir`](Self::dir).
+    pub(super) fn name(&self, inner: &Path) -> String {
+        self.folder.join(inner).to_string_lossy().into_owned()
+    }
+}
+
+impl Workspace {
+    /// Why this real, absolute path may not be used.
+    pub(super) fn objection(&self, path: &Path, intent: Intent) -> Option<&'static str> {
+        if self.hidden.iter().any(|hidden| path.starts_with(hidden)) {
+            return Some("it holds Rhizo's own state");
+        }
+        // Letter case is ignored, as some file systems do.
+        let names: Vec<String> = path
+            .strip_prefix(&self.root)
+            .unwrap_or(path)
+            .iter()
+            .map(|name| name.to_string_lossy().to_lowercase())
+            .collect();
+        let (last, in_git) = (names.last().map_or("", String::as_str), names.iter().any(|name| name == ".git"));
+        let is_secret = names.iter().any(|name| name.starts_with(".env")) || in_git && last == "config";
+        match intent {
+            Intent::Write if in_git => Some("`files` never writes inside .git"),
+            Intent::Write if last == "rhizo.toml" || self.settings.iter().any(|settings| settings == path) => {
+                Some("`files` never writes a fleet file")
+            }
+            Intent::Read if is_secret && !self.readable.iter().any(|readable| path.starts_with(readable)) => {
+                Some("it may hold secrets. The fleet file can allow it, in `read` under [sandbox]")
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The empty path, as `.`.
+pub(super) fn here(path: &Path) -> &Path {
+    if path.as_os_str().is_empty() { Path::new(".") } else { path }
+}
+
+fn denied(path: &str, reason: &str) -> Error {
+    Error::new(ErrorCode::Denied, format!("`{}`: {reason}", clip(path, 300))).ran(false)
+}
+
+pub(super) fn failed(path: &str, error: &io::Error) -> Error {
+    // The handle refuses an escape by itself, so that error has no number from the system.
+    if error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none() {
+        return denied(path, "a symlink leads out of this agent's folder");
+    }
+    Error::failed(format!("`{}`: {error}", clip(path, 300)))
+}

@@ -1,0 +1,217 @@
+//! `files.read`, `files.write` and `files.edit`.
+
+use std::{
+    io::{self, Read, Seek, SeekFrom, Write},
+    path::Path,
+    sync::PoisonError,
+};
+
+use cap_std::fs::{File, OpenOptions};
+use rhizo_schemas::{Error, ErrorCode};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    MAX_RESULT_BYTES, json_width,
+    scope::{Intent, Scope, failed, here},
+};
+
+/// `edit` holds the whole file in memory.
+const MAX_EDIT_BYTES: u64 = 16 << 20;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ReadInput {
+    path: String,
+    /// The byte to start at
+    offset: Option<u64>,
+    /// The most bytes to read
+    #[schemars(range(min = 4))]
+    limit: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WriteInput {
+    path: String,
+    text: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct EditInput {
+    path: String,
+    #[schemars(length(min = 1))]
+    old: String,
+    new: String,
+}
+
+/// Opens a regular file. Opening a pipe would block for good.
+pub(super) fn open(scope: &Scope<'_>, inner: &Path) -> io::Result<(File, u64)> {
+    match scope.dir.metadata(here(inner))? {
+        metadata if metadata.is_file() => Ok((scope.dir.open(inner)?, metadata.len())),
+        metadata if metadata.is_dir() => Err(io::Error::other("it is a folder; use `files.list`")),
+        _ => Err(io::Error::other("it is not a regular file")),
+    }
+}
+
+pub(super) fn read(scope: &Scope<'_>, ReadInput { path, offset, limit }: ReadInput) -> Result<Value, Error> {
+    let inner = scope.locate(Some(&path), Intent::Read)?;
+    let (offset, mut bytes) = (offset.unwrap_or(0), Vec::new());
+    let size = open(scope, &inner).and_then(|(mut file, size)| {
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(limit.unwrap_or(u64::MAX).min(MAX_RESULT_BYTES as u64)).read_to_end(&mut bytes).map(|_| size)
+    });
+    let size = size.map_err(|error| failed(&path, &error))?;
+    let page = Page::decode(&bytes, offset + (bytes.len() as u64) < size);
+    let mut result = json!({ "text": page.text, "size": size });
+    let end = offset + page.used as u64;
+    if end < size {
+        (result["truncated"], result["next_offset"]) = (true.into(), end.into());
+    }
+    if page.lossy {
+        result["lossy"] = true.into();
+    }
+    Ok(result)
+}
+
+/// As much text as fits a result.
+#[derive(Debug, Default, PartialEq)]
+struct Page {
+    text: String,
+    /// The bytes that it stands for.
+    used: usize,
+    /// Whether some of them were not UTF-8.
+    lossy: bool,
+}
+
+impl Page {
+    /// With `more` to come, a character that is cut in two is left for the next page.
+    fn decode(bytes: &[u8], more: bool) -> Self {
+        let (mut page, mut room) = (Self::default(), MAX_RESULT_BYTES);
+        let surely_fits = bytes.len() * 6 <= room;
+        for chunk in bytes.utf8_chunks() {
+            let overflows = |&(_, character): &(usize, char)| {
+                room.checked_sub(json_width(character)).map(|left| room = left).is_none()
+            };
+            let cut = if surely_fits { None } else { chunk.valid().char_indices().find(overflows) };
+            let valid = &chunk.valid()[..cut.map_or(chunk.valid().len(), |(at, _)| at)];
+            page.text += valid;
+            page.used += valid.len();
+            let invalid = chunk.invalid().len();
+            if cut.is_some() || invalid == 0 || room < 3 || more && page.used + invalid == bytes.len() {
+                break;
+            }
+            page.text.push(char::REPLACEMENT_CHARACTER);
+            (page.used, page.lossy, room) = (page.used + invalid, true, room - 3);
+        }
+        page
+    }
+}
+
+pub(super) fn write(scope: &Scope<'_>, WriteInput { path, text }: WriteInput) -> Result<Value, Error> {
+    let inner = scope.locate(Some(&path), Intent::Write)?;
+    let _writing = scope.workspace.writing.lock().unwrap_or_else(PoisonError::into_inner);
+    replace(scope, &inner, text.as_bytes()).map_err(|error| failed(&path, &error))?;
+    Ok(json!({}))
+}
+
+pub(super) fn edit(scope: &Scope<'_>, EditInput { path, old, new }: EditInput) -> Result<Value, Error> {
+    // Whether an edit applies tells what the file holds.
+    scope.locate(Some(&path), Intent::Read)?;
+    let inner = scope.locate(Some(&path), Intent::Write)?;
+    let _writing = scope.workspace.writing.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut bytes = Vec::new();
+    let reading = open(scope, &inner).and_then(|(mut file, size)| match size {
+        ..=MAX_EDIT_BYTES => file.read_to_end(&mut bytes),
+        _ => Err(io::Error::other("it is over 16 MiB, too large to edit")),
+    });
+    reading.map_err(|error| failed(&path, &error).ran(false))?;
+    let edited = splice(&bytes, &old, &new)
+        .map_err(|problem| Error::new(ErrorCode::OperationFailed, format!("`{path}`: {problem}")).ran(false))?;
+    replace(scope, &inner, &edited).map_err(|error| failed(&path, &error))?;
+    Ok(json!({}))
+}
+
+/// Replaces the one `old`, and keeps every other byte. In a file with CRLF, `\n` stands for that.
+fn splice(bytes: &[u8], old: &str, new: &str) -> Result<Vec<u8>, String> {
+    let crlf = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
+    let uses_crlf = bytes.iter().position(|&byte| byte == b'\n').is_some_and(|at| bytes[..at].ends_with(b"\r"));
+    let mut forms = [(old.to_owned(), new.to_owned()), (crlf(old), crlf(new))];
+    if uses_crlf {
+        forms.reverse();
+    }
+    for (old, new) in forms {
+        let places: Vec<usize> = memchr::memmem::find_iter(bytes, &old).collect();
+        match places[..] {
+            [] => {}
+            [at] => return Ok([&bytes[..at], new.as_bytes(), &bytes[at + old.len()..]].concat()),
+            _ => {
+                return Err(format!(
+                    "`old` stands in {} places; include more of the text around the one you mean",
+                    places.len()
+                ));
+            }
+        }
+    }
+    Err("`old` is not in the file; read it again and copy the text exactly".into())
+}
+
+/// Writes beside the file and renames, so that a crash leaves the old text or the new and never half.
+fn replace(scope: &Scope<'_>, inner: &Path, bytes: &[u8]) -> io::Result<()> {
+    let (dir, existing) = (&scope.dir, scope.dir.metadata(here(inner)).ok());
+    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let parent = here(inner.parent().unwrap_or(inner));
+    dir.create_dir_all(parent)?;
+    let draft = parent.join(format!(".rhizo-{}", scope.call));
+    let _ = dir.remove_file(&draft);
+    let written = dir.open_with(&draft, OpenOptions::new().write(true).create_new(true)).and_then(|mut file| {
+        existing.map(|existing| file.set_permissions(existing.permissions())).transpose()?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        dir.rename(&draft, dir, inner)?;
+        dir.open(parent)?.sync_all()
+    });
+    written.inspect_err(|_| drop(dir.remove_file(&draft)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_ends_between_characters() {
+        assert_eq!(Page::decode(&"aaa€".as_bytes()[..4], true), Page { text: "aaa".into(), used: 3, lossy: false });
+    }
+
+    #[test]
+    fn bytes_that_are_not_text_are_marked() {
+        assert_eq!(
+            Page::decode(b"a\xffb\xe2", false),
+            Page { text: "a\u{fffd}b\u{fffd}".into(), used: 4, lossy: true }
+        );
+    }
+
+    #[test]
+    fn a_page_fits_a_result_however_it_is_escaped() {
+        for byte in [0, b'"', 0xff] {
+            let page = Page::decode(&vec![byte; MAX_RESULT_BYTES], false);
+            assert!(page.used > 0 && json!(page.text).to_string().len() <= MAX_RESULT_BYTES + 2, "{byte}");
+        }
+    }
+
+    #[test]
+    fn an_edit_keeps_the_line_ends_and_the_mark_of_a_windows_file() {
+        let edited = splice("\u{feff}a\r\nb\r\nc\r\n".as_bytes(), "a\nb", "x\ny\nz");
+        assert_eq!(edited.unwrap(), "\u{feff}x\r\ny\r\nz\r\nc\r\n".as_bytes());
+    }
+
+    #[test]
+    fn an_edit_must_fit_exactly_one_place() {
+        assert!(splice(b"a a", "a", "b").unwrap_err().contains("2 places"));
+        assert!(splice(b"a a", "c", "b").unwrap_err().contains("not in the file"));
+    }
+}

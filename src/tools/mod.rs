@@ -1,0 +1,3 @@
+//! Built-in modules that touch the machine.
+
+pub(crate) mod files;
