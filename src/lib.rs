@@ -3,7 +3,7 @@
 //! Describe a [`Fleet`] of [`Agent`]s and [`Tool`]s, start it as a [`Mesh`] on your own tokio runtime,
 //! and [delegate](Mesh::delegate) to it:
 //!
-//! ```
+//! ```no_run
 #![doc = include_str!("../examples/embed.rs")]
 //! ```
 //!

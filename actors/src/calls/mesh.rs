@@ -27,7 +27,6 @@ struct Delegate {
     to: String,
     /// What it should do
     #[serde(default)]
-    #[schemars(!default)]
     input: Value,
     #[schemars(range(min = 1))]
     timeout_ms: Option<u64>,

@@ -1,0 +1,133 @@
+//! The wire format. If a golden value here has to change, stored mail and older nodes will break.
+
+use proptest::{
+    collection::vec,
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+use rhizo_schemas::*;
+
+fn key(seed: u8) -> SecretKey {
+    SecretKey::from_seed([seed; 32])
+}
+
+fn member(seed: u8) -> Identity {
+    Identity { node: key(2).public(), key: key(seed).public() }
+}
+
+fn envelope() -> Envelope {
+    let share = Share { depth: 4, tasks: 1000, notes: 7, agents: 8, requests: 9, tokens: 5_000_000, nano_usd: Some(1) };
+    Envelope {
+        mesh: key(1).public(),
+        id: MailId::from_bytes([0x11; 16]),
+        sender: member(3),
+        recipient: member(4).into(),
+        reply_to: Some(Address { member: member(3), session: Some(SessionId::from_bytes([0x22; 16])) }),
+        kind: Kind::Task,
+        task: TaskId::from_bytes([0x33; 16]),
+        chain: vec![Link { task: TaskId::from_bytes([0x44; 16]), agent: Name::local(), note: false }],
+        expires: 1_800_000_000_000.into(),
+        budget: Budget::Share(share),
+        options: "{}".into(),
+        body: "\"é\"".into(),
+    }
+}
+
+fn samples() -> Vec<(&'static str, Vec<u8>)> {
+    let signed = |envelope: &Envelope| Item::Mail(Signed::new(envelope, &key(3))).encode();
+    let spend = Spend { requests: 1, input_tokens: 2, output_tokens: 3, nano_usd: 4, unpriced: true };
+    let bare = Envelope { reply_to: None, chain: Vec::new(), budget: Budget::None, ..envelope() };
+    let (mesh, node) = (key(1).public(), key(2).public());
+    let roster = Roster { mesh, epoch: 300, nodes: vec![RosterNode { id: node, name: Name::local() }] };
+    let (name, description) = (Name::operator(), "d".into());
+    let record = MemberRecord { mesh, member: member(3), version: 2, name, description, remote: true, removed: false };
+    let verdicts = [Verdict::Accepted, Verdict::Refused(Refusal::BadSignature), Verdict::Refused(Refusal::TooMany)];
+    let ack = Ack { mesh, node, verdicts: verdicts.map(|verdict| (Digest::from_bytes([5; 32]), verdict)).into() };
+    vec![
+        ("task", signed(&envelope())),
+        (
+            "reply",
+            signed(&Envelope {
+                kind: Kind::Reply(Outcome::Undeliverable),
+                budget: Budget::Settled(spend),
+                ..bare.clone()
+            }),
+        ),
+        ("cancel", signed(&Envelope { kind: Kind::Cancel, ..bare })),
+        ("roster", Frame::Items { from: node, items: vec![Item::Roster(Signed::new(&roster, &key(1)))] }.encode()),
+        ("member", Item::Member(Signed::new(&record, &key(2))).encode()),
+        ("ack", Frame::Ack(Signed::new(&ack, &key(2))).encode()),
+        ("derived-key", key(2).derive(b"salt").public().as_bytes().to_vec()),
+    ]
+}
+
+#[test]
+fn the_bytes_and_signatures_are_the_golden_ones() {
+    let encoded: String = samples().iter().map(|(name, bytes)| format!("{name} {}\n", hex::encode(bytes))).collect();
+    assert_eq!(encoded, include_str!("wire.golden"));
+}
+
+#[test]
+fn any_changed_byte_is_refused() {
+    let (signed, mesh) = (Signed::new(&envelope(), &key(3)), key(1).public());
+    assert_eq!(*signed.clone().verify(mesh).unwrap(), envelope());
+    for at in 0..signed.bytes.len() {
+        let mut changed = signed.clone();
+        changed.bytes[at] ^= 1;
+        assert!(changed.verify(mesh).is_err(), "byte {at}");
+    }
+}
+
+#[test]
+fn a_signature_counts_only_with_its_domain_tag() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Twin(Envelope);
+
+    impl Signable for Twin {
+        const DOMAIN: &'static [u8] = b"another\0";
+
+        fn mesh(&self) -> MeshId {
+            self.0.mesh
+        }
+
+        fn signer(&self) -> PublicKey {
+            self.0.sender.key
+        }
+    }
+
+    let twin = Signed::new(&Twin(envelope()), &key(3));
+    let posing = Signed::<Envelope>::from_parts(twin.bytes, twin.signature);
+    assert_eq!(posing.claim(), Ok(envelope()));
+    assert_eq!(posing.verify(key(1).public()).unwrap_err(), Refusal::BadSignature);
+}
+
+#[test]
+fn trailing_bytes_a_newer_format_and_a_huge_length_are_refused() {
+    let claim = |bytes: Vec<u8>| Signed::<Envelope>::from_parts(bytes, [0; 64]).claim().unwrap_err();
+    let bytes = Signed::new(&envelope(), &key(3)).bytes;
+    assert_eq!(claim([&bytes[..], &[0]].concat()), Refusal::Malformed);
+    assert_eq!(claim([&[2], &bytes[1..]].concat()), Refusal::UnknownFormat);
+    assert_eq!(claim(vec![1; MAX_MAIL_BYTES + 1]), Refusal::TooLarge);
+    assert_eq!(Frame::decode(&[1, 1, 253, 255, 255, 255, 255, 255, 255, 255, 127]), Err(Refusal::Malformed));
+}
+
+#[test]
+fn a_secret_key_does_not_show_in_debug_output() {
+    assert_eq!(format!("{:?}", key(7)), format!("SecretKey(for {})", key(7).public()));
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_mutated_item_is_refused_or_unchanged(changes in vec((any::<prop::sample::Index>(), any::<u8>()), 1..6)) {
+        let original = samples().remove(0).1;
+        let mut bytes = original.clone();
+        for (at, byte) in changes {
+            *at.get_mut(&mut bytes) = byte;
+        }
+        if let Ok(Item::Mail(mail)) = Item::decode(&bytes) {
+            prop_assert!(mail.verify(key(1).public()).is_err() || bytes == original);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The model loop, against a scripted HTTP server.
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    Project, Ran, kill,
+    model_server::{ModelServer, answer, calls, delta, failure, finish, raw_stream, stream},
+    wait_until,
+};
+
+fn fleet(server: &ModelServer, model: &str, lead: &str, worker: &str) -> Project {
+    let preamble = format!(
+        "[models.m]\napi = 'openai-chat'\nname = 'scripted'\nbase_url = '{}'\n{model}\n[agents.lead]\nmodel = 'm'\n{lead}",
+        server.url
+    );
+    Project::of_scripts(&preamble, &[("worker", "description = 'Counts words'", worker)])
+}
+
+fn plain(server: &ModelServer) -> Project {
+    fleet(server, "", "", "task.input.split(' ').length")
+}
+
+fn tool_names(request: &Value) -> Vec<&str> {
+    request["tools"].as_array().unwrap().iter().map(|tool| tool["function"]["name"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_model_lead_delegates_to_a_worker_and_answers_from_the_reply() {
+    let server = ModelServer::start([
+        calls(&[("mesh_delegate", json!({"to": "worker", "input": "one two three"}))]),
+        answer("There are 3 words."),
+    ]);
+    let model = "api_key_env = 'KEY'\nprice = { input = 2, output = 10 }";
+    let project = fleet(&server, model, "instructions = 'Never count yourself.'", "task.input.split(' ').length");
+    let ran = Ran::from(
+        project
+            .command(&["run", "--json", "--trust", "Count: one two three"])
+            .env("KEY", "sk-secret")
+            .output()
+            .unwrap(),
+    );
+    assert_eq!(ran.json()["usage"], json!({"input_tokens": 200, "output_tokens": 20, "cost_usd": 0.0006}));
+    assert_eq!(ran.result(), "There are 3 words.");
+
+    let (requests, worker) = (server.requests(), project.tasks()[1]["task"].clone());
+    assert_eq!(
+        (&requests[0]["model"], &requests[0]["authorization"]),
+        (&json!("scripted"), &json!("Bearer sk-secret"))
+    );
+    let system = requests[0]["messages"][0]["content"].as_str().unwrap();
+    assert!(system.contains("Never count yourself.") && system.contains("- worker: Counts words"), "{system}");
+    assert_eq!(requests[0]["messages"][1]["content"], "Task from operator:\nCount: one two three");
+    assert_eq!(server.results(1), [format!("Reply from worker to task {}:\n3", worker.as_str().unwrap())]);
+    assert_eq!(requests[1]["messages"][3]["tool_call_id"], requests[1]["messages"][2]["tool_calls"][0]["id"]);
+}
+
+#[test]
+fn execute_runs_code_and_its_failures_go_back_to_the_model() {
+    let code = |code: &str| ("execute", json!({ "code": code }));
+    let first = [
+        code("console.log('hi'); return mesh.delegate({to: 'worker', input: 'a b'})"),
+        code("nope()"),
+        code("'x'.repeat(70000)"),
+        ("files_write", json!({"path": "x", "text": ""})),
+        ("files_read", json!({"path": 1})),
+    ];
+    let server = ModelServer::start([calls(&first), answer("done")]);
+    assert_eq!(plain(&server).run(&["go"]).result(), "done");
+    let results = server.results(1);
+    assert_eq!(results[0], "2\nLogs:\nhi");
+    let codes: Vec<Value> =
+        results[1..].iter().map(|text| serde_json::from_str::<Value>(text).unwrap()["error"]["code"].take()).collect();
+    assert_eq!(codes, ["GuestThrew", "ResultTooLarge", "UnknownOperation", "InvalidInput"]);
+}
+
+#[test]
+fn a_model_is_offered_only_what_it_is_granted() {
+    let server = ModelServer::start([answer("a"), answer("b"), answer("c")]);
+    for lead in ["", "expose = 'code'", "expose = 'direct'\ntools = { files = 'none', mesh = 'read' }"] {
+        fleet(&server, "", lead, "").run(&["go"]).exits(0);
+    }
+    let requests = server.requests();
+    let both = tool_names(&requests[0]);
+    assert!(both.contains(&"execute") && both.contains(&"files_read") && !both.contains(&"files_write"), "{both:?}");
+    assert_eq!(
+        (tool_names(&requests[1]), tool_names(&requests[2])),
+        (vec!["execute"], vec!["mesh_members", "mesh_wait"])
+    );
+}
+
+#[test]
+fn an_empty_task_is_refused_without_a_request() {
+    let server = ModelServer::start([]);
+    let project = plain(&server);
+    for args in [&[][..], &[" \n"], &["--input-json", "null"]] {
+        assert!(project.run(args).fails("InvalidInput").contains("empty"));
+    }
+    assert_eq!(server.requests().len(), 0);
+}
+
+#[test]
+fn a_429_a_500_and_a_stream_cut_inside_the_arguments_are_retried() {
+    let cut = delta(
+        json!({"tool_calls": [{"index": 0, "id": "c", "function": {"name": "mesh_delegate", "arguments": "{\"to\": \"worker\"}"}}]}),
+    );
+    let server = ModelServer::start([
+        stream(&[cut]),
+        failure(429, "retry-after: 0\r\n", "slow down"),
+        failure(500, "retry-after: 0\r\n", "oops"),
+        answer("ok"),
+    ]);
+    let project = plain(&server);
+    assert_eq!(project.run(&["go"]).says("slow down").result(), "ok");
+    let requests = server.requests();
+    assert!(requests.len() == 4 && requests.iter().all(|request| *request == requests[0]));
+    assert_eq!(project.tasks().len(), 1, "the cut call never ran");
+}
+
+#[test]
+fn retries_are_bounded_and_a_refusal_is_neither_retried_nor_allowed_to_leak_the_key() {
+    let server = ModelServer::start(vec![failure(503, "retry-after: 0\r\n", "busy"); 9]);
+    assert!(plain(&server).run(&["go"]).exits(1).fails("ModelFailed").contains("6 times"));
+    assert_eq!(server.requests().len(), 6);
+
+    let server = ModelServer::start([failure(401, "", "bad key sk-secret")]);
+    let project = fleet(&server, "api_key_env = 'KEY'", "", "");
+    let ran = Ran::from(project.command(&["run", "--json", "--trust", "go"]).env("KEY", "sk-secret").output().unwrap());
+    assert!(ran.fails("ModelFailed").ends_with("HTTP 401 Unauthorized: bad key [key]"));
+    assert_eq!(server.requests().len(), 1);
+}
+
+#[test]
+fn calls_without_an_index_are_separate_and_a_vendors_field_goes_back_unchanged() {
+    let call = |call: Value| delta(json!({ "tool_calls": [call] }));
+    let vendor = json!({"google": {"thought_signature": "abc"}});
+    let first = stream(&[
+        call(json!({"id": "a", "function": {"name": "mesh_members", "arguments": ""}, "extra_content": vendor})),
+        call(json!({"id": "b", "function": {"name": "files_glob", "arguments": "{\"pattern\":"}})),
+        call(json!({"function": {"arguments": "\"*.js\"}"}})),
+        call(json!({"id": "c", "function": {"name": "files_glob", "arguments": "{\"pattern\": \"*"}})),
+        json!({"choices": [], "usage": {"prompt_tokens": 0, "completion_tokens": 2}}),
+        finish("stop", 0, 40),
+        delta(json!({})),
+    ]);
+    let server = ModelServer::start([first, answer("ok")]);
+    let usage = plain(&server).run(&["go"]).exits(0).json()["usage"].take();
+    assert_eq!(usage, json!({"input_tokens": 100, "output_tokens": 50, "cost_usd": null}));
+    let results = server.results(1);
+    assert!(
+        results[0].contains("Counts words")
+            && results[1] == r#"{"paths":["worker.js"]}"#
+            && results[2].contains("InvalidInput"),
+        "{results:?}"
+    );
+    assert_eq!(server.requests()[1]["messages"][2]["tool_calls"][0]["extra_content"], vendor);
+}
+
+#[test]
+fn streams_recorded_from_ollama_and_llama_cpp_are_read() {
+    for (recording, input) in
+        [(include_str!("streams/ollama-chat.sse"), 323), (include_str!("streams/llama-server-chat.sse"), 358)]
+    {
+        let server = ModelServer::start([raw_stream(recording), answer("ok")]);
+        let usage = plain(&server).run(&["go"]).exits(0).json()["usage"].take();
+        assert_eq!((&usage["input_tokens"], &usage["output_tokens"]), (&json!(input + 100), &json!(41)));
+        let function = server.requests()[1]["messages"][2]["tool_calls"][0]["function"].take();
+        let arguments: Value = serde_json::from_str(function["arguments"].as_str().unwrap()).unwrap();
+        assert_eq!((&function["name"], arguments), (&json!("get_weather"), json!({"city": "Paris"})));
+    }
+}
+
+#[test]
+fn a_model_that_never_stops_is_stopped_by_each_limit() {
+    let price = "price = { input = 1000, output = 0 }";
+    for (limits, key) in [("requests = 3", "requests"), ("tokens = 300", "tokens"), ("cost_usd = 0.25", "cost_usd")] {
+        let server = ModelServer::start(vec![calls(&[("mesh_members", json!({}))]); 9]);
+        let message =
+            fleet(&server, price, &format!("[limits]\n{limits}"), "").run(&["go"]).exits(3).fails("BudgetExceeded");
+        assert!(message.contains(&format!("limits.{key}")) && server.requests().len() == 3, "{message}");
+    }
+}
+
+#[test]
+fn a_killed_conversation_goes_on_without_asking_or_writing_again() {
+    let code = "await files.edit({path: 'log', old: 'end', new: 'once end'}); return mesh.delegate({to: 'worker'})";
+    let server = ModelServer::start([
+        calls(&[("execute", json!({ "code": code })), ("mesh_delegate", json!({"to": "worker"}))]),
+        answer("done"),
+    ]);
+    let gate = "while (!(await files.glob({pattern: 'open'})).paths.length) await sleep(10); return 'passed'";
+    let project = fleet(&server, "", "tools.files = 'write'", gate);
+    project.write("log", "end");
+    let child = project.spawn(&["run", "--trust", "--id", "k", "go"]);
+    wait_until(|| project.count_events("session_started") == 3);
+    kill(child);
+    project.write("open", "");
+    assert_eq!(project.run(&["--id", "k", "go"]).result(), "done");
+    assert_eq!((server.requests().len(), project.tasks().len(), project.read("log").as_str()), (2, 3, "once end"));
+    assert_eq!(server.results(1)[0], "\"passed\"");
+}

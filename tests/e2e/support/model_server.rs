@@ -1,0 +1,95 @@
+//! A scripted model: a real HTTP server on loopback that speaks `openai-chat`.
+
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+};
+
+use serde_json::{Value, json};
+
+pub(crate) struct ModelServer {
+    pub(crate) url: String,
+    requests: Arc<Mutex<Vec<Value>>>,
+}
+
+impl ModelServer {
+    /// Answers the requests in turn with these raw HTTP responses, and then with 400.
+    pub(crate) fn start(responses: impl IntoIterator<Item = String>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self { url: format!("http://{}/v1", listener.local_addr().unwrap()), requests: Arc::default() };
+        let (requests, mut responses) = (server.requests.clone(), Vec::from_iter(responses).into_iter());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                requests.lock().unwrap().push(read_request(&stream));
+                let response = responses.next().unwrap_or_else(|| failure(400, "", "the script has run out"));
+                let _ = stream.write_all(response.as_bytes());
+            }
+        });
+        server
+    }
+
+    /// The bodies received, each with its `authorization` header added as a field.
+    pub(crate) fn requests(&self) -> Vec<Value> {
+        self.requests.lock().unwrap().clone()
+    }
+
+    /// The text of the tool results in one request.
+    pub(crate) fn results(&self, request: usize) -> Vec<String> {
+        let messages = self.requests()[request]["messages"].as_array().unwrap().clone();
+        messages
+            .iter()
+            .filter(|message| message["role"] == "tool")
+            .map(|message| message["content"].as_str().unwrap().into())
+            .collect()
+    }
+}
+
+fn read_request(stream: &TcpStream) -> Value {
+    let mut reader = BufReader::new(stream);
+    let head: Vec<String> = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    assert_eq!(head[0], "POST /v1/chat/completions HTTP/1.1");
+    let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
+    let mut body = vec![0; header("content-length: ").unwrap().parse().unwrap()];
+    reader.read_exact(&mut body).unwrap();
+    let mut request: Value = serde_json::from_slice(&body).unwrap();
+    request["authorization"] = json!(header("authorization: "));
+    request
+}
+
+pub(crate) fn failure(status: u16, headers: &str, message: &str) -> String {
+    format!("HTTP/1.1 {status} No\r\nconnection: close\r\n{headers}\r\n{}", json!({ "error": { "message": message } }))
+}
+
+pub(crate) fn raw_stream(events: &str) -> String {
+    format!("HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n{events}")
+}
+
+/// These chunks and no more: a cut stream, unless one of them finishes it.
+pub(crate) fn stream(chunks: &[Value]) -> String {
+    raw_stream(&chunks.iter().map(|chunk| format!("data: {chunk}\n\n")).collect::<String>())
+}
+
+pub(crate) fn delta(delta: Value) -> Value {
+    json!({ "choices": [{ "index": 0, "delta": delta }] })
+}
+
+pub(crate) fn finish(reason: &str, input: u32, output: u32) -> Value {
+    let usage = json!({ "prompt_tokens": input, "completion_tokens": output });
+    json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": reason }], "usage": usage })
+}
+
+/// A final answer, a word at a time. It uses 100 tokens and writes 10.
+pub(crate) fn answer(text: &str) -> String {
+    let words = text.split_inclusive(' ').map(|word| delta(json!({ "content": word })));
+    stream(&words.chain([finish("stop", 100, 10)]).collect::<Vec<_>>()) + "data: [DONE]\n\n"
+}
+
+/// Calls of these tools, at the same cost.
+pub(crate) fn calls(calls: &[(&str, Value)]) -> String {
+    let chunks = calls.iter().enumerate().map(|(index, (name, input))| {
+        let function = json!({ "name": name, "arguments": input.to_string() });
+        delta(json!({ "tool_calls": [{ "index": index, "id": format!("c{index}"), "type": "function", "function": function }] }))
+    });
+    stream(&chunks.chain([finish("tool_calls", 100, 10)]).collect::<Vec<_>>())
+}
