@@ -120,6 +120,7 @@ impl Role for LedgerActor {
     async fn handle(&mut self, cx: &mut Cx<Flush>, Flush: Flush) -> Result<(), Error> {
         let env = cx.env.clone();
         if env.ledger.store.blocks() {
+            #[expect(clippy::disallowed_methods, reason = "a simulation's ledger is in memory, and never comes here")]
             let flushing = tokio::task::spawn_blocking(move || while flush(&env) {});
             flushing.await.map_err(|_| cx.env.stopped())
         } else {
