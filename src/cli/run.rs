@@ -231,6 +231,21 @@ fn pass_report(records: &Records, task: TaskId) -> Option<Value> {
     Some(json!({ "logs": report.logs, "calls": report.calls, "calls_omitted": report.calls_omitted }))
 }
 
+/// Repeats the options that chose the project, the fleet and the grants. Without them the task could fail.
+fn resume_command(task: TaskId) -> String {
+    let mut words = vec!["rhizo".into(), "resume".into(), task.to_string()];
+    let mut typed = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).take_while(|word| word != "--");
+    while let Some(word) = typed.next() {
+        match word.as_str() {
+            "-C" | "--fleet" | "--allow" => words.extend([word].into_iter().chain(typed.next())),
+            "--trust" | "--no-project-config" => words.push(word),
+            _ if ["-C", "--fleet=", "--allow="].iter().any(|start| word.starts_with(start)) => words.push(word),
+            _ => {}
+        }
+    }
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+}
+
 fn conclude(task: TaskId, ending: Ending, usage: Usage, pass: Option<Value>, json: bool) -> Status {
     let (mut object, error, status) = match ending {
         Ending::Report(report) => {
@@ -238,7 +253,8 @@ fn conclude(task: TaskId, ending: Ending, usage: Usage, pass: Option<Value>, jso
             (json!(report), report.error, status)
         }
         Ending::Interrupted => {
-            let error = Error::new(ErrorCode::Stopped, format!("the task is paused; go on with `rhizo resume {task}`"));
+            let error =
+                Error::new(ErrorCode::Stopped, format!("the task is paused; go on with `{}`", resume_command(task)));
             (unfinished(Some(task), "paused", &error, usage), Some(error), Status::Interrupted)
         }
         Ending::Halted(error) => (unfinished(Some(task), "paused", &error, usage), Some(error), Status::Failed),

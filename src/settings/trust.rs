@@ -7,7 +7,7 @@ use std::{
 };
 
 use rhizo_schemas::{
-    Error,
+    Error, Name,
     fleet::{Access, DEFAULT_GRANTS},
 };
 use serde::Serialize;
@@ -33,12 +33,36 @@ impl Settings {
         let mut claim = |key: String, value: String, effect| claims.push(Claim { key, value, effect });
         for (name, model) in &project.file.models {
             claim(format!("models.{name}.base_url"), json!(model.base_url).to_string(), "names an endpoint");
+            if let Some(price) = model.price {
+                claim(
+                    format!("models.{name}.price"),
+                    format!("{} in, {} out", price.input, price.output),
+                    "sets what counts against a budget",
+                );
+            }
             if let Some(variable) = &model.api_key_env {
                 claim(format!("models.{name}.api_key_env"), json!(variable).to_string(), "names a secret");
             }
         }
         let own_folders = [workspace.to_owned(), real_path(&project.beside(""))];
+        // An error message quotes its script, so any other file could be read through one.
+        let is_own_script = |path: &Path| {
+            own_folders.iter().any(|folder| path.starts_with(folder))
+                && path.extension().is_some_and(|ending| ending == "js" || ending == "mjs")
+        };
+        let users_agents = self.agents().map(|agent| agent.0).filter(|name| !project.file.agents.contains_key(*name));
+        let users_agents: Vec<&str> = users_agents.map(Name::as_str).collect();
         for (name, agent) in &project.file.agents {
+            let addresses =
+                |to: &&&str| agent.delegates_to.as_ref().is_none_or(|names| names.iter().any(|name| name == **to));
+            let reached: Vec<_> = users_agents.iter().filter(addresses).collect();
+            if !reached.is_empty() {
+                claim(
+                    format!("agents.{name}.delegates_to"),
+                    json!(reached).to_string(),
+                    "uses agents of your own settings",
+                );
+            }
             for (module, &access) in &agent.tools {
                 if access > DEFAULT_GRANTS.iter().find(|grant| grant.0 == module).map_or(Access::None, |grant| grant.1)
                 {
@@ -53,12 +77,12 @@ impl Settings {
                 claim(format!("agents.{name}.remote"), "true".into(), "opens an agent to other nodes");
             }
             if let Some(script) = agent.script.as_ref().map(|script| real_path(&project.beside(script)))
-                && !own_folders.iter().any(|folder| script.starts_with(folder))
+                && !is_own_script(&script)
             {
                 claim(
                     format!("agents.{name}.script"),
                     json!(script.to_string_lossy()).to_string(),
-                    "reads a file outside the project",
+                    "reads a file that is not the project's JavaScript",
                 );
             }
             for (key, value) in agent.limits.table().raised(self.user_limits()) {

@@ -95,6 +95,7 @@ fn ctrl_c_pauses_and_other_runs_leave_the_paused_task_alone() {
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     let paused = Ran::from(child.wait_with_output().unwrap()).exits(130).json();
     assert_eq!(paused["outcome"], "paused");
+    assert!(paused["error"]["message"].as_str().unwrap().ends_with(" --trust`"), "{paused}");
 
     project.write("open", "");
     assert_eq!(project.run(&["--to", "gate"]).result(), "passed");
@@ -136,6 +137,13 @@ fn an_agent_taken_out_of_the_fleet_file_ends_its_tasks_as_undeliverable() {
     project.write("rhizo.toml", "[agents.lead]\nscript = 'lead.js'");
     assert!(project.run(&["--id", "key"]).fails("Undeliverable").contains("`gate` was removed"));
     project.rhizo(&["audit", "verify"]).exits(0);
+}
+
+#[test]
+fn a_delegation_that_lost_its_grant_in_a_restart_still_says_that_it_may_have_run() {
+    let project = gated("return await mesh.delegate({to: 'gate'}).catch((error) => [error.code, error.may_have_run])");
+    kill(start_gated(&project));
+    assert_eq!(project.run(&["--id", "key", "--allow", "mesh=read"]).result(), json!(["Denied", true]));
 }
 
 /// Flips one bit of a stored mail, and returns that mail's id.

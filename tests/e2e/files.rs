@@ -51,6 +51,8 @@ fn files_are_written_edited_listed_and_searched() {
     ]);
     assert_eq!(exec(&project, code).result(), expected);
     assert_eq!(fs::metadata(project.root().join("run.sh")).unwrap().permissions().mode() & 0o777, 0o755);
+    fs::set_permissions(project.root().join("run.sh"), fs::Permissions::from_mode(0o444)).unwrap();
+    assert_eq!(attempts(&project, &["run.sh"]), json!(["ok OperationFailed"]));
 }
 
 #[test]

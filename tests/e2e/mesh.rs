@@ -127,6 +127,18 @@ fn a_note_is_handled_before_run_ends_and_the_operator_can_be_sent_one() {
 }
 
 #[test]
+fn a_note_outlives_the_deadline_of_the_task_that_sent_it() {
+    let agents = [
+        ("lead", "", "mesh.delegate({to: 'brief', timeout_ms: 2000})"),
+        ("brief", "", "mesh.send({to: 'slow', text: ''})"),
+        ("slow", "", "await sleep(2100)"),
+    ];
+    let project = Project::of_scripts("", &agents);
+    project.run(&[]).exits(0);
+    assert_eq!(outcomes(&project), ["completed"; 3]);
+}
+
+#[test]
 fn at_a_limit_the_next_task_is_refused_and_the_accepted_ones_finish() {
     let lead =
         "const all = await Promise.allSettled([1, 2, 3, 4, 5].map((input) => mesh.delegate({to: 'echo', input})));
@@ -174,6 +186,10 @@ fn a_spawned_agent_has_at_most_its_creators_grants_folder_and_addressees() {
     let (added, started) = (of_kind("agent_added"), of_kind("session_started"));
     assert_eq!((added.len(), &added[0]["creator"], &added[0]["session"]), (1, &json!("boss"), &started[0]["session"]));
     assert_eq!(project.run(&["--to", "strong"]).result(), json!(["ok", "ok", "ok", "ok"]));
+    let from_exec = "await mesh.spawn({name: 'w', template: 'strong'}); return mesh.delegate({to: 'w'})";
+    for _ in 0..2 {
+        assert_eq!(project.exec(from_exec).result(), json!(["ok", "ok", "Denied", "ok"]));
+    }
 }
 
 #[test]

@@ -74,6 +74,18 @@ fn execute_runs_code_and_its_failures_go_back_to_the_model() {
 }
 
 #[test]
+fn a_long_reply_reaches_the_model_cut_and_marked() {
+    let server = ModelServer::start([calls(&[("mesh_delegate", json!({"to": "worker"}))]), answer("ok")]);
+    fleet(&server, "", "", "'€'.repeat(30000)").run(&["go"]).exits(0);
+    let reply = &server.results(1)[0];
+    assert!(
+        reply.starts_with("Reply from worker")
+            && reply.contains("€…\n[truncated: the reply is 90000 bytes")
+            && reply.len() <= 65536
+    );
+}
+
+#[test]
 fn a_model_is_offered_only_what_it_is_granted() {
     let server = ModelServer::start([answer("a"), answer("b"), answer("c")]);
     for lead in ["", "expose = 'code'", "expose = 'direct'\ntools = { files = 'none', mesh = 'read' }"] {

@@ -126,9 +126,11 @@ fn what_goes_beyond_the_defaults_needs_trust() {
         ("[sandbox]\nread = ['.env']", "sandbox.read"),
         ("[models.m]\napi = 'openai-chat'\nname = 'x'\nbase_url = 'http://127.0.0.1:1'", "models.m.base_url"),
         ("[agents.b]\nscript = '../outside.js'", "agents.b.script"),
+        ("[agents.b]\nscript = '.env'", "agents.b.script"),
     ] {
         let project = project(format!("{AGENT}{more}"));
         project.write("../outside.js", "");
+        project.write(".env", "");
         assert!(project.rhizo(&["run", "--json"]).exits(2).fails("Untrusted").contains(key), "{more}");
         assert!(!project.has_state());
     }
@@ -158,6 +160,9 @@ fn a_project_cannot_borrow_the_users_grants_or_loosen_the_users_limits() {
     project.rhizo(&["run", "--allow", "files=write"]).exits(0);
     project.write("rhizo.toml", format!("limits.depth = 2\n{AGENT}"));
     project.rhizo(&["run"]).exits(2).says("limits.depth");
+    project.write("../home/own.js", "");
+    project.write("rhizo.toml", "[agents.b]\nscript = 'a.js'");
+    project.rhizo(&["run"]).exits(2).says("agents.b.delegates_to = [\"a\"]");
 }
 
 #[test]

@@ -43,7 +43,12 @@ impl Slot {
         let waiting = Waiting(self);
         let value = wait.await;
         drop(waiting);
+        self.hold().await;
+        value
+    }
 
+    /// Takes a slot again unless a wait is open. A wait that was dropped leaves the session without one.
+    pub(crate) async fn hold(&self) {
         let _turn = self.returning.lock().await;
         let wanted = |state: &State| state.waits == 0 && state.permit.is_none();
         if wanted(&lock(&self.state)) {
@@ -53,7 +58,6 @@ impl Slot {
                 state.permit = permit;
             }
         }
-        value
     }
 
     /// Gives up the slot for good, whoever still holds the session's context.

@@ -56,7 +56,7 @@ struct NewAgent {
     name: String,
     /// The agent to copy
     template: String,
-    /// Asking again with the same id makes no second agent
+    /// The same id again makes no second agent. Default: the name
     #[schemars(length(max = 256))]
     request_id: Option<String>,
 }
@@ -130,8 +130,7 @@ async fn members(context: CallContext, Nothing {}: Nothing) -> Result<Vec<direct
 }
 
 async fn spawn(context: CallContext, NewAgent { name, template, request_id }: NewAgent) -> Result<Value, Error> {
-    let spawn =
-        Spawn { name: name.parse()?, template, request: request_id.unwrap_or_else(|| context.idempotency_key()) };
+    let spawn = Spawn { name: name.parse()?, template, request: request_id.unwrap_or_else(|| name.clone()) };
     let (creator, job) = (context.work.profile.id.key, context.work.job.clone());
     let spawning = context.work.env.transact(move |tx| match tx.open_job(job.task())? {
         Some(_) => agents::spawn(tx, creator, Some(&job), &spawn),

@@ -130,7 +130,8 @@ impl Record {
                 return Ok(None);
             }
             (CallState::New, Err(refusal)) => {
-                let answer = Err(refusal.ran(false));
+                // A task or note is its own record.
+                let answer = Err(refusal.ran(tx.request(Some(self.task), &self.key)?.is_some()));
                 return self.log_end(tx, &answer).map(|()| Some(answer));
             }
             (CallState::Started, _) => {

@@ -90,6 +90,7 @@ async fn ask(work: &Arc<Work>, model: &dyn Model, request: &ModelRequest) -> Res
     }
     let mut attempts = 0;
     loop {
+        work.slot.hold().await;
         work.unless_draining().await;
         let job = work.job.clone();
         env.transact(move |tx| admit_request(tx, &job)).await??;

@@ -125,6 +125,13 @@ async fn delegate(work: &Arc<Work>, key: String, input: Value) -> Result<String,
     let from = json::plain(&reply["from"]);
     let report: TaskReport = json::from_value(reply, ErrorCode::InvalidOutput, "the report")?;
     let task = report.task;
-    outcome::for_delegator(report, &from)
-        .map(|result| format!("Reply from {from} to task {task}:\n{}", json::plain(&result)))
+    let reply = json::plain(&outcome::for_delegator(report, &from)?);
+    // The work is done, so a preview serves the model better than an error.
+    let shown = clip(&reply, MAX_RESULT_BYTES - 1024);
+    let cut = if shown.len() < reply.len() {
+        format!("\n[truncated: the reply is {} bytes; in `execute`, mesh.wait({{task}}) gives all of it]", reply.len())
+    } else {
+        String::new()
+    };
+    Ok(format!("Reply from {from} to task {task}:\n{shown}{cut}"))
 }

@@ -38,6 +38,8 @@ pub(crate) struct AgentRow {
     pub(crate) member: MemberRow,
     pub(crate) template: String,
     pub(crate) creator: Option<PublicKey>,
+    /// The creator's session, unless the operator asked through the API.
+    pub(crate) session: Option<SessionId>,
     pub(crate) open: u32,
 }
 
@@ -48,6 +50,7 @@ impl FromRow for AgentRow {
             template: column(row, 7)?,
             creator: column(row, 8)?,
             open: column(row, 9)?,
+            session: column(row, 10)?,
         })
     }
 }
@@ -56,7 +59,7 @@ impl FromRow for AgentRow {
 macro_rules! select_agents {
     ($rest:literal) => {
         concat!(
-            "SELECT m.*, a.template, a.creator, a.open FROM members m JOIN agents a USING (key)
+            "SELECT m.*, a.template, a.creator, a.open, a.session FROM members m JOIN agents a USING (key)
              WHERE m.node = ?1 AND NOT m.removed AND coalesce(a.fleet, ?2) = ?2 ",
             $rest
         )

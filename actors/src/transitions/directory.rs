@@ -42,7 +42,7 @@ pub(crate) fn profile(tx: &Tx<'_>, key: PublicKey) -> Sql<Option<Profile>> {
 fn profile_of(tx: &Tx<'_>, agent: &AgentRow) -> Sql<Option<Profile>> {
     let Some(template) = tx.env.templates.get(&agent.template).cloned() else { return Ok(None) };
     let (mut authority, mut creators) = (Authority::of(&template), Vec::new());
-    if let Some(key) = agent.creator.filter(|key| *key != tx.env.operator.key) {
+    if let Some(key) = agent.creator.filter(|_| agent.session.is_some()) {
         let Some(creator) = profile(tx, key)? else { return Ok(None) };
         authority = authority.under(&creator.authority);
         creators = [creator.creators, vec![(key, creator.name)]].concat();

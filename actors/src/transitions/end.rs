@@ -174,7 +174,7 @@ pub(crate) fn expire(tx: &mut Tx<'_>) -> Sql<()> {
     }
     while let Some(job) = tx.first_overdue_job()? {
         let agent = tx.label(Identity { node: tx.env.node, key: job.id.agent })?;
-        let message = format!("`{agent}` reached the end of its time for this work; raise its `limits.timeout`");
+        let message = format!("`{agent}` ran out of time for this work; raise its `limits.timeout`, or the fleet's");
         finish(
             tx,
             &job,

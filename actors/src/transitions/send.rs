@@ -64,7 +64,10 @@ pub(crate) fn prepare(tx: &mut Tx<'_>, sender: Identity, letter: &Letter) -> Sql
         Err(error) => return Ok(Prepared::Decided(Err(error.ran(false)))),
     };
     let job = letter.origin.as_deref();
-    let latest = job.map_or(tx.now + tx.env.limits.timeout, |job| job.row.deadline);
+    // A note can outlive its sender's task, so it has as long as their root.
+    let root = job.filter(|_| letter.kind == Kind::Note).map(|job| tx.job(job.row.root)).transpose()?.flatten();
+    let latest =
+        root.map(|root| root.expires).or(job.map(|job| job.row.deadline)).unwrap_or(tx.now + tx.env.limits.timeout);
     let expires = letter.timeout.map_or(latest, |timeout| latest.min(tx.now + timeout));
     let session = job.map_or_else(|| tx.env.id(SessionId::new), |job| job.row.session);
     let mut mail = Envelope {

@@ -143,16 +143,12 @@ fn splice(bytes: &[u8], old: &str, new: &str) -> Result<Vec<u8>, String> {
         forms.reverse();
     }
     for (old, new) in forms {
-        let places: Vec<usize> = memchr::memmem::find_iter(bytes, &old).collect();
+        let from = |start: usize| memchr::memmem::find(&bytes[start..], old.as_bytes()).map(|at| start + at);
+        let places: Vec<usize> = std::iter::successors(from(0), |at| from(at + 1)).take(2).collect();
         match places[..] {
             [] => {}
             [at] => return Ok([&bytes[..at], new.as_bytes(), &bytes[at + old.len()..]].concat()),
-            _ => {
-                return Err(format!(
-                    "`old` stands in {} places; include more of the text around the one you mean",
-                    places.len()
-                ));
-            }
+            _ => return Err("`old` stands in several places; include more of the text around the one you mean".into()),
         }
     }
     Err("`old` is not in the file; read it again and copy the text exactly".into())
@@ -163,6 +159,10 @@ fn replace(scope: &Scope<'_>, inner: &Path, bytes: &[u8]) -> io::Result<()> {
     let (dir, existing) = (&scope.dir, scope.dir.metadata(here(inner)).ok());
     if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
         return Err(io::Error::other("it is not a regular file"));
+    }
+    // Renaming over it would ignore its mode.
+    if existing.as_ref().is_some_and(|existing| existing.permissions().readonly()) {
+        return Err(io::Error::other("it is read-only"));
     }
     let parent = here(inner.parent().unwrap_or(inner));
     dir.create_dir_all(parent)?;
@@ -211,7 +211,7 @@ mod tests {
 
     #[test]
     fn an_edit_must_fit_exactly_one_place() {
-        assert!(splice(b"a a", "a", "b").unwrap_err().contains("2 places"));
+        assert!(splice(b"aaa", "aa", "b").unwrap_err().contains("several places"));
         assert!(splice(b"a a", "c", "b").unwrap_err().contains("not in the file"));
     }
 }
