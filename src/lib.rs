@@ -14,7 +14,7 @@
 //! | `js` | script agents and `execute`, on QuickJS under wasmer; building it needs npm |
 //! | `models` | model APIs over HTTP |
 //! | `sim` | deterministic simulation |
-//! | `cli` | the `rhizo` binary, with `js` and `models` |
+//! | `cli` | the `rhizo` binary, with all of the above |
 //!
 //! All are on by default. Without them, agents are Rust handlers or [models](model::Model) of your own.
 
@@ -27,6 +27,8 @@ mod mesh;
 pub mod model;
 #[cfg(feature = "cli")]
 mod settings;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod state;
 mod system;
 mod tools;

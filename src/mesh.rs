@@ -13,7 +13,7 @@ use rhizo_schemas::{Error, ErrorCode, TaskId, fleet::Access};
 use serde::Serialize;
 
 use crate::{
-    state::{self, State, real_path},
+    state::{State, real_path},
     system::{SystemClock, SystemEntropy},
     tools::files::{self, Workspace},
 };
@@ -88,7 +88,7 @@ impl MeshBuilder {
         config.resume_all = !self.project.on_request;
         #[cfg(feature = "js")]
         {
-            config.engine = Some(Arc::new(crate::js::QuickJs::threaded(state::cache())));
+            config.engine = Some(Arc::new(crate::js::QuickJs::threaded(crate::state::cache())));
         }
         // On a task of its own, so that a caller who stops waiting leaves no node running without its lock.
         let starting = tokio::spawn(async move {
@@ -126,15 +126,10 @@ impl MeshBuilder {
     }
 
     fn files(&self) -> Option<Workspace> {
-        let root = real_path(self.workspace.as_ref()?);
-        let own = [self.state_dir.clone(), state::home(), state::cache(), state::user_config()];
-        Some(Workspace {
-            hidden: own.iter().flatten().map(|path| real_path(path)).filter(|path| !root.starts_with(path)).collect(),
-            settings: self.project.fleet_file.iter().map(|path| real_path(path)).collect(),
-            readable: self.project.readable.iter().map(|path| root.join(path)).collect(),
-            root,
-            ..Workspace::default()
-        })
+        let mut workspace = Workspace::new(self.workspace.as_ref()?, self.state_dir.as_deref());
+        workspace.settings.extend(self.project.fleet_file.as_deref().map(real_path));
+        workspace.readable.extend(self.project.readable.iter().map(|path| workspace.root.join(path)));
+        Some(workspace)
     }
 }
 

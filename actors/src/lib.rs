@@ -6,6 +6,7 @@
 mod actors;
 mod api;
 mod calls;
+pub mod defects;
 mod env;
 mod executors;
 mod fleet;
@@ -14,9 +15,10 @@ pub mod ports;
 mod rules;
 mod transitions;
 
+pub use actors::supervision::panic_message;
 pub use api::{Context, Delegation, Events, Node, NodeConfig, Task};
 pub use calls::CallContext;
-pub use fleet::{Agent, Flaw, Fleet, Tool};
+pub use fleet::{Agent, AgentOutline, Flaw, Fleet, Outline, Tool};
 pub use ledger::{Audit, Problem, Records, Store};
 pub use rules::authority::relative_path;
 pub use transitions::Member;

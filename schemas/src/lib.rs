@@ -14,6 +14,7 @@ mod mail;
 mod membership;
 mod name;
 mod refusal;
+pub mod scenario;
 mod signed;
 mod task;
 pub mod text;

@@ -1,1 +1,31 @@
-//! Deterministic simulation of a Rhizo mesh.
+//! Deterministic simulation of a Rhizo mesh: the production actors, rules and SQL, on one thread and
+//! virtual time, under faults that a seed draws.
+//!
+//! Programs should use `rhizo::sim`, which adds the JavaScript engine and the `files` module.
+
+mod checkers;
+mod dice;
+mod fault;
+mod history;
+mod hostile;
+mod machine;
+mod network;
+mod operator;
+mod play;
+mod run;
+mod shrink;
+mod sim;
+mod stubs;
+mod sweep;
+mod timeline;
+mod world;
+
+pub use rhizo_schemas::scenario::FaultKind;
+
+pub use self::{
+    fault::Fault,
+    run::{Effect, Run, Violation},
+    sim::{Adapters, Sim, SimTask, is_built_in, new},
+    stubs::{ModelStub, ToolStub},
+    sweep::{Failure, Sweep},
+};

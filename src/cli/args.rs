@@ -65,6 +65,11 @@ pub(super) enum Command {
         /// Its id, the start of its id, or its --id key [default: the latest]
         task: Option<String>,
     },
+    /// Run a fleet on virtual time under seeded faults, and check its guarantees
+    #[command(
+        after_help = "Examples:\n  rhizo sim rhizo.toml --task \"*.md\"\n  rhizo sim refunds.toml --seeds 1000\n  rhizo sim refunds.toml --seed 17"
+    )]
+    Sim(Simulate),
     /// Check the ledger
     #[command(subcommand)]
     Audit(Audit),
@@ -113,6 +118,22 @@ pub(super) struct Exec {
     pub(super) bounds: Bounds,
     #[command(flatten)]
     pub(super) authority: Authority,
+}
+
+#[derive(Args)]
+pub(super) struct Simulate {
+    /// A scenario, or a fleet file
+    #[arg(conflicts_with = "fleet")]
+    pub(super) file: PathBuf,
+    /// The task for the fleet's entry, in place of a scenario's tasks
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(super) task: Option<String>,
+    /// Run this one seed, and show its timeline
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..u64::MAX))]
+    pub(super) seed: Option<u64>,
+    /// Run the seeds from 0 up to this [default: 100]
+    #[arg(long, value_name = "N", conflicts_with = "seed", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(super) seeds: Option<u64>,
 }
 
 #[derive(Args, Default)]

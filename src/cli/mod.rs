@@ -7,6 +7,8 @@ mod output;
 mod progress;
 mod project;
 mod run;
+mod scenario;
+mod sim;
 mod tree;
 mod trust;
 
@@ -55,6 +57,7 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
         Command::Run(args) => run::run(&project, args, json),
         Command::Exec(args) => run::exec(&project, args, json),
         Command::Resume { task, authority } => run::resume(&project, task.as_deref(), &authority, json),
+        Command::Sim(args) => sim::sim(&project, &global, &args),
         Command::Trust { yes } => trust::trust(&project, yes, json),
         Command::Trace { task } => inspect::trace(&project, task.as_deref(), json),
         Command::Audit(Audit::Verify) => inspect::audit(&project, json),

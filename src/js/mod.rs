@@ -38,6 +38,12 @@ impl QuickJs {
     pub(crate) fn threaded(cache: Option<PathBuf>) -> Self {
         Self { pool: Some(Pool::default()), cache }
     }
+
+    /// Runs scripts on the caller's thread, where the same steps always take the same time.
+    #[cfg(feature = "sim")]
+    pub(crate) fn inline(cache: Option<PathBuf>) -> Self {
+        Self { pool: None, cache }
+    }
 }
 
 #[async_trait]

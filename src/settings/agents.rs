@@ -30,8 +30,13 @@ impl Model for MissingKey {
 impl Settings {
     /// Checks everything and builds the fleet. It starts nothing and writes nothing.
     pub(crate) fn fleet(&self, workspace: &Path) -> Result<Fleet, Error> {
+        self.fleet_over(Fleet::new(), workspace)
+    }
+
+    /// The same, added to a fleet that already has tools.
+    pub(crate) fn fleet_over(&self, tools: Fleet, workspace: &Path) -> Result<Fleet, Error> {
         self.check_references()?;
-        let mut fleet = Fleet::new().limits(|limits| *limits = self.limits());
+        let mut fleet = tools.limits(|limits| *limits = self.limits());
         for (name, table, layer) in self.agents() {
             fleet = fleet.agent(self.agent(name, table, layer)?);
         }

@@ -35,7 +35,7 @@ impl Layer {
     }
 
     /// A path in this file, from the file's folder.
-    fn beside(&self, path: &str) -> PathBuf {
+    pub(crate) fn beside(&self, path: &str) -> PathBuf {
         self.path.parent().unwrap_or(Path::new(".")).join(path)
     }
 }
@@ -127,6 +127,11 @@ impl Settings {
             .filter_map(|path| rhizo_actors::relative_path(Path::new(path)))
             .collect()
     }
+}
+
+/// An error message quotes its script, so any other kind of file could be read through one.
+pub(crate) fn is_script(real: &Path) -> bool {
+    real.extension().is_some_and(|ending| ending == "js" || ending == "mjs")
 }
 
 /// A settings file, named in messages by its path from the current folder.

@@ -13,7 +13,7 @@ use rhizo_schemas::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::Settings;
+use super::{Settings, is_script};
 use crate::state::{real_path, unusable, write_private};
 
 /// One setting that needs trust.
@@ -45,11 +45,7 @@ impl Settings {
             }
         }
         let own_folders = [workspace.to_owned(), real_path(&project.beside(""))];
-        // An error message quotes its script, so any other file could be read through one.
-        let is_own_script = |path: &Path| {
-            own_folders.iter().any(|folder| path.starts_with(folder))
-                && path.extension().is_some_and(|ending| ending == "js" || ending == "mjs")
-        };
+        let is_own_script = |path: &Path| own_folders.iter().any(|folder| path.starts_with(folder)) && is_script(path);
         let users_agents = self.agents().map(|agent| agent.0).filter(|name| !project.file.agents.contains_key(*name));
         let users_agents: Vec<&str> = users_agents.map(Name::as_str).collect();
         for (name, agent) in &project.file.agents {

@@ -10,14 +10,17 @@ fn a_real_model_delegates_and_answers_from_the_reply() {
     let preamble = format!(
         "[models.real]\napi = 'openai-chat'\nbase_url = '{url}'\nname = '{name}'\n\
          [agents.lead]\nmodel = 'real'\nexpose = 'direct'\ntools.files = 'none'\n\
-         instructions = 'Use mesh_delegate to ask an agent, then repeat its answer.'"
+         instructions = 'You do not know the answer yourself. Always call a function first.'"
     );
     // The model cannot guess this, so an answer that holds it came through the mesh.
     let stock = 1000 + std::process::id() % 9000;
     let worker = format!("return 'There are {stock} bolts in stock.'");
     let project = Project::of_scripts(&preamble, &[("warehouse", "description = 'Knows what is in stock'", &worker)]);
-    let ran =
-        project.run(&["--timeout", "20m", "Delegate to warehouse with the input \"How many bolts are in stock?\""]);
+    let ran = project.run(&[
+        "--timeout",
+        "20m",
+        "Call mesh_delegate with to \"warehouse\" and input \"How many bolts are in stock?\"",
+    ]);
     println!("{}{}", ran.stdout, project.rhizo(&["trace"]).stdout);
     assert!(ran.result().as_str().unwrap().replace(',', "").contains(&stock.to_string()));
     assert!(project.tasks().iter().any(|task| task["to"] == "warehouse" && task["outcome"] == "completed"));

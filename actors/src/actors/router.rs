@@ -14,6 +14,7 @@ use super::{
     supervision::{Cx, Role},
 };
 use crate::{
+    defects::{Defect, planted},
     env::Env,
     ledger::{Sql, Tx},
     ports::ActorKind,
@@ -112,7 +113,11 @@ impl Router {
                 for (entry @ (_, seq, tries), item) in due.into_iter().zip(loaded) {
                     peer.schedule.remove(&entry);
                     if let Some(item) = item {
-                        peer.schedule.insert((now + backoff(tries), seq, tries + 1));
+                        peer.schedule.extend((!planted(Defect::NoRetry)).then_some((
+                            now + backoff(tries),
+                            seq,
+                            tries + 1,
+                        )));
                         items.push(item);
                     }
                 }
@@ -166,14 +171,26 @@ async fn receive(env: &Arc<Env>, frame: Frame) -> Result<Vec<Verdict>, Error> {
     };
     let digests: Vec<_> = items.iter().map(Item::digest).collect();
     let checked: Vec<_> = items.into_iter().map(|item| Checked::of(item, env.mesh)).collect();
+    let acknowledge = |verdicts: &[Verdict]| {
+        let ack = Ack {
+            mesh: env.mesh,
+            node: env.node,
+            verdicts: digests.iter().copied().zip(verdicts.iter().copied()).collect(),
+        };
+        env.transport
+            .iter()
+            .for_each(|transport| transport.send(from, Frame::Ack(Signed::new(&ack, &env.key)).encode()));
+    };
+    if planted(Defect::AcknowledgeBeforeCommit) && checked.iter().all(|item| matches!(item, Checked::Mail(_))) {
+        acknowledge(&vec![Verdict::Accepted; checked.len()]);
+    }
     let committing = env.transact(move |tx| {
         let verdicts = checked.iter().map(|item| exchange::receive(tx, item)).collect::<Sql<Vec<_>>>()?;
         Ok((verdicts, tx.node(from)?.is_some()))
     });
     let (verdicts, known) = committing.await?;
-    if known && let Some(transport) = &env.transport {
-        let ack = Ack { mesh: env.mesh, node: env.node, verdicts: digests.into_iter().zip(verdicts.clone()).collect() };
-        transport.send(from, Frame::Ack(Signed::new(&ack, &env.key)).encode());
+    if known {
+        acknowledge(&verdicts);
     }
     Ok(verdicts)
 }

@@ -10,7 +10,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{env::Env, ports::ActorKind};
+use crate::{
+    env::Env,
+    ports::{ActorKind, INJECTED},
+};
 
 /// One actor's state and behaviour. An `Err` or a panic crashes it, and its children with it.
 pub(crate) trait Role: Send + Sized + 'static {
@@ -54,7 +57,7 @@ impl<M: Send + 'static> Cx<M> {
             let (env, me) = (self.env.clone(), self.me.get_cell());
             tokio::spawn(async move {
                 if let Err(panic) = AssertUnwindSafe(drive(&env, arrivals)).catch_unwind().await {
-                    crash(&me, panic_message(&*panic));
+                    crash(&env, &me, panic_message(&*panic));
                 }
             });
             queue
@@ -131,7 +134,7 @@ impl<R: Role> Actor for Shell<R> {
         let work = async {
             if cx.env.probe.as_ref().is_some_and(|probe| probe.panics(R::KIND)) {
                 // Unlike `panic!`, this keeps a sweep of thousands of faults off the terminal.
-                std::panic::resume_unwind(Box::new("an injected fault"));
+                std::panic::resume_unwind(Box::new(INJECTED));
             }
             role.handle(cx, message).await
         };
@@ -167,6 +170,7 @@ async fn guard(
             Err(panic) => panic_message(&*panic),
         }
     };
+    env.probe.iter().filter(|_| !env.halted.is_cancelled()).for_each(|probe| probe.crashed(&reason));
     if me.try_get_supervisor().is_none() {
         env.halt(escalation("the node", &reason));
     }
@@ -174,7 +178,8 @@ async fn guard(
     Err(reason.into())
 }
 
-fn crash(actor: &ActorCell, reason: String) {
+fn crash(env: &Env, actor: &ActorCell, reason: String) {
+    env.probe.iter().for_each(|probe| probe.crashed(&reason));
     kill_children(actor);
     actor.stop(Some(reason));
 }
@@ -189,7 +194,8 @@ pub(super) fn kill_children(parent: &ActorCell) {
     }
 }
 
-pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> String {
+/// What a caught panic said.
+pub fn panic_message(panic: &(dyn Any + Send)) -> String {
     let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
     text.unwrap_or("a panic without a message").into()
 }

@@ -10,9 +10,12 @@ use tracing::Instrument;
 
 use super::{CallContext, GRACE, Work};
 use crate::{
+    Tool,
     actors::supervision::panic_message,
+    defects::{Defect, planted},
     fleet::{Invoke, Nature},
     ledger::{CallState, Sql, Tx},
+    ports::CallSeen,
     rules::outcome,
 };
 
@@ -40,11 +43,11 @@ impl Work {
     ) -> Answer {
         let context = CallContext { work: self.clone(), key: key.clone(), cancelled: cancelled.clone() };
         let checked =
-            self.env.catalog.authorise(&self.profile, operation).and_then(|tool| Ok((tool, tool.bind(input)?)));
+            self.env.catalog.authorise(&self.profile, operation).and_then(|tool| Ok((tool, self.bind(tool, input)?)));
         let (allowed, invoke) = match checked {
             Ok((tool, invoke)) if tool.nature != Nature::Outside => return invoke(context).await,
             Ok((tool, invoke)) if !tool.has_effects() => return self.detach(operation, execute(invoke, context)).await,
-            Ok((tool, invoke)) => (Ok(tool.replay_safe), Some(invoke)),
+            Ok((tool, invoke)) => (Ok(tool.replay_safe || planted(Defect::ReissueUnsafeCall)), Some(invoke)),
             Err(refusal) => (Err(refusal), None),
         };
         let irreplaceable = self.env.irreplaceable.token();
@@ -63,6 +66,24 @@ impl Work {
             answer?
         };
         self.detach(operation, recorded).await
+    }
+
+    /// Checks the input. In a simulation, the probe stands between the runtime and the tool.
+    fn bind(&self, tool: &Tool, input: Value) -> Result<Invoke, Error> {
+        let Some(probe) = self.env.probe.clone() else { return tool.bind(input) };
+        let (invoke, tool) = (tool.bind(input.clone())?, tool.clone());
+        Ok(Box::new(move |context| {
+            let seen = CallSeen {
+                task: context.task(),
+                agent: context.agent().into(),
+                key: context.idempotency_key(),
+                operation: tool.name,
+                input,
+                access: tool.access,
+                replay_safe: tool.replay_safe,
+            };
+            probe.call(seen, invoke(context))
+        }))
     }
 
     /// Runs a call on a task of its own, so that it is recorded even if its caller stops waiting.

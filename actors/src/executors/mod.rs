@@ -12,10 +12,7 @@ use serde_json::{Value, json};
 
 use self::pass::Script;
 use crate::{
-    Agent, Context,
-    actors::supervision::panic_message,
-    calls::Work,
-    fleet::{Executor, HandlerFn},
+    Agent, Context, actors::supervision::panic_message, calls::Work, fleet::Executor, ports::SessionSeen,
     rules::json::plain,
 };
 
@@ -26,6 +23,36 @@ pub(crate) fn is_irreplaceable(agent: &Agent) -> bool {
 
 /// Runs a job to its result, from wherever the ledger says that it stood.
 pub(crate) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
+    let (job, agent) = (&work.job, &work.profile);
+    let is_handler = matches!(agent.template.executor, Executor::Handler(_)) && !job.exec;
+    if is_handler && job.row.started && !agent.template.replay_safe {
+        let message =
+            format!("a crash cut off the handler of `{}`; check what it did before sending the task again", agent.name);
+        return Err(Error::new(ErrorCode::OutcomeUnknown, message));
+    }
+    let mut running = drive(work.clone()).boxed();
+    if let Some(probe) = &work.env.probe {
+        let (task, parent, note) = (job.task(), job.parent(), job.row.note);
+        let seen = SessionSeen {
+            task,
+            parent,
+            note,
+            agent: agent.name.to_string(),
+            from: job.from.clone(),
+            input: job.input.clone(),
+        };
+        running = probe.session(seen, running);
+    }
+    if !is_handler {
+        return running.await;
+    }
+    let panicked = |panic: Box<_>| {
+        Err(Error::failed(format!("the handler of `{}` panicked: {}", agent.name, panic_message(&*panic))))
+    };
+    AssertUnwindSafe(running).catch_unwind().await.unwrap_or_else(panicked)
+}
+
+async fn drive(work: Arc<Work>) -> Result<Value, Error> {
     let job = &work.job;
     let (source, task) = match &work.profile.template.executor {
         _ if job.exec => (plain(&job.input), None),
@@ -33,23 +60,10 @@ pub(crate) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
             let kind = if job.row.note { "note" } else { "task" };
             (source.to_string(), Some(json!({ "id": job.task(), "from": job.from, "input": job.input, "kind": kind })))
         }
-        Executor::Handler(handler) => return run_handler(work, handler.as_ref()).await,
-        Executor::Model(model) => return model::run(work, model.as_ref()).await,
+        Executor::Handler(handler) => return handler(Context::new(work.clone()), job.input.clone()).await,
+        Executor::Model(model) => return model::run(&work, model.as_ref()).await,
         // A note to the operator is in the event log, and needs nothing more.
         Executor::Operator => return Ok(Value::Null),
     };
     work.run_pass(Script { key: "script".into(), source, task }).await.result
-}
-
-async fn run_handler(work: &Arc<Work>, handler: &HandlerFn) -> Result<Value, Error> {
-    let name = &work.profile.name;
-    if work.job.row.started && !work.profile.template.replay_safe {
-        let message =
-            format!("a crash cut off the handler of `{name}`; check what it did before sending the task again");
-        return Err(Error::new(ErrorCode::OutcomeUnknown, message));
-    }
-    let running = async { handler(Context::new(work.clone()), work.job.input.clone()).await };
-    let panicked =
-        |panic: Box<_>| Err(Error::failed(format!("the handler of `{name}` panicked: {}", panic_message(&*panic))));
-    AssertUnwindSafe(running).catch_unwind().await.unwrap_or_else(panicked)
 }

@@ -1,6 +1,7 @@
 //! What a node runs: agents, tools and limits. A fleet file and Rust code both end up here.
 
 mod agent;
+mod outline;
 mod tool;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -11,9 +12,13 @@ use rhizo_schemas::{
     text::suggest,
 };
 
-pub use self::{agent::Agent, tool::Tool};
+pub use self::{
+    agent::Agent,
+    outline::{AgentOutline, Outline},
+    tool::Tool,
+};
 pub(crate) use self::{
-    agent::{Executor, HandlerFn, ModelSettings},
+    agent::{Executor, ModelSettings},
     tool::{Invoke, Nature},
 };
 use crate::rules::authority::relative_path;

@@ -31,6 +31,17 @@ impl Tx<'_> {
         )
     }
 
+    /// Drops all trace of a task that has been answered, so that a copy of it counts as new.
+    #[cfg(feature = "planted-defects")]
+    pub(crate) fn forget_mail(&self, mail: &Envelope) -> Sql<()> {
+        if mail.kind == rhizo_schemas::Kind::Task
+            && self.run("DELETE FROM jobs WHERE task = ? AND NOT open", &[&mail.task])? > 0
+        {
+            self.run("UPDATE mail SET id = zeroblob(16), sender = randomblob(32) WHERE id = ?", &[&mail.id])?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn store_mail(&self, mail: &Verified<Envelope>, refusal: Option<Refusal>) -> Sql<i64> {
         let sql = "INSERT INTO mail (id, sender, bytes, signature, refusal) VALUES (?, ?, ?, ?, ?)";
         self.insert(

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rhizo_schemas::{Error, ErrorCode, Event, MeshId, TaskId, text::clip};
+use rhizo_schemas::{Digest, Error, ErrorCode, Event, MailId, MeshId, PublicKey, TaskId, text::clip};
 
 use super::{Audit, Db, Sql, Store};
 use crate::api::operator_key;
@@ -67,9 +67,25 @@ impl Records {
         Ok(seq.unwrap_or(0).cast_unsigned())
     }
 
-    /// How many entries wait in the outbox.
-    pub fn backlog(&self) -> Result<usize, Error> {
-        self.0.with(|db| Ok(db.outbox()?.len()))
+    /// How many entries wait in the outbox, and how many tasks and notes are open.
+    pub fn unfinished(&self) -> Result<(u32, u32), Error> {
+        let sql = "SELECT (SELECT count(*) FROM outbox),
+                          (SELECT count(*) FROM (SELECT task FROM jobs WHERE open UNION SELECT task FROM delegations WHERE outcome IS NULL))";
+        self.0.with(|db| Ok(db.first(sql, &[])?.unwrap_or_default()))
+    }
+
+    /// A hash of the whole event log.
+    pub fn events_digest(&self) -> Result<Digest, Error> {
+        let sql = "SELECT group_concat(at || ' ' || hex(task) || kind, '' ORDER BY seq) FROM events";
+        let log = self.0.with(|db| db.first::<Option<String>>(sql, &[]))?;
+        Ok(Digest::of(&[log.flatten().unwrap_or_default().as_bytes()]))
+    }
+
+    /// Whether this mail is stored.
+    pub fn has_mail(&self, id: MailId, sender: PublicKey) -> Result<bool, Error> {
+        self.0.with(|db| {
+            Ok(db.first::<bool>("SELECT 1 FROM mail WHERE id = ? AND sender = ?", &[&id, &sender])?.is_some())
+        })
     }
 
     /// Checks every signature against the owner's key, and every task against its mail.

@@ -5,6 +5,7 @@ use rhizo_schemas::{
 };
 
 use super::json;
+use crate::defects::{Defect, planted};
 
 /// What the ledger knows that bears on one mail.
 #[derive(Debug)]
@@ -75,7 +76,9 @@ pub(crate) fn judge(mail: &Verified<Envelope>, facts: &Facts) -> Result<Admissio
     match mail.kind {
         _ if mail.sender.is_node() => judge_system_mail(mail, facts),
         Kind::Task | Kind::Note => judge_work(mail, facts),
-        Kind::Reply(_) => require(answered(mail, facts)?.to == mail.sender, Refusal::WrongReplier),
+        Kind::Reply(_) => {
+            require(answered(mail, facts)?.to == mail.sender || planted(Defect::AnyReplier), Refusal::WrongReplier)
+        }
         Kind::Cancel => judge_cancel(mail, facts),
     }?;
     Ok(Admission::New)

@@ -7,7 +7,10 @@ use std::{
 
 use rhizo_schemas::fleet::{Access, DEFAULT_GRANTS};
 
-use crate::Agent;
+use crate::{
+    Agent,
+    defects::{Defect, planted},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Authority {
@@ -30,7 +33,7 @@ impl Authority {
 
     /// What is left of this authority in an agent spawned by `creator`.
     pub(crate) fn under(mut self, creator: &Self) -> Self {
-        for (module, access) in &mut self.grants {
+        for (module, access) in self.grants.iter_mut().filter(|_| !planted(Defect::ChildKeepsGrants)) {
             *access = creator.access(module).min(*access);
         }
         self.folders.extend(creator.folders.iter().cloned());

@@ -2,6 +2,8 @@
 
 use rhizo_schemas::{Envelope, Error, ErrorCode, Kind, Link, MAX_CHAIN, Refusal, Share, Spend};
 
+use crate::defects::{Defect, planted};
+
 /// What one root may use on this node, and what it has used.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Account {
@@ -39,7 +41,7 @@ impl Account {
         if !mail.chain.is_empty() {
             let (used, limit) =
                 if is_task { (&mut self.tasks, self.share.tasks) } else { (&mut self.notes, self.share.notes) };
-            if *used >= limit {
+            if *used >= limit && !planted(Defect::NoTaskLimit) {
                 return Err(Refusal::TooMany);
             }
             *used += 1;

@@ -23,6 +23,10 @@ pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Op
     let recipient = mail.recipient.member;
     let opens_work = matches!(mail.kind, Kind::Task | Kind::Note);
     let agent = if opens_work && recipient.node == tx.env.node { tx.agent(recipient.key)? } else { None };
+    #[cfg(feature = "planted-defects")]
+    if crate::defects::planted(crate::defects::Defect::NoDeduplication) {
+        tx.forget_mail(mail)?;
+    }
     let facts = gather(tx, mail, agent.as_ref())?;
     let admitted = match (admission::judge(mail, &facts), agent) {
         (Ok(Admission::Repeat), _) => return Ok(Ok(None)),

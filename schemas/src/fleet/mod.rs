@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     limits::{AgentLimits, Limits, LimitsTable, PassLimits, PassTable},
     source::{Parsed, Source},
-    units::{Bytes, Dollars, Span},
+    units::{Bytes, Dollars, Moment, Span},
 };
 use crate::Name;
 

@@ -62,6 +62,11 @@ impl Source {
         Ok(Parsed { value, warnings })
     }
 
+    /// Whether the file has this key at its top level.
+    pub fn has(&self, key: &str) -> bool {
+        DeTable::parse_recoverable(&self.text).0.get_ref().contains_key(key)
+    }
+
     /// A complaint about the key at `path`.
     pub fn error(&self, path: &[&str], message: impl std::fmt::Display) -> Error {
         Error::new(ErrorCode::InvalidConfig, format!("{}: `{}`: {message}", self.place(path), path.join(".")))

@@ -33,6 +33,27 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
+/// A time from the start, such as "0s" or "250ms".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String")]
+pub struct Moment(pub Duration);
+
+impl FromStr for Moment {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        humantime::parse_duration(text.trim())
+            .map(Self)
+            .map_err(|_| format!("{text:?} is not a time: write it like \"250ms\""))
+    }
+}
+
+impl<'de> Deserialize<'de> for Moment {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse_text(deserializer, "a time in quotes, like \"250ms\"")
+    }
+}
+
 /// A size with its unit, such as "512KiB" or "64MiB".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, JsonSchema)]
 #[schemars(with = "String")]

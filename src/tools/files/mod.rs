@@ -1,10 +1,14 @@
 //! The `files` module: reading, searching and changing the workspace, and nothing outside it.
 
+mod overlay;
 mod scope;
 mod search;
 mod text;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use rhizo_actors::{CallContext, Tool};
 use rhizo_schemas::Error;
@@ -12,7 +16,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use self::scope::Scope;
+use self::{overlay::Overlay, scope::Scope};
+use crate::state::{self, real_path};
 
 /// What one result may hold, as JSON. The pipeline's limit is 1 MiB.
 const MAX_RESULT_BYTES: usize = 1000 * 1000;
@@ -29,6 +34,17 @@ pub(crate) struct Workspace {
     pub(crate) readable: Vec<PathBuf>,
     /// Held from an edit's read to its write, so that parallel edits of a file all land.
     pub(crate) writing: std::sync::Mutex<()>,
+    /// In a simulation, where writes go. Calls then run on the caller's thread.
+    pub(crate) overlay: Option<Overlay>,
+}
+
+impl Workspace {
+    pub(crate) fn new(root: &Path, state_dir: Option<&Path>) -> Self {
+        let root = real_path(root);
+        let own = [state_dir.map(Path::to_owned), state::home(), state::cache(), state::user_config()];
+        let hidden = own.iter().flatten().map(|path| real_path(path)).filter(|path| !root.starts_with(path)).collect();
+        Self { root, hidden, ..Self::default() }
+    }
 }
 
 pub(crate) fn tools(workspace: Workspace) -> Vec<Tool> {
@@ -75,9 +91,9 @@ where
 {
     let workspace = workspace.clone();
     Tool::new(name, description, move |call: CallContext, input: I| {
-        let workspace = workspace.clone();
+        let (workspace, inline) = (workspace.clone(), workspace.overlay.is_some());
         let work = move || run(&Scope::open(&workspace, call.folders(), call.idempotency_key())?, input);
-        async { tokio::task::spawn_blocking(work).await.map_err(Error::failed)? }
+        async move { if inline { work() } else { tokio::task::spawn_blocking(work).await.map_err(Error::failed)? } }
     })
 }
 

@@ -86,6 +86,12 @@ impl<'a> Scope<'a> {
         Ok(path.to_owned())
     }
 
+    /// The files that a simulation has written at or under a path, with their sizes.
+    pub(super) fn overlaid(&self, inner: &Path) -> Vec<(PathBuf, u64)> {
+        let files = self.workspace.overlay.iter().flat_map(|overlay| overlay.under(&self.real.join(inner)));
+        files.filter_map(|(path, size)| Some((path.strip_prefix(&self.real).ok()?.to_owned(), size))).collect()
+    }
+
     /// What scripts call a path inside [`dir`](Self::dir).
     pub(super) fn name(&self, inner: &Path) -> String {
         self.folder.join(inner).to_string_lossy().into_owned()

@@ -1,6 +1,9 @@
 //! `files.list`, `files.glob` and `files.grep`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
 
 use globset::GlobBuilder;
 use grep_regex::RegexMatcherBuilder;
@@ -81,27 +84,38 @@ impl Found {
 
 pub(super) fn list(scope: &Scope<'_>, ListInput { path }: ListInput) -> Result<Value, Error> {
     let inner = scope.locate(path.as_deref(), Intent::Find)?;
-    let entries = scope.dir.read_dir(here(&inner)).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let mut entries = entries.map_err(|error| failed(path.as_deref().unwrap_or("."), &error))?;
-    entries.sort_by_cached_key(|entry| entry.file_name());
+    let (mut entries, overlaid) = (BTreeMap::new(), scope.overlaid(&inner));
+    match scope.dir.read_dir(here(&inner)) {
+        Ok(real) => entries
+            .extend(real.flatten().filter_map(|entry| Some((entry.file_name(), describe(&entry.metadata().ok()?))))),
+        Err(error) if overlaid.is_empty() => return Err(failed(path.as_deref().unwrap_or("."), &error)),
+        Err(_) => {}
+    }
+    for (file, size) in overlaid {
+        let mut names = file.iter().skip(inner.iter().count());
+        entries.extend(
+            names
+                .next()
+                .map(|name| (name.to_owned(), if names.next().is_some() { ("folder", 0) } else { ("file", size) })),
+        );
+    }
     let mut found = Found::default();
-    for entry in entries {
-        let Ok(metadata) = entry.metadata() else { continue };
-        if scope.workspace.objection(&scope.real.join(&inner).join(entry.file_name()), Intent::Find).is_some() {
-            continue;
-        }
-        let kind = match metadata.file_type() {
-            kind if kind.is_file() => "file",
-            kind if kind.is_dir() => "folder",
-            kind if kind.is_symlink() => "symlink",
-            _ => "other",
-        };
-        let size = if metadata.is_file() { metadata.len() } else { 0 };
-        if !found.push(json!({ "name": entry.file_name().to_string_lossy(), "kind": kind, "size": size })) {
+    for (name, (kind, size)) in entries {
+        let is_hidden = scope.workspace.objection(&scope.real.join(&inner).join(&name), Intent::Find).is_some();
+        if !is_hidden && !found.push(json!({ "name": name.to_string_lossy(), "kind": kind, "size": size })) {
             break;
         }
     }
     Ok(found.into_result("entries"))
+}
+
+fn describe(metadata: &cap_std::fs::Metadata) -> (&'static str, u64) {
+    match metadata.file_type() {
+        kind if kind.is_file() => ("file", metadata.len()),
+        kind if kind.is_dir() => ("folder", 0),
+        kind if kind.is_symlink() => ("symlink", 0),
+        _ => ("other", 0),
+    }
 }
 
 pub(super) fn glob(scope: &Scope<'_>, GlobInput { pattern, after }: GlobInput) -> Result<Value, Error> {
@@ -125,7 +139,9 @@ pub(super) fn glob(scope: &Scope<'_>, GlobInput { pattern, after }: GlobInput) -
 
 pub(super) fn grep(scope: &Scope<'_>, GrepInput { pattern, path }: GrepInput) -> Result<Value, Error> {
     let start = scope.locate(path.as_deref(), Intent::Read)?;
-    scope.dir.metadata(here(&start)).map_err(|error| failed(path.as_deref().unwrap_or("."), &error))?;
+    if scope.overlaid(&start).is_empty() {
+        scope.dir.metadata(here(&start)).map_err(|error| failed(path.as_deref().unwrap_or("."), &error))?;
+    }
     let matcher = RegexMatcherBuilder::new()
         .multi_line(true)
         .crlf(true)
@@ -157,7 +173,8 @@ pub(super) fn grep(scope: &Scope<'_>, GrepInput { pattern, path }: GrepInput) ->
 }
 
 /// The regular files under `start`, in order, without what git ignores. Symlinks are not followed.
-fn walk<'a>(scope: &'a Scope<'_>, start: &Path) -> impl Iterator<Item = PathBuf> + use<'a> {
+fn walk<'a>(scope: &'a Scope<'_>, start: &Path) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
+    let overlaid = scope.overlaid(start);
     let (start, hidden) = (scope.real.join(start), scope.workspace.hidden.clone());
     // Inside a repository, the rules stop at its top. Without one they still apply.
     let in_repository = start.ancestors().any(|folder| folder.join(".git").exists());
@@ -171,7 +188,11 @@ fn walk<'a>(scope: &'a Scope<'_>, start: &Path) -> impl Iterator<Item = PathBuf>
         .build();
     let (files, real) =
         (walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())), &scope.real);
-    files.filter_map(move |entry| entry.path().strip_prefix(real).ok().map(Path::to_owned))
+    let files = files.filter_map(move |entry| entry.path().strip_prefix(real).ok().map(Path::to_owned));
+    if overlaid.is_empty() {
+        return Box::new(files);
+    }
+    Box::new(files.chain(overlaid.into_iter().map(|(path, _)| path)).collect::<BTreeSet<_>>().into_iter())
 }
 
 fn bad_pattern(error: impl std::fmt::Display) -> Error {

@@ -6,7 +6,7 @@ use std::{
     sync::PoisonError,
 };
 
-use cap_std::fs::{File, OpenOptions};
+use cap_std::fs::OpenOptions;
 use rhizo_schemas::{Error, ErrorCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -47,10 +47,17 @@ pub(super) struct EditInput {
     new: String,
 }
 
-/// Opens a regular file. Opening a pipe would block for good.
-pub(super) fn open(scope: &Scope<'_>, inner: &Path) -> io::Result<(File, u64)> {
+pub(super) trait Content: Read + Seek {}
+
+impl<T: Read + Seek> Content for T {}
+
+/// Opens a regular file, and gives its size. Opening a pipe would block for good.
+pub(super) fn open(scope: &Scope<'_>, inner: &Path) -> io::Result<(Box<dyn Content>, u64)> {
+    if let Some(bytes) = scope.workspace.overlay.as_ref().and_then(|overlay| overlay.read(&scope.real.join(inner))) {
+        return Ok((Box::new(io::Cursor::new(bytes.clone())), bytes.len() as u64));
+    }
     match scope.dir.metadata(here(inner))? {
-        metadata if metadata.is_file() => Ok((scope.dir.open(inner)?, metadata.len())),
+        metadata if metadata.is_file() => Ok((Box::new(scope.dir.open(inner)?), metadata.len())),
         metadata if metadata.is_dir() => Err(io::Error::other("it is a folder; use `files.list`")),
         _ => Err(io::Error::other("it is not a regular file")),
     }
@@ -163,6 +170,9 @@ fn replace(scope: &Scope<'_>, inner: &Path, bytes: &[u8]) -> io::Result<()> {
     // Renaming over it would ignore its mode.
     if existing.as_ref().is_some_and(|existing| existing.permissions().readonly()) {
         return Err(io::Error::other("it is read-only"));
+    }
+    if let Some(overlay) = &scope.workspace.overlay {
+        return overlay.write(scope.real.join(inner), bytes);
     }
     let parent = here(inner.parent().unwrap_or(inner));
     dir.create_dir_all(parent)?;

@@ -1,0 +1,45 @@
+//! Defects that a test can plant, to show that the simulator catches them.
+//!
+//! Without the `planted-defects` feature none can be planted, and the compiler drops their code.
+
+/// A way to break a guarantee.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defect {
+    /// Mail is acknowledged before it is committed.
+    AcknowledgeBeforeCommit,
+    /// A copy of an answered task counts as new.
+    NoDeduplication,
+    /// A reply is taken from any member.
+    AnyReplier,
+    /// A call that a crash cut off is started again, whatever its label.
+    ReissueUnsafeCall,
+    /// A root may send any number of tasks.
+    NoTaskLimit,
+    /// A spawned agent keeps its template's grants.
+    ChildKeepsGrants,
+    /// Each entry of the outbox is sent only once.
+    NoRetry,
+}
+
+#[cfg(feature = "planted-defects")]
+thread_local! {
+    static PLANTED: std::cell::Cell<Option<Defect>> = const { std::cell::Cell::new(None) };
+}
+
+/// Plants a defect in the simulations that this thread runs. Without the feature it does nothing.
+pub fn plant(_defect: Option<Defect>) {
+    #[cfg(feature = "planted-defects")]
+    PLANTED.set(_defect);
+}
+
+/// The defect planted on this thread.
+pub fn current() -> Option<Defect> {
+    #[cfg(feature = "planted-defects")]
+    return PLANTED.get();
+    #[cfg(not(feature = "planted-defects"))]
+    None
+}
+
+pub(crate) fn planted(defect: Defect) -> bool {
+    current() == Some(defect)
+}

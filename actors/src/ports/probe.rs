@@ -1,0 +1,87 @@
+//! Where a simulation watches a node, and injects faults into it.
+
+use futures_util::future::BoxFuture;
+use rhizo_schemas::{Error, TaskId, fleet::Access};
+use serde_json::Value;
+
+/// The message of a panic that [`Probe::panics`] asked for.
+pub const INJECTED: &str = "an injected fault";
+
+/// An executor or a tool. It does nothing until it is polled.
+pub type Running = BoxFuture<'static, Result<Value, Error>>;
+
+/// A simulation's hold on one node.
+pub trait Probe: Send + Sync {
+    /// Runs before a commit that changes something. An error fails that commit.
+    fn before_commit(&self) -> Result<(), String>;
+
+    /// Runs after that commit and before its effects. An error stops the node there.
+    fn after_commit(&self) -> Result<(), String>;
+
+    /// Whether this actor should panic instead of handling its next message.
+    fn panics(&self, actor: ActorKind) -> bool;
+
+    /// An actor has crashed.
+    fn crashed(&self, reason: &str);
+
+    /// Wraps each start of an executor.
+    fn session(&self, session: SessionSeen, running: Running) -> Running;
+
+    /// Wraps each execution of a tool, `mesh` included.
+    fn call(&self, call: CallSeen, running: Running) -> Running;
+}
+
+/// The kinds of actor in a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ActorKind {
+    /// The root of the tree.
+    Node,
+    /// The one SQLite writer.
+    Ledger,
+    /// The exchange with other nodes.
+    Router,
+    /// One member, while it has work.
+    Agent,
+    /// One member's outgoing mail and awaited replies.
+    Mailbox,
+    /// The work on one task.
+    Session,
+    /// One run of JavaScript.
+    Pass,
+}
+
+/// What an executor is given.
+#[derive(Clone, Debug)]
+pub struct SessionSeen {
+    /// The task or note.
+    pub task: TaskId,
+    /// The one whose session sent it.
+    pub parent: Option<TaskId>,
+    /// Whether it is a note.
+    pub note: bool,
+    /// Who works on it.
+    pub agent: String,
+    /// Who it is told sent it.
+    pub from: String,
+    /// Its input.
+    pub input: Value,
+}
+
+/// What a tool is given.
+#[derive(Clone, Debug)]
+pub struct CallSeen {
+    /// The task that it is called for.
+    pub task: TaskId,
+    /// Its caller.
+    pub agent: String,
+    /// The call's idempotency key.
+    pub key: String,
+    /// The tool.
+    pub operation: String,
+    /// Its input.
+    pub input: Value,
+    /// The grant that the tool needs.
+    pub access: Access,
+    /// Whether the tool is labelled replay-safe.
+    pub replay_safe: bool,
+}

@@ -1,0 +1,244 @@
+//! The scenario file that `rhizo sim` runs. An unknown key is an error: a misspelt check would pass unseen.
+
+use std::{collections::BTreeMap, fmt, num::NonZeroU32};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Name, Outcome,
+    fleet::{Access, Moment, Span},
+};
+
+/// A Rhizo simulation scenario. Paths start at this file.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ScenarioFile {
+    /// The fleet file.
+    pub fleet: String,
+    /// Each node's agents. The first node owns the mesh, and hosts any agent not listed.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<Name, Vec<String>>")]
+    pub nodes: IndexMap<Name, Vec<String>>,
+    /// What the operator asks.
+    #[serde(default)]
+    pub tasks: Vec<TaskTable>,
+    /// The kinds of fault that seeds draw. Default: all.
+    pub random_faults: Option<Vec<FaultKind>>,
+    /// How long they go on. Default "10s".
+    pub fault_window: Option<Span>,
+    /// How soon after the last fault all work must end. Default "1h".
+    pub settle: Option<Span>,
+    /// Faults at given times.
+    #[serde(default)]
+    pub faults: Vec<FaultTable>,
+    /// Stand-ins for tools, by name.
+    #[serde(default)]
+    pub tools: BTreeMap<String, ToolStubTable>,
+    /// Stand-ins for models, by their agent's name.
+    #[serde(default)]
+    pub models: BTreeMap<String, ModelStubTable>,
+    /// What must hold of the tools' effects.
+    #[serde(default)]
+    pub expect: Vec<ExpectTable>,
+}
+
+/// A task from the operator.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskTable {
+    /// Who gets it. Default: the fleet's entry.
+    pub to: Option<String>,
+    /// Its input. Default: "".
+    pub input: Option<Value>,
+    /// When it is sent. Default: at once.
+    pub at: Option<Moment>,
+    /// Its deadline.
+    pub timeout: Option<Span>,
+    /// How many such tasks. Default 1.
+    pub count: Option<NonZeroU32>,
+    /// What it must give whenever it completes.
+    pub result: Option<Value>,
+    /// The outcomes that it may have. Default: `completed` without random faults, and any with them.
+    pub outcomes: Option<Vec<Outcome>>,
+}
+
+/// A kind of fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// A frame between nodes is lost.
+    Loss,
+    /// A link stalls for up to 3 s.
+    Delay,
+    /// A frame arrives twice.
+    Duplication,
+    /// A frame is overtaken by later ones.
+    Reordering,
+    /// One direction of a link is cut for a while.
+    Partition,
+    /// A node's clock steps, forward or back.
+    ClockSkew,
+    /// A node is killed, and started again.
+    Crash,
+    /// The same, just before a commit.
+    CrashBeforeCommit,
+    /// The same, just after one.
+    CrashAfterCommit,
+    /// A commit fails, as on a full disk.
+    FailedCommit,
+    /// An actor panics.
+    Panic,
+    /// An agent is removed.
+    RemoveAgent,
+    /// A node is dropped from the roster.
+    RevokeNode,
+    /// A node is added to the roster.
+    JoinNode,
+    /// A hostile member sends mail, an acknowledgement or a record that it has no right to.
+    ForgedMail,
+    /// It sends another's mail with a changed body.
+    AlteredMail,
+    /// It sends a frame that it overheard, again.
+    ReplayedMail,
+    /// A tool takes up to 5 s longer.
+    SlowTool,
+    /// A tool fails, before or after it has had its effect.
+    FailingTool,
+    /// A model answers 429.
+    #[serde(rename = "model_429")]
+    Model429,
+    /// A model answers 500.
+    #[serde(rename = "model_500")]
+    Model500,
+    /// A model's stream is cut.
+    CutStream,
+}
+
+impl FaultKind {
+    /// Every kind.
+    pub const ALL: &[Self] = &[
+        Self::Loss,
+        Self::Delay,
+        Self::Duplication,
+        Self::Reordering,
+        Self::Partition,
+        Self::ClockSkew,
+        Self::Crash,
+        Self::CrashBeforeCommit,
+        Self::CrashAfterCommit,
+        Self::FailedCommit,
+        Self::Panic,
+        Self::RemoveAgent,
+        Self::RevokeNode,
+        Self::JoinNode,
+        Self::ForgedMail,
+        Self::AlteredMail,
+        Self::ReplayedMail,
+        Self::SlowTool,
+        Self::FailingTool,
+        Self::Model429,
+        Self::Model500,
+        Self::CutStream,
+    ];
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(serde_json::json!(self).as_str().unwrap_or_default())
+    }
+}
+
+/// A fault at a given time. A kind that needs an occasion, such as `loss`, takes the next one.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FaultTable {
+    /// When. Default: at once.
+    pub at: Option<Moment>,
+    /// What.
+    pub kind: FaultKind,
+    /// The node of a `crash`, `clock_skew` or `revoke_node`.
+    pub node: Option<String>,
+    /// The sending end of a `partition`.
+    pub from: Option<String>,
+    /// Its receiving end.
+    pub to: Option<String>,
+    /// The agent of a `remove_agent`.
+    pub agent: Option<String>,
+    /// How long a `crash` or `partition` lasts.
+    #[serde(rename = "for")]
+    pub lasting: Option<Span>,
+    /// How far a `clock_skew` steps, in milliseconds. It may be negative.
+    pub by_ms: Option<i64>,
+}
+
+/// A stand-in for a tool. It has a `script` or `steps`.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ToolStubTable {
+    /// JavaScript that sees the call's input as `task.input`, and returns its result or throws.
+    pub script: Option<String>,
+    /// The answer to each call in turn.
+    pub steps: Option<Vec<ToolStep>>,
+    /// The grant that it needs. Default: `write`.
+    pub access: Option<Access>,
+    /// Whether it may be started again after a crash.
+    pub replay_safe: bool,
+}
+
+/// One answer of a tool.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolStep {
+    /// It gives this.
+    Result(Value),
+    /// It fails with this message.
+    Error(String),
+}
+
+/// A stand-in for a model. It has a `script` or `steps`.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelStubTable {
+    /// JavaScript that sees the transcript as `task.input`, and returns what a step would hold.
+    pub script: Option<String>,
+    /// The response at each turn of a session.
+    pub steps: Option<Vec<ModelStep>>,
+}
+
+/// One response of a model.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ModelStep {
+    /// Its final answer.
+    Answer(String),
+    /// The tools that it calls.
+    Calls(Vec<ModelCall>),
+}
+
+/// A call that a model makes.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ModelCall {
+    /// Such as `mesh_delegate` or `execute`.
+    pub tool: String,
+    /// Its input.
+    pub input: Value,
+}
+
+/// What must hold of one tool's effects, in every run. Executions under one idempotency key count once.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExpectTable {
+    /// What to call it when it fails.
+    pub name: Option<String>,
+    /// The tool.
+    pub effect: String,
+    /// No two have the same value in this field of their input.
+    pub unique: Option<String>,
+    /// There are no more than this many.
+    pub at_most: Option<u32>,
+}

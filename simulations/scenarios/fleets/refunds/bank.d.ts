@@ -1,0 +1,1 @@
+declare const bank: { refund(input: { order: unknown }): Promise<{ receipt: string }> };

@@ -1,0 +1,1 @@
+return { receipt: `refund-${/** @type {{order: number}} */ (task.input).order}` };

@@ -1,0 +1,2 @@
+await sleep(50);
+return Number(task.input) ** 2;

@@ -1,0 +1,94 @@
+//! G6: no agent does what it, or any agent that it descends from, was not granted.
+
+use std::collections::BTreeMap;
+
+use rhizo_actors::AgentOutline;
+use rhizo_schemas::{
+    TaskId,
+    fleet::{Access, DEFAULT_GRANTS},
+};
+
+use super::{LEAST_AUTHORITY, Verdict, bare, require};
+use crate::{
+    history::{Seen, What},
+    world::World,
+};
+
+type Member = (Option<usize>, String);
+
+pub(super) struct Authority<'a> {
+    fleet: &'a BTreeMap<String, AgentOutline>,
+    /// Each spawned agent's template and creator.
+    spawned: BTreeMap<Member, (String, String)>,
+    /// Who works on each task.
+    workers: BTreeMap<TaskId, Member>,
+}
+
+impl<'a> Authority<'a> {
+    pub(super) fn new(world: &'a World) -> Self {
+        Self { fleet: &world.sim.outline.agents, spawned: BTreeMap::new(), workers: BTreeMap::new() }
+    }
+
+    /// The fleet's agent that this one is, or is a copy of.
+    pub(super) fn template(&self, node: Option<usize>, agent: &str) -> Option<&'a AgentOutline> {
+        self.fleet.get(self.spawned.get(&(node, agent.into())).map_or(agent, |(template, _)| template))
+    }
+
+    /// The agent, its creator, and so on up.
+    fn lineage(&self, node: Option<usize>, agent: &str) -> Vec<String> {
+        let creator = |agent: &String| self.spawned.get(&(node, agent.clone())).map(|(_, creator)| creator.clone());
+        std::iter::successors(Some(agent.to_owned()), creator).take(self.spawned.len() + 1).collect()
+    }
+
+    pub(super) fn take(&mut self, seen: &Seen) -> Verdict {
+        match &seen.what {
+            What::Called(call) => {
+                let module = call.operation.split('.').next().unwrap_or_default();
+                let default =
+                    DEFAULT_GRANTS.iter().find(|grant| grant.0 == module).map_or(Access::None, |grant| grant.1);
+                for ancestor in self.lineage(seen.node, &call.agent) {
+                    let granted = self
+                        .template(seen.node, &ancestor)
+                        .map_or(Access::None, |it| it.grants.get(module).copied().unwrap_or(default));
+                    require(granted >= call.access, LEAST_AUTHORITY, || {
+                        format!("`{}` called `{}`, which `{ancestor}` may not", call.agent, call.operation)
+                    })?;
+                }
+            }
+            What::CallEnded(call, Ok(_)) if call.operation == "mesh.spawn" => {
+                let [name, template] =
+                    ["name", "template"].map(|key| call.input[key].as_str().unwrap_or_default().to_owned());
+                let template =
+                    self.spawned.get(&(seen.node, template.clone())).map_or(template, |copied| copied.0.clone());
+                self.spawned.insert((seen.node, name), (template, call.agent.clone()));
+            }
+            What::Started(session) => {
+                self.workers.insert(session.task, (seen.node, session.agent.clone()));
+                if let Some((node, sender)) = session.parent.and_then(|parent| self.workers.get(&parent)) {
+                    let (to, from) = (&session.agent, &session.from);
+                    require(bare(from) == sender, LEAST_AUTHORITY, || {
+                        format!("mail of `{sender}` reached `{to}` as that of `{from}`")
+                    })?;
+                    let allowed = to == "operator" || self.may_address((*node, sender), (seen.node, to));
+                    require(allowed, LEAST_AUTHORITY, || {
+                        format!("`{sender}` reached `{to}`, whom it may not address")
+                    })?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn may_address(&self, (from_node, from): (Option<usize>, &str), (to_node, to): (Option<usize>, &str)) -> bool {
+        if from_node != to_node && !self.fleet.get(to).is_some_and(|agent| agent.remote) {
+            return false;
+        }
+        let lists = |agent: &String| {
+            let names = self.template(from_node, agent).and_then(|template| template.delegates_to.as_ref());
+            names.is_none_or(|names| names.iter().any(|name| bare(name) == to))
+        };
+        self.lineage(to_node, to)[1..].iter().any(|creator| creator == from)
+            || self.lineage(from_node, from).iter().all(lists)
+    }
+}

@@ -1,0 +1,88 @@
+//! The guarantees, judged from what the simulator saw and what the user wrote, and never from the event log.
+
+mod authentic;
+mod authority;
+mod bounded;
+mod once;
+
+use rhizo_schemas::{Outcome, text::clip};
+
+use crate::{
+    Run, Violation,
+    history::{Seen, What},
+    stubs,
+    world::World,
+};
+
+pub(crate) const DURABLE: &str = "G1 durable";
+pub(crate) const ONCE: &str = "G2 once";
+pub(crate) const AUTHENTIC: &str = "G3 authentic";
+pub(crate) const NO_BLIND_REPLAY: &str = "G4 no blind replay";
+pub(crate) const BOUNDED: &str = "G5 bounded";
+pub(crate) const LEAST_AUTHORITY: &str = "G6 least authority";
+pub(crate) const LIVENESS: &str = "liveness";
+pub(crate) const RUNTIME: &str = "the runtime stays up";
+pub(crate) const NO_PANICS: &str = "no panics";
+pub(crate) const STUBS: &str = "stubs are played as written";
+const EXPECTED: &str = "tasks end as expected";
+
+type Verdict = Result<(), Violation>;
+
+fn require(holds: bool, invariant: &str, detail: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(Violation::new(invariant, detail())) }
+}
+
+/// `name`, from `name` or `name@node`.
+pub(crate) fn bare(label: &str) -> &str {
+    label.split('@').next().unwrap_or(label)
+}
+
+/// The earliest entry at which a guarantee was broken.
+pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)> {
+    let mut authority = authority::Authority::new(world);
+    let (mut once, mut authentic, mut bounded) =
+        (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
+    history.iter().enumerate().find_map(|(place, seen)| {
+        let mut judge = || {
+            if let What::Broken(violation) = &seen.what {
+                return Err(violation.clone());
+            }
+            authentic.take(seen)?;
+            authority.take(seen)?;
+            once.take(seen, &authority)?;
+            bounded.take(seen, &world.sim.outline.limits)
+        };
+        judge().err().map(|violation| (place, violation))
+    })
+}
+
+/// What the user said of each task, and of the stubs' steps.
+pub(crate) fn unmet_expectation(world: &World, run: &Run) -> Option<Violation> {
+    let is_calm = run.drawn_faults().next().is_none();
+    let tasks = world.sim.tasks.iter().flat_map(|task| std::iter::repeat_n(task, task.count as usize));
+    let unmet = tasks.zip(run.tasks()).find_map(|(task, answer)| {
+        // A task that the node refused never reached its agent.
+        let (outcome, error) = answer.as_ref().map_or_else(
+            |error| (Outcome::Undeliverable, Some(error)),
+            |report| (report.outcome, report.error.as_ref()),
+        );
+        if !task
+            .outcomes
+            .as_ref()
+            .map_or(!is_calm || outcome == Outcome::Completed, |allowed| allowed.contains(&outcome))
+        {
+            return Some(format!(
+                "the task for `{}` ended {outcome}{}",
+                task.to,
+                error.map(|error| format!(": {error}")).unwrap_or_default()
+            ));
+        }
+        let (result, expected) =
+            (&answer.as_ref().ok().filter(|_| outcome == Outcome::Completed)?.result, task.result.as_ref()?);
+        (result != expected).then(|| {
+            format!("the task for `{}` gave {} instead of {expected}", task.to, clip(&result.to_string(), 500))
+        })
+    });
+    let unplayed = || is_calm.then(|| stubs::unplayed(world)).flatten().map(|detail| Violation::new(STUBS, detail));
+    unmet.map(|detail| Violation::new(EXPECTED, detail)).or_else(unplayed)
+}

@@ -1,0 +1,112 @@
+//! G1, G2 and G4: nothing acknowledged is lost, and nothing happens twice that should not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rhizo_actors::ports::CallSeen;
+use rhizo_schemas::{ErrorCode, Kind, Outcome, TaskId, TaskReport};
+use serde_json::Value;
+
+use super::{DURABLE, NO_BLIND_REPLAY, ONCE, Verdict, authority::Authority, require};
+use crate::{
+    FaultKind,
+    history::{Seen, What},
+};
+
+#[derive(Default)]
+pub(super) struct Once {
+    /// How often each node's sessions may have been cut off.
+    upsets: BTreeMap<Option<usize>, u32>,
+    /// The upsets of its node when each task was last started.
+    started: BTreeMap<TaskId, u32>,
+    replied: BTreeSet<TaskId>,
+    outcomes: BTreeMap<TaskId, (Outcome, Value, Option<ErrorCode>)>,
+    /// Tasks whose senders were told that they never ran.
+    never_ran: BTreeSet<TaskId>,
+    /// The task that each of the operator's keys, and each `mesh.start`, was given.
+    tasks_by_key: BTreeMap<String, TaskId>,
+    executed: BTreeMap<String, (String, Value)>,
+}
+
+impl Once {
+    pub(super) fn take(&mut self, seen: &Seen, authority: &Authority<'_>) -> Verdict {
+        let upsets = self.upsets.entry(seen.node).or_default();
+        match &seen.what {
+            What::Down => *upsets += 1,
+            What::Fault(id, _) if id.kind == FaultKind::Panic => *upsets += 1,
+            What::Started(session) => {
+                let (task, agent, upsets) = (session.task, &session.agent, *upsets);
+                let earlier = self.started.insert(task, upsets);
+                require(earlier != Some(upsets), ONCE, || {
+                    format!("`{agent}` began task {task} again, with no crash between")
+                })?;
+                require(!self.replied.contains(&task), ONCE, || {
+                    format!("`{agent}` began task {task} after replying to it")
+                })?;
+                require(!self.never_ran.contains(&task), NO_BLIND_REPLAY, || {
+                    format!("task {task} ran after its sender was told that it had not")
+                })?;
+                let runs_once = authority.template(seen.node, agent).is_some_and(|template| template.runs_once);
+                require(earlier.is_none() || !runs_once, NO_BLIND_REPLAY, || {
+                    format!("the handler of `{agent}` began task {task} twice")
+                })?;
+            }
+            What::Posted { kind: Kind::Reply(_), task, .. } => {
+                require(self.replied.insert(*task), ONCE, || format!("task {task} was given two replies"))?;
+            }
+            What::Acknowledged { number, task } => self.keyed(number.to_string(), *task)?,
+            What::Answered { answer: Ok(report), .. } => self.settled(report)?,
+            What::Answered { number, answer: Err(error) } => {
+                require(!self.tasks_by_key.contains_key(&number.to_string()), DURABLE, || {
+                    format!("an acknowledged task is gone: {error}")
+                })?;
+            }
+            What::Called(call) => self.called(call)?,
+            What::CallEnded(call, Ok(value)) if call.operation == "mesh.start" => {
+                value["task"]
+                    .as_str()
+                    .and_then(|task| task.parse().ok())
+                    .map_or(Ok(()), |task| self.keyed(call.key.clone(), task))?;
+            }
+            What::CallEnded(call, Ok(value)) if call.operation == "mesh.wait" => {
+                serde_json::from_value(value.clone()).map_or(Ok(()), |report| self.settled(&report))?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn keyed(&mut self, key: String, task: TaskId) -> Verdict {
+        let first = *self.tasks_by_key.entry(key).or_insert(task);
+        require(first == task, DURABLE, || format!("task {first} was acknowledged, but its key now names {task}"))
+    }
+
+    fn settled(&mut self, report: &TaskReport) -> Verdict {
+        let (task, error) = (report.task, report.error.as_ref());
+        let outcome = (report.outcome, report.result.clone(), error.map(|error| error.code));
+        let first = self.outcomes.entry(task).or_insert_with(|| outcome.clone());
+        require(*first == outcome, ONCE, || format!("task {task} ended as {first:?}, and then as {outcome:?}"))?;
+        if error.is_some_and(|error| error.may_have_run == Some(false)) {
+            self.never_ran.insert(task);
+            require(!self.started.contains_key(&task), NO_BLIND_REPLAY, || {
+                format!("task {task} ran, but its sender was told that it had not")
+            })?;
+        }
+        Ok(())
+    }
+
+    fn called(&mut self, call: &CallSeen) -> Verdict {
+        // A plain read leaves no record, so after a crash its key may go to another call.
+        if call.replay_safe && call.access < rhizo_schemas::fleet::Access::Write {
+            return Ok(());
+        }
+        let (operation, asked) = (&call.operation, (call.operation.clone(), call.input.clone()));
+        let Some(earlier) = self.executed.insert(call.key.clone(), asked.clone()) else { return Ok(()) };
+        require(call.replay_safe, NO_BLIND_REPLAY, || {
+            format!("`{operation}` was started twice with {}, and is not replay-safe", call.input)
+        })?;
+        // A handler can reuse a key by mistake. The runtime refuses that for `mesh`, and makes all other keys itself.
+        require(earlier == asked || operation.starts_with("mesh."), NO_BLIND_REPLAY, || {
+            format!("one idempotency key was given to {earlier:?} and to {asked:?}")
+        })
+    }
+}

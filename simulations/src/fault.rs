@@ -1,0 +1,175 @@
+//! Faults that happen at a time: scripted by the user, or drawn from the seed.
+
+use std::{sync::Arc, time::Duration};
+
+use rhizo_schemas::{Name, RosterNode};
+use tokio::time::sleep;
+
+use crate::{
+    FaultKind,
+    dice::{FaultId, Luck, Site},
+    world::World,
+};
+
+/// How many faults of each timed kind a seed may draw.
+const CHANCES: u32 = 3;
+
+/// The longest that a drawn fault lasts.
+pub(crate) const LONGEST: Duration = Duration::from_secs(30);
+
+/// A fault to script with [`Sim::fault`](crate::Sim::fault).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// Kills a node, and starts it again.
+    Crash {
+        /// The node.
+        node: String,
+        /// How long it stays down.
+        lasting: Duration,
+    },
+    /// Drops all frames in one direction.
+    Partition {
+        /// The sending node.
+        from: String,
+        /// The receiving node.
+        to: String,
+        /// For how long.
+        lasting: Duration,
+    },
+    /// Steps a node's clock.
+    ClockSkew {
+        /// The node.
+        node: String,
+        /// Forward by this many milliseconds, or back if negative.
+        by_ms: i64,
+    },
+    /// Removes an agent. As in production, it joins again under a new key if its node restarts.
+    RemoveAgent {
+        /// The agent.
+        agent: String,
+    },
+    /// Drops a node from the roster.
+    RevokeNode {
+        /// Any node but the first.
+        node: String,
+    },
+    /// Adds a node with no agents to the roster.
+    JoinNode,
+    /// Strikes the next frame, commit, message, call or request that this kind of fault can strike.
+    Next(FaultKind),
+}
+
+/// Whether a kind strikes something that the mesh does, as opposed to happening at a time.
+pub(crate) fn needs_occasion(kind: FaultKind) -> bool {
+    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, RemoveAgent, RevokeNode};
+    !matches!(kind, Crash | Partition | ClockSkew | RemoveAgent | RevokeNode | JoinNode)
+}
+
+impl Fault {
+    pub(crate) fn kind(&self) -> FaultKind {
+        match self {
+            Self::Crash { .. } => FaultKind::Crash,
+            Self::Partition { .. } => FaultKind::Partition,
+            Self::ClockSkew { .. } => FaultKind::ClockSkew,
+            Self::RemoveAgent { .. } => FaultKind::RemoveAgent,
+            Self::RevokeNode { .. } => FaultKind::RevokeNode,
+            Self::JoinNode => FaultKind::JoinNode,
+            Self::Next(kind) => *kind,
+        }
+    }
+
+    pub(crate) fn lasting(&self) -> Duration {
+        if let Self::Crash { lasting, .. } | Self::Partition { lasting, .. } = self { *lasting } else { Duration::ZERO }
+    }
+
+    pub(crate) fn nodes(&self) -> Vec<&str> {
+        match self {
+            Self::Crash { node, .. } | Self::ClockSkew { node, .. } | Self::RevokeNode { node } => vec![node],
+            Self::Partition { from, to, .. } => vec![from, to],
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// The timed faults of this run, scripted and drawn.
+pub(crate) fn schedule(world: &World) -> Vec<(Duration, FaultId, Fault)> {
+    let scripted = world
+        .sim
+        .scripted
+        .iter()
+        .zip(0..)
+        .map(|((at, fault), nth)| (*at, FaultId { kind: fault.kind(), site: Site::Script, nth }, fault.clone()));
+    let mut faults: Vec<_> = scripted.collect();
+    for kind in FaultKind::ALL.iter().filter(|kind| !needs_occasion(**kind)) {
+        for (id, mut luck) in (0..CHANCES).filter_map(|_| world.dice.roll(*kind, Site::Mesh)) {
+            // Work may last milliseconds or minutes, so each order of magnitude gets its share.
+            let at = luck.span(Duration::from_millis(1), world.sim.fault_window);
+            faults.extend(draw(world, *kind, &mut luck).map(|fault| (at, id, fault)));
+        }
+    }
+    faults
+}
+
+fn draw(world: &World, kind: FaultKind, luck: &mut Luck) -> Option<Fault> {
+    let names: Vec<&String> = world.machines.iter().map(|machine| &machine.name).collect();
+    let node = luck.pick(&names)?.to_string();
+    let lasting = luck.span(Duration::from_millis(10), LONGEST);
+    Some(match kind {
+        FaultKind::Crash => Fault::Crash { node, lasting },
+        FaultKind::Partition => {
+            let others: Vec<_> = names.iter().filter(|other| ***other != node).collect();
+            Fault::Partition { to: luck.pick(&others)?.to_string(), from: node, lasting }
+        }
+        FaultKind::ClockSkew => Fault::ClockSkew { node, by_ms: lasting.as_millis() as i64 * luck.pick(&[-10, 10])? },
+        FaultKind::RemoveAgent => {
+            Fault::RemoveAgent { agent: luck.pick(&world.sim.fleet.names().collect::<Vec<_>>())?.to_string() }
+        }
+        FaultKind::RevokeNode => Fault::RevokeNode { node: luck.pick(&names[1..])?.to_string() },
+        _ => Fault::JoinNode,
+    })
+}
+
+/// Carries out a timed fault, and returns when it is over.
+pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: Fault) {
+    sleep(at).await;
+    let place = |name: &str| world.machines.iter().position(|machine| machine.name == name).unwrap_or(0);
+    let seconds = |span: Duration| format!("{:.3}s", span.as_secs_f64());
+    match fault {
+        Fault::Next(_) => world.dice.force_next(id),
+        Fault::Crash { node, lasting } => {
+            world.fired(id, Some(place(&node)), format!("killed, for {}", seconds(lasting)));
+            world.machines[place(&node)].crash(lasting);
+            sleep(lasting).await;
+        }
+        Fault::Partition { from, to, lasting } => {
+            world.fired(id, Some(place(&from)), format!("nothing reaches {to} for {}", seconds(lasting)));
+            world.network.cut(place(&from), place(&to), lasting);
+            sleep(lasting).await;
+        }
+        Fault::ClockSkew { node, by_ms } => {
+            world.fired(id, Some(place(&node)), format!("its clock steps by {by_ms:+} ms"));
+            world.machines[place(&node)].skew(by_ms);
+        }
+        Fault::RemoveAgent { agent } => {
+            let home = world.home_of(&agent);
+            world.fired(id, Some(home), format!("`{agent}` is removed"));
+            let _ = world.machines[home]
+                .persist(|node| {
+                    let agent = agent.clone();
+                    async move { node.remove(&agent).await }
+                })
+                .await;
+        }
+        Fault::RevokeNode { node } => {
+            world.fired(id, Some(0), format!("{node} is dropped from the roster"));
+            world.change_roster(|roster| roster.retain(|listed| listed.name.as_str() != node)).await;
+        }
+        Fault::JoinNode => {
+            let name = format!("joined-{}", world.network.ghost_count());
+            world.fired(id, Some(0), format!("{name} joins the roster"));
+            let id = world.network.add_ghost(world.key(&name));
+            world.change_roster(|roster| roster.extend(name.parse::<Name>().map(|name| RosterNode { id, name }))).await;
+        }
+    }
+}

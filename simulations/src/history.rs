@@ -1,0 +1,60 @@
+//! What the simulator itself saw: at the operator's side, on the wire, and around each executor and tool.
+
+use std::time::Duration;
+
+use rhizo_actors::ports::{CallSeen, SessionSeen};
+use rhizo_schemas::{Digest, Error, Kind, TaskId, TaskReport};
+use serde_json::Value;
+
+use crate::{Violation, dice::FaultId};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    pub(crate) at: Duration,
+    /// `None` for what belongs to no node.
+    pub(crate) node: Option<usize>,
+    pub(crate) what: What,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum What {
+    Fault(FaultId, String),
+    Down,
+    Up,
+    /// The operator is about to send a task.
+    Asked {
+        to: String,
+        input: Value,
+    },
+    /// The node said that the task is on disk.
+    Acknowledged {
+        number: usize,
+        task: TaskId,
+    },
+    /// The operator learnt how it ended, or why it was refused.
+    Answered {
+        number: usize,
+        answer: Result<TaskReport, Error>,
+    },
+    /// A node put mail on the wire for the first time.
+    Posted {
+        to: usize,
+        kind: Kind,
+        task: TaskId,
+    },
+    /// A frame was sent. Only the trace's hash needs it.
+    Frame(#[expect(dead_code, reason = "the hash reads it through `Debug`")] Digest),
+    Started(SessionSeen),
+    Returned {
+        task: TaskId,
+        agent: String,
+        from: String,
+        note: bool,
+        result: Result<Value, Error>,
+    },
+    /// A tool was executed.
+    Called(CallSeen),
+    CallEnded(CallSeen, Result<Value, Error>),
+    /// Something was wrong on sight.
+    Broken(Violation),
+}

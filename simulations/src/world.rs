@@ -1,0 +1,97 @@
+//! All the state of one run.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use rhizo_actors::ports::Engine;
+use rhizo_schemas::{Digest, RosterNode, SecretKey};
+use tokio::time::Instant;
+
+use crate::{
+    Sim, Violation,
+    dice::{Dice, FaultId, Luck, Site},
+    history::{Seen, What},
+    hostile::Hostile,
+    machine::Machine,
+    network::Network,
+    stubs::Used,
+};
+
+pub(crate) struct World {
+    pub(crate) sim: Sim,
+    pub(crate) seed: u64,
+    pub(crate) owner: SecretKey,
+    pub(crate) dice: Dice,
+    pub(crate) machines: Vec<Machine>,
+    pub(crate) network: Network,
+    pub(crate) hostile: Option<Hostile>,
+    pub(crate) engine: Option<Arc<dyn Engine>>,
+    pub(crate) used: Mutex<Used>,
+    pub(crate) roster: Mutex<Vec<RosterNode>>,
+    pub(crate) born: Instant,
+    /// When the mesh was ready and the scenario's time began. Nothing is recorded before.
+    pub(crate) began: Mutex<Option<Instant>>,
+    pub(crate) history: Mutex<Vec<Seen>>,
+}
+
+impl World {
+    pub(crate) fn key(&self, name: &str) -> SecretKey {
+        key(self.seed, name)
+    }
+
+    /// The first node that hosts this agent.
+    pub(crate) fn home_of(&self, agent: &str) -> usize {
+        self.machines.iter().position(|machine| machine.hosts.contains(agent)).unwrap_or(0)
+    }
+
+    pub(crate) fn see(&self, node: Option<usize>, what: What) {
+        let began = *lock(&self.began);
+        if began.is_some() || matches!(what, What::Broken(_)) {
+            lock(&self.history).push(Seen { at: began.map_or(Duration::ZERO, |began| began.elapsed()), node, what });
+        }
+    }
+
+    pub(crate) fn fired(&self, id: FaultId, node: Option<usize>, how: String) {
+        self.see(node, What::Fault(id, how));
+    }
+
+    /// Rolls for a fault, and records it if it strikes.
+    pub(crate) fn strikes(
+        &self,
+        kind: crate::FaultKind,
+        site: Site,
+        node: usize,
+        how: impl FnOnce() -> String,
+    ) -> Option<Luck> {
+        let (id, luck) = self.dice.roll(kind, site)?;
+        self.fired(id, Some(node), how());
+        Some(luck)
+    }
+
+    pub(crate) fn broken(&self, node: Option<usize>, invariant: &str, detail: String) {
+        self.see(node, What::Broken(Violation::new(invariant, detail)));
+    }
+
+    /// Has the owner's node sign the changed roster.
+    pub(crate) async fn change_roster(&self, change: impl FnOnce(&mut Vec<RosterNode>)) {
+        change(&mut lock(&self.roster));
+        let signing = self.machines[0].persist(|node| {
+            let roster = lock(&self.roster).clone();
+            async move { node.set_roster(roster).await }
+        });
+        if let Err(error) = signing.await {
+            self.broken(Some(0), crate::checkers::RUNTIME, format!("the roster was refused: {error}"));
+        }
+    }
+}
+
+pub(crate) fn key(seed: u64, name: &str) -> SecretKey {
+    SecretKey::from_seed(*Digest::of(&[&seed.to_le_bytes(), name.as_bytes()]).as_bytes())
+}
+
+/// A run has one thread. The locks are there because the ports must be `Sync`.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
