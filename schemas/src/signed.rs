@@ -68,11 +68,25 @@ impl<T: Signable> Signed<T> {
     }
 }
 
-/// A record whose signature has been checked. Only [`Signed::verify`] makes one.
+/// A record whose signature is good: it was checked, or it has just been made with the right key.
 #[derive(Clone, Debug)]
 pub struct Verified<T> {
     signed: Signed<T>,
     record: T,
+}
+
+impl<T: Signable> Verified<T> {
+    /// Signs a record that another node will check.
+    pub fn sign(record: T, key: &SecretKey) -> Result<Self, Refusal> {
+        let signed = Signed::new(&record, key);
+        if signed.bytes.len() > MAX_MAIL_BYTES {
+            return Err(Refusal::TooLarge);
+        }
+        if record.signer() != key.public() {
+            return Err(Refusal::BadSignature);
+        }
+        Ok(Self { signed, record })
+    }
 }
 
 impl<T> Verified<T> {

@@ -11,6 +11,8 @@ mod models;
 mod passes;
 mod real_model;
 mod settings;
+mod sim_api;
+mod sim_cli;
 mod support;
 mod survey;
 mod terminal;

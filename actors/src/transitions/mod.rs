@@ -43,7 +43,11 @@ pub(crate) fn envelope(
     }
 }
 
-/// Signs an envelope, and checks it as any other mail is checked.
+/// Signs an envelope. Its recipient's node verifies it, and for local mail that is this one.
 pub(crate) fn seal(env: &Env, envelope: &Envelope, key: &SecretKey) -> Result<Verified<Envelope>, Refusal> {
-    Signed::new(envelope, key).verify(env.mesh)
+    if envelope.recipient.member.node == env.node {
+        Signed::new(envelope, key).verify(env.mesh)
+    } else {
+        Verified::sign(envelope.clone(), key)
+    }
 }

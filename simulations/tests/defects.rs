@@ -1,0 +1,89 @@
+//! The checkers can fail: each defect that is planted in the runtime is caught, under its own guarantee.
+
+#![allow(clippy::unwrap_used)]
+
+use futures_util::future::join_all;
+use rhizo_actors::{
+    Agent, Context, Fleet, Tool,
+    defects::{Defect, plant},
+};
+use rhizo_schemas::fleet::Access;
+use rhizo_sim::{Adapters, Sim, SimTask};
+use serde_json::{Value, json};
+
+/// Has no expectation of its own, so only the built-in checkers can object.
+fn workload() -> Sim {
+    let lead = Agent::handler("lead", async |cx: Context, (): ()| {
+        let _ = cx.call::<Value>("mesh.spawn", json!({ "name": "child", "template": "local-payer" })).await;
+        let _ = cx.delegate("child", 0).result::<u32>().await;
+        // With the child's, that is two more than the limit allows.
+        join_all((1..=7).map(|n| cx.delegate(if n < 4 { "payer" } else { "local-payer" }, n).result::<u32>())).await;
+        Ok(())
+    });
+    let payer = |name| {
+        let handler = Agent::handler(name, async |cx: Context, n: u32| cx.call::<u32>("bank.pay", n).await);
+        handler.grant("bank", Access::Write).replay_safe().remote()
+    };
+    let fleet = Fleet::new()
+        .tool(Tool::new("bank.pay", "", async |_, n: u32| Ok(n)))
+        .agent(lead.replay_safe())
+        .agent(payer("payer"))
+        .agent(payer("local-payer"))
+        .limits(|limits| limits.tasks = 6);
+    rhizo_sim::new(fleet, |_| Adapters::default())
+        .node("a", ["lead"])
+        .node("b", ["payer"])
+        .task(SimTask::new("lead", ()))
+}
+
+#[track_caller]
+fn is_caught(defect: Defect, invariant: &str) {
+    let sim = workload();
+    let broken = |seed| sim.run(seed).unwrap().violation().map(|violation| violation.invariant.clone());
+    plant(Some(defect));
+    let seed = (0..100).find(|seed| broken(*seed).as_deref() == Some(invariant));
+    plant(None);
+    let seed = seed.unwrap_or_else(|| panic!("{defect:?} did not break {invariant} in 100 seeds"));
+    println!("{defect:?} is caught by seed {seed}");
+    assert_eq!(broken(seed), None, "the seed must pass without the defect");
+}
+
+#[test]
+fn acknowledging_before_the_commit() {
+    is_caught(Defect::AcknowledgeBeforeCommit, "G1 durable");
+}
+
+#[test]
+fn no_deduplication() {
+    is_caught(Defect::NoDeduplication, "G2 once");
+}
+
+#[test]
+fn no_check_of_a_replys_sender() {
+    is_caught(Defect::AnyReplier, "G3 authentic");
+}
+
+#[test]
+fn reissuing_an_unsafe_call() {
+    is_caught(Defect::ReissueUnsafeCall, "G4 no blind replay");
+}
+
+#[test]
+fn no_limit_on_tasks() {
+    is_caught(Defect::NoTaskLimit, "G5 bounded");
+}
+
+#[test]
+fn a_child_that_keeps_its_templates_grants() {
+    is_caught(Defect::ChildKeepsGrants, "G6 least authority");
+}
+
+#[test]
+fn an_outbox_that_never_sends_again() {
+    is_caught(Defect::NoRetry, "liveness");
+}
+
+#[test]
+fn without_a_defect_the_same_seeds_pass() {
+    workload().check(0..100);
+}

@@ -1,0 +1,218 @@
+//! Simulations written in Rust, as a user's own tests would be.
+
+use std::{collections::BTreeSet, process::Command, time::Duration};
+
+use rhizo::{
+    Access, Agent, Context, Error, ErrorCode, Fleet, Outcome, Tool,
+    model::{ModelResponse, OpenAiChat, ToolCall},
+    sim::{self, Fault, FaultKind, ModelStub, Sim, SimTask, ToolStub},
+};
+use serde_json::{Value, json};
+
+const MS: Duration = Duration::from_millis(1);
+
+/// A model, a script and a handler, on two nodes, with a tool.
+fn mixed() -> Sim {
+    let script =
+        "await sleep(Math.random() * 50); return Promise.race([mesh.delegate({to: 'payer', input: 1}), sleep(9000)])";
+    let payer = Agent::handler("payer", async |cx: Context, n: u32| cx.call::<u32>("bank.pay", n).await);
+    let fleet = Fleet::new()
+        .tool(Tool::new("bank.pay", "", async |_, n: u32| Ok(n)))
+        .agent(Agent::model("lead", unreachable_model()))
+        .agent(Agent::script("middle", script))
+        .agent(payer.grant("bank", Access::Write).remote());
+    sim::new(fleet)
+        .node("a", ["lead"])
+        .node("b", ["payer"])
+        .model("lead", delegating_model())
+        .task(SimTask::new("lead", "go").result("done"))
+}
+
+fn unreachable_model() -> OpenAiChat {
+    OpenAiChat::new("http://127.0.0.1:1/v1", "never called").unwrap()
+}
+
+fn delegating_model() -> ModelStub {
+    ModelStub::steps([
+        ModelResponse::calls([ToolCall::new("mesh_delegate", json!({ "to": "middle" }))]),
+        ModelResponse::text("done"),
+    ])
+}
+
+fn hashes(seeds: impl Iterator<Item = u64>) -> Vec<String> {
+    let sim = mixed();
+    seeds.map(|seed| sim.run(seed).unwrap().trace_hash()).collect()
+}
+
+/// The test runs itself again in a second process, which only prints.
+#[test]
+fn two_hundred_seeds_replay_in_one_process_on_parallel_threads_and_in_another_process() {
+    if std::env::var_os("RHIZO_PRINT_HASHES").is_some() {
+        return println!("hashes: {}", hashes(0..200).concat());
+    }
+    let mut again = Command::new(std::env::current_exe().unwrap());
+    again.args(["two_hundred_seeds_replay", "--nocapture"]).env("RHIZO_PRINT_HASHES", "1");
+    let second_process = std::thread::spawn(move || again.output().unwrap());
+    let first = hashes(0..200);
+    assert_eq!(BTreeSet::from_iter(&first).len(), 200, "different seeds differ");
+    let threads: Vec<_> = (0..4).map(|part| std::thread::spawn(move || hashes(part * 50..(part + 1) * 50))).collect();
+    assert_eq!(first, threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect::<Vec<_>>());
+    assert!(
+        String::from_utf8(second_process.join().unwrap().stdout)
+            .unwrap()
+            .contains(&format!("hashes: {}\n", first.concat()))
+    );
+}
+
+#[test]
+fn a_sweep_draws_every_kind_of_fault_and_holds() {
+    let sweep = mixed().sweep(0..100).unwrap();
+    assert!(sweep.failures.is_empty(), "{}", sweep.failures[0]);
+    assert_eq!(Vec::from_iter(sweep.faults.into_keys()), FaultKind::ALL);
+}
+
+fn violation(sim: Sim) -> String {
+    sim.random_faults([])
+        .sweep(0..1)
+        .unwrap()
+        .failures
+        .first()
+        .map(|failure| failure.violation.to_string())
+        .unwrap_or_default()
+}
+
+#[test]
+fn a_stub_that_is_not_played_exactly_fails_the_test() {
+    let (answer, paid) = (|| ModelResponse::text("done"), || Ok(json!(1)));
+    assert!(
+        violation(mixed().model("lead", ModelStub::steps([answer(), answer()])))
+            .ends_with("step 2 of the model of `lead` was never used")
+    );
+    assert!(violation(mixed().model("lead", ModelStub::steps([]))).contains("asked again after the last"));
+    assert!(
+        violation(mixed().tool("bank.pay", ToolStub::steps([paid(), paid()])))
+            .ends_with("has 2 steps, and was called 1 times")
+    );
+    assert_eq!(violation(mixed().tool("bank.pay", ToolStub::steps([paid()]))), "");
+
+    let unstubbed =
+        sim::new(Fleet::new().agent(Agent::model("lead", unreachable_model()))).task(SimTask::new("lead", "go"));
+    assert!(violation(unstubbed).contains("never calls a real model"));
+}
+
+#[test]
+fn a_panic_a_wrong_result_and_a_task_that_never_ends_each_fail_the_test() {
+    let alone = |agent: Agent| sim::new(Fleet::new().agent(agent)).task(SimTask::new("a", ()).result(1));
+    let panicking = Agent::handler("a", async |_, (): ()| -> Result<(), Error> { panic!("my own assertion") });
+    assert_eq!(violation(alone(panicking)), "no panics: `a` panicked: my own assertion");
+    assert_eq!(
+        violation(alone(Agent::script("a", "2"))),
+        "tasks end as expected: the task for `a` gave 2 instead of 1"
+    );
+    assert!(violation(alone(Agent::script("a", "await sleep(2 * 3600e3); return 1"))).starts_with("liveness: "));
+    assert_eq!(
+        violation(alone(Agent::script("a", "await sleep(2 * 3600e3); return 1")).settle(MS * 3 * 3_600_000)),
+        ""
+    );
+    assert_eq!(violation(alone(Agent::script("a", "1")).invariant("mine", |_| panic!("asserted"))), "mine: asserted");
+}
+
+#[test]
+fn a_failure_is_shrunk_to_the_fault_that_matters() {
+    let retrying = Agent::handler("a", async |cx: Context, (): ()| {
+        while cx.call::<Value>("bank.pay", 1).await.is_err() {}
+        Ok(())
+    });
+    let sim = sim::new(Fleet::new().agent(retrying.grant("bank", Access::Write).replay_safe()))
+        .tool("bank.pay", ToolStub::steps([Ok(json!("paid"))]))
+        .task(SimTask::new("a", ()))
+        .invariant(
+            "paid once",
+            |run| if run.effects("bank.pay").len() > 1 { Err("paid twice".into()) } else { Ok(()) },
+        );
+    let seed = sim.sweep(0..100).unwrap().failures.iter().max_by_key(|failure| failure.faults).unwrap().seed;
+    let failure = sim.sweep(seed..seed + 1).unwrap().failures.remove(0);
+    assert!(failure.faults > 4 && failure.shrunk_faults().len() == 1, "{failure}");
+    assert_eq!(sim.run(failure.seed).unwrap().violation(), Some(&failure.violation));
+    let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| sim.check(seed..seed + 1))).unwrap_err();
+    assert_eq!(panic.downcast_ref(), Some(&failure.to_string()));
+}
+
+/// One task from node `a` to node `b`, where it takes 100 ms, under only these faults.
+fn across(faults: impl IntoIterator<Item = (u32, Fault)>) -> (Outcome, Option<ErrorCode>, Option<bool>) {
+    let lead = Agent::handler("lead", async |cx: Context, (): ()| {
+        tokio::time::sleep(MS).await;
+        let report = cx.delegate("worker", ()).timeout(MS * 60_000).start().await?.wait().await?;
+        Ok((
+            report.outcome,
+            report.error.as_ref().map(|error| error.code),
+            report.error.and_then(|error| error.may_have_run),
+        ))
+    });
+    let fleet = Fleet::new().agent(lead.replay_safe()).agent(Agent::script("worker", "await sleep(100)").remote());
+    let sim =
+        sim::new(fleet).node("a", ["lead"]).node("b", ["worker"]).random_faults([]).task(SimTask::new("lead", ()));
+    let run = faults.into_iter().fold(sim, |sim, (at, fault)| sim.fault(MS * at, fault)).run(0).unwrap();
+    assert!(run.violation().is_none(), "{:?}\n{}", run.violation(), run.timeline());
+    serde_json::from_value(run.tasks()[0].clone().unwrap().result).unwrap()
+}
+
+#[test]
+fn mail_between_nodes_is_sent_again_until_it_is_acknowledged_or_expires() {
+    let cut = |from: &str, to: &str, seconds: u32| Fault::Partition {
+        from: from.into(),
+        to: to.into(),
+        lasting: MS * 1000 * seconds,
+    };
+    let completed = (Outcome::Completed, None, None);
+    assert_eq!(across([(0, Fault::Next(FaultKind::Loss)), (0, Fault::Next(FaultKind::Duplication))]), completed);
+    assert_eq!(across([(0, cut("a", "b", 20))]), completed);
+    assert_eq!(across([(0, Fault::Crash { node: "b".into(), lasting: MS * 20_000 })]), completed);
+    assert_eq!(across([(50, Fault::Crash { node: "a".into(), lasting: MS * 20_000 })]), completed);
+    assert_eq!(across([(0, cut("a", "b", 100))]), (Outcome::Undeliverable, Some(ErrorCode::Undeliverable), Some(true)));
+    assert_eq!(across([(50, cut("b", "a", 100))]), (Outcome::Failed, Some(ErrorCode::DeadlineExceeded), Some(true)));
+}
+
+#[test]
+fn a_task_to_a_member_that_leaves_ends_as_undeliverable() {
+    let gone = (Outcome::Undeliverable, Some(ErrorCode::Undeliverable), Some(true));
+    assert_eq!(across([(50, Fault::RemoveAgent { agent: "worker".into() })]), gone);
+    assert_eq!(across([(50, Fault::RevokeNode { node: "b".into() })]), gone);
+    assert_eq!(across([(50, Fault::JoinNode)]).0, Outcome::Completed);
+}
+
+#[test]
+fn a_name_on_two_nodes_needs_its_node_and_a_local_one_wins() {
+    let asks = "const tried = (to) => mesh.delegate({to}).catch((error) => error.message);
+                return [await tried('twin'), await tried('twin@c')]";
+    let fleet = Fleet::new()
+        .agent(Agent::script("far", asks))
+        .agent(Agent::script("near", asks))
+        .agent(Agent::script("twin", "task.from").remote());
+    let placed = sim::new(fleet).node("a", ["far"]).node("b", ["near", "twin"]).node("c", ["twin"]).random_faults([]);
+    let far = SimTask::new("far", ()).result(json!(["`twin` is on several nodes; use one of twin@b, twin@c", "far@a"]));
+    placed.task(far).task(SimTask::new("near", ()).result(json!(["near", "near@b"]))).check(0..1);
+}
+
+#[test]
+fn files_are_written_to_memory_only() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("real"), "old").unwrap();
+    let script = "await files.edit({path: 'real', old: 'old', new: 'new'}); await files.write({path: 'sub/made', text: 'new'});
+                  return [(await files.grep({pattern: 'new'})).matches.length, (await files.glob({pattern: '**'})).paths,
+                          (await files.list()).entries.map((entry) => entry.kind), (await files.list({path: 'sub'})).entries[0].size]";
+    let task = SimTask::new("a", ()).result(json!([2, ["real", "sub/made"], ["file", "folder"], 3]));
+    sim::new(Fleet::new().agent(Agent::script("a", script).grant("files", Access::Write)))
+        .workspace(folder.path())
+        .task(task)
+        .check(0..10);
+    assert_eq!(
+        (std::fs::read_dir(folder.path()).unwrap().count(), std::fs::read(folder.path().join("real")).unwrap()),
+        (1, b"old".into())
+    );
+}
+
+#[tokio::test]
+async fn a_sweep_also_runs_from_an_async_test() {
+    mixed().check(0..2);
+}
