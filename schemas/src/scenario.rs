@@ -195,8 +195,10 @@ pub struct ToolStubTable {
 pub enum ToolStep {
     /// It gives this.
     Result(Value),
-    /// It fails with this message.
+    /// It has its effect, and fails with this message.
     Error(String),
+    /// It fails with this message and no effect, so `may_have_run` is false.
+    Refuse(String),
 }
 
 /// A stand-in for a model. It has a `script` or `steps`.

@@ -107,6 +107,11 @@ impl Dice {
         lock(&self.state).forced.push(id);
     }
 
+    /// A scripted fault that is still waiting for its occasion.
+    pub(crate) fn unstruck(&self) -> Option<FaultKind> {
+        lock(&self.state).forced.first().map(|id| id.kind)
+    }
+
     /// Whether this occasion is struck, and the luck for how.
     pub(crate) fn roll(&self, kind: FaultKind, site: Site) -> Option<(FaultId, Luck)> {
         let mut state = lock(&self.state);

@@ -80,6 +80,7 @@ impl ToolStub {
     /// Gives each new call the next answer. A call that is started again under its key gets the same again.
     ///
     /// A step left unused, or a call past the last, fails a run without random faults. In others the last step repeats.
+    /// An error with [`ran(false)`](Error::ran) leaves no effect; any other comes after one.
     pub fn steps(answers: impl IntoIterator<Item = Result<Value, Error>>) -> Self {
         Self { answers: Answers::Steps(answers.into_iter().collect()), read_only: false, replay_safe: false }
     }
@@ -146,19 +147,21 @@ pub(crate) async fn execute(world: Arc<World>, node: usize, call: CallSeen, real
     if fails_late == Some(false) {
         return Err(Error::failed("simulated: the service could not be reached").ran(false));
     }
+    let stub = world.sim.tools.get(&call.operation).map(|stub| &stub.answers);
+    let step = if let Some(Answers::Steps(steps)) = stub { Some(next_step(&world, steps, &call)) } else { None };
+    if let Some(Err(refusal)) = step.clone()
+        && refusal.may_have_run == Some(false)
+    {
+        sleep(MILLISECOND).await;
+        return Err(refusal);
+    }
     world.see(Some(node), What::Called(call.clone()));
-    let mut result = match world.sim.tools.get(&call.operation).map(|stub| &stub.answers) {
-        None => real.await,
-        Some(Answers::Script(source)) => {
+    let mut result = match (step, stub) {
+        (Some(step), _) => step,
+        (None, Some(Answers::Script(source))) => {
             run_script(&world, source, &call.input).await.map_err(|error| Error::failed(error.message))
         }
-        Some(Answers::Steps(steps)) => {
-            let mut used = lock(&world.used);
-            let calls = used.calls.entry(call.operation.clone()).or_default();
-            let next = calls.len();
-            let step = steps.get(*calls.entry(call.key.clone()).or_insert(next)).or(steps.last());
-            step.cloned().unwrap_or_else(|| Err(Error::failed("its stub has no step")))
-        }
+        (None, _) => real.await,
     };
     // The effect has happened and its answer is on the way: the moment at which a crash hurts most.
     if outside {
@@ -169,6 +172,14 @@ pub(crate) async fn execute(world: Arc<World>, node: usize, call: CallSeen, real
     }
     world.see(Some(node), What::CallEnded(call, result.clone()));
     result
+}
+
+fn next_step(world: &World, steps: &[Result<Value, Error>], call: &CallSeen) -> Result<Value, Error> {
+    let mut used = lock(&world.used);
+    let calls = used.calls.entry(call.operation.clone()).or_default();
+    let next = calls.len();
+    let step = steps.get(*calls.entry(call.key.clone()).or_insert(next)).or(steps.last());
+    step.cloned().unwrap_or_else(|| Err(Error::failed("its stub has no step")))
 }
 
 pub(crate) struct StubbedModel {

@@ -126,6 +126,7 @@ impl Scenario<'_> {
         let answer = |step: &ToolStep| match step {
             ToolStep::Result(value) => Ok(value.clone()),
             ToolStep::Error(message) => Err(Error::failed(message)),
+            ToolStep::Refuse(message) => Err(Error::failed(message).ran(false)),
         };
         let stub = match (&table.script, &table.steps) {
             _ if !name.contains('.') => {

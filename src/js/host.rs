@@ -122,7 +122,8 @@ impl Host {
             }
             "timer" => {
                 let (id, millis) = label.parse().ok().zip(text.parse().ok()).ok_or_else(unreadable)?;
-                Output::SetTimer(id, Duration::from_millis(millis))
+                // Without a floor, a loop of `sleep(0)` would never let virtual time pass.
+                Output::SetTimer(id, Duration::from_millis(u64::max(millis, 1)))
             }
             "clear" => Output::ClearTimer(label.parse().map_err(|_| unreadable())?),
             "return" => Output::End(Ok(text)),

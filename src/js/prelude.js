@@ -124,7 +124,7 @@ function install(emit) {
     (callback, delay, ...args) => {
       if (typeof callback !== "function") throw new TypeError("a timer needs a function");
       const id = ++timerCount;
-      const arm = () => emit("timer", String(id), String(Math.ceil(Math.min(Math.max(Number(delay) || 0, repeats ? 1 : 0), 2 ** 48))));
+      const arm = () => emit("timer", String(id), String(Math.ceil(Math.min(Math.max(Number(delay) || 0, 0), 2 ** 48))));
       timers.set(id, () => {
         if (repeats) arm();
         else timers.delete(id);

@@ -21,6 +21,7 @@ fn a_bad_fleet_file_gets_its_file_and_line_and_creates_no_state() {
         ("concurrency = 0", 3, "a whole number from 1 up"),
         ("concurrency = 'many'", 3, "a whole number"),
         ("description = “fancy”", 3, "straight quotes"),
+        ("description =\u{a0}'x'", 3, "no-break space"),
         ("\ntools = { files = 'rw' }", 4, "`none`, `read`, `write`"),
         ("tools = { fils = 'none' }", 3, "did you mean `files`"),
         ("delegates_to = ['b']", 3, "no agent is named `b`"),

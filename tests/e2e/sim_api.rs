@@ -216,3 +216,42 @@ fn files_are_written_to_memory_only() {
 async fn a_sweep_also_runs_from_an_async_test() {
     mixed().check(0..2);
 }
+
+#[test]
+fn a_script_that_polls_with_no_delay_lets_time_pass() {
+    let script = "let done; setTimeout(() => done = true, 50); while (!done) await sleep(0); return 1";
+    sim::new(Fleet::new().agent(Agent::script("a", script))).task(SimTask::new("a", ()).result(1)).check(0..2);
+}
+
+#[test]
+fn a_scripted_fault_that_finds_nothing_to_strike_fails_the_test() {
+    let late = mixed().fault(MS * 9_000, Fault::Next(FaultKind::FailingTool));
+    assert!(violation(late).starts_with("scripted faults strike: the scripted `failing_tool`"));
+}
+
+#[test]
+fn a_step_that_refuses_leaves_no_effect() {
+    let script = "for (;;) try { return await bank.pay({}) } catch (error) { if (error.may_have_run) throw error }";
+    let steps = ToolStub::steps([Err(Error::failed("busy").ran(false)), Ok(json!(1))]);
+    sim::new(Fleet::new().agent(Agent::script("a", script).grant("bank", Access::Write)))
+        .tool("bank.pay", steps)
+        .task(SimTask::new("a", ()).result(1))
+        .invariant("paid once", |run| if run.effects("bank.pay").len() > 1 { Err("twice".into()) } else { Ok(()) })
+        .check(0..20);
+}
+
+#[test]
+fn a_spawn_that_a_crash_hides_is_no_breach_of_authority() {
+    let lead = Agent::handler("lead", async |cx: Context, (): ()| {
+        cx.call::<Value>("mesh.spawn", json!({ "name": "child", "template": "worker" })).await
+    });
+    let fleet = Fleet::new()
+        .agent(lead)
+        .agent(Agent::script("worker", "mesh.members()"))
+        .agent(Agent::script("later", "await sleep(20000); return mesh.delegate({to: 'child'}).catch(() => null)"));
+    sim::new(fleet)
+        .random_faults([FaultKind::CrashAfterCommit])
+        .task(SimTask::new("lead", ()))
+        .task(SimTask::new("later", ()))
+        .check(0..100);
+}

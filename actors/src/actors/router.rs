@@ -41,6 +41,7 @@ pub(crate) enum RouterMsg {
     Arrived(Frame, Reply<Vec<Verdict>>),
     Heard(NodeId),
     Due(Instant),
+    Send,
 }
 
 struct Peer {
@@ -62,6 +63,7 @@ impl Peer {
 pub(crate) struct Router {
     peers: BTreeMap<NodeId, Peer>,
     timer: Option<Instant>,
+    will_send: bool,
 }
 
 impl Role for Router {
@@ -94,8 +96,16 @@ impl Role for Router {
                 }
             }
             RouterMsg::Due(at) => self.timer = self.timer.filter(|timer| *timer != at),
+            RouterMsg::Send => {
+                self.will_send = false;
+                return self.send_due(cx).await;
+            }
         }
-        self.send_due(cx).await
+        // Behind whatever is already in its queue, so that entries which come together share a frame and an ack.
+        if !std::mem::replace(&mut self.will_send, true) {
+            let _ = cx.me.cast(RouterMsg::Send);
+        }
+        Ok(())
     }
 }
 

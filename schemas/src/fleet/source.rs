@@ -105,7 +105,11 @@ impl Source {
             .replace("expected u32", "expected a whole number from 0 up")
             .replace("expected u64", "expected a whole number from 0 up")
             .replace("expected f64", "expected a number");
-        let hint = if quoted.contains(['“', '”', '‘', '’']) { "; use straight quotes" } else { "" };
+        let hint = match quoted.chars().find(|character| "“”‘’\u{a0}".contains(*character)) {
+            Some('\u{a0}') => "; replace the no-break space with a plain one",
+            Some(_) => "; use straight quotes",
+            None => "",
+        };
         Error::new(ErrorCode::InvalidConfig, format!("{}:{line}: {reason}{hint}, in `{quoted}`", self.label))
     }
 }

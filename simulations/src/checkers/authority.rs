@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rhizo_actors::AgentOutline;
+use rhizo_actors::{AgentOutline, ports::CallSeen};
 use rhizo_schemas::{
     TaskId,
     fleet::{Access, DEFAULT_GRANTS},
@@ -20,13 +20,20 @@ pub(super) struct Authority<'a> {
     fleet: &'a BTreeMap<String, AgentOutline>,
     /// Each spawned agent's template and creator.
     spawned: BTreeMap<Member, (String, String)>,
+    /// The key of each spawn that has not answered. A crash may hide its success, so it counts until it fails.
+    unanswered: BTreeMap<Member, String>,
     /// Who works on each task.
     workers: BTreeMap<TaskId, Member>,
 }
 
 impl<'a> Authority<'a> {
     pub(super) fn new(world: &'a World) -> Self {
-        Self { fleet: &world.sim.outline.agents, spawned: BTreeMap::new(), workers: BTreeMap::new() }
+        Self {
+            fleet: &world.sim.outline.agents,
+            spawned: BTreeMap::new(),
+            unanswered: BTreeMap::new(),
+            workers: BTreeMap::new(),
+        }
     }
 
     /// The fleet's agent that this one is, or is a copy of.
@@ -54,13 +61,22 @@ impl<'a> Authority<'a> {
                         format!("`{}` called `{}`, which `{ancestor}` may not", call.agent, call.operation)
                     })?;
                 }
+                if let Some((child, origin)) = self.spawn(seen.node, call)
+                    && !self.fleet.contains_key(&child.1)
+                    && !self.spawned.contains_key(&child)
+                {
+                    self.unanswered.insert(child.clone(), call.key.clone());
+                    self.spawned.insert(child, origin);
+                }
             }
-            What::CallEnded(call, Ok(_)) if call.operation == "mesh.spawn" => {
-                let [name, template] =
-                    ["name", "template"].map(|key| call.input[key].as_str().unwrap_or_default().to_owned());
-                let template =
-                    self.spawned.get(&(seen.node, template.clone())).map_or(template, |copied| copied.0.clone());
-                self.spawned.insert((seen.node, name), (template, call.agent.clone()));
+            What::CallEnded(call, answer) => {
+                let Some((child, origin)) = self.spawn(seen.node, call) else { return Ok(()) };
+                if answer.is_ok() {
+                    self.unanswered.remove(&child);
+                    self.spawned.insert(child, origin);
+                } else if self.unanswered.get(&child) == Some(&call.key) {
+                    self.spawned.remove(&child);
+                }
             }
             What::Started(session) => {
                 self.workers.insert(session.task, (seen.node, session.agent.clone()));
@@ -78,6 +94,14 @@ impl<'a> Authority<'a> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// The agent that a `mesh.spawn` asks for, with its template and creator.
+    fn spawn(&self, node: Option<usize>, call: &CallSeen) -> Option<(Member, (String, String))> {
+        let text = |key| call.input[key].as_str().filter(|_| call.operation == "mesh.spawn").map(str::to_owned);
+        let (name, template) = (text("name")?, text("template")?);
+        let template = self.spawned.get(&(node, template.clone())).map_or(template, |copied| copied.0.clone());
+        Some(((node, name), (template, call.agent.clone())))
     }
 
     fn may_address(&self, (from_node, from): (Option<usize>, &str), (to_node, to): (Option<usize>, &str)) -> bool {

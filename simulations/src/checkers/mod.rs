@@ -24,6 +24,7 @@ pub(crate) const LIVENESS: &str = "liveness";
 pub(crate) const RUNTIME: &str = "the runtime stays up";
 pub(crate) const NO_PANICS: &str = "no panics";
 pub(crate) const STUBS: &str = "stubs are played as written";
+const STRIKES: &str = "scripted faults strike";
 const EXPECTED: &str = "tasks end as expected";
 
 type Verdict = Result<(), Violation>;
@@ -84,5 +85,9 @@ pub(crate) fn unmet_expectation(world: &World, run: &Run) -> Option<Violation> {
         })
     });
     let unplayed = || is_calm.then(|| stubs::unplayed(world)).flatten().map(|detail| Violation::new(STUBS, detail));
-    unmet.map(|detail| Violation::new(EXPECTED, detail)).or_else(unplayed)
+    let unstruck = || {
+        let kind = world.dice.unstruck().filter(|_| is_calm)?;
+        Some(Violation::new(STRIKES, format!("the scripted `{kind}` found nothing to strike; give it an earlier time")))
+    };
+    unmet.map(|detail| Violation::new(EXPECTED, detail)).or_else(unplayed).or_else(unstruck)
 }

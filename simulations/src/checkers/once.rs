@@ -6,7 +6,7 @@ use rhizo_actors::ports::CallSeen;
 use rhizo_schemas::{ErrorCode, Kind, Outcome, TaskId, TaskReport};
 use serde_json::Value;
 
-use super::{DURABLE, NO_BLIND_REPLAY, ONCE, Verdict, authority::Authority, require};
+use super::{DURABLE, NO_BLIND_REPLAY, ONCE, Verdict, authority::Authority, bare, require};
 use crate::{
     FaultKind,
     history::{Seen, What},
@@ -25,6 +25,23 @@ pub(super) struct Once {
     /// The task that each of the operator's keys, and each `mesh.start`, was given.
     tasks_by_key: BTreeMap<String, TaskId>,
     executed: BTreeMap<String, (String, Value)>,
+    /// By sending task, recipient and input, since `mesh.delegate` does not show its task's id.
+    delegated: BTreeMap<(TaskId, String, String), Delegated>,
+}
+
+#[derive(Default)]
+struct Delegated {
+    /// The keys of the calls that were not told that their task never ran.
+    may_run: BTreeSet<String>,
+    ran: BTreeSet<TaskId>,
+}
+
+impl Delegated {
+    fn check(&self, to: &str) -> Verdict {
+        require(self.ran.len() <= self.may_run.len(), NO_BLIND_REPLAY, || {
+            format!("a task for `{to}` ran, but its sender was told that it had not")
+        })
+    }
 }
 
 impl Once {
@@ -49,6 +66,11 @@ impl Once {
                 require(earlier.is_none() || !runs_once, NO_BLIND_REPLAY, || {
                     format!("the handler of `{agent}` began task {task} twice")
                 })?;
+                if let Some(parent) = session.parent.filter(|_| !session.note) {
+                    let sent = self.delegated.entry((parent, agent.clone(), session.input.to_string())).or_default();
+                    sent.ran.insert(task);
+                    sent.check(agent)?;
+                }
             }
             What::Posted { kind: Kind::Reply(_), task, .. } => {
                 require(self.replied.insert(*task), ONCE, || format!("task {task} was given two replies"))?;
@@ -60,7 +82,16 @@ impl Once {
                     format!("an acknowledged task is gone: {error}")
                 })?;
             }
-            What::Called(call) => self.called(call)?,
+            What::Called(call) => {
+                self.delegated(call).map(|sent| sent.may_run.insert(call.key.clone()));
+                self.called(call)?;
+            }
+            What::CallEnded(call, Err(error)) if error.may_have_run == Some(false) => {
+                if let Some(sent) = self.delegated(call).filter(|_| error.code != ErrorCode::KeyConflict) {
+                    sent.may_run.remove(&call.key);
+                    sent.check(call.input["to"].as_str().unwrap_or_default())?;
+                }
+            }
             What::CallEnded(call, Ok(value)) if call.operation == "mesh.start" => {
                 value["task"]
                     .as_str()
@@ -73,6 +104,11 @@ impl Once {
             _ => {}
         }
         Ok(())
+    }
+
+    fn delegated(&mut self, call: &CallSeen) -> Option<&mut Delegated> {
+        let to = call.input["to"].as_str().filter(|_| ["mesh.delegate", "mesh.start"].contains(&&*call.operation))?;
+        Some(self.delegated.entry((call.task, bare(to).into(), call.input["input"].to_string())).or_default())
     }
 
     fn keyed(&mut self, key: String, task: TaskId) -> Verdict {
