@@ -5,7 +5,9 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, atomic::AtomicUsize},
 };
 
-use rhizo_schemas::{Error, ErrorCode, Identity, MeshId, NodeId, SecretKey, TaskId, Timestamp, fleet::Limits};
+use rhizo_schemas::{
+    Error, ErrorCode, Identity, MeshId, NodeId, SecretKey, TaskId, Timestamp, Verifier, fleet::Limits,
+};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -22,6 +24,7 @@ pub(crate) struct Env {
     pub(crate) key: SecretKey,
     pub(crate) owner: Option<SecretKey>,
     pub(crate) operator: Identity,
+    pub(crate) verifier: Verifier,
 
     /// Which of the project's fleet files is in force.
     pub(crate) fleet: String,

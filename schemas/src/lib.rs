@@ -29,7 +29,7 @@ pub use mail::{Address, Budget, Envelope, Kind, Link, MAX_CHAIN, MAX_MAIL_BYTES,
 pub use membership::{MemberRecord, Roster, RosterNode};
 pub use name::Name;
 pub use refusal::Refusal;
-pub use signed::{Signable, Signed, Verified};
+pub use signed::{Signable, Signed, Verified, Verifier};
 pub use task::{Outcome, Spend, TaskReport, Usage};
 pub use time::Timestamp;
 

@@ -1,6 +1,11 @@
 //! Signed bytes, and the proof that they were checked.
 
-use std::{marker::PhantomData, ops::Deref};
+use std::{
+    collections::BTreeSet,
+    marker::PhantomData,
+    ops::Deref,
+    sync::{Mutex, PoisonError},
+};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -52,8 +57,12 @@ impl<T: Signable> Signed<T> {
 
     /// Mail rule 1: the signature verifies, and the record is of this mesh.
     pub fn verify(self, mesh: MeshId) -> Result<Verified<T>, Refusal> {
+        self.verify_unless(false, mesh)
+    }
+
+    fn verify_unless(self, known_good: bool, mesh: MeshId) -> Result<Verified<T>, Refusal> {
         let record = self.claim()?;
-        if !record.signer().signed(&[T::DOMAIN, &self.bytes].concat(), &self.signature) {
+        if !known_good && !record.signer().signed(&[T::DOMAIN, &self.bytes].concat(), &self.signature) {
             return Err(Refusal::BadSignature);
         }
         if record.mesh() != mesh {
@@ -65,6 +74,34 @@ impl<T: Signable> Signed<T> {
     /// Names these very bytes and this very signature.
     pub fn digest(&self) -> Digest {
         Digest::of(&[T::DOMAIN, &self.bytes, &self.signature])
+    }
+}
+
+/// Verifies the records of one mesh. It remembers the latest good ones, so one that is sent again costs only a hash.
+pub struct Verifier {
+    mesh: MeshId,
+    /// The newer digests, and the older ones that are forgotten when those fill up.
+    good: Mutex<[BTreeSet<Digest>; 2]>,
+}
+
+impl Verifier {
+    const GENERATION: usize = 4096;
+
+    /// One that remembers nothing yet.
+    pub fn new(mesh: MeshId) -> Self {
+        Self { mesh, good: Mutex::default() }
+    }
+
+    /// Gives what [`Signed::verify`] would.
+    pub fn verify<T: Signable>(&self, signed: Signed<T>) -> Result<Verified<T>, Refusal> {
+        let (digest, good) = (signed.digest(), || self.good.lock().unwrap_or_else(PoisonError::into_inner));
+        let known_good = good().iter().any(|digests| digests.contains(&digest));
+        let verified = signed.verify_unless(known_good, self.mesh)?;
+        let [newer, older] = &mut *good();
+        if newer.insert(digest) && newer.len() == Self::GENERATION {
+            *older = std::mem::take(newer);
+        }
+        Ok(verified)
     }
 }
 

@@ -112,6 +112,20 @@ fn trailing_bytes_a_newer_format_and_a_huge_length_are_refused() {
 }
 
 #[test]
+fn a_verifier_that_knows_a_record_still_refuses_its_bytes_or_its_signature_alone() {
+    let (verifier, good) = (Verifier::new(key(1).public()), Signed::new(&envelope(), &key(3)));
+    let other = Signed::new(&Envelope { mesh: key(2).public(), ..envelope() }, &key(3));
+    for _ in 0..2 {
+        assert_eq!(*verifier.verify(good.clone()).unwrap(), envelope());
+        assert_eq!(verifier.verify(other.clone()).unwrap_err(), Refusal::WrongMesh);
+        for (bytes, signature) in [(&good.bytes, other.signature), (&other.bytes, good.signature)] {
+            let mixed = Signed::<Envelope>::from_parts(bytes.clone(), signature);
+            assert_eq!(verifier.verify(mixed).unwrap_err(), Refusal::BadSignature);
+        }
+    }
+}
+
+#[test]
 fn a_secret_key_does_not_show_in_debug_output() {
     assert_eq!(format!("{:?}", key(7)), format!("SecretKey(for {})", key(7).public()));
 }

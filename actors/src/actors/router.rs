@@ -170,7 +170,7 @@ async fn receive(env: &Arc<Env>, frame: Frame) -> Result<Vec<Verdict>, Error> {
         Frame::Items { from, items } if items.len() <= MAX_ITEMS => (from, items),
         Frame::Items { .. } => return refuse_frame(env, Refusal::TooLarge).await,
         Frame::Ack(ack) => {
-            let ack = match ack.verify(env.mesh) {
+            let ack = match env.verifier.verify(ack) {
                 Ok(ack) => ack,
                 Err(refusal) => return refuse_frame(env, refusal).await,
             };
@@ -180,7 +180,7 @@ async fn receive(env: &Arc<Env>, frame: Frame) -> Result<Vec<Verdict>, Error> {
         }
     };
     let digests: Vec<_> = items.iter().map(Item::digest).collect();
-    let checked: Vec<_> = items.into_iter().map(|item| Checked::of(item, env.mesh)).collect();
+    let checked: Vec<_> = items.into_iter().map(|item| Checked::of(item, &env.verifier)).collect();
     let acknowledge = |verdicts: &[Verdict]| {
         let ack = Ack {
             mesh: env.mesh,

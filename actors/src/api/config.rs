@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use rhizo_schemas::{Error, Identity, MeshId, Name, SecretKey, fleet::Access};
+use rhizo_schemas::{Error, Identity, MeshId, Name, SecretKey, Verifier, fleet::Access};
 
 use crate::{
     Agent, Fleet, Store, Tool,
@@ -106,6 +106,7 @@ impl NodeConfig {
             mesh: self.mesh,
             node,
             operator: Identity { node, key: self.key.derive(OPERATOR_SALT).public() },
+            verifier: Verifier::new(self.mesh),
             key: self.key,
             owner: self.owner,
             fleet: self.fleet_name,

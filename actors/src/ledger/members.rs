@@ -125,11 +125,18 @@ impl Tx<'_> {
 
     /// The members of other nodes that this one may address: all, or those of one name.
     pub(crate) fn remote_members(&self, name: Option<&str>) -> Sql<Vec<MemberRow>> {
-        let sql = "SELECT m.* FROM members m JOIN nodes n ON n.id = m.node
-                   WHERE m.node != ?1 AND n.current AND m.remote AND NOT m.removed";
+        macro_rules! select {
+            ($rest:literal) => {
+                concat!(
+                    "SELECT m.* FROM members m JOIN nodes n ON n.id = m.node
+                     WHERE m.node != ?1 AND n.current AND m.remote AND NOT m.removed ",
+                    $rest
+                )
+            };
+        }
         match name {
-            Some(name) => self.all(&format!("{sql} AND m.name = ?2 ORDER BY n.name"), &[&self.env.node, &name]),
-            None => self.all(&format!("{sql} ORDER BY m.name, n.name"), &[&self.env.node]),
+            Some(name) => self.all(select!("AND m.name = ?2"), &[&self.env.node, &name]),
+            None => self.all(select!("ORDER BY m.name, n.name"), &[&self.env.node]),
         }
     }
 

@@ -80,7 +80,7 @@ impl Store {
             _ => Ok(()),
         };
         self.with(|db| {
-            let (transaction, changes) = (db.0.unchecked_transaction()?, db.0.total_changes());
+            let (transaction, changes) = (Transaction::begin(db)?, db.0.total_changes());
             let mut tx = Tx::new(db, env);
             let value = work(&mut tx)?;
             let probe = env.probe.as_ref().filter(|_| db.0.total_changes() != changes);
@@ -110,6 +110,27 @@ impl Store {
 
     fn error(&self, cause: &dyn Display) -> Error {
         storage_error(self.path.as_deref(), cause)
+    }
+}
+
+/// Like rusqlite's, which parses `BEGIN` and `COMMIT` afresh each time.
+struct Transaction<'a>(Db<'a>);
+
+impl<'a> Transaction<'a> {
+    fn begin(db: Db<'a>) -> Sql<Self> {
+        db.run("BEGIN", &[]).map(|_| Self(db))
+    }
+
+    fn commit(self) -> Sql<()> {
+        self.0.run("COMMIT", &[]).map(drop)
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        if !self.0.0.is_autocommit() {
+            let _ = self.0.run("ROLLBACK", &[]);
+        }
     }
 }
 

@@ -102,7 +102,8 @@ pub(crate) fn resolve(tx: &Tx<'_>, sender: Identity, typed: &str) -> Sql<Result<
             format!("no agent is named `{}`; {advice}", clip(typed, 80))
         }
         several => {
-            let labels = several.iter().map(|id| tx.label(*id)).collect::<Sql<Vec<_>>>()?;
+            let mut labels = several.iter().map(|id| tx.label(*id)).collect::<Sql<Vec<_>>>()?;
+            labels.sort();
             format!("`{typed}` is on several nodes; use one of {}", labels.join(", "))
         }
     };

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rhizo_schemas::{
-    Ack, Envelope, Error, ErrorCode, EventKind, Identity, Item, MemberRecord, MeshId, Outcome, Refusal, Roster,
-    RosterNode, Signed, Timestamp, Verdict, Verified,
+    Ack, Envelope, Error, ErrorCode, EventKind, Identity, Item, MemberRecord, Outcome, Refusal, Roster, RosterNode,
+    Signed, Timestamp, Verdict, Verified, Verifier,
 };
 
 use super::{
@@ -28,14 +28,14 @@ pub(crate) enum Checked {
 }
 
 impl Checked {
-    pub(crate) fn of(item: Item, mesh: MeshId) -> Self {
+    pub(crate) fn of(item: Item, verifier: &Verifier) -> Self {
         let (claim, checked) = match item {
             Item::Mail(mail) => (
                 mail.claim().ok(),
-                mail.verify(mesh).and_then(|mail| admission::well_formed(&mail).map(|()| Self::Mail(mail))),
+                verifier.verify(mail).and_then(|mail| admission::well_formed(&mail).map(|()| Self::Mail(mail))),
             ),
-            Item::Roster(roster) => (None, roster.verify(mesh).map(Self::Roster)),
-            Item::Member(record) => (None, record.verify(mesh).map(Self::Member)),
+            Item::Roster(roster) => (None, verifier.verify(roster).map(Self::Roster)),
+            Item::Member(record) => (None, verifier.verify(record).map(Self::Member)),
         };
         checked.unwrap_or_else(|refusal| Self::Refused(claim, refusal))
     }
