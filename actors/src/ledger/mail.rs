@@ -61,7 +61,7 @@ impl Tx<'_> {
         let envelope = if self.env.ledger.stored_since_start(seq) {
             signed.claim()
         } else {
-            signed.verify(self.env.mesh).map(|verified| Envelope::clone(&verified))
+            self.env.verifier.verify(signed).map(|verified| Envelope::clone(&verified))
         };
         Ok(match envelope {
             Ok(envelope) if self.standing(envelope.sender)? != crate::rules::admission::Standing::Unknown => {

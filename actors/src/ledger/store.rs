@@ -8,7 +8,7 @@ use std::{
 };
 
 use rhizo_schemas::{Error, ErrorCode, MIGRATIONS, MeshId, NodeId, Timestamp};
-use rusqlite::Connection;
+use rusqlite::{Connection, config::DbConfig};
 use rusqlite_migration::{M, Migrations};
 
 use super::{Db, Sql, Tx};
@@ -37,6 +37,8 @@ impl Store {
         let mut connection = connection.map_err(|error| failed(&error))?;
         check_version(&connection, path)?;
         connection.set_prepared_statement_cache_capacity(128);
+        // Otherwise a query that could use a partial index is planned again whenever its parameters change.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(|error| failed(&error))?;
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
                         PRAGMA temp_store = MEMORY;
                         CREATE TEMP TABLE held (root BLOB PRIMARY KEY) WITHOUT ROWID;";

@@ -1,4 +1,5 @@
-/** If one worker has left the mesh, the other does its share. @param {number} input */
+// If one worker has left the mesh, the other does its share.
+/** @param {number} input */
 async function square(input) {
   const [first, second] = input % 2 ? ["left", "right"] : ["right", "left"];
   try {
