@@ -1,4 +1,4 @@
-// What a Rhizo script sees. See scripts.md.
+// What a Rhizo script sees. `rhizo tools types` writes this file.
 
 interface Failure {
   code: string;
@@ -7,52 +7,7 @@ interface Failure {
   may_have_run?: boolean;
 }
 
-interface Delegation {
-  to: string;
-  input?: unknown;
-  timeout_ms?: number;
-}
-
-interface TaskReport {
-  task: string;
-  from: string;
-  outcome: "completed" | "failed" | "cancelled" | "undeliverable";
-  result: any;
-  error: Failure | null;
-  usage: { input_tokens: number; output_tokens: number; cost_usd: number | null };
-}
-
 declare const task: { id: string; from: string; input: unknown; kind: "task" | "note" };
-
-declare const mesh: {
-  delegate(input: Delegation): Promise<any>;
-  start(input: Delegation): Promise<{ task: string }>;
-  wait(input: { task: string }): Promise<TaskReport>;
-  cancel(input: { task: string }): Promise<object>;
-  send(input: { to: string; text: string }): Promise<object>;
-  members(): Promise<{ name: string; description: string }[]>;
-  spawn(input: { name: string; template: string; request_id?: string }): Promise<{ name: string }>;
-};
-
-declare const files: {
-  read(input: {
-    path: string;
-    offset?: number;
-    limit?: number;
-  }): Promise<{ text: string; size: number; truncated?: true; next_offset?: number; lossy?: true }>;
-  write(input: { path: string; text: string }): Promise<object>;
-  edit(input: { path: string; old: string; new: string }): Promise<object>;
-  list(input?: { path?: string }): Promise<{
-    entries: { name: string; kind: "file" | "folder" | "symlink" | "other"; size: number }[];
-    truncated?: true;
-  }>;
-  glob(input: { pattern: string; after?: string }): Promise<{ paths: string[]; truncated?: true }>;
-  grep(input: { pattern: string; path?: string }): Promise<{
-    matches: { path: string; line: number; text: string; truncated?: true }[];
-    truncated?: true;
-  }>;
-};
-
 declare const console: Record<"log" | "info" | "warn" | "error" | "debug", (...values: unknown[]) => void>;
 declare function sleep(ms: number): Promise<void>;
 declare function setTimeout(callback: () => void, ms?: number): number;
@@ -66,3 +21,141 @@ declare class TextEncoder {
 declare class TextDecoder {
   decode(bytes?: ArrayBuffer | ArrayBufferView): string;
 }
+
+declare const catalog: {
+  /** Get the TypeScript declarations of operations. */
+  describe(input: {
+    paths: string[];
+    /** Default 16384 */
+    max_bytes?: number | null;
+  }): Promise<{ declarations: string }>;
+  /** List the operations that you may call. */
+  list(input?: {
+    /** Only what is under this name */
+    namespace?: string | null;
+    /** Default 50 */
+    limit?: number | null;
+    /** The last page's next_cursor */
+    cursor?: string | null;
+  }): Promise<{
+    items: ({ path: string; description: string; access: "read" | "write" })[];
+    next_cursor: string | null;
+  }>;
+  /** Find operations by what they do, the best match first. */
+  search(input: {
+    /** Plain words */
+    query: string;
+    /** Default 10 */
+    limit?: number | null;
+  }): Promise<{
+    items: ({ path: string; description: string; access: "read" | "write" })[];
+    next_cursor: string | null;
+  }>;
+};
+
+declare const files: {
+  /** Replace the one place where `old` stands in a file with `new`. @write */
+  edit(input: { path: string; old: string; "new": string }): Promise<any>;
+  /** Find files by a pattern such as src/*.rs, where ** stands for any folders. */
+  glob(input: {
+    pattern: string;
+    /** The last path of a truncated result, to get the rest */
+    after?: string | null;
+  }): Promise<{ paths: string[]; truncated?: true }>;
+  /** Search files for a regular expression. */
+  grep(input: {
+    pattern: string;
+    /** A file or folder */
+    path?: string | null;
+  }): Promise<{
+    matches: { path: string; line: number; text: string; truncated?: true }[];
+    truncated?: true;
+  }>;
+  /** List a folder. */
+  list(input?: { path?: string | null }): Promise<{
+    entries: ({ name: string; kind: "file" | "folder" | "symlink" | "other"; size: number })[];
+    truncated?: true;
+  }>;
+  /** Read a file as text. */
+  read(input: {
+    path: string;
+    /** The byte to start at */
+    offset?: number | null;
+    /** The most bytes to read */
+    limit?: number | null;
+  }): Promise<{ text: string; size: number; truncated?: true; next_offset?: number; lossy?: true }>;
+  /** Create or replace a file. @write */
+  write(input: { path: string; text: string }): Promise<any>;
+};
+
+declare const http: {
+  /** Send an HTTP request. Any status resolves, so check it. Methods other than GET and HEAD need a write grant. */
+  request(input: {
+    url: string;
+    /** Default GET */
+    method?: string | null;
+    headers?: { [key: string]: string } | null;
+    body?: string | null;
+  }): Promise<{
+    status: number;
+    /** After any redirects */
+    url: string;
+    headers: { [key: string]: string };
+    text: string;
+    truncated?: boolean;
+    lossy?: boolean;
+  }>;
+};
+
+declare const images: {
+  /** Look at a PNG, JPEG or WebP file. It is shown after the result, under the name that this returns. */
+  view(input: { path: string }): Promise<string>;
+};
+
+declare const mesh: {
+  /** Cancel a started task. @write */
+  cancel(input: {
+    /** An id from `mesh.start` */
+    task: string;
+  }): Promise<any>;
+  /** Give an agent a task, wait, and get its result. @write */
+  delegate(input: {
+    /** The agent's name */
+    to: string;
+    /** What it should do */
+    input?: any;
+    timeout_ms?: number | null;
+  }): Promise<any>;
+  /** List the agents that you may address. */
+  members(input?: {}): Promise<{ name: string; description: string }[]>;
+  /** Send an agent a note that needs no reply. @write */
+  send(input: { to: string; text: string }): Promise<any>;
+  /** Create an agent like an existing one. @write */
+  spawn(input: {
+    name: string;
+    /** The agent to copy */
+    template: string;
+    /** The same id again makes no second agent. Default: the name */
+    request_id?: string | null;
+  }): Promise<{ name: string }>;
+  /** Give an agent a task without waiting. @write */
+  start(input: {
+    /** The agent's name */
+    to: string;
+    /** What it should do */
+    input?: any;
+    timeout_ms?: number | null;
+  }): Promise<{ task: string }>;
+  /** Wait for a started task. */
+  wait(input: {
+    /** An id from `mesh.start` */
+    task: string;
+  }): Promise<{
+    task: string;
+    from: string;
+    outcome: "completed" | "failed" | "cancelled" | "undeliverable";
+    result: any;
+    error: { code: string; message: string } | null;
+    usage: { input_tokens: number; output_tokens: number; cost_usd: number | null };
+  }>;
+};

@@ -13,6 +13,9 @@
 //! |---|---|
 //! | `js` | script agents and `execute`, on QuickJS under wasmer; building it needs npm |
 //! | `models` | model APIs over HTTP |
+//! | `mcp` | MCP servers as modules |
+//! | `http` | the `http` module |
+//! | `images` | the `images` module |
 //! | `sim` | deterministic simulation |
 //! | `cli` | the `rhizo` binary, with all of the above |
 //!
@@ -23,8 +26,14 @@
 pub mod cli;
 #[cfg(feature = "js")]
 mod js;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod mesh;
 pub mod model;
+#[cfg(any(feature = "http", feature = "mcp", feature = "models"))]
+mod net;
+#[cfg(feature = "mcp")]
+mod process;
 #[cfg(feature = "cli")]
 mod settings;
 #[cfg(feature = "sim")]
@@ -33,11 +42,17 @@ mod state;
 mod system;
 mod tools;
 
-pub use rhizo_actors::{Agent, CallContext, Context, Delegation, Events, Fleet, Member, Task, Tool};
+pub use rhizo_actors::{
+    Agent, CallContext, CallRecord, Context, Delegation, Events, Fleet, Member, Module, Task, Tool,
+};
 pub use rhizo_schemas::{
-    CallSummary, Error, ErrorCode, Event, EventKind, MailId, Name, Outcome, PassReport, Refusal, SessionId, TaskId,
-    TaskReport, Timestamp, Usage,
+    Approval, ApprovalId, CallSummary, CallVerdict, Decision, Error, ErrorCode, Event, EventKind, MailId, Name,
+    Outcome, PassReport, PassStatus, Refusal, SessionId, TaskId, TaskReport, Timestamp, Usage,
     fleet::{Access, Expose, Limits, PassLimits},
 };
 
+#[cfg(feature = "mcp")]
+pub use crate::mcp::McpServer;
 pub use crate::mesh::{Mesh, MeshBuilder};
+#[cfg(feature = "http")]
+pub use crate::tools::http::HttpAccess;

@@ -8,8 +8,10 @@ use std::{
     time::Duration,
 };
 
-use rhizo_actors::{Delegation, Events, Fleet, Member, Node, NodeConfig, Store, Task};
-use rhizo_schemas::{Error, ErrorCode, TaskId, fleet::Access};
+use rhizo_actors::{
+    CallRecord, Delegation, Events, Fleet, Member, Module, Node, NodeConfig, OnCall, Store, Task, ports::Approver,
+};
+use rhizo_schemas::{Approval, Decision, Error, ErrorCode, TaskId, fleet::Access};
 use serde::Serialize;
 
 use crate::{
@@ -19,7 +21,6 @@ use crate::{
 };
 
 /// Options for a [`Mesh`]. One of [`state_dir`](Self::state_dir) and [`in_memory`](Self::in_memory) is needed.
-#[derive(Debug)]
 #[must_use]
 pub struct MeshBuilder {
     fleet: Fleet,
@@ -27,6 +28,10 @@ pub struct MeshBuilder {
     in_memory: bool,
     workspace: Option<PathBuf>,
     grace: Duration,
+    #[cfg(feature = "http")]
+    http: crate::HttpAccess,
+    approver: Option<Arc<Approver>>,
+    on_call: Option<Arc<OnCall>>,
     pub(crate) project: ProjectOptions,
 }
 
@@ -34,7 +39,8 @@ pub struct MeshBuilder {
 #[derive(Debug, Default)]
 pub(crate) struct ProjectOptions {
     pub(crate) fleet_name: String,
-    pub(crate) fleet_file: Option<PathBuf>,
+    /// What agents must not write: the fleet file, and the files that its commands name.
+    pub(crate) protected: Vec<PathBuf>,
     pub(crate) readable: Vec<PathBuf>,
     pub(crate) operator_grants: BTreeMap<String, Access>,
     /// Work only on the tasks that are asked for.
@@ -57,6 +63,28 @@ impl MeshBuilder {
         Self { workspace: Some(folder.into()), ..self }
     }
 
+    /// Says what `http.request` may reach, for the agents that are granted `http`.
+    #[cfg(feature = "http")]
+    pub fn http(self, http: crate::HttpAccess) -> Self {
+        Self { http, ..self }
+    }
+
+    /// Puts each call that needs [confirming](crate::Tool::confirm) to a person. Without this, such calls are denied.
+    ///
+    /// It may take as long as the task's deadline allows. After a restart it is asked again for whatever was still open,
+    /// under the same id. Its future is dropped if the call is cancelled, and a panic in it denies.
+    pub fn on_approval<F>(self, ask: impl Fn(Approval) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Decision> + Send + 'static,
+    {
+        Self { approver: Some(Arc::new(move |approval| Box::pin(ask(approval)))), ..self }
+    }
+
+    /// Is told of each call as it ends, refused ones too, with nothing masked. It must not block.
+    pub fn on_call(self, hook: impl Fn(CallRecord) + Send + Sync + 'static) -> Self {
+        Self { on_call: Some(Arc::new(hook)), ..self }
+    }
+
     /// How long [`Mesh::shutdown`] waits for running handlers and calls. Default 2 seconds.
     pub fn shutdown_grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
@@ -67,12 +95,12 @@ impl MeshBuilder {
     /// Bad options are refused with `InvalidConfig` before anything is created.
     pub async fn start(self) -> Result<Mesh, Error> {
         self.check()?;
+        let built_ins = self.built_ins()?;
         let folder = self.state_dir.clone();
         let opening = tokio::task::spawn_blocking(move || folder.as_deref().map_or_else(State::in_memory, State::open));
         let State { owner, node, store, lock } =
             opening.await.map_err(|error| Error::new(ErrorCode::StorageFailed, error))??;
 
-        let built_ins = self.files().map(files::tools).unwrap_or_default();
         let mut config = NodeConfig::new(
             owner.public(),
             node,
@@ -83,6 +111,7 @@ impl MeshBuilder {
         );
         config.owner = Some(owner);
         config.built_ins = built_ins;
+        (config.approver, config.on_call) = (self.approver, self.on_call);
         config.fleet_name = self.project.fleet_name;
         config.operator_grants = self.project.operator_grants;
         config.resume_all = !self.project.on_request;
@@ -125,9 +154,19 @@ impl MeshBuilder {
         }
     }
 
+    fn built_ins(&self) -> Result<Vec<Module>, Error> {
+        let modules = self.files().into_iter().flat_map(files::modules);
+        #[cfg(feature = "http")]
+        let modules = modules.chain([self
+            .http
+            .module()
+            .map_err(|(key, problem)| Error::new(ErrorCode::InvalidConfig, format!("`http.{key}`: {problem}")))?]);
+        Ok(modules.collect())
+    }
+
     fn files(&self) -> Option<Workspace> {
         let mut workspace = Workspace::new(self.workspace.as_ref()?, self.state_dir.as_deref());
-        workspace.settings.extend(self.project.fleet_file.as_deref().map(real_path));
+        workspace.settings.extend(self.project.protected.iter().map(|path| real_path(path)));
         workspace.readable.extend(self.project.readable.iter().map(|path| workspace.root.join(path)));
         Some(workspace)
     }
@@ -175,6 +214,10 @@ impl Mesh {
             in_memory: false,
             workspace: None,
             grace,
+            #[cfg(feature = "http")]
+            http: crate::HttpAccess::default(),
+            approver: None,
+            on_call: None,
             project: ProjectOptions::default(),
         }
     }
@@ -206,6 +249,13 @@ impl Mesh {
         self.0.node.remove(name).await
     }
 
+    /// Replaces the module with this one's id. Passes that are running keep the tools that they began with.
+    ///
+    /// A module with a new id must [share a grant](Module::shares_grant). The ledger does not keep it.
+    pub fn install(&self, module: impl Into<Module>) -> Result<(), Error> {
+        self.0.node.install(module.into())
+    }
+
     /// Follows the event log from its start.
     pub fn events(&self) -> Events {
         self.0.node.events(None)
@@ -226,6 +276,15 @@ impl Mesh {
     #[cfg(feature = "cli")]
     pub(crate) fn parts(&self) -> (&Node, rhizo_actors::Records) {
         (&self.0.node, rhizo_actors::Records::of(&self.0.store))
+    }
+}
+
+impl std::fmt::Debug for MeshBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MeshBuilder")
+            .field("fleet", &self.fleet)
+            .field("state_dir", &self.state_dir)
+            .finish_non_exhaustive()
     }
 }
 

@@ -36,7 +36,7 @@ pub fn new(fleet: Fleet) -> Sim {
     rhizo_sim::new(fleet, |workspace: Option<&Path>| {
         let overlaid =
             workspace.map(|root| Workspace { overlay: Some(Default::default()), ..Workspace::new(root, None) });
-        Adapters { engine: engine(), built_ins: overlaid.map(files::tools).unwrap_or_default() }
+        Adapters { engine: engine(), built_ins: overlaid.map(files::modules).unwrap_or_default() }
     })
 }
 

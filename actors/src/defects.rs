@@ -19,6 +19,8 @@ pub enum Defect {
     ChildKeepsGrants,
     /// Each entry of the outbox is sent only once.
     NoRetry,
+    /// After a restart, a call that was waiting for a person counts as allowed.
+    PendingCountsAsAllowed,
 }
 
 #[cfg(feature = "planted-defects")]

@@ -6,16 +6,22 @@ use std::{
 };
 
 use rhizo_schemas::{
-    Error, ErrorCode, Identity, MeshId, NodeId, SecretKey, TaskId, Timestamp, Verifier, fleet::Limits,
+    ApprovalId, Error, ErrorCode, Identity, MeshId, NodeId, SecretKey, TaskId, Timestamp, Verifier, fleet::Limits,
 };
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::Instant,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Agent,
     actors::{address::Address, ledger::Ledger, mailbox::MailboxMsg, node::NodeMsg, router::RouterMsg},
-    calls::Catalog,
-    ports::{Clock, Engine, Entropy, Probe, Transport},
+    api::OnCall,
+    catalog::Library,
+    fleet::Guard,
+    ports::{Approver, Clock, Engine, Entropy, Probe, Transport},
+    rules::redact::Redactor,
 };
 
 pub(crate) struct Env {
@@ -29,7 +35,10 @@ pub(crate) struct Env {
     /// Which of the project's fleet files is in force.
     pub(crate) fleet: String,
     pub(crate) templates: BTreeMap<String, Arc<Agent>>,
-    pub(crate) catalog: Catalog,
+    pub(crate) library: Library,
+    pub(crate) guards: Vec<Guard>,
+    /// An installed module can add secrets.
+    pub(crate) redactor: Mutex<Arc<Redactor>>,
     pub(crate) limits: Limits,
 
     pub(crate) clock: SteadyClock,
@@ -37,6 +46,8 @@ pub(crate) struct Env {
     pub(crate) engine: Option<Arc<dyn Engine>>,
     pub(crate) transport: Option<Arc<dyn Transport>>,
     pub(crate) probe: Option<Arc<dyn Probe>>,
+    pub(crate) approver: Option<Arc<Approver>>,
+    pub(crate) on_call: Option<Arc<OnCall>>,
 
     pub(crate) ledger: Ledger,
     pub(crate) root: Address<NodeMsg>,
@@ -51,6 +62,8 @@ pub(crate) struct Env {
     pub(crate) irreplaceable: TaskTracker,
     pub(crate) halted: CancellationToken,
     pub(crate) halt_reason: OnceLock<Error>,
+    /// The calls that wait for a person. Each wakes when its entry is removed.
+    pub(crate) awaiting: Mutex<BTreeMap<ApprovalId, oneshot::Sender<()>>>,
     pub(crate) sandboxes: AtomicUsize,
     /// The span of each running session, for its children to follow.
     pub(crate) spans: Mutex<BTreeMap<TaskId, tracing::Span>>,
@@ -66,6 +79,10 @@ impl Env {
     /// A new id, as in `env.id(TaskId::new)`.
     pub(crate) fn id<T>(&self, new: fn(Timestamp, [u8; 10]) -> T) -> T {
         new(self.clock.now(), self.random())
+    }
+
+    pub(crate) fn redactor(&self) -> Arc<Redactor> {
+        lock(&self.redactor).clone()
     }
 
     /// The limits of the agents that run this template.

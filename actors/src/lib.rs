@@ -6,6 +6,7 @@
 mod actors;
 mod api;
 mod calls;
+mod catalog;
 pub mod defects;
 mod env;
 mod executors;
@@ -16,9 +17,10 @@ mod rules;
 mod transitions;
 
 pub use actors::supervision::panic_message;
-pub use api::{Context, Delegation, Events, Node, NodeConfig, Task};
-pub use calls::CallContext;
-pub use fleet::{Agent, AgentOutline, Flaw, Fleet, Outline, Tool};
+pub use api::{Context, Delegation, Events, Node, NodeConfig, OnCall, Task};
+pub use calls::{CallContext, CallRecord};
+pub use catalog::{Catalog, Item, ListInput, Page, SearchInput};
+pub use fleet::{Agent, AgentOutline, Flaw, Fleet, Module, Outline, Tool, is_free_global};
 pub use ledger::{Audit, Problem, Records, Store};
-pub use rules::authority::relative_path;
+pub use rules::{authority::relative_path, json::object_schema};
 pub use transitions::Member;

@@ -159,6 +159,25 @@ CREATE TABLE calls (
     PRIMARY KEY (task, key)
 ) STRICT;
 
+-- Calls of open jobs that a person was asked about. One without a decision still waits.
+CREATE TABLE approvals (
+    id       BLOB PRIMARY KEY,
+    task     BLOB NOT NULL,
+    request  TEXT NOT NULL,
+    decision TEXT
+) STRICT;
+CREATE INDEX approvals_by_task ON approvals (task);
+
+-- What the calls of a pass, or a direct call, have collected for the model. `origin` names the call.
+CREATE TABLE images (
+    task      BLOB NOT NULL,
+    execution TEXT NOT NULL,
+    place     INTEGER NOT NULL,
+    origin    TEXT NOT NULL,
+    image     TEXT NOT NULL,
+    PRIMARY KEY (task, execution, place)
+) STRICT;
+
 -- The inputs of unfinished passes. Step 0 holds the source.
 CREATE TABLE journal (
     task  BLOB NOT NULL,

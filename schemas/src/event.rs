@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorCode, MailId, Name, Outcome, Refusal, SessionId, TaskId, Timestamp, Usage};
+use crate::{
+    ApprovalId, CallSummary, Decision, Error, MailId, Name, Outcome, PassReport, Refusal, SessionId, TaskId, Timestamp,
+    Usage,
+};
 
 /// Something that happened on a node. It is committed together with the change that it describes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -112,6 +115,36 @@ pub enum EventKind {
     CallEnded(CallSummary),
     /// A run of JavaScript ended.
     PassEnded(PassReport),
+    /// A call waits for a person.
+    ApprovalAsked {
+        /// The approval.
+        approval: ApprovalId,
+        /// The operation.
+        operation: String,
+    },
+    /// It waits no longer.
+    ApprovalEnded {
+        /// The approval.
+        approval: ApprovalId,
+        /// The operation.
+        operation: String,
+        /// What the person said. Null if nobody could be asked, or the call was cancelled.
+        decision: Option<Decision>,
+    },
+    /// The JavaScript engine failed. The script's author is told only that it did.
+    EngineFault {
+        /// The build of the engine.
+        engine: String,
+        /// What went wrong.
+        detail: String,
+    },
+    /// A module, such as an MCP server, could not be loaded, or not all of it.
+    ModuleWarning {
+        /// Its id.
+        module: String,
+        /// What went wrong.
+        message: String,
+    },
     /// A model answered.
     ModelResponded {
         /// What the request used.
@@ -145,36 +178,4 @@ pub enum EventKind {
         /// Its nodes.
         nodes: Vec<Name>,
     },
-}
-
-/// What a pass did, besides its result.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct PassReport {
-    /// Why it failed.
-    pub error: Option<ErrorCode>,
-    /// What it wrote to `console`, a line each.
-    pub logs: Vec<String>,
-    /// Its first calls, in the order made.
-    pub calls: Vec<CallSummary>,
-    /// How many more calls it made.
-    pub calls_omitted: u32,
-}
-
-/// One call, without its arguments.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct CallSummary {
-    /// The operation.
-    pub operation: String,
-    /// Why it failed, or null if it succeeded.
-    pub error: Option<ErrorCode>,
-}
-
-impl CallSummary {
-    /// Summarises a call.
-    #[doc(hidden)]
-    pub fn new(operation: &str, error: Option<ErrorCode>) -> Self {
-        Self { operation: crate::text::clip(operation, 200).into_owned(), error }
-    }
 }

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or knows of a runtime. Programs should depend on `rhizo`, which re-exports
 //! the stable part; the rest of this crate may change in any release.
 
+mod approval;
 mod codec;
 mod error;
 mod event;
@@ -14,14 +15,16 @@ mod mail;
 mod membership;
 mod name;
 mod refusal;
+mod report;
 pub mod scenario;
 mod signed;
 mod task;
 pub mod text;
 mod time;
 
+pub use approval::{Approval, ApprovalId, Decision};
 pub use error::{Error, ErrorCode};
-pub use event::{CallSummary, Event, EventKind, PassReport};
+pub use event::{Event, EventKind};
 pub use frame::{Ack, Frame, Item, MAX_FRAME_BYTES, Verdict};
 pub use id::{Digest, MailId, SessionId, TaskId};
 pub use key::{Identity, MeshId, NodeId, PublicKey, SecretKey};
@@ -29,6 +32,7 @@ pub use mail::{Address, Budget, Envelope, Kind, Link, MAX_CHAIN, MAX_MAIL_BYTES,
 pub use membership::{MemberRecord, Roster, RosterNode};
 pub use name::Name;
 pub use refusal::Refusal;
+pub use report::{CallSummary, CallVerdict, PassReport, PassStatus};
 pub use signed::{Signable, Signed, Verified, Verifier};
 pub use task::{Outcome, Spend, TaskReport, Usage};
 pub use time::Timestamp;

@@ -116,6 +116,8 @@ pub enum FaultKind {
     Model500,
     /// A model's stream is cut.
     CutStream,
+    /// The person who is asked to confirm a call says no.
+    Refusal,
 }
 
 impl FaultKind {
@@ -143,6 +145,7 @@ impl FaultKind {
         Self::Model429,
         Self::Model500,
         Self::CutStream,
+        Self::Refusal,
     ];
 }
 
@@ -187,6 +190,8 @@ pub struct ToolStubTable {
     pub access: Option<Access>,
     /// Whether it may be started again after a crash.
     pub replay_safe: bool,
+    /// Whether a person must confirm it.
+    pub confirm: bool,
 }
 
 /// One answer of a tool.

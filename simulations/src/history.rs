@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rhizo_actors::ports::{CallSeen, SessionSeen};
-use rhizo_schemas::{Digest, Error, Kind, TaskId, TaskReport};
+use rhizo_schemas::{Approval, Decision, Digest, Error, Kind, TaskId, TaskReport};
 use serde_json::Value;
 
 use crate::{Violation, dice::FaultId};
@@ -52,6 +52,8 @@ pub(crate) enum What {
         note: bool,
         result: Result<Value, Error>,
     },
+    /// The person answered.
+    Decided(Approval, Decision),
     /// A tool was executed.
     Called(CallSeen),
     CallEnded(CallSeen, Result<Value, Error>),

@@ -11,6 +11,7 @@ mod hostile;
 mod machine;
 mod network;
 mod operator;
+mod person;
 mod play;
 mod run;
 mod shrink;

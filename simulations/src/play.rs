@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::future::{join, join_all};
-use rhizo_actors::NodeConfig;
+use rhizo_actors::{Fleet, NodeConfig};
 use rhizo_schemas::{Error, ErrorCode, RosterNode};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,7 +19,7 @@ use crate::{
     history::What,
     hostile::{self, HOSTILE, Hostile},
     machine::{self, Machine, Ports},
-    network, operator,
+    network, operator, person,
     sim::{is_built_in, last_cue},
     stubs::StubbedModel,
     world::{World, key, lock},
@@ -41,8 +41,9 @@ pub(crate) fn play(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Res
 }
 
 fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<World>, Error> {
-    let Adapters { engine, mut built_ins } = (sim.adapters)(sim.workspace.as_deref());
-    built_ins.extend(sim.tools.iter().filter(|(name, _)| is_built_in(name)).map(|(name, stub)| stub.tool(name)));
+    let Adapters { engine, built_ins } = (sim.adapters)(sim.workspace.as_deref());
+    let stubs = sim.tools.iter().filter(|(name, _)| is_built_in(name));
+    let built_ins = Fleet::fill(built_ins, stubs.map(|(name, stub)| stub.tool(name)));
     let owner = key(seed, "the owner");
     let mut kinds = sim.random_faults.iter().copied().chain(sim.scripted.iter().map(|(_, fault)| fault.kind()));
     let world = Arc::new(World {
@@ -68,7 +69,7 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         let fleet = sim
             .fleet
             .clone()
-            .with_models(|agent| Arc::new(StubbedModel { world: world.clone(), node: place, agent: agent.into() }));
+            .simulated(|agent| Arc::new(StubbedModel { world: world.clone(), node: place, agent: agent.into() }));
         let ports = Arc::new(Ports { world: world.clone(), place });
         let mut config = NodeConfig::new(
             world.owner.public(),
@@ -85,6 +86,8 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         config.engine.clone_from(&world.engine);
         config.transport = Some(ports.clone());
         config.probe = Some(ports);
+        let asked = world.clone();
+        config.approver = Some(Arc::new(move |approval| Box::pin(person::answer(asked.clone(), place, approval))));
         lock(&world.roster).push(RosterNode { id: machine.key.public(), name: config.name.clone() });
         tokio::spawn(machine::keep_running(world.clone(), place, config));
     }

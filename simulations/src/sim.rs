@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use rhizo_actors::{Flaw, Fleet, Outline, Tool, ports::Engine};
+use rhizo_actors::{Flaw, Fleet, Module, Outline, ports::Engine};
 use rhizo_schemas::{Name, Outcome, fleet::BUILT_IN_MODULES, text::suggest};
 use serde_json::Value;
 
@@ -27,7 +27,7 @@ pub struct Adapters {
     /// It must run on the calling thread.
     pub engine: Option<Arc<dyn Engine>>,
     /// Built-in modules that change nothing outside the run.
-    pub built_ins: Vec<Tool>,
+    pub built_ins: Vec<Module>,
 }
 
 type MakeAdapters = Arc<dyn Fn(Option<&Path>) -> Adapters + Send + Sync>;
@@ -201,8 +201,11 @@ impl Sim {
         let modelled: Vec<&str> =
             self.outline.agents.iter().filter(|agent| agent.1.has_model).map(|agent| agent.0.as_str()).collect();
         self.models.keys().try_for_each(|agent| known("agent with a model", &["models", agent], agent, &modelled))?;
-        if let Some(name) = self.tools.keys().find(|name| name.starts_with("mesh.")) {
-            return flaw(&["tools", name], "`mesh` is what is being tested, and cannot be stubbed".into());
+        if let Some(name) = self.tools.keys().find(|name| name.starts_with("mesh.") || name.starts_with("catalog.")) {
+            return flaw(
+                &["tools", name],
+                "`mesh` and `catalog` are what is being tested, and cannot be stubbed".into(),
+            );
         }
         if last_cue(self).saturating_add(self.settle).saturating_add(self.fault_window) > MAX_SPAN {
             return flaw(&["settle"], "a run may span at most a year of virtual time".into());

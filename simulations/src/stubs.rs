@@ -74,6 +74,7 @@ pub struct ToolStub {
     answers: Answers<Result<Value, Error>>,
     read_only: bool,
     replay_safe: bool,
+    confirm: bool,
 }
 
 impl ToolStub {
@@ -82,7 +83,12 @@ impl ToolStub {
     /// A step left unused, or a call past the last, fails a run without random faults. In others the last step repeats.
     /// An error with [`ran(false)`](Error::ran) leaves no effect; any other comes after one.
     pub fn steps(answers: impl IntoIterator<Item = Result<Value, Error>>) -> Self {
-        Self { answers: Answers::Steps(answers.into_iter().collect()), read_only: false, replay_safe: false }
+        Self {
+            answers: Answers::Steps(answers.into_iter().collect()),
+            read_only: false,
+            replay_safe: false,
+            confirm: false,
+        }
     }
 
     /// Runs JavaScript that sees the call's input as `task.input`, and returns its result or throws.
@@ -100,6 +106,11 @@ impl ToolStub {
         Self { replay_safe: true, ..self }
     }
 
+    /// See [`Tool::confirm`].
+    pub fn confirm(self) -> Self {
+        Self { confirm: true, ..self }
+    }
+
     /// The catalogue's entry for it. The simulator answers in its place.
     #[doc(hidden)]
     pub fn tool(&self, name: &str) -> Tool {
@@ -107,6 +118,7 @@ impl ToolStub {
             Err::<(), _>(Error::failed("this tool exists only in a simulation"))
         });
         let tool = if self.read_only { tool.read_only() } else { tool };
+        let tool = if self.confirm { tool.confirm() } else { tool };
         if self.replay_safe { tool.replay_safe() } else { tool }
     }
 }
@@ -137,7 +149,7 @@ pub(crate) fn unplayed(world: &World) -> Option<String> {
 
 /// Runs a tool or its stub, taking virtual time and meeting faults.
 pub(crate) async fn execute(world: Arc<World>, node: usize, call: CallSeen, real: Running) -> Result<Value, Error> {
-    let (site, outside) = (Site::Node(node), !call.operation.starts_with("mesh."));
+    let (site, outside) = (Site::Node(node), !["mesh", "catalog"].contains(&call.module.as_str()));
     let strikes = |kind, how: &str| {
         outside.then(|| world.strikes(kind, site, node, || format!("`{}` {how}", call.operation))).flatten()
     };
@@ -248,6 +260,7 @@ async fn run_script(world: &World, source: &str, input: &Value) -> Result<Value,
         source: source.into(),
         task: Some(json!({ "input": input }).to_string()),
         modules: Vec::new(),
+        probed: Vec::new(),
         seed,
         engine: String::new(),
     };
@@ -256,11 +269,14 @@ async fn run_script(world: &World, source: &str, input: &Value) -> Result<Value,
         Step { now: Timestamp::default() + world.born.elapsed(), inputs: vec![Input::Start(start)] },
     );
     match engine.open(limits).await?.step(&step, limits.timeout).await.outputs.pop() {
-        Some(Output::End(Err(error))) if error.code == ErrorCode::GuestThrew => Err(error),
-        Some(Output::End(Ok(text))) => serde_json::from_str(&text).map_err(Error::failed),
+        Some(Output::Threw { error, .. }) if error.code == ErrorCode::GuestThrew => Err(error),
+        Some(Output::Returned(text)) => serde_json::from_str(&text).map_err(Error::failed),
         other => {
-            let problem =
-                if let Some(Output::End(Err(error))) = other { error.to_string() } else { "it may not wait".into() };
+            let problem = match other {
+                Some(Output::Threw { error, place }) => format!("{error}{place}"),
+                Some(Output::Stopped(error)) => error.to_string(),
+                _ => "it may not wait".into(),
+            };
             world.broken(None, STUBS, format!("a stub's script cannot run: {problem}"));
             Err(Error::failed(problem))
         }

@@ -1,6 +1,6 @@
 //! A run as people read it.
 
-use rhizo_schemas::{Error, Kind, TaskId, text::clip};
+use rhizo_schemas::{Decision, Error, Kind, TaskId, text::clip};
 use serde_json::Value;
 
 use crate::{
@@ -60,6 +60,9 @@ fn describe<'a>(run: &Run, seen: &'a Seen) -> Option<(Step<'a>, String)> {
         }
         What::Called(call) if is_shown(&call.operation) => {
             (Step::Note(Some(&call.agent)), format!("{} {}", call.operation, value(&call.input)))
+        }
+        What::Decided(approval, Decision::Allow) => {
+            (Step::Note(Some("operator")), format!("allows {} {}", approval.operation, value(&approval.input)))
         }
         What::CallEnded(call, Err(error)) => {
             (Step::Note(Some(&call.agent)), format!("{} gave {}", call.operation, result(Err(error))))

@@ -12,7 +12,7 @@ use rhizo_sim::{Adapters, Sim, SimTask};
 use serde_json::{Value, json};
 
 /// Has no expectation of its own, so only the built-in checkers can object.
-fn workload() -> Sim {
+fn workload(pay: Tool) -> Sim {
     let lead = Agent::handler("lead", async |cx: Context, (): ()| {
         let _ = cx.call::<Value>("mesh.spawn", json!({ "name": "child", "template": "local-payer" })).await;
         let _ = cx.delegate("child", 0).result::<u32>().await;
@@ -25,7 +25,7 @@ fn workload() -> Sim {
         handler.grant("bank", Access::Write).replay_safe().remote()
     };
     let fleet = Fleet::new()
-        .tool(Tool::new("bank.pay", "", async |_, n: u32| Ok(n)))
+        .tool(pay)
         .agent(lead.replay_safe())
         .agent(payer("payer"))
         .agent(payer("local-payer"))
@@ -36,9 +36,13 @@ fn workload() -> Sim {
         .task(SimTask::new("lead", ()))
 }
 
+fn pay() -> Tool {
+    Tool::new("bank.pay", "", async |_, n: u32| Ok(n))
+}
+
 #[track_caller]
 fn is_caught(defect: Defect, invariant: &str) {
-    let sim = workload();
+    let sim = workload(if defect == Defect::PendingCountsAsAllowed { pay().confirm() } else { pay() });
     let broken = |seed| sim.run(seed).unwrap().violation().map(|violation| violation.invariant.clone());
     plant(Some(defect));
     let seed = (0..100).find(|seed| broken(*seed).as_deref() == Some(invariant));
@@ -84,6 +88,12 @@ fn an_outbox_that_never_sends_again() {
 }
 
 #[test]
+fn taking_a_pending_approval_for_a_yes() {
+    is_caught(Defect::PendingCountsAsAllowed, "confirmed");
+}
+
+#[test]
 fn without_a_defect_the_same_seeds_pass() {
-    workload().check(0..100);
+    workload(pay()).check(0..100);
+    workload(pay().confirm()).check(0..100);
 }

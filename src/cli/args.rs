@@ -60,6 +60,11 @@ pub(super) enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Find and describe the operations that scripts can call
+    #[command(
+        after_help = "Examples:\n  rhizo tools search close a ticket\n  rhizo tools types --as lead > rhizo.d.ts"
+    )]
+    Tools(Tools),
     /// Show a task and all that it delegated
     Trace {
         /// Its id, the start of its id, or its --id key [default: the latest]
@@ -79,6 +84,43 @@ pub(super) enum Command {
 pub(super) enum Audit {
     /// Check every stored signature, and every task against its mail
     Verify,
+}
+
+#[derive(Args)]
+pub(super) struct Tools {
+    #[command(subcommand)]
+    pub(super) query: ToolQuery,
+    /// Show only what this agent may call [default: all that there is]
+    #[arg(long = "as", value_name = "AGENT", global = true)]
+    pub(super) agent: Option<String>,
+    #[command(flatten)]
+    pub(super) authority: Authority,
+}
+
+#[derive(Subcommand)]
+pub(super) enum ToolQuery {
+    /// List them
+    List {
+        /// Only those under this name
+        namespace: Option<String>,
+    },
+    /// Find them by what they do, the best match first
+    Search {
+        /// Plain words
+        #[arg(required = true)]
+        query: Vec<String>,
+        /// How many to show [default: 10]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
+    /// Print the TypeScript declarations of some
+    Describe {
+        /// Such as files.read
+        #[arg(required = true)]
+        paths: Vec<String>,
+    },
+    /// Print a .d.ts file of all that a script sees
+    Types,
 }
 
 #[derive(Args)]
@@ -149,13 +191,13 @@ pub(super) struct Bounds {
 #[derive(Args, Default)]
 pub(super) struct Authority {
     /// Trust the project's settings for this run only
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub(super) trust: bool,
     /// Set a grant for every agent, such as files=write
-    #[arg(long, value_name = "MODULE=ACCESS", value_delimiter = ',', value_parser = grant)]
+    #[arg(long, value_name = "MODULE=ACCESS", value_delimiter = ',', value_parser = grant, global = true)]
     pub(super) allow: Vec<(String, Access)>,
-    /// Ignore the project's own rhizo.toml
-    #[arg(long)]
+    /// Ignore the project's own rhizo.toml and .mcp.json
+    #[arg(long, global = true)]
     pub(super) no_project_config: bool,
 }
 

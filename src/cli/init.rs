@@ -33,7 +33,7 @@ pub(super) fn init(project: &Project, json: bool) -> Result<Status, Error> {
             .and_then(|()| fs::File::create_new(path)?.write_all(text.as_bytes()))
             .map_err(|error| unusable(path, error))?;
     }
-    trust::pin_all(project)?;
+    trust::pin_starter(project)?;
     let names: Vec<_> = files
         .iter()
         .rev()

@@ -9,6 +9,7 @@ mod project;
 mod run;
 mod scenario;
 mod sim;
+mod tools;
 mod tree;
 mod trust;
 
@@ -58,6 +59,7 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
         Command::Exec(args) => run::exec(&project, args, json),
         Command::Resume { task, authority } => run::resume(&project, task.as_deref(), &authority, json),
         Command::Sim(args) => sim::sim(&project, &global, &args),
+        Command::Tools(args) => tools::tools(&project, args, json),
         Command::Trust { yes } => trust::trust(&project, yes, json),
         Command::Trace { task } => inspect::trace(&project, task.as_deref(), json),
         Command::Audit(Audit::Verify) => inspect::audit(&project, json),

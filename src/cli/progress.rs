@@ -20,17 +20,38 @@ pub(super) struct Progress {
     seen: u64,
     /// Events up to here are from earlier runs: part of the tree, but no news.
     old: u64,
+    /// The last event that was looked at for warnings of the whole node.
+    warned: u64,
     /// The root's logs go into the JSON result instead.
     quiet_root: bool,
+}
+
+/// Prints what modules have reported since the event numbered `after`. Returns the number to go on from.
+pub(super) fn warn_of_modules(records: &Records, after: u64) -> u64 {
+    let last = records.last_event().unwrap_or(after);
+    for event in records.rootless_events(after, last).unwrap_or_default() {
+        if let EventKind::ModuleWarning { module, message } = event.kind {
+            output::warn(&output::one_line(&format!("the module `{module}`: {message}")));
+        }
+    }
+    last
 }
 
 impl Progress {
     pub(super) fn new(old: u64, quiet_root: bool) -> Self {
         let style = ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
-        Self { tree: Tree::default(), live: ProgressBar::new_spinner().with_style(style), seen: 0, old, quiet_root }
+        Self {
+            tree: Tree::default(),
+            live: ProgressBar::new_spinner().with_style(style),
+            seen: 0,
+            old,
+            warned: old,
+            quiet_root,
+        }
     }
 
     pub(super) fn update(&mut self, records: &Records, root: TaskId) {
+        self.warned = self.live.suspend(|| warn_of_modules(records, self.warned));
         // A ledger that cannot be read stops the node, which reports it.
         for event in records.events(Some(root), self.seen).unwrap_or_default() {
             self.seen = event.seq;
@@ -68,6 +89,9 @@ impl Progress {
             }
             EventKind::WorkEnded { outcome: Outcome::Failed, error: Some(error) } => {
                 warn(format!("`{}` failed on a note: {error}", row.to))
+            }
+            EventKind::EngineFault { engine, detail } => {
+                warn(format!("the JavaScript engine ({engine}) failed: {detail}"))
             }
             EventKind::ModelRetried { reason } => warn(format!("asking the model of `{}` again: {reason}", row.to)),
             _ => {}

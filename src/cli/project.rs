@@ -7,7 +7,7 @@ use rhizo_schemas::{Digest, Error, ErrorCode};
 
 use super::{args::Global, output};
 use crate::{
-    settings::{Layer, Overrides, Settings},
+    settings::{Layer, Overrides, Settings, import},
     state::{self, LEDGER},
 };
 
@@ -71,8 +71,9 @@ impl Project {
         let mut read = |path: Option<PathBuf>| path.map(|path| Layer::read(&path, &mut warnings)).transpose();
         let (user, project) =
             (read(state::user_config().filter(|path| path.exists()))?, read(self.fleet_file(ignore_own))?);
+        let imported = if ignore_own { Default::default() } else { import::read(&self.root, &mut warnings)? };
         warnings.iter().for_each(|warning| output::warn(warning));
-        Ok(Settings { user, project, overrides })
+        Ok(Settings { user, project, imported, overrides })
     }
 
     pub(super) fn has_ledger(&self) -> bool {

@@ -54,14 +54,14 @@ pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Er
     };
     let request =
         earlier.map_or(Request::Task { to, input: input.unwrap_or_else(|| "".into()), key: args.id }, Request::Resume);
-    see_through(builder, request, json)
+    see_through(project, builder, request, json)
 }
 
 pub(super) fn exec(project: &Project, args: Exec, json: bool) -> Result<Status, Error> {
     let settings = project.settings(args.authority.no_project_config, overrides(&args.bounds, &args.authority)?)?;
     let builder = prepare(project, &settings, &args.authority, args.agent.as_deref())?;
     let source = args.code.map_or_else(|| read(&args.file.unwrap_or_default()), Ok)?;
-    see_through(builder, Request::Exec { agent: args.agent, source }, json)
+    see_through(project, builder, Request::Exec { agent: args.agent, source }, json)
 }
 
 pub(super) fn resume(
@@ -78,7 +78,7 @@ pub(super) fn resume(
         Some(typed) => project.records()?.find(typed)?.1,
         None => project.records()?.latest(true)?.ok_or_else(nothing)?,
     };
-    see_through(builder, Request::Resume(root), json)
+    see_through(project, builder, Request::Resume(root), json)
 }
 
 /// What `--json` prints when no task was sent.
@@ -101,7 +101,7 @@ fn read(path: &Path) -> Result<String, Error> {
     settings::read_text(path).map_err(|problem| invalid(&path.to_string_lossy(), problem))
 }
 
-fn overrides(bounds: &Bounds, authority: &Authority) -> Result<Overrides, Error> {
+pub(super) fn overrides(bounds: &Bounds, authority: &Authority) -> Result<Overrides, Error> {
     let mut overrides = Overrides::from_environment()?;
     overrides.limits.push(LimitsTable { timeout: bounds.timeout, cost_usd: bounds.budget, ..LimitsTable::default() });
     overrides.grants.extend(authority.allow.iter().cloned());
@@ -109,7 +109,7 @@ fn overrides(bounds: &Bounds, authority: &Authority) -> Result<Overrides, Error>
 }
 
 /// Makes every check that needs no ledger, so that a mistake leaves no state behind.
-fn prepare(
+pub(super) fn prepare(
     project: &Project,
     settings: &Settings,
     authority: &Authority,
@@ -126,10 +126,10 @@ fn prepare(
     if !authority.trust {
         trust::require(project, settings)?;
     }
-    let mut builder = Mesh::builder(fleet).state_dir(&project.state).workspace(&project.root);
+    let mut builder = Mesh::builder(fleet).workspace(&project.root).http(settings.http()?);
     builder.project = ProjectOptions {
         fleet_name: project.fleet_name(authority.no_project_config),
-        fleet_file: project.fleet_file(false),
+        protected: project.fleet_file(false).into_iter().chain(settings.named_files(&project.root)).collect(),
         readable: settings.readable(),
         operator_grants: settings.overrides.grants.clone(),
         on_request: true,
@@ -156,12 +156,10 @@ enum Ending {
     Halted(Error),
 }
 
-fn see_through(builder: MeshBuilder, request: Request, json: bool) -> Result<Status, Error> {
-    let cannot_start = |error| Error::new(ErrorCode::Stopped, format!("the runtime cannot start: {error}"));
-    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
-    let status = runtime.block_on(async {
+fn see_through(project: &Project, builder: MeshBuilder, request: Request, json: bool) -> Result<Status, Error> {
+    block_on(async {
         let mut interrupts = Interrupts::listen().map_err(cannot_start)?;
-        let mesh = builder.start().await?;
+        let mesh = builder.state_dir(&project.state).start().await?;
         let (node, records) = mesh.parts();
         let is_exec = matches!(request, Request::Exec { .. });
         let mut progress = Progress::new(records.last_event()?, is_exec && json);
@@ -178,7 +176,16 @@ fn see_through(builder: MeshBuilder, request: Request, json: bool) -> Result<Sta
             output::warn(&error.message);
         }
         Ok(conclude(task.id(), ending, usage, pass, json))
-    });
+    })
+}
+
+fn cannot_start(error: io::Error) -> Error {
+    Error::new(ErrorCode::Stopped, format!("the runtime cannot start: {error}"))
+}
+
+pub(super) fn block_on(command: impl Future<Output = Result<Status, Error>>) -> Result<Status, Error> {
+    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
+    let status = runtime.block_on(command);
     // A tool that ignores its cancel signal must not keep the process alive.
     runtime.shutdown_background();
     status

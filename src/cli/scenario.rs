@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use rhizo_actors::Fleet;
 use rhizo_schemas::{
     Error, ErrorCode,
-    fleet::{Access, Source, Span},
+    fleet::{Access, McpTable, Source, Span},
     scenario::{ExpectTable, FaultKind, FaultTable, ScenarioFile, TaskTable, ToolStep, ToolStubTable},
     text::suggest,
 };
@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use super::{output, project::Project};
 use crate::{
-    settings::{Layer, Overrides, Settings, is_script, read_source, read_text},
+    mcp,
+    settings::{Layer, Overrides, Settings, import, is_script, read_source, read_text},
     sim::{self, Fault, ModelStub, Run, Sim, SimTask, ToolStub},
     state::real_path,
 };
@@ -42,14 +43,16 @@ pub(super) fn load(project: &Project, path: &Path, task: Option<&str>) -> Result
         file.tasks = vec![TaskTable { input: Some(text.into()), ..TaskTable::default() }];
     }
     let scenario = Scenario { source, folder };
+    let settings = settings(project, &fleet_path)?;
     let tools = file
         .tools
         .iter()
-        .map(|(name, table)| Ok((name, scenario.tool(name, table)?)))
+        .map(|(name, table)| Ok((name, labelled(scenario.tool(name, table)?, name, &settings, project))))
         .collect::<Result<BTreeMap<_, _>, Error>>()?;
     let own_tools = tools.iter().filter(|(name, _)| !rhizo_sim::is_built_in(name));
-    let (fleet, entry) =
-        fleet(project, &fleet_path, own_tools.fold(Fleet::new(), |fleet, (name, stub)| fleet.tool(stub.tool(name))))?;
+    let own_tools = own_tools.fold(Fleet::new(), |fleet, (name, stub)| fleet.tool(stub.tool(name)));
+    let no_agents = || Error::new(ErrorCode::InvalidConfig, format!("{} has no agents", fleet_path.display()));
+    let (entry, fleet) = (settings.entry().ok_or_else(no_agents)?, settings.fleet_over(own_tools, &project.root)?);
 
     let mut sim =
         tools.into_iter().fold(sim::new(fleet).workspace(&project.root), |sim, (name, stub)| sim.tool(name, stub));
@@ -73,23 +76,32 @@ pub(super) fn load(project: &Project, path: &Path, task: Option<&str>) -> Result
 
 const ONE_OF: &str = "give it either a `script` or `steps`";
 
-/// Only the fleet file counts, so that a seed means the same on every machine.
+/// Only the project's files count, so that a seed means the same on every machine.
 ///
 /// A simulation reaches nothing real, so it needs no trust, except that it reads scripts and shows their errors.
-fn fleet(project: &Project, path: &Path, tools: Fleet) -> Result<(Fleet, String), Error> {
+fn settings(project: &Project, path: &Path) -> Result<Settings, Error> {
     let mut warnings = Vec::new();
     let layer = Layer::read(path, &mut warnings)?;
+    let imported = import::read(&project.root, &mut warnings)?;
     warnings.iter().for_each(|warning| output::warn(warning));
     for (name, agent) in &layer.file.agents {
         if agent.script.as_ref().is_some_and(|script| !is_script(&real_path(&layer.beside(script)))) {
             return Err(layer.source.error(&["agents", name.as_str(), "script"], NOT_A_SCRIPT));
         }
     }
-    let settings = Settings { user: None, project: Some(layer), overrides: Overrides::default() };
-    let entry = settings
-        .entry()
-        .ok_or_else(|| Error::new(ErrorCode::InvalidConfig, format!("{} has no agents", path.display())))?;
-    Ok((settings.fleet_over(tools, &project.root)?, entry))
+    Ok(Settings { user: None, project: Some(layer), imported, overrides: Overrides::default() })
+}
+
+/// The stub of an MCP server's tool also has the labels that the fleet file gives that tool.
+fn labelled(mut stub: ToolStub, path: &str, settings: &Settings, project: &Project) -> ToolStub {
+    for (id, server) in settings.servers(&project.root) {
+        let Some(name) = path.strip_prefix(&format!("{}.", mcp::script_name(id.as_str()))) else { continue };
+        let McpTable { read, replay_safe, confirm, .. } = server.table;
+        let labels: [(_, fn(_) -> _); 3] =
+            [(read, ToolStub::read_only), (replay_safe, ToolStub::replay_safe), (confirm, ToolStub::confirm)];
+        stub = labels.iter().filter(|(tools, _)| mcp::lists(tools, name)).fold(stub, |stub, (_, label)| label(stub));
+    }
+    stub
 }
 
 const NOT_A_SCRIPT: &str = "a simulation takes scripts only from .js and .mjs files";
@@ -137,6 +149,7 @@ impl Scenario<'_> {
             _ => return Err(self.source.error(&["tools", name], ONE_OF)),
         };
         let stub = if table.access == Some(Access::Read) { stub.read_only() } else { stub };
+        let stub = if table.confirm { stub.confirm() } else { stub };
         Ok(if table.replay_safe { stub.replay_safe() } else { stub })
     }
 

@@ -10,15 +10,16 @@ use super::{
     project::Project,
 };
 use crate::settings::{
-    Overrides, Settings,
+    Overrides, Settings, import,
     trust::{Claim, Pins},
 };
 
 pub(super) fn trust(project: &Project, yes: bool, json: bool) -> Result<Status, Error> {
-    if project.fleet_file(false).is_none() {
+    if project.fleet_file(false).is_none() && !project.root.join(import::FILE).is_file() {
         return Err(Error::new(ErrorCode::InvalidConfig, "there is no rhizo.toml to trust; `rhizo init` writes one"));
     }
-    let claims = if yes { pin_all(project)? } else { require(project, &checked_settings(project)?)? };
+    let settings = checked_settings(project)?;
+    let claims = if yes { pin_all(project, &settings)? } else { require(project, &settings)? };
     if json {
         output::print_json(&json!({ "trusted": claims }));
     } else if claims.is_empty() {
@@ -34,9 +35,13 @@ fn checked_settings(project: &Project) -> Result<Settings, Error> {
     settings.fleet(&project.root).map(|_| settings)
 }
 
-/// Trusts the project's file as it stands.
-pub(super) fn pin_all(project: &Project) -> Result<Vec<Claim>, Error> {
-    let claims = checked_settings(project)?.claims(&project.root);
+/// Trusts the fleet file that `init` has written, and not a `.mcp.json` that was there before.
+pub(super) fn pin_starter(project: &Project) -> Result<(), Error> {
+    pin_all(project, &Settings { imported: Default::default(), ..checked_settings(project)? }).map(drop)
+}
+
+fn pin_all(project: &Project, settings: &Settings) -> Result<Vec<Claim>, Error> {
+    let claims = settings.claims(&project.root);
     if !claims.is_empty() {
         Pins::read(&project.state, &project.fleet_name(false))?.pin(&claims)?;
     }
@@ -51,7 +56,8 @@ pub(super) fn require(project: &Project, settings: &Settings) -> Result<Vec<Clai
     if new.is_empty() {
         return Ok(claims);
     }
-    let asked = format!("{fleet} has settings that need your trust:\n{}", list(&new));
+    let holder = if settings.project.is_some() { &fleet } else { import::FILE };
+    let asked = format!("{holder} has settings that need your trust:\n{}", list(&new));
     if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
         let message = format!("{asked}\nRun `rhizo trust` (with --yes in a script), or pass --trust for one run");
         return Err(Error::new(ErrorCode::Untrusted, message));

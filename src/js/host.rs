@@ -26,8 +26,11 @@ pub(super) const SLICE: i32 = 1 << 17;
 /// What a slice counts as in a simulation.
 const SLICE_TIME: Duration = Duration::from_millis(1);
 
-/// More than a pass's report keeps. Beyond it, lines are dropped as they come.
-const MAX_LOG_BYTES: usize = 1 << 20;
+/// Logs are passed on until they are this far over what a pass keeps, since masking may shorten them.
+const LOG_SLACK_BYTES: usize = 1 << 20;
+
+/// A pass keeps less than this of one line.
+const MAX_LINE_COST: usize = 64 * 1024;
 
 /// What one output is taken to cost besides its text.
 const OUTPUT_OVERHEAD: usize = 64;
@@ -110,11 +113,12 @@ impl Host {
     fn take(&mut self, kind: &str, label: String, text: String) -> Result<(), Error> {
         let unreadable = || Error::new(ErrorCode::BadResponse, format!("the engine sent an unreadable `{kind}`"));
         let size = OUTPUT_OVERHEAD + label.len() + text.len();
+        let most_logged = self.limits.logs as usize + LOG_SLACK_BYTES;
         let output = match kind {
-            "log" if self.log_bytes > MAX_LOG_BYTES => return Ok(()),
+            "log" if self.log_bytes > most_logged => return Ok(()),
             "log" => {
-                self.log_bytes += size;
-                Output::Log(text)
+                self.log_bytes += size.min(MAX_LINE_COST);
+                if self.log_bytes > most_logged { Output::LogsCut } else { Output::Log(text) }
             }
             "call" => {
                 self.calls += 1;
@@ -126,13 +130,14 @@ impl Host {
                 Output::SetTimer(id, Duration::from_millis(u64::max(millis, 1)))
             }
             "clear" => Output::ClearTimer(label.parse().map_err(|_| unreadable())?),
-            "return" => Output::End(Ok(text)),
+            "return" => Output::Returned(text),
             "fail" => {
                 let mut error: Error = serde_json::from_str(&text).map_err(|_| unreadable())?;
                 if error.code == ErrorCode::MemoryExceeded && error.message.is_empty() {
                     error = self.out_of_memory();
                 }
-                Output::End(Err(error))
+                // The label says where it happened. A delegated task's error has a place of its own.
+                Output::Threw { place: if error.cause.is_none() { label } else { String::new() }, error }
             }
             _ => return Err(unreadable()),
         };

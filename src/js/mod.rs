@@ -85,7 +85,7 @@ impl Sandbox for Handle {
         let allowance = Allowance::new(time_left, matches!(self.thread, Thread::Current), self.interrupt.clone());
         let (id, step) = (self.id, step.clone());
         let stepped = self.thread.run(move |sandboxes| sandboxes.step(id, &step, allowance)).await.flatten();
-        stepped.unwrap_or_else(|error| Stepped { outputs: vec![Output::End(Err(error))], took: Duration::ZERO })
+        stepped.unwrap_or_else(|error| Stepped { outputs: vec![Output::Stopped(error)], took: Duration::ZERO })
     }
 }
 
@@ -97,6 +97,5 @@ impl Drop for Handle {
 }
 
 fn crashed(cause: impl std::fmt::Display) -> Error {
-    tracing::error!(%cause, engine = VERSION, "the JavaScript engine failed");
-    Error::new(ErrorCode::SandboxCrashed, format!("the JavaScript engine failed: {cause}"))
+    Error::new(ErrorCode::SandboxCrashed, cause)
 }

@@ -6,7 +6,7 @@
 /**
  * @typedef {(kind: string, label: string, text: string) => void} Emit
  * @typedef {{code: string, message: string, cause?: Failure, may_have_run?: boolean}} Failure
- * @typedef {{resolve: (value: unknown) => void, reject: (error: Error) => void}} Pending
+ * @typedef {{resolve: (value: unknown) => void, reject: (error: Error) => void, site: Error}} Pending
  */
 
 /**
@@ -21,11 +21,16 @@ function install(emit) {
   const calls = new Map();
   /** @type {Map<number, () => void>} */
   const timers = new Map();
-  /** The errors that came from the host. Only these keep their code if they end the pass. @type {WeakMap<object, string>} */
+  /**
+   * The errors that came from the host, and where each call was made. Only these keep their code if they end the pass.
+   * @type {WeakMap<object, {text: string, site: Error}>}
+   */
   const failures = new WeakMap();
   let callCount = 0;
   let timerCount = 0;
   let lineCount = 1;
+  /** @type {string[]} */
+  let probedPaths = [];
 
   /**
    * JSON with no half of a surrogate pair, which slicing text leaves behind and UTF-8 cannot hold.
@@ -55,20 +60,28 @@ function install(emit) {
     return Object.assign(new Error(message), rest, cause && { cause: toError(cause) });
   }
 
+  /** @param {unknown} error @param {string} words */
+  function lineOf(error, words) {
+    const line = error instanceof Error && /<input>:(\d+)/.exec(String(error.stack));
+    return line ? ` (${words} ${Math.min(Number(line[1]), lineCount)})` : "";
+  }
+
   /** @param {string} code @param {unknown} thrown @param {string} [hint] */
   function fail(code, thrown, hint = "") {
     const known = failures.get(/** @type {object} */ (thrown));
-    if (known) return emit("fail", "", known);
+    if (known) return emit("fail", lineOf(known.site, "called at line"), known.text);
     let message = "a value that cannot be shown";
+    let line = "";
     try {
-      message = show(thrown).slice(0, 2000);
-      const line = thrown instanceof Error && /<input>:(\d+)/.exec(String(thrown.stack));
-      if (line) message += ` (line ${Math.min(Number(line[1]), lineCount)})`;
+      // The host cuts it further, once secrets are masked.
+      message = show(thrown).slice(0, 65536);
+      line = lineOf(thrown, "line");
     } catch {
       // A getter of the thrown value threw in turn.
     }
     const outOfMemory = message.startsWith("InternalError: out of memory");
-    emit("fail", "", toJson(outOfMemory ? { code: "MemoryExceeded", message: "" } : { code, message: message + hint }));
+    if (outOfMemory) emit("fail", "", toJson({ code: "MemoryExceeded", message: "" }));
+    else emit("fail", line + hint, toJson({ code, message }));
   }
 
   /** @param {unknown} result */
@@ -96,25 +109,27 @@ function install(emit) {
     /** @param {unknown} [input] */
     const call = (input = {}) =>
       new Promise((resolve, reject) => {
+        const site = new Error();
         let text;
         try {
           text = toJson(input);
         } catch (cause) {
-          return reject(hostError(toJson({ code: "InvalidInput", message: `\`${path}\`: ${show(cause)}`, may_have_run: false })));
+          return reject(hostError(toJson({ code: "InvalidInput", message: `\`${path}\`: ${show(cause)}`, may_have_run: false }), site));
         }
-        calls.set(callCount++, { resolve, reject });
+        calls.set(callCount++, { resolve, reject, site });
         emit("call", path, text);
       });
-    // `await` and `JSON.stringify` probe for these two.
-    return new Proxy(call, {
-      get: (_, name) => (typeof name === "string" && name !== "then" && name !== "toJSON" ? operation(`${path}.${name}`) : undefined),
-    });
+    /** @param {string} name */
+    const exists = (name) =>
+      // `await` and `JSON.stringify` probe for these two.
+      (name !== "then" && name !== "toJSON") || probedPaths.some((real) => `${real}.`.startsWith(`${path}.${name}.`));
+    return new Proxy(call, { get: (_, name) => (typeof name === "string" && exists(name) ? operation(`${path}.${name}`) : undefined) });
   }
 
-  /** @param {string} text a {@link Failure} as JSON */
-  function hostError(text) {
+  /** @param {string} text a {@link Failure} as JSON @param {Error} site */
+  function hostError(text, site) {
     const error = toError(parse(text));
-    failures.set(error, text);
+    failures.set(error, { text, site });
     return error;
   }
 
@@ -186,11 +201,12 @@ function install(emit) {
     }
   }
 
-  /** @param {{task: string | null, modules: string[], seed: number[]}} setting @param {string} source */
-  function start({ task, modules, seed }, source) {
+  /** @param {{task: string | null, modules: string[], probed: string[], seed: number[]}} setting @param {string} source */
+  function start({ task, modules, probed, seed }, source) {
     reseed(seed);
     lineCount = source.trimEnd().split("\n").length;
-    for (const name of modules) Reflect.set(globalThis, name, operation(name));
+    probedPaths = probed;
+    for (const name of modules) Reflect.defineProperty(globalThis, name, { value: operation(name), writable: true, configurable: true });
     if (task !== null) Reflect.set(globalThis, "task", parse(task));
     let run;
     try {
@@ -208,7 +224,7 @@ function install(emit) {
       const pending = calls.get(Number(label));
       calls.delete(Number(label));
       if (kind === "resolve") pending?.resolve(parse(text));
-      else pending?.reject(hostError(text));
+      else pending?.reject(hostError(text, pending.site));
     } catch (error) {
       fail("GuestThrew", error);
     }

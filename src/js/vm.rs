@@ -171,7 +171,7 @@ impl Vm {
             Fault::Trap(trap) => host.stop.take().unwrap_or_else(|| crashed(trap.message())),
             Fault::OutOfMemory => host.out_of_memory(),
         });
-        host.outputs.extend(error.map(|error| Output::End(Err(error))));
+        host.outputs.extend(error.map(Output::Stopped));
         Stepped { outputs: std::mem::take(&mut host.outputs), took: host.took() }
     }
 
@@ -183,7 +183,8 @@ impl Vm {
         let owned;
         let (kind, label, text) = match input {
             Input::Start(start) => {
-                let setting = json!({ "task": start.task, "modules": start.modules, "seed": start.seed });
+                let setting =
+                    json!({ "task": start.task, "modules": start.modules, "probed": start.probed, "seed": start.seed });
                 ("start", setting.to_string(), start.source.as_str())
             }
             Input::Resolve(id, value) => ("resolve", id.to_string(), value.as_str()),
@@ -209,7 +210,7 @@ impl Vm {
     }
 
     fn has_ended(&self) -> bool {
-        matches!(self.host.as_ref(&self.store).outputs.last(), Some(Output::End(_)))
+        matches!(self.host.as_ref(&self.store).outputs.last(), Some(Output::Returned(_) | Output::Threw { .. }))
     }
 
     /// Copies text into the guest, with a NUL after it.

@@ -3,13 +3,13 @@
 use std::{sync::OnceLock, time::Duration};
 
 use futures_util::{Stream, StreamExt};
-use reqwest::{Client, Response, Url, header::RETRY_AFTER, redirect::Policy};
+use reqwest::{Client, Response, Url, header::RETRY_AFTER};
 use rhizo_actors::ports::ModelError;
 use rhizo_schemas::{Error, ErrorCode, text::clip};
 use serde_json::Value;
 use sse_stream::SseStream;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+use crate::net::{self, innermost};
 
 /// The longest silence. A local model on a small machine can take minutes over a prompt.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -42,7 +42,11 @@ impl Endpoint {
         &self,
         body: &Value,
     ) -> Result<impl Stream<Item = Result<String, ModelError>> + use<>, ModelError> {
-        let client = self.client.get_or_init(|| client(&self.url)).as_ref().map_err(ModelError::permanent)?;
+        let client = self
+            .client
+            .get_or_init(|| net::build(net::client(&self.url).read_timeout(IDLE_TIMEOUT)))
+            .as_ref()
+            .map_err(ModelError::permanent)?;
         let mut request = client.post(self.url.clone()).json(body);
         if let Some(key) = &self.key {
             request = request.bearer_auth(key);
@@ -103,23 +107,4 @@ impl Endpoint {
 pub(super) fn complaint(json: &Value) -> String {
     let places = [&json["error"]["message"], &json["error"], &json["message"]];
     places.into_iter().find_map(Value::as_str).map_or_else(|| json.to_string(), str::to_owned)
-}
-
-fn client(url: &Url) -> Result<Client, String> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and builds without cmake")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    // A redirect would take the conversation to a host that nobody trusted.
-    let mut builder =
-        Client::builder().redirect(Policy::none()).connect_timeout(CONNECT_TIMEOUT).read_timeout(IDLE_TIMEOUT);
-    if url.scheme() == "http" {
-        builder = builder.tls_certs_only([]);
-    }
-    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-        builder = builder.no_proxy();
-    }
-    builder.build().map_err(|error| format!("the HTTP client cannot start: {}", innermost(&error)))
-}
-
-fn innermost(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), innermost)
 }

@@ -10,5 +10,5 @@ pub use async_trait::async_trait;
 #[cfg(feature = "models")]
 pub use openai_chat::OpenAiChat;
 pub use rhizo_actors::ports::{
-    Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall, ToolSpec,
+    Image, Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall, ToolSpec,
 };

@@ -30,7 +30,10 @@ impl OpenAiChat {
 
     fn body(&self, request: &ModelRequest) -> Value {
         let system = json!({ "role": "system", "content": request.system });
-        let messages: Vec<Value> = [system].into_iter().chain(request.messages.iter().filter_map(message)).collect();
+        let mut messages = vec![system];
+        for run in request.messages.chunk_by(|a, b| matches!((a, b), (Message::Tool { .. }, Message::Tool { .. }))) {
+            messages.extend(run.iter().filter_map(message).chain(images(run)));
+        }
         let mut body = json!({ "model": self.name, "messages": messages, "stream": true, "stream_options": { "include_usage": true } });
         if !request.tools.is_empty() {
             let function = |tool: &rhizo_actors::ports::ToolSpec| json!({ "name": tool.name, "description": tool.description, "parameters": tool.schema });
@@ -61,6 +64,10 @@ impl Model for OpenAiChat {
         }
         reader.finish()
     }
+
+    fn secrets(&self) -> Vec<String> {
+        self.endpoint.key.iter().cloned().collect()
+    }
 }
 
 fn message(message: &Message) -> Option<Value> {
@@ -76,6 +83,20 @@ fn message(message: &Message) -> Option<Value> {
         }
         _ => return None,
     })
+}
+
+/// A tool's message cannot hold images, and nothing may come between the results of one response. So they follow.
+fn images(results: &[Message]) -> Option<Value> {
+    let mut parts = Vec::new();
+    for result in results {
+        let Message::Tool { call, images, .. } = result else { continue };
+        for (place, image) in images.iter().enumerate() {
+            let url = format!("data:{};base64,{}", image.media_type, image.base64);
+            parts.push(json!({ "type": "text", "text": format!("img_{place}, from the tool call {call}:") }));
+            parts.push(json!({ "type": "image_url", "image_url": { "url": url } }));
+        }
+    }
+    (!parts.is_empty()).then(|| json!({ "role": "user", "content": parts }))
 }
 
 fn tool_call(call: &ToolCall) -> Value {

@@ -35,8 +35,9 @@ impl Settings {
 
     /// The same, added to a fleet that already has tools.
     pub(crate) fn fleet_over(&self, tools: Fleet, workspace: &Path) -> Result<Fleet, Error> {
-        self.check_references()?;
-        let mut fleet = tools.limits(|limits| *limits = self.limits());
+        self.check_references(workspace)?;
+        let _ = self.http()?;
+        let mut fleet = self.add_servers(tools, workspace)?.limits(|limits| *limits = self.limits());
         for (name, table, layer) in self.agents() {
             fleet = fleet.agent(self.agent(name, table, layer)?);
         }
@@ -60,10 +61,12 @@ impl Settings {
         Ok(())
     }
 
-    fn check_references(&self) -> Result<(), Error> {
+    fn check_references(&self, workspace: &Path) -> Result<(), Error> {
         let invalid = |message| Err(Error::new(ErrorCode::InvalidConfig, message));
-        if let Some(module) = self.overrides.grants.keys().find(|module| !BUILT_IN_MODULES.contains(&module.as_str())) {
-            return invalid(format!("--allow: there is no module `{module}`; {}", suggest(module, BUILT_IN_MODULES)));
+        let modules: Vec<&str> =
+            BUILT_IN_MODULES.into_iter().chain(self.servers(workspace).into_keys().map(Name::as_str)).collect();
+        if let Some(module) = self.overrides.grants.keys().find(|module| !modules.contains(&module.as_str())) {
+            return invalid(format!("--allow: there is no module `{module}`; {}", suggest(module, modules)));
         }
         if let Some(name) = self.overrides.model.as_ref().filter(|name| self.model(name).is_none()) {
             return invalid(format!("--model: {}", self.no_model(name)));
@@ -135,8 +138,12 @@ impl Settings {
 
     /// Finds the file that a flaw comes from.
     fn place(&self, flaw: Flaw) -> Error {
-        let path: Vec<&str> = flaw.path.iter().map(String::as_str).collect();
+        let mut path: Vec<&str> = flaw.path.iter().map(String::as_str).collect();
         let layer = match path[..] {
+            ["modules", id] => {
+                path[0] = "mcp";
+                self.layers().find(|layer| layer.file.mcp.contains_key(id))
+            }
             ["agents", name, ..] => self.layers().find(|layer| layer.file.agents.contains_key(name)),
             _ => self.layers().find(|layer| layer.file.limits.over(Default::default()).flaw().is_some()),
         };
@@ -153,6 +160,9 @@ fn model_agent(name: &str, table: &ModelTable) -> Result<Agent, Error> {
     };
     if let Some(price) = table.price {
         agent = agent.price(price.input.0, price.output.0);
+    }
+    if table.images {
+        agent = agent.image_input();
     }
     Ok(match table.context_window {
         Some(tokens) => agent.context_window(tokens.get()),

@@ -1,6 +1,8 @@
 //! Settings, layered as defaults < user < project < environment < flags, and the fleet that they amount to.
 
 mod agents;
+pub(crate) mod import;
+mod modules;
 pub(crate) mod trust;
 
 use std::{
@@ -12,7 +14,7 @@ use std::{
 
 use rhizo_schemas::{
     Error, ErrorCode, Name,
-    fleet::{Access, AgentTable, FleetFile, Limits, LimitsTable, ModelTable, Source},
+    fleet::{Access, AgentTable, FleetFile, Limits, LimitsTable, McpTable, ModelTable, Source},
     text::normalise,
 };
 
@@ -64,7 +66,7 @@ impl Overrides {
             // Going through TOML gives each variable the checks and the messages of the file.
             let is_number = value.trim().replace('_', "").parse::<f64>().is_ok();
             let value = if is_number { value } else { serde_json::Value::from(value).to_string() };
-            let text = format!("limits.{} = {value}", key.to_lowercase().replace("pass_", "pass."));
+            let text = format!("limits.{} = {value}", key.to_lowercase().replacen("pass_", "pass.", 1));
             overrides.limits.push(Source::new(format!("${name}"), &text).parse::<FleetFile>()?.value.limits);
         }
         Ok(overrides)
@@ -74,6 +76,8 @@ impl Overrides {
 pub(crate) struct Settings {
     pub(crate) user: Option<Layer>,
     pub(crate) project: Option<Layer>,
+    /// The servers of the project's `.mcp.json`.
+    pub(crate) imported: BTreeMap<Name, McpTable>,
     pub(crate) overrides: Overrides,
 }
 
@@ -81,6 +85,10 @@ impl Settings {
     /// The files, highest first.
     fn layers(&self) -> impl DoubleEndedIterator<Item = &Layer> {
         self.project.iter().chain(&self.user)
+    }
+
+    fn is_project(&self, layer: &Layer) -> bool {
+        self.project.as_ref().is_some_and(|project| std::ptr::eq(project, layer))
     }
 
     /// The limits before the project has had its say.

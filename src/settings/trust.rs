@@ -2,18 +2,20 @@
 
 use std::{
     collections::BTreeMap,
-    fs, io,
+    fs,
+    io::{self, BufRead},
     path::{Path, PathBuf},
 };
 
 use rhizo_schemas::{
     Error, Name,
-    fleet::{Access, DEFAULT_GRANTS},
+    fleet::{Access, DEFAULT_GRANTS, HttpTable, McpTable},
 };
 use serde::Serialize;
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
-use super::{Settings, is_script};
+use super::{Settings, import, is_script};
 use crate::state::{real_path, unusable, write_private};
 
 /// One setting that needs trust.
@@ -28,8 +30,8 @@ pub(crate) struct Claim {
 impl Settings {
     /// The project's settings that need trust.
     pub(crate) fn claims(&self, workspace: &Path) -> Vec<Claim> {
-        let Some(project) = &self.project else { return Vec::new() };
-        let mut claims = Vec::new();
+        let mut claims = self.server_claims(workspace);
+        let Some(project) = &self.project else { return claims };
         let mut claim = |key: String, value: String, effect| claims.push(Claim { key, value, effect });
         for (name, model) in &project.file.models {
             claim(format!("models.{name}.base_url"), json!(model.base_url).to_string(), "names an endpoint");
@@ -88,11 +90,62 @@ impl Settings {
         if !project.file.sandbox.read.is_empty() {
             claim("sandbox.read".into(), json!(project.file.sandbox.read).to_string(), "lets agents read secrets");
         }
+        let HttpTable { allow, timeout, max_size } = &project.file.http;
+        for (key, value, effect) in [
+            ("allow", allow.as_ref().map(|hosts| json!(hosts).to_string()), "opens the network"),
+            ("timeout", timeout.map(|span| span.to_string()), "sets a limit of the network"),
+            ("max_size", max_size.map(|size| size.to_string()), "sets a limit of the network"),
+        ] {
+            value.into_iter().for_each(|value| claim(format!("http.{key}"), value, effect));
+        }
         for (key, value) in project.file.limits.raised(self.user_limits()) {
             claim(format!("limits.{key}"), value, "raises a limit");
         }
         claims
     }
+
+    /// Each of the project's MCP servers as a whole, so that dropping a label asks again, and the files that it names.
+    fn server_claims(&self, workspace: &Path) -> Vec<Claim> {
+        let own_folders = self.project.iter().map(|project| real_path(&project.beside(""))).chain([workspace.into()]);
+        let (own_folders, mut claims): (Vec<PathBuf>, _) = (own_folders.collect(), Vec::new());
+        for (id, server) in self.servers(workspace) {
+            if server.layer.is_some_and(|layer| !self.is_project(layer)) {
+                continue;
+            }
+            let key = if server.is_imported { format!("{}: {id}", import::FILE) } else { format!("mcp.{id}") };
+            let McpTable { command, cwd, env, pass_env, url, bearer_token_env, headers, timeout, .. } = &server.table;
+            let McpTable { allow, read, replay_safe, confirm, trust_hints, .. } = &server.table;
+            let mut value = json!({
+                "command": command, "cwd": cwd, "env": env, "pass_env": pass_env,
+                "url": url, "bearer_token_env": bearer_token_env, "headers": headers, "timeout": timeout.map(|span| span.to_string()),
+                "allow": allow, "read": read, "replay_safe": replay_safe, "confirm": confirm, "trust_hints": trust_hints,
+            });
+            let unset = [json!(null), json!(false), json!([]), json!({})];
+            value.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !unset.contains(value)));
+            let effect = if command.is_some() { "starts a program" } else { "names an endpoint" };
+            claims.push(Claim { key: key.clone(), value: value.to_string(), effect });
+            for file in server.named_files() {
+                if let Some(name) = own_folders.iter().find_map(|folder| file.strip_prefix(folder).ok()) {
+                    let value = content_hash(&file).unwrap_or_else(|error| format!("unreadable: {error}"));
+                    claims.push(Claim {
+                        key: format!("{key}: {}", name.display()),
+                        value,
+                        effect: "is named by that command",
+                    });
+                }
+            }
+        }
+        claims
+    }
+}
+
+fn content_hash(path: &Path) -> io::Result<String> {
+    let (mut file, mut hasher) = (io::BufReader::new(fs::File::open(path)?), Sha256::new());
+    while let size @ 1.. = file.fill_buf()?.len() {
+        hasher.update(file.buffer());
+        file.consume(size);
+    }
+    Ok(format!("sha256 {}", hex::encode(hasher.finalize())))
 }
 
 /// The values that the user has trusted, by fleet file and key. They are kept outside the project.

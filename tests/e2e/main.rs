@@ -3,13 +3,23 @@
 #![allow(clippy::unwrap_used)]
 
 mod agents;
+mod approvals;
+mod catalog;
+mod code_mode;
 mod crashes;
 mod embedding;
 mod files;
+mod http;
+mod images;
+mod mcp;
+mod mcp_settings;
 mod mesh;
 mod models;
+mod outside;
 mod passes;
+mod pipeline;
 mod real_model;
+mod replay;
 mod settings;
 mod sim_api;
 mod sim_cli;

@@ -25,7 +25,7 @@ fn a_ring_stops_at_the_depth_limit_and_shows_the_chain() {
     let project =
         Project::of_scripts("", &[("a", "", &forward("b")), ("b", "", &forward("c")), ("c", "", &forward("a"))]);
     let message = project.run(&[]).exits(3).fails("DepthExceeded");
-    assert!(message.ends_with("Chain: operator → a → b → c → a → b → c"), "{message}");
+    assert!(message.ends_with("Chain: operator → a → b → c → a → b → c (called at line 1)"), "{message}");
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn an_agent_that_spawns_itself_stops_at_a_limit_that_shows_the_chain() {
                  return await mesh.delegate({to: name, input: name})";
     let project = Project::of_scripts("", &[("a", "delegates_to = []", breed)]);
     assert!(
-        project.run(&["a"]).exits(3).fails("DepthExceeded").ends_with("Chain: a → ax → axx → axxx → axxxx → axxxxx")
+        project.run(&["a"]).exits(3).fails("DepthExceeded").contains("Chain: a → ax → axx → axxx → axxxx → axxxxx (")
     );
     let wide = Project::of_scripts(
         "limits.agents = 3",

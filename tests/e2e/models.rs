@@ -67,7 +67,7 @@ fn execute_runs_code_and_its_failures_go_back_to_the_model() {
     let server = ModelServer::start([calls(&first), answer("done")]);
     assert_eq!(plain(&server).run(&["go"]).result(), "done");
     let results = server.results(1);
-    assert_eq!(results[0], "2\nLogs:\nhi");
+    assert_eq!(results[0], r#"{"result":2,"logs":["hi"]}"#);
     let codes: Vec<Value> =
         results[1..].iter().map(|text| serde_json::from_str::<Value>(text).unwrap()["error"]["code"].take()).collect();
     assert_eq!(codes, ["GuestThrew", "ResultTooLarge", "UnknownOperation", "InvalidInput"]);
@@ -80,7 +80,7 @@ fn a_long_reply_reaches_the_model_cut_and_marked() {
     let reply = &server.results(1)[0];
     assert!(
         reply.starts_with("Reply from worker")
-            && reply.contains("€…\n[truncated: the reply is 90000 bytes")
+            && reply.contains("€…\n[truncated from 90000 bytes")
             && reply.len() <= 65536
     );
 }
@@ -208,5 +208,5 @@ fn a_killed_conversation_goes_on_without_asking_or_writing_again() {
     project.write("open", "");
     assert_eq!(project.run(&["--id", "k", "go"]).result(), "done");
     assert_eq!((server.requests().len(), project.tasks().len(), project.read("log").as_str()), (2, 3, "once end"));
-    assert_eq!(server.results(1)[0], "\"passed\"");
+    assert_eq!(server.results(1)[0], r#"{"result":"passed"}"#);
 }

@@ -47,6 +47,12 @@ fn each_way_to_fail_has_its_code_and_the_next_pass_works() {
         ("const a = {}; a.a = a; return a", "ResultNotJson", ""),
         ("({list: files.list()})", "ResultNotJson", "await it"),
         ("let a = 1; for (let n = 0; n < 120; n++) a = [a]; return a", "ResultNotJson", "nested"),
+        ("'x'.repeat(1 << 20)", "ResultTooLarge", "limits.pass.result"),
+        ("files.read({path: 'x'.repeat(1 << 18)})", "InvalidInput", "limits.pass.arguments"),
+        ("throw 'x'.repeat(1e5)", "GuestThrew", "x…"),
+        ("\n\nthrow new Error('x'.repeat(1e5))", "GuestThrew", "x… (line 3)"),
+        ("await files.list();\nawait files.read({path: 'gone'})", "OperationFailed", "(called at line 2)"),
+        ("Math.ceil = () => 'x'; await sleep(1)", "BadResponse", "the sandbox failed"),
         ("files.raed({path: 'x'})", "UnknownOperation", "did you mean `files.read`"),
         ("files.read({path: 7})", "InvalidInput", "`path`"),
         ("files.read('a.js')", "InvalidInput", "it takes {path"),
@@ -93,7 +99,10 @@ fn exec_reports_logs_and_calls_also_when_it_fails() {
     assert_eq!(ran["logs"], json!(["a {\"b\":1} Error: c"]));
     assert_eq!(
         ran["calls"],
-        json!([{"operation": "files.list", "error": null}, {"operation": "files.read", "error": "Denied"}])
+        json!([
+            {"operation": "files.list", "error": null, "verdict": "allow", "effects": false},
+            {"operation": "files.read", "error": "Denied", "verdict": "deny", "effects": false},
+        ])
     );
     assert_eq!(
         (&ran["outcome"], &ran["usage"]),

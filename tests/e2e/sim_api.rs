@@ -17,7 +17,7 @@ fn mixed() -> Sim {
         "await sleep(Math.random() * 50); return Promise.race([mesh.delegate({to: 'payer', input: 1}), sleep(9000)])";
     let payer = Agent::handler("payer", async |cx: Context, n: u32| cx.call::<u32>("bank.pay", n).await);
     let fleet = Fleet::new()
-        .tool(Tool::new("bank.pay", "", async |_, n: u32| Ok(n)))
+        .tool(Tool::new("bank.pay", "", async |_, n: u32| Ok(n)).confirm())
         .agent(Agent::model("lead", unreachable_model()))
         .agent(Agent::script("middle", script))
         .agent(payer.grant("bank", Access::Write).remote());

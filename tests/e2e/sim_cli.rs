@@ -9,7 +9,9 @@ fn scenario(name: &str) -> String {
 #[test]
 fn a_short_sweep_of_each_scenario_is_clean() {
     let project = Project::new();
-    for name in ["fan-out", "deep-chain", "partition", "member-removed", "hostile-member", "refund", "model"] {
+    for name in
+        ["fan-out", "deep-chain", "partition", "member-removed", "hostile-member", "refund", "model", "approvals"]
+    {
         let sweep = project.rhizo(&["sim", &scenario(name), "--seeds", "25", "--json"]).exits(0).json();
         assert!(sweep["seeds"] == 25 && sweep["faults"].as_object().unwrap().len() >= 7, "{name}: {sweep}");
     }

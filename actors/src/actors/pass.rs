@@ -31,13 +31,8 @@ impl Work {
             // The pass may have gone down with its session. Then it is resumed, and has no result yet.
             Err(_) if !self.is_alive().await => std::future::pending().await,
             Err(_) => {
-                let message = "the sandbox crashed; calls that it had made may have taken effect";
-                pass::record(
-                    self,
-                    key,
-                    Err(Error::new(ErrorCode::SandboxCrashed, message).ran(true)),
-                    Default::default(),
-                )
+                let crash = Error::new(ErrorCode::SandboxCrashed, "the actor of the pass crashed");
+                pass::record(self, key, Err(crash.into()), Default::default(), Vec::new())
             }
         }
     }

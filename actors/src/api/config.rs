@@ -8,17 +8,21 @@ use std::{
 use rhizo_schemas::{Error, Identity, MeshId, Name, SecretKey, Verifier, fleet::Access};
 
 use crate::{
-    Agent, Fleet, Store, Tool,
+    Agent, CallRecord, Fleet, Module, Store,
     actors::ledger::Ledger,
-    calls::Catalog,
+    calls::mesh,
+    catalog::{self, Library},
     env::{Env, SteadyClock},
     fleet::Executor,
-    ports::{Clock, Engine, Entropy, Probe, Transport},
+    ports::{Approver, Clock, Engine, Entropy, Probe, Transport},
     transitions::agents::OPERATOR_SALT,
 };
 
 /// The operator's `exec` passes that run at once.
 const OPERATOR_CONCURRENCY: u32 = 16;
+
+/// A hook for calls that have ended.
+pub type OnCall = dyn Fn(CallRecord) + Send + Sync;
 
 /// A node's keys, ledger, fleet and ports.
 #[derive(Clone)]
@@ -40,8 +44,8 @@ pub struct NodeConfig {
     pub fleet_name: String,
     /// The agents of the fleet that live here. Default: all.
     pub hosts: Option<BTreeSet<String>>,
-    /// Operations of the built-in modules that need an adapter, such as `files`.
-    pub built_ins: Vec<Tool>,
+    /// The built-in modules that need an adapter, such as `files`.
+    pub built_ins: Vec<Module>,
     /// What the operator's own `exec` passes get beyond the default grants.
     pub operator_grants: BTreeMap<String, Access>,
     /// Whether open work goes on at start. Otherwise each tree waits to be asked for.
@@ -56,6 +60,10 @@ pub struct NodeConfig {
     pub transport: Option<Arc<dyn Transport>>,
     /// Injects faults.
     pub probe: Option<Arc<dyn Probe>>,
+    /// Asks a person. Without it, whatever needs one is denied.
+    pub approver: Option<Arc<Approver>>,
+    /// Is told of each call that ends.
+    pub on_call: Option<Arc<OnCall>>,
 }
 
 impl NodeConfig {
@@ -85,6 +93,8 @@ impl NodeConfig {
             engine: None,
             transport: None,
             probe: None,
+            approver: None,
+            on_call: None,
         }
     }
 
@@ -97,6 +107,8 @@ impl NodeConfig {
             concurrency: OPERATOR_CONCURRENCY,
             ..Agent::new(Name::operator().as_str(), Executor::Operator)
         };
+        let modules = [mesh::module(), catalog::module()].into_iter().chain(self.built_ins).chain(self.fleet.modules());
+        let (library, redactor) = (Library::new(modules), self.fleet.redactor());
         let hosted = self
             .fleet
             .agents
@@ -111,13 +123,17 @@ impl NodeConfig {
             owner: self.owner,
             fleet: self.fleet_name,
             templates: hosted.chain([Arc::new(operator)]).map(|agent| (agent.name.clone(), agent)).collect(),
-            catalog: Catalog::new(self.built_ins.into_iter().chain(self.fleet.tools)),
+            library,
+            guards: self.fleet.guards,
+            redactor: Arc::new(redactor).into(),
             limits: self.fleet.limits,
             clock: SteadyClock::new(self.clock, floor),
             entropy: self.entropy,
             engine: self.engine,
             transport: self.transport,
             probe: self.probe,
+            approver: self.approver,
+            on_call: self.on_call,
             ledger: Ledger::new(self.store),
             root: Default::default(),
             router: Default::default(),
@@ -127,6 +143,7 @@ impl NodeConfig {
             irreplaceable: Default::default(),
             halted: Default::default(),
             halt_reason: Default::default(),
+            awaiting: Default::default(),
             sandboxes: Default::default(),
             spans: Default::default(),
         })

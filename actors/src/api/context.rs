@@ -77,6 +77,6 @@ impl Context {
             let asked = json::fingerprint(operation, &input);
             format!("call:{asked}.{}", *lock(&self.repeats).entry(asked).and_modify(|count| *count += 1).or_default())
         });
-        self.work.call(key, operation, input, &self.work.cancelled).await
+        self.work.call_directly(key, operation, input).await.answer
     }
 }

@@ -7,7 +7,7 @@ mod events;
 mod node;
 
 pub use self::{
-    config::NodeConfig,
+    config::{NodeConfig, OnCall},
     context::Context,
     delegation::{Delegation, Task},
     events::Events,

@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rhizo_schemas::{Error, ErrorCode, Frame, Name, NodeId, Options, RosterNode, TaskId, Verdict};
+use rhizo_schemas::{Error, ErrorCode, Frame, Name, NodeId, Options, RosterNode, TaskId, Verdict, fleet::Access};
 use serde::Serialize;
 
 use super::{Delegation, Events, NodeConfig, Task, delegation::Via};
 use crate::{
-    Member,
+    Catalog, Member, Module,
     actors::{
         address::Reply,
         mailbox::MailboxMsg,
@@ -15,7 +15,8 @@ use crate::{
         router::{self, RouterMsg},
         supervision::spawn_root,
     },
-    env::Env,
+    calls::GRACE,
+    env::{Env, lock},
     transitions::{
         agents::{self, Spawn},
         directory, end, exchange, start,
@@ -114,6 +115,31 @@ impl Node {
         removing.await?
     }
 
+    /// Adds a module, or replaces the one with its id. Running passes keep what they had.
+    pub fn install(&self, module: Module) -> Result<(), Error> {
+        for secret in &module.secrets {
+            Arc::make_mut(&mut lock(&self.0.redactor)).add_secret(secret.clone());
+        }
+        self.0.library.install(module)
+    }
+
+    /// The operations that an agent may call, or all that there are.
+    pub async fn catalog(&self, agent: Option<&str>) -> Result<Catalog, Error> {
+        let name = agent.map(str::to_owned);
+        let finding =
+            self.0.transact(move |tx| match name.map(|name| directory::resolve(tx, tx.env.operator, &name)) {
+                None => Ok(Ok(None)),
+                Some(found) => match found? {
+                    Ok(id) => directory::profile(tx, id.key).map(Ok),
+                    Err(unknown) => Ok(Err(unknown)),
+                },
+            });
+        let viewer = finding.await??.map(Arc::new);
+        let is_granted =
+            |module: &Module| viewer.as_ref().is_none_or(|it| it.authority.access_to(module) > Access::None);
+        Ok(Catalog::new(self.0.lease(is_granted).await, viewer))
+    }
+
     /// Replaces the mesh's nodes. Only the owner's node can.
     pub async fn set_roster(&self, nodes: Vec<RosterNode>) -> Result<(), Error> {
         self.0.transact(move |tx| exchange::change_roster(tx, nodes)).await?
@@ -127,7 +153,7 @@ impl Node {
         }
     }
 
-    /// Starts nothing new, gives running calls and handlers `grace` to end, and stops.
+    /// Starts nothing new, gives running calls and handlers `grace` to end, stops, and closes the modules' sources.
     ///
     /// The error is that of a node which had already stopped by itself.
     pub async fn stop(&self, grace: Duration) -> Result<(), Error> {
@@ -137,6 +163,7 @@ impl Node {
         let _ = tokio::time::timeout(grace, env.irreplaceable.wait()).await;
         let flushed = env.transact(|_| Ok(())).await;
         self.kill();
+        env.library.close(GRACE).await;
         flushed.or_else(|error| if error == shut_down() { Ok(()) } else { Err(error) })
     }
 

@@ -1,18 +1,21 @@
 //! The `mesh` module. Its effects are all in the ledger, where the call's key makes each happen once.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use rhizo_schemas::{Error, ErrorCode, Kind, Options, TaskId, TaskReport};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::CallContext;
 use crate::{
-    Tool,
+    Module, Tool,
     actors::mailbox::MailboxMsg,
     fleet::Nature,
-    rules::outcome,
+    rules::{json::object_schema, outcome},
     transitions::{
         agents::{self, Spawn},
         directory,
@@ -61,24 +64,45 @@ struct NewAgent {
     request_id: Option<String>,
 }
 
-pub(super) fn tools() -> [Tool; 7] {
-    let ledger = |tool: Tool| tool.of_nature(Nature::Ledger);
-    [
-        Tool::new("mesh.delegate", "Give an agent a task, wait, and get its result.", delegate).of_nature(Nature::Wait),
-        ledger(Tool::new("mesh.start", "Give an agent a task without waiting. Returns {task}.", start)),
-        Tool::new("mesh.wait", "Wait for a started task. Returns {task, from, outcome, result, error, usage}.", wait)
-            .of_nature(Nature::Wait)
-            .read_only(),
-        ledger(Tool::new("mesh.cancel", "Cancel a started task.", cancel)),
-        ledger(Tool::new("mesh.send", "Send an agent a note that needs no reply.", note)),
-        ledger(Tool::new(
-            "mesh.members",
-            "List the agents that you may address. Returns [{name, description}].",
-            members,
-        ))
-        .read_only(),
-        ledger(Tool::new("mesh.spawn", "Create an agent like an existing one. Returns {name}.", spawn)),
-    ]
+#[derive(Serialize, JsonSchema)]
+struct Started {
+    task: TaskId,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Spawned {
+    name: String,
+}
+
+pub(crate) fn module() -> Module {
+    static MODULE: LazyLock<Module> = LazyLock::new(|| {
+        let ledger = |tool: Tool| tool.of_nature(Nature::Ledger);
+        let waiting = |tool: Tool| tool.of_nature(Nature::Wait);
+        let (text, count) = (json!({ "type": "string" }), json!({ "type": "number" }));
+        let record = |fields: Value| object_schema(&fields);
+        let report = record(json!({
+            "task": text,
+            "from": text,
+            "outcome": { "enum": ["completed", "failed", "cancelled", "undeliverable"] },
+            "result": true,
+            "error": { "anyOf": [record(json!({ "code": text, "message": text })), { "type": "null" }] },
+            "usage": record(json!({ "input_tokens": count, "output_tokens": count, "cost_usd": { "type": ["number", "null"] } })),
+        }));
+        let listed = json!({ "items": record(json!({ "name": text, "description": text })) });
+        let tools = [
+            waiting(Tool::new("delegate", "Give an agent a task, wait, and get its result.", delegate)),
+            ledger(Tool::new("start", "Give an agent a task without waiting.", start)).returns::<Started>(),
+            waiting(Tool::new("wait", "Wait for a started task.", wait)).read_only().output_schema(report),
+            ledger(Tool::new("cancel", "Cancel a started task.", cancel)),
+            ledger(Tool::new("send", "Send an agent a note that needs no reply.", note)),
+            ledger(Tool::new("members", "List the agents that you may address.", members))
+                .read_only()
+                .output_schema(listed),
+            ledger(Tool::new("spawn", "Create an agent like an existing one.", spawn)).returns::<Spawned>(),
+        ];
+        tools.into_iter().fold(Module::new("mesh"), Module::tool)
+    });
+    MODULE.clone()
 }
 
 impl CallContext {
@@ -89,7 +113,12 @@ impl CallContext {
     }
 
     async fn report(&self, task: TaskId) -> Result<TaskReport, Error> {
-        self.work.slot.away(self.work.mailbox.ask(&self.work.env, |reply| MailboxMsg::Wait(task, reply))).await
+        let waiting = self.work.slot.away(self.work.mailbox.ask(&self.work.env, |reply| MailboxMsg::Wait(task, reply)));
+        tokio::select! {
+            biased;
+            report = waiting => report,
+            () = self.cancelled() => Err(Error::new(ErrorCode::Cancelled, "the reply is no longer wanted").ran(true)),
+        }
     }
 }
 
@@ -98,8 +127,8 @@ async fn delegate(context: CallContext, Delegate { to, input, timeout_ms }: Dele
     outcome::for_delegator(context.report(task).await?, &to)
 }
 
-async fn start(context: CallContext, Delegate { to, input, timeout_ms }: Delegate) -> Result<Value, Error> {
-    Ok(json!({ "task": context.post(Kind::Task, to, &input, timeout_ms).await? }))
+async fn start(context: CallContext, Delegate { to, input, timeout_ms }: Delegate) -> Result<Started, Error> {
+    Ok(Started { task: context.post(Kind::Task, to, &input, timeout_ms).await? })
 }
 
 async fn wait(context: CallContext, About { task }: About) -> Result<Value, Error> {
@@ -129,12 +158,12 @@ async fn members(context: CallContext, Nothing {}: Nothing) -> Result<Vec<direct
     context.work.env.transact(move |tx| directory::members(tx, asker)).await
 }
 
-async fn spawn(context: CallContext, NewAgent { name, template, request_id }: NewAgent) -> Result<Value, Error> {
+async fn spawn(context: CallContext, NewAgent { name, template, request_id }: NewAgent) -> Result<Spawned, Error> {
     let spawn = Spawn { name: name.parse()?, template, request: request_id.unwrap_or_else(|| name.clone()) };
     let (creator, job) = (context.work.profile.id.key, context.work.job.clone());
     let spawning = context.work.env.transact(move |tx| match tx.open_job(job.task())? {
         Some(_) => agents::spawn(tx, creator, Some(&job), &spawn),
         None => Ok(Err(Error::new(ErrorCode::Cancelled, "the task has ended").ran(false))),
     });
-    spawning.await.flatten().map(|()| json!({ "name": name }))
+    spawning.await.flatten().map(|()| Spawned { name })
 }

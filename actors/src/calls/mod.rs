@@ -1,16 +1,19 @@
-//! Calls: the catalogue of operations, the one pipeline that every call takes, and the `mesh` module.
+//! Calls: the one pipeline that every call takes, what a tool knows of its call, and the `mesh` module.
 
-mod catalog;
-mod mesh;
+mod context;
+mod execution;
+pub(crate) mod mesh;
 mod pipeline;
+mod record;
+mod stopwatch;
 
 use std::{sync::Arc, time::Duration};
 
 use ractor::ActorRef;
-use rhizo_schemas::{Digest, TaskId, Timestamp};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub(crate) use self::catalog::Catalog;
+pub use self::{context::CallContext, record::CallRecord};
+pub(crate) use self::{execution::Execution, record::Called, stopwatch::Stopwatch};
 use crate::{
     actors::{address::Address, mailbox::MailboxMsg, session::SessionMsg, slot::Slot},
     env::Env,
@@ -42,47 +45,5 @@ impl Work {
         if self.env.draining.is_cancelled() {
             std::future::pending().await
         }
-    }
-}
-
-/// What a [`Tool`](crate::Tool) knows of the call that it serves.
-#[derive(Clone)]
-pub struct CallContext {
-    work: Arc<Work>,
-    /// Names the call within its task, the same after a restart.
-    key: String,
-    cancelled: CancellationToken,
-}
-
-impl CallContext {
-    /// The task that the call was made for.
-    pub fn task(&self) -> TaskId {
-        self.work.job.task()
-    }
-
-    /// The name of the calling agent.
-    pub fn agent(&self) -> &str {
-        self.work.profile.name.as_str()
-    }
-
-    /// The same for this call across restarts, and different for every other. Pass it to outside services.
-    pub fn idempotency_key(&self) -> String {
-        hex::encode(&Digest::of(&[self.task().as_bytes(), self.key.as_bytes()]).as_bytes()[..16])
-    }
-
-    /// When the task runs out of time.
-    pub fn deadline(&self) -> Timestamp {
-        self.work.job.row.deadline
-    }
-
-    /// Resolves when the result is no longer wanted. The call then has a second to end before it is dropped.
-    pub async fn cancelled(&self) {
-        self.cancelled.cancelled().await;
-    }
-
-    /// The folders that the agent must stay inside, relative to the workspace and widest first.
-    #[doc(hidden)]
-    pub fn folders(&self) -> &[std::path::PathBuf] {
-        &self.work.profile.authority.folders
     }
 }

@@ -1,93 +1,69 @@
-//! The one way that a call takes, from a script, a model or a handler: grant, schema, record, execute, record.
+//! The one way that a call takes, from a script, a model or a handler: grant, schema, guards, approval, execute, record.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use futures_util::FutureExt;
-use rhizo_schemas::{CallSummary, Error, ErrorCode, EventKind, MAX_MAIL_BYTES, TaskId};
+use rhizo_schemas::{
+    Approval, Decision, Error, ErrorCode,
+    fleet::{Bytes, Span},
+};
 use serde_json::Value;
-use tokio_util::sync::CancellationToken;
+use tokio::{sync::oneshot, time::sleep};
 use tracing::Instrument;
 
-use super::{CallContext, GRACE, Work};
+use super::{
+    CallContext, Called, Execution, GRACE, Work,
+    record::{Begun, Record, Terms},
+    stopwatch::Running,
+};
 use crate::{
     Tool,
     actors::supervision::panic_message,
-    defects::{Defect, planted},
+    catalog::Operation,
     fleet::{Invoke, Nature},
-    ledger::{CallState, Sql, Tx},
     ports::CallSeen,
-    rules::outcome,
+    rules::{json, outcome},
+    transitions::approve,
 };
 
-const MAX_RESULT_BYTES: usize = MAX_MAIL_BYTES;
-
-type Answer = Result<Value, Error>;
-
-/// One call's place in the ledger.
-#[derive(Clone)]
-struct Record {
-    root: TaskId,
-    task: TaskId,
-    key: String,
-    operation: String,
+/// A call that has passed its grant, its schema and the guards.
+struct Admitted {
+    operation: Arc<Operation>,
+    invoke: Invoke,
+    /// What a person must allow first.
+    approval: Option<Approval>,
 }
 
 impl Work {
     /// Makes a call. `key` names it within the task, so that after a restart it is answered from the record.
     pub(crate) async fn call(
         self: &Arc<Self>,
+        execution: &Arc<Execution>,
         key: String,
         operation: &str,
-        input: Value,
-        cancelled: &CancellationToken,
-    ) -> Answer {
-        let context = CallContext { work: self.clone(), key: key.clone(), cancelled: cancelled.clone() };
-        let checked =
-            self.env.catalog.authorise(&self.profile, operation).and_then(|tool| Ok((tool, self.bind(tool, input)?)));
-        let (allowed, invoke) = match checked {
-            Ok((tool, invoke)) if tool.nature != Nature::Outside => return invoke(context).await,
-            Ok((tool, invoke)) if !tool.has_effects() => return self.detach(operation, execute(invoke, context)).await,
-            Ok((tool, invoke)) => (Ok(tool.replay_safe || planted(Defect::ReissueUnsafeCall)), Some(invoke)),
-            Err(refusal) => (Err(refusal), None),
-        };
-        let irreplaceable = self.env.irreplaceable.token();
-        let record = Record { root: self.job.row.root, task: self.job.task(), key, operation: operation.into() };
-        let (env, opened) = (self.env.clone(), record.clone());
-        let beginning = env.transact(move |tx| opened.begin(tx, allowed));
-        let recorded = async move {
-            let answer = match (beginning.await?, invoke) {
-                (Some(answer), _) => return answer,
-                (None, Some(invoke)) => execute(invoke, context).await,
-                (None, None) => Err(lost()),
-            };
-            let answer = answer.map_err(|error| if error.may_have_run.is_none() { error.ran(true) } else { error });
-            let answer = env.transact(move |tx| record.finish(tx, &answer).map(|()| answer)).await;
-            drop(irreplaceable);
-            answer?
-        };
-        self.detach(operation, recorded).await
+        input: Result<Value, Error>,
+    ) -> Called {
+        let context = CallContext::new(self, execution, key, operation);
+        match context.admit(input) {
+            Ok(call) if call.operation.tool.nature != Nature::Outside => context.run_unrecorded(call).await,
+            Ok(call) if !call.operation.tool.has_effects() => {
+                self.detach(operation, context.run_unrecorded(call)).await
+            }
+            admitted => self.detach(operation, context.run_recorded(admitted)).await,
+        }
     }
 
-    /// Checks the input. In a simulation, the probe stands between the runtime and the tool.
-    fn bind(&self, tool: &Tool, input: Value) -> Result<Invoke, Error> {
-        let Some(probe) = self.env.probe.clone() else { return tool.bind(input) };
-        let (invoke, tool) = (tool.bind(input.clone())?, tool.clone());
-        Ok(Box::new(move |context| {
-            let seen = CallSeen {
-                task: context.task(),
-                agent: context.agent().into(),
-                key: context.idempotency_key(),
-                operation: tool.name,
-                input,
-                access: tool.access,
-                replay_safe: tool.replay_safe,
-            };
-            probe.call(seen, invoke(context))
-        }))
+    /// Makes one call outside any pass.
+    pub(crate) async fn call_directly(self: &Arc<Self>, key: String, operation: &str, input: Value) -> Called {
+        let execution = Execution::new(self, key.clone(), self.catalog_for(operation).await, None);
+        self.call(&Arc::new(execution), key, operation, Ok(input)).await
     }
 
     /// Runs a call on a task of its own, so that it is recorded even if its caller stops waiting.
-    async fn detach(&self, operation: &str, call: impl Future<Output = Answer> + Send + 'static) -> Answer {
+    async fn detach(&self, operation: &str, call: impl Future<Output = Called> + Send + 'static) -> Called {
         let (gone, halted) = (self.gone.clone(), self.env.halted.clone());
         let call = call.instrument(tracing::debug_span!(parent: &self.span, "call", operation));
         let running = self.calls.spawn(async move {
@@ -95,84 +71,185 @@ impl Work {
                 biased;
                 () = halted.cancelled() => None,
                 () = gone.cancelled() => None,
-                answer = call => Some(answer),
+                called = call => Some(called),
             }
         });
         match running.await {
-            Ok(Some(answer)) => answer,
+            Ok(Some(called)) => called,
             // The caller is going down too, and must not act on an answer that was never recorded.
             Ok(None) => std::future::pending().await,
-            Err(_) => Err(lost()),
+            Err(_) => Called::ran(Err(lost())),
         }
     }
 }
 
 fn lost() -> Error {
-    Error::new(ErrorCode::DispatchLost, "the call ended without an answer").ran(true)
+    Error::new(ErrorCode::DispatchLost, "the call ended without an answer; check whether it took effect").ran(true)
 }
 
-async fn execute(invoke: Invoke, context: CallContext) -> Answer {
-    let cancelled = context.cancelled.clone();
-    if cancelled.is_cancelled() {
-        return Err(Error::new(ErrorCode::Cancelled, "the call was cancelled before it began").ran(false));
-    }
-    let answer = tokio::select! {
-        biased;
-        answer = AssertUnwindSafe(invoke(context)).catch_unwind() => {
-            answer.unwrap_or_else(|panic| Err(Error::failed(format!("the tool panicked: {}", panic_message(&*panic)))))
-        }
-        () = cancelled.cancelled().then(|()| tokio::time::sleep(GRACE)) => {
-            Err(Error::new(ErrorCode::Cancelled, "the call was cancelled and did not end in time"))
-        }
-    };
-    let value = answer.map_err(outcome::bounded)?;
-    match value.to_string().len() {
-        ..=MAX_RESULT_BYTES => Ok(value),
-        size => Err(Error::new(
-            ErrorCode::ResultTooLarge,
-            format!("the call's result is {size} bytes, over 1 MiB; ask for less"),
-        )),
-    }
+fn cancelled_unstarted() -> Called {
+    Called::refused(Error::new(ErrorCode::Cancelled, "the call was cancelled before it began"))
 }
 
-impl Record {
-    /// Returns the answer if the call is not to run. `allowed` holds whether it is replay-safe, or its refusal.
-    ///
-    /// The record comes before today's grants: a call that ran must never be reported as denied.
-    fn begin(&self, tx: &mut Tx<'_>, allowed: Result<bool, Error>) -> Sql<Option<Answer>> {
-        let answer = match (tx.call_state(self.task, &self.key)?, allowed) {
-            (CallState::Finished(answer), _) => return Ok(Some(answer)),
-            _ if tx.open_job(self.task)?.is_none() => {
-                return Ok(Some(Err(Error::new(ErrorCode::Cancelled, "the task has ended").ran(false))));
+impl CallContext {
+    fn admit(&self, input: Result<Value, Error>) -> Result<Admitted, Error> {
+        let operation = self.catalog().authorise(&self.operation)?.clone();
+        let (env, tool, input) = (&self.work.env, &operation.tool, input?);
+        let kept = (tool.confirm || !env.guards.is_empty() || env.probe.is_some()).then(|| input.clone());
+        let bound = catch_unwind(AssertUnwindSafe(|| tool.bind(input))).unwrap_or_else(|panic| {
+            Err(Error::new(ErrorCode::InvalidInput, format!("reading the input panicked: {}", panic_message(&*panic))))
+        });
+        let invoke =
+            bound.map_err(|error| Error::new(error.code, format!("`{}`: {}", self.operation, error.message)))?;
+        let Some(input) = kept else { return Ok(Admitted { operation, invoke, approval: None }) };
+        for guard in &env.guards {
+            catch_unwind(AssertUnwindSafe(|| guard(self, &input)))
+                .unwrap_or_else(|panic| Err(format!("a guard panicked: {}", panic_message(&*panic))))
+                .map_err(|reason| {
+                    Error::new(ErrorCode::Denied, format!("`{}` was refused: {reason}", self.operation))
+                })?;
+        }
+        let approval = tool.confirm.then(|| self.approval(input.clone()));
+        Ok(Admitted { invoke: self.probed(&operation, invoke, input), operation, approval })
+    }
+
+    fn approval(&self, input: Value) -> Approval {
+        let job = &self.work.job;
+        let (now, chain) = (self.work.env.clock.now(), job.chain.iter().map(|link| link.agent.to_string()).collect());
+        Approval::new(self.approval_id(), now, (job.row.root, job.task()), chain, self.operation.clone(), input)
+    }
+
+    /// In a simulation, the probe stands between the runtime and the tool.
+    fn probed(&self, Operation { module, tool, .. }: &Operation, invoke: Invoke, input: Value) -> Invoke {
+        let Some(probe) = self.work.env.probe.clone() else { return invoke };
+        let seen = CallSeen {
+            task: self.task(),
+            agent: self.agent().into(),
+            key: self.idempotency_key(),
+            operation: self.operation.clone(),
+            input,
+            module: module.id.clone(),
+            shared_grant: module.shared_grant.clone(),
+            access: tool.access,
+            replay_safe: tool.replay_safe,
+            confirm: tool.confirm,
+        };
+        Box::new(move |context| probe.call(seen, invoke(context)))
+    }
+
+    /// Runs the pass's time, unless the tool waits for a reply or has a time of its own.
+    fn time(&self, tool: Option<&Tool>) -> Option<Running> {
+        let is_free = tool.is_some_and(|tool| tool.nature == Nature::Wait || tool.timeout.is_some());
+        self.execution.stopwatch.as_ref().filter(|_| !is_free).map(|stopwatch| stopwatch.run())
+    }
+
+    /// For a read, and for a call whose effects in the ledger are their own record.
+    async fn run_unrecorded(self, Admitted { operation, invoke, .. }: Admitted) -> Called {
+        let _running = self.time(Some(&operation.tool));
+        let called = match operation.tool.nature {
+            Nature::Outside => self.execute(&operation.tool, invoke).await,
+            Nature::Ledger | Nature::Wait => Called::ran(invoke(self.clone()).await),
+        };
+        self.tell_host(called)
+    }
+
+    async fn run_recorded(self, admitted: Result<Admitted, Error>) -> Called {
+        let (env, record) = (&self.work.env, Record::of(&self));
+        let (terms, call) = match admitted {
+            Ok(Admitted { operation, invoke, approval }) => {
+                (Ok(Terms { replay_safe: operation.tool.replay_safe, approval }), Some((operation, invoke)))
             }
-            (CallState::New, Ok(_)) | (CallState::Started, Ok(true)) => {
-                tx.start_call(self.task, &self.key)?;
-                tx.log(self.root, self.task, EventKind::CallStarted { operation: self.operation.clone() })?;
-                return Ok(None);
+            Err(refusal) => (Err(refusal), None),
+        };
+        let _holds = loop {
+            let holds = (env.irreplaceable.token(), self.time(call.as_ref().map(|call| &call.0.tool)));
+            let (opened, terms) = (record.clone(), terms.clone());
+            let (approval, decided) = match env.transact(move |tx| opened.begin(tx, terms)).await {
+                Ok(Begun::Started) => break holds,
+                Ok(Begun::Waiting(approval, decided)) => (approval, decided),
+                Ok(Begun::Replayed(called)) => return called,
+                Ok(Begun::Ended(called)) => return self.tell_host(called),
+                Err(stopped) => return Called::ran(Err(stopped)),
+            };
+            drop(holds);
+            if !self.await_person(*approval, decided).await {
+                return self.tell_host(record.withdraw(env, self.approval_id(), cancelled_unstarted()).await);
             }
-            (CallState::New, Err(refusal)) => {
-                // A task or note is its own record.
-                let answer = Err(refusal.ran(tx.request(Some(self.task), &self.key)?.is_some()));
-                return self.log_end(tx, &answer).map(|()| Some(answer));
-            }
-            (CallState::Started, _) => {
-                let message = format!(
-                    "a crash cut off `{}`; check whether it took effect before calling it again",
-                    self.operation
-                );
-                Err(Error::new(ErrorCode::OutcomeUnknown, message).ran(true))
+            self.work.unless_draining().await;
+        };
+        let Some((operation, invoke)) = call else { return Called::ran(Err(lost())) };
+        let mut called = self.execute(&operation.tool, invoke).await;
+        if let Err(error) = &mut called.answer {
+            error.may_have_run.get_or_insert(true);
+        }
+        match env.transact(move |tx| record.finish(tx, &called).map(|()| called)).await {
+            Ok(called) => self.tell_host(called),
+            Err(stopped) => Called::ran(Err(stopped)),
+        }
+    }
+
+    /// Returns whether a decision was stored, from the approver or from anywhere else, before the call was cancelled.
+    async fn await_person(&self, approval: Approval, decided: oneshot::Receiver<()>) -> bool {
+        let (env, id) = (&self.work.env, approval.id);
+        let asking = async { env.approver.as_ref().map(|approver| approver(approval))?.await.into() };
+        let deciding = async {
+            tokio::select! {
+                biased;
+                _ = decided => {}
+                answer = AssertUnwindSafe(asking).catch_unwind() => {
+                    let decision = answer.ok().flatten().unwrap_or(Decision::Deny);
+                    let _ = env.transact(move |tx| approve::decide(tx, id, decision)).await;
+                }
             }
         };
-        self.finish(tx, &answer).map(|()| Some(answer))
+        self.cancelled.run_until_cancelled(self.work.slot.away(deciding)).await.is_some()
     }
 
-    fn finish(&self, tx: &mut Tx<'_>, answer: &Answer) -> Sql<()> {
-        tx.finish_call(self.task, &self.key, answer)?;
-        self.log_end(tx, answer)
+    async fn execute(&self, tool: &Tool, invoke: Invoke) -> Called {
+        if self.cancelled.is_cancelled() {
+            return cancelled_unstarted();
+        }
+        let (mut context, signal) = (self.clone(), self.cancelled.child_token());
+        let time = tool.timeout.or_else(|| self.execution.stopwatch.as_ref().map(|stopwatch| stopwatch.left()));
+        context.deadline = time.map_or(self.deadline, |time| self.deadline.min(self.work.env.clock.now() + time));
+        context.cancelled = signal.clone();
+        let overdue = async {
+            match tool.timeout {
+                Some(timeout) => drop(signal.run_until_cancelled(sleep(timeout)).await),
+                None => signal.cancelled().await,
+            }
+            signal.cancel();
+            sleep(GRACE).await;
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = AssertUnwindSafe(invoke(context)).catch_unwind() => {
+                answer.unwrap_or_else(|panic| Err(Error::failed(format!("the tool panicked: {}", panic_message(&*panic)))))
+            }
+            () = overdue => Err(Error::new(ErrorCode::Cancelled, "the call was cancelled and did not end in time")),
+        };
+        let timed_out = tool.timeout.filter(|_| signal.is_cancelled() && !self.cancelled.is_cancelled());
+        Called::ran(match (answer, timed_out) {
+            (Ok(value), _) => self.check_result(tool, value),
+            (Err(_), Some(timeout)) => {
+                Err(Error::failed(format!("`{}` did not answer within its {}", self.operation, Span(timeout))))
+            }
+            (Err(error), None) => Err(outcome::bounded(error)),
+        })
     }
 
-    fn log_end(&self, tx: &mut Tx<'_>, answer: &Answer) -> Sql<()> {
-        let summary = CallSummary::new(&self.operation, answer.as_ref().err().map(|error| error.code));
-        tx.log(self.root, self.task, EventKind::CallEnded(summary))
+    fn check_result(&self, tool: &Tool, value: Value) -> Result<Value, Error> {
+        let (size, limit) = (json::size(&value), self.execution.limits.call_result);
+        if size > limit {
+            let message = format!("the call's result is {size} bytes, over {}; ask for less", Bytes(limit));
+            return Err(Error::new(ErrorCode::ResultTooLarge, message));
+        }
+        match tool.output.as_ref().and_then(|schema| schema.check(&value, "the result").err()) {
+            Some(problem) => Err(Error::new(
+                ErrorCode::InvalidOutput,
+                format!("`{}` ran, but its result does not fit its own schema: {problem}", self.operation),
+            )),
+            None => Ok(value),
+        }
     }
 }

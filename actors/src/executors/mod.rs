@@ -2,6 +2,7 @@
 
 mod model;
 mod model_tools;
+mod offer;
 pub(crate) mod pass;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
@@ -65,5 +66,5 @@ async fn drive(work: Arc<Work>) -> Result<Value, Error> {
         // A note to the operator is in the event log, and needs nothing more.
         Executor::Operator => return Ok(Value::Null),
     };
-    work.run_pass(Script { key: "script".into(), source, task }).await.result
+    work.run_pass(Script { key: "script".into(), source, task, tool_call: None }).await.result
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use rhizo_schemas::{Error, ErrorCode, EventKind, Spend, text::clip};
 use serde_json::Value;
 
-use super::model_tools;
+use super::{model_tools, offer::Offer};
 use crate::{
     Member,
     calls::Work,
@@ -24,10 +24,11 @@ const MAX_LISTED_MEMBERS: usize = 50;
 
 /// A rough rule, for providers that report no usage.
 const BYTES_PER_TOKEN: usize = 4;
+const IMAGE_TOKENS: usize = 1600;
 
 pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Error> {
     let (job, me) = (&work.job, work.profile.id.key);
-    let input = json::plain(&job.input);
+    let input = json::plain(&work.env.redactor().value(job.input.clone()));
     if job.input.is_null() || input.trim().is_empty() {
         return Err(Error::new(
             ErrorCode::InvalidInput,
@@ -37,8 +38,9 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
     let session = job.row.session;
     let (messages, members) =
         work.env.transact(move |tx| Ok((tx.transcript(session)?, directory::members(tx, me)?))).await?;
-    let mut request =
-        ModelRequest { system: instructions(work, &members), messages, tools: model_tools::offered(work) };
+    let mut offer = Offer::to(work).await;
+    let system = instructions(work, if offer.may_delegate { &members } else { &[] });
+    let mut request = ModelRequest { system, messages, tools: offer.specs.clone() };
     loop {
         let next = match request.messages.last() {
             None => {
@@ -46,7 +48,13 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
                 vec![Message::User { text: format!("{kind} from {}:\n{input}", job.from) }]
             }
             Some(Message::Assistant(response)) if response.calls.is_empty() => return Ok(response.text.clone().into()),
-            Some(Message::Assistant(response)) => model_tools::run(work, request.messages.len(), &response.calls).await,
+            Some(Message::Assistant(response)) => {
+                let results = model_tools::run(work, &offer, request.messages.len(), &response.calls).await;
+                // The calls may have changed the catalogue.
+                offer = Offer::to(work).await;
+                request.tools.clone_from(&offer.specs);
+                results
+            }
             Some(_) => {
                 let response = ask(work, model, &request).await?;
                 request.messages.push(Message::Assistant(response));
@@ -66,7 +74,7 @@ fn instructions(work: &Work, members: &[Member]) -> String {
         text += &format!("\n\n{own}");
     }
     let others: Vec<&Member> = members.iter().filter(|member| member.name != name).collect();
-    if !others.is_empty() && work.env.catalog.authorise(&work.profile, "mesh.delegate").is_ok() {
+    if !others.is_empty() {
         text += "\n\nAgents that you can delegate to:";
         for Member { name, description } in others.iter().take(MAX_LISTED_MEMBERS) {
             let description = description.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -177,5 +185,11 @@ async fn record(
 
 fn estimate(request: &ModelRequest) -> u64 {
     let tools: usize = request.tools.iter().map(|tool| tool.description.len() + tool.schema.to_string().len()).sum();
-    (request.system.len() + json::text(&request.messages).len() + tools).div_ceil(BYTES_PER_TOKEN) as u64
+    let size = |message: &Message| match message {
+        Message::Tool { call, text, images, .. } => {
+            call.len() + text.len() + images.len() * IMAGE_TOKENS * BYTES_PER_TOKEN
+        }
+        other => json::text(other).len(),
+    };
+    (request.system.len() + request.messages.iter().map(size).sum::<usize>() + tools).div_ceil(BYTES_PER_TOKEN) as u64
 }

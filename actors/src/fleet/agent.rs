@@ -30,6 +30,7 @@ pub(crate) struct ModelSettings {
     pub(crate) expose: Expose,
     pub(crate) price: Option<(f64, f64)>,
     pub(crate) context_window: Option<u32>,
+    pub(crate) images: bool,
 }
 
 /// A named member of a [`Fleet`](crate::Fleet), driven by a Rust handler, a script or a model.
@@ -104,7 +105,7 @@ impl Agent {
         Self { concurrency, ..self }
     }
 
-    /// Sets its access to a module. By default it can read `files` and use `mesh`.
+    /// Sets its access to the module with this id. By default it can read `files` and use `mesh`.
     pub fn grant(mut self, module: impl Into<String>, access: Access) -> Self {
         self.grants.insert(module.into(), access);
         self
@@ -167,6 +168,17 @@ impl Agent {
     pub fn context_window(mut self, tokens: u32) -> Self {
         self.model.context_window = Some(tokens);
         self
+    }
+
+    /// Says that its model takes images. Without this, `images.view` is refused.
+    pub fn image_input(mut self) -> Self {
+        self.model.images = true;
+        self
+    }
+
+    /// Whether images may be collected for it. Only a model can object to one.
+    pub(crate) fn takes_images(&self) -> bool {
+        self.model.images || !matches!(self.executor, Executor::Model(_))
     }
 }
 

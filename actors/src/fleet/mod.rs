@@ -1,35 +1,56 @@
 //! What a node runs: agents, tools and limits. A fleet file and Rust code both end up here.
 
 mod agent;
+mod module;
+pub(crate) mod naming;
 mod outline;
 mod tool;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use rhizo_schemas::{
     Error, ErrorCode, Name,
     fleet::{Access, BUILT_IN_MODULES, Expose, Limits},
     text::suggest,
 };
+use serde_json::Value;
 
 pub use self::{
     agent::Agent,
+    module::Module,
+    naming::is_free_global,
     outline::{AgentOutline, Outline},
     tool::Tool,
 };
 pub(crate) use self::{
     agent::{Executor, ModelSettings},
+    module::gather,
     tool::{Invoke, Nature},
 };
-use crate::rules::authority::relative_path;
+use crate::{
+    CallContext,
+    rules::{authority::relative_path, redact::Redactor},
+};
+
+pub(crate) type Guard = Arc<dyn Fn(&CallContext, &Value) -> Result<(), String> + Send + Sync>;
 
 /// Agents, their tools and their limits. The same fleet runs in production and in a simulation.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Fleet {
     pub(crate) agents: Vec<Arc<Agent>>,
-    pub(crate) tools: Vec<Tool>,
+    modules: Vec<Module>,
+    /// Those that were added without a module.
+    tools: Vec<Tool>,
+    pub(crate) guards: Vec<Guard>,
+    redactor: Redactor,
     pub(crate) limits: Limits,
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fleet").field("agents", &self.agents).field("modules", &self.modules()).finish_non_exhaustive()
+    }
 }
 
 /// Something wrong with a fleet.
@@ -65,10 +86,54 @@ impl Fleet {
         self
     }
 
-    /// Adds a tool. Only agents that are [granted](Agent::grant) its module can call it.
+    /// Adds a tool named `module.operation`. Only agents that are [granted](Agent::grant) that module can call it.
     pub fn tool(mut self, tool: Tool) -> Self {
         self.tools.push(tool);
         self
+    }
+
+    /// Adds a module of tools.
+    pub fn module(mut self, module: impl Into<Module>) -> Self {
+        self.modules.push(module.into());
+        self
+    }
+
+    /// Adds a check of every call, after its grant and its schema. `Err` denies the call, with that reason.
+    ///
+    /// Guards run in the order added, and the first refusal stands. One that panics refuses.
+    pub fn guard(mut self, guard: impl Fn(&CallContext, &Value) -> Result<(), String> + Send + Sync + 'static) -> Self {
+        self.guards.push(Arc::new(guard));
+        self
+    }
+
+    /// Masks this text in whatever leaves a pass or goes to a model. It must be at least 6 bytes long to be masked.
+    ///
+    /// The keys of the fleet's models and MCP servers are masked already.
+    pub fn secret(mut self, secret: impl Into<String>) -> Self {
+        self.redactor.add_secret(secret.into());
+        self
+    }
+
+    /// Rewrites each string in those same places, after the secrets are masked.
+    pub fn redact(mut self, rewrite: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
+        self.redactor.add_hook(Arc::new(rewrite));
+        self
+    }
+
+    /// Its modules, with the loose tools put into theirs.
+    pub(crate) fn modules(&self) -> Vec<Module> {
+        gather(self.modules.clone(), self.tools.iter().cloned())
+    }
+
+    pub(crate) fn redactor(&self) -> Redactor {
+        let mut redactor = self.redactor.clone();
+        let of_models = self.agents.iter().flat_map(|agent| match &agent.executor {
+            Executor::Model(model) => model.secrets(),
+            _ => Vec::new(),
+        });
+        let of_modules = self.modules.iter().flat_map(|module| module.secrets.clone());
+        of_models.chain(of_modules).for_each(|secret| redactor.add_secret(secret));
+        redactor
     }
 
     /// Changes the limits.
@@ -95,32 +160,22 @@ impl Fleet {
     #[doc(hidden)]
     pub fn check(&self, has_engine: bool) -> Result<(), Flaw> {
         check_limits(&[], &self.limits)?;
-        self.check_tools()?;
+        let modules = self.modules();
+        naming::check(&modules.iter().collect::<Vec<_>>())?;
         let mut names = BTreeSet::new();
         if let Some(twice) = self.names().find(|name| !names.insert(*name)) {
             return Err(Flaw::at(&["agents", twice], "two agents have this name; rename one"));
         }
-        self.agents.iter().try_for_each(|agent| self.check_agent(agent, &names, has_engine))
+        self.agents.iter().try_for_each(|agent| self.check_agent(agent, &names, &modules, has_engine))
     }
 
-    fn check_tools(&self) -> Result<(), Flaw> {
-        let mut seen = BTreeSet::new();
-        for tool in &self.tools {
-            let flaw = |message: &str| Err(Flaw::at(&["tools", &tool.name], message));
-            if !tool.name.contains('.') || tool.name.split('.').any(|part| part.parse::<Name>().is_err()) {
-                return flaw("name a tool `module.operation`, in letters, digits, `-` and `_`");
-            }
-            if BUILT_IN_MODULES.contains(&tool.module()) {
-                return flaw("that module is built in; choose another name");
-            }
-            if !seen.insert(tool.direct_name()) {
-                return flaw("two tools have this name; rename one");
-            }
-        }
-        Ok(())
-    }
-
-    fn check_agent(&self, agent: &Agent, names: &BTreeSet<&str>, has_engine: bool) -> Result<(), Flaw> {
+    fn check_agent(
+        &self,
+        agent: &Agent,
+        names: &BTreeSet<&str>,
+        modules: &[Module],
+        has_engine: bool,
+    ) -> Result<(), Flaw> {
         let flaw = |keys: &[&str], message: &str| Err(Flaw::at(&[&["agents", &agent.name], keys].concat(), message));
         match agent.name.parse::<Name>() {
             Err(error) => return flaw(&[], &error.message),
@@ -143,7 +198,7 @@ impl Fleet {
                 &format!("no agent is named `{unknown}`; {}", suggest(unknown, self.names())),
             );
         }
-        let modules = || BUILT_IN_MODULES.into_iter().chain(self.tools.iter().map(Tool::module));
+        let modules = || BUILT_IN_MODULES.into_iter().chain(modules.iter().map(|module| module.id.as_str()));
         if let Some(unknown) = agent.grants.keys().find(|module| modules().all(|known| known != *module)) {
             let modules: BTreeSet<&str> = modules().collect();
             return flaw(&["tools", unknown], &format!("no such module; {}", suggest(unknown, modules)));
@@ -161,9 +216,10 @@ impl Fleet {
                 flaw(&["price"], "must not be negative")
             }
             Executor::Model(_) => Ok(()),
-            _ if agent.model != ModelSettings::default() => {
-                flaw(&[], "`instructions`, `expose`, `price` and `context_window` are only for an agent with a model")
-            }
+            _ if agent.model != ModelSettings::default() => flaw(
+                &[],
+                "`instructions`, `expose`, `price`, `context_window` and `image_input` are only for an agent with a model",
+            ),
             _ => Ok(()),
         }
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rhizo_schemas::fleet::{Access, Limits};
 
-use super::{Executor, Fleet};
+use super::{Executor, Fleet, Module, Tool, gather};
 use crate::{executors::is_irreplaceable, ports::Model};
 
 /// A fleet's settings, without its code.
@@ -49,14 +49,30 @@ impl Fleet {
         });
         Outline {
             agents: agents.collect(),
-            tools: self.tools.iter().map(|tool| tool.name.clone()).collect(),
+            tools: self
+                .modules()
+                .iter()
+                .flat_map(|module| module.tools.iter().map(|tool| module.path_of(tool)))
+                .collect(),
             limits: self.limits,
         }
     }
 
-    /// Replaces every model with the one that `model` gives for its agent's name.
+    /// Puts these tools into the modules that their names start with, unless they are there already.
     #[doc(hidden)]
-    pub fn with_models(mut self, model: impl Fn(&str) -> Arc<dyn Model>) -> Self {
+    pub fn fill(modules: Vec<Module>, tools: impl Iterator<Item = Tool>) -> Vec<Module> {
+        let has =
+            |path: &String| modules.iter().any(|module| module.tools.iter().any(|it| module.path_of(it) == *path));
+        let new: Vec<Tool> = tools.filter(|tool| !has(&tool.name)).collect();
+        gather(modules, new)
+    }
+
+    /// Cuts it off from the world: no module has a source, and each model is what `model` gives for its agent's name.
+    #[doc(hidden)]
+    pub fn simulated(mut self, model: impl Fn(&str) -> Arc<dyn Model>) -> Self {
+        for module in &mut self.modules {
+            (module.source, module.secrets) = (None, Vec::new());
+        }
         for agent in self.agents.iter_mut().filter(|agent| matches!(agent.executor, Executor::Model(_))) {
             Arc::make_mut(agent).executor = Executor::Model(model(&agent.name));
         }

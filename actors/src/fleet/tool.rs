@@ -1,21 +1,19 @@
 //! The definition of one operation.
 
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use jsonschema::Validator;
 use rhizo_schemas::{Error, ErrorCode, fleet::Access};
-use schemars::{JsonSchema, generate::SchemaSettings};
+use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{CallContext, rules::json};
+use crate::{CallContext, catalog::Schema, rules::json};
 
 /// A call whose input has been checked.
 pub(crate) type Invoke = Box<dyn FnOnce(CallContext) -> BoxFuture<'static, Result<Value, Error>> + Send>;
+
+type Render = dyn Fn(&Value) -> String + Send + Sync;
 
 /// Where an operation has its effects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,20 +36,20 @@ pub struct Tool {
     pub(crate) description: String,
     pub(crate) access: Access,
     pub(crate) replay_safe: bool,
+    pub(crate) confirm: bool,
+    pub(crate) timeout: Option<Duration>,
     pub(crate) nature: Nature,
-    schema: Arc<Schema>,
+    pub(crate) input: Arc<Schema>,
+    pub(crate) output: Option<Arc<Schema>>,
+    pub(crate) render: Option<Arc<Render>>,
     bind: Arc<dyn Fn(Value) -> Result<Invoke, Error> + Send + Sync>,
 }
 
-/// Built on first use, since most runs call few of their tools.
-struct Schema {
-    derive: fn() -> Value,
-    json: OnceLock<Value>,
-    validator: OnceLock<Result<Validator, String>>,
-}
-
 impl Tool {
-    /// A tool named `module.operation`. Its input's schema comes from the type.
+    /// A tool whose input's schema comes from its type.
+    ///
+    /// Name it `module.operation` for [`Fleet::tool`](crate::Fleet::tool), or `operation` for
+    /// [`Module::tool`](crate::Module::tool).
     pub fn new<I, O, F, Fut>(name: impl Into<String>, description: impl Into<String>, run: F) -> Self
     where
         I: DeserializeOwned + JsonSchema + Send + 'static,
@@ -70,10 +68,29 @@ impl Tool {
             description: description.into(),
             access: Access::Write,
             replay_safe: false,
+            confirm: false,
+            timeout: None,
             nature: Nature::Outside,
-            schema: Arc::new(Schema { derive: schema_of::<I>, json: OnceLock::new(), validator: OnceLock::new() }),
+            input: Schema::of_input::<I>(),
+            output: None,
+            render: None,
             bind: Arc::new(bind),
         }
+    }
+
+    /// Checks and declares its input by this JSON Schema, instead of its type's.
+    pub fn input_schema(self, schema: Value) -> Self {
+        Self { input: Schema::raw(schema), ..self }
+    }
+
+    /// Declares its result to be of this type. One that is not fails the call with `InvalidOutput`.
+    pub fn returns<T: JsonSchema>(self) -> Self {
+        Self { output: Some(Schema::of_output::<T>()), ..self }
+    }
+
+    /// The same, by a JSON Schema.
+    pub fn output_schema(self, schema: Value) -> Self {
+        Self { output: Some(Schema::raw(schema)), ..self }
     }
 
     /// Says that it changes nothing, so that a `read` grant is enough.
@@ -87,54 +104,45 @@ impl Tool {
         Self { replay_safe: true, ..self }
     }
 
+    /// Makes each call wait until a person allows it. Where nobody can be asked, it is denied.
+    pub fn confirm(self) -> Self {
+        Self { confirm: true, ..self }
+    }
+
+    /// Gives each call this long, which then does not count against the time of its pass.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Words a result for people, as [`CallRecord::rendering`](crate::CallRecord::rendering).
+    pub fn render(self, render: impl Fn(&Value) -> String + Send + Sync + 'static) -> Self {
+        Self { render: Some(Arc::new(render)), ..self }
+    }
+
     pub(crate) fn of_nature(self, nature: Nature) -> Self {
         Self { nature, replay_safe: true, ..self }
     }
 
-    pub(crate) fn module(&self) -> &str {
-        self.name.split('.').next().unwrap_or_default()
-    }
-
-    /// Its name as a model's direct tool.
-    pub(crate) fn direct_name(&self) -> String {
-        self.name.replace('.', "_")
-    }
-
     /// Whether running it twice, or without a record, could be noticed.
     pub(crate) fn has_effects(&self) -> bool {
-        self.access != Access::Read || !self.replay_safe
+        self.access != Access::Read || !self.replay_safe || self.confirm
     }
 
-    pub(crate) fn schema(&self) -> &Value {
-        self.schema.json.get_or_init(self.schema.derive)
+    /// What is wrong with one of its schemas.
+    pub(crate) fn schema_problem(&self) -> Option<String> {
+        let output = || self.output.as_ref()?.problem().map(|problem| format!("its output's schema {problem}"));
+        self.input.problem().map(|problem| format!("its input's schema {problem}")).or_else(output)
     }
 
     /// Checks an input, and readies the call.
     pub(crate) fn bind(&self, input: Value) -> Result<Invoke, Error> {
-        let invalid = |reason: String| Error::new(ErrorCode::InvalidInput, format!("`{}`: {reason}", self.name));
-        let compile = || jsonschema::validator_for(self.schema()).map_err(|error| error.to_string());
-        let validator = self.schema.validator.get_or_init(compile);
-        let validator = validator.as_ref().map_err(|error| invalid(format!("its schema is not valid: {error}")))?;
-        if let Err(error) = validator.validate(&input) {
-            let keys = self.schema()["properties"].as_object().into_iter().flat_map(|keys| keys.keys());
+        if let Err(problem) = self.input.check(&input, "the input") {
+            let keys = self.input.json()["properties"].as_object().into_iter().flat_map(|keys| keys.keys());
             let keys: Vec<&str> = keys.map(String::as_str).collect();
-            let place = error.instance_path().to_string();
-            let subject = if place.is_empty() { "the input".into() } else { format!("`{}`", &place[1..]) };
-            return Err(invalid(format!("{}; it takes {{{}}}", error.masked_with(subject), keys.join(", "))));
+            return Err(Error::new(ErrorCode::InvalidInput, format!("{problem}; it takes {{{}}}", keys.join(", "))));
         }
-        (self.bind)(input).map_err(|error| invalid(error.message))
+        (self.bind)(input)
     }
-}
-
-/// A schema without references where possible, and without the title and dialect that cost a model tokens.
-fn schema_of<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    let mut schema = settings.into_generator().into_root_schema_for::<T>();
-    schema.remove("title");
-    schema.to_value()
 }
 
 impl fmt::Debug for Tool {

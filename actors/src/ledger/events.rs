@@ -2,7 +2,10 @@
 
 use rhizo_schemas::{Event, EventKind, TaskId, Timestamp};
 
-use super::{Db, Sql, Tx, sql::Json};
+use super::{
+    Db, Sql, Tx,
+    sql::{Json, Param},
+};
 
 /// Keeps one read short, however far its reader has fallen behind.
 const PAGE: u32 = 512;
@@ -11,11 +14,22 @@ impl Db<'_> {
     /// The next page of events: of one tree, or of the whole node.
     pub(crate) fn events(&self, root: Option<TaskId>, after: u64) -> Sql<Vec<Event>> {
         let after = after.cast_signed();
-        let rows: Vec<(i64, Timestamp, _, _, Json<EventKind>)> = match root {
-            Some(root) => self
-                .all("SELECT * FROM events WHERE root = ? AND seq > ? ORDER BY seq LIMIT ?", &[&root, &after, &PAGE]),
-            None => self.all("SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?", &[&after, &PAGE]),
-        }?;
+        match root {
+            Some(root) => self.read_events(
+                "SELECT * FROM events WHERE root = ? AND seq > ? ORDER BY seq LIMIT ?",
+                &[&root, &after, &PAGE],
+            ),
+            None => self.read_events("SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?", &[&after, &PAGE]),
+        }
+    }
+
+    pub(crate) fn rootless_events(&self, after: u64, last: u64) -> Sql<Vec<Event>> {
+        let sql = "SELECT * FROM events WHERE seq > ? AND seq <= ? AND root IS NULL ORDER BY seq";
+        self.read_events(sql, &[&after.cast_signed(), &last.cast_signed()])
+    }
+
+    fn read_events(&self, sql: &str, params: &[&dyn Param]) -> Sql<Vec<Event>> {
+        let rows: Vec<(i64, Timestamp, _, _, Json<EventKind>)> = self.all(sql, params)?;
         Ok(rows
             .into_iter()
             .map(|(seq, at, root, task, kind)| Event::new(seq.cast_unsigned(), at, root, task, kind.0))

@@ -141,6 +141,7 @@ impl Tx<'_> {
         self.run("UPDATE agents SET open = open - 1 WHERE key = ?", &[&job.agent])?;
         self.run("DELETE FROM calls WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM journal WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM images WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM requests WHERE scope = ?", &[&job.task])?;
         self.effects.push(Effect::JobEnded(job));
         Ok(())

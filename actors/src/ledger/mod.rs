@@ -1,5 +1,6 @@
 //! The SQLite ledger: one file for each group of tables. Rules live elsewhere; this only stores.
 
+mod approvals;
 mod audit;
 mod delegations;
 mod events;

@@ -1,10 +1,10 @@
-//! What lets a session resume: its calls, its passes' journals, and its transcript.
+//! What lets a session resume: its calls, its passes' journals and images, and its transcript.
 
 use rhizo_schemas::{SessionId, TaskId};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Sql, Tx, sql::Json};
-use crate::ports::Message;
+use crate::ports::{Image, Message};
 
 pub(crate) enum CallState<T> {
     New,
@@ -42,6 +42,30 @@ impl Tx<'_> {
 
     pub(crate) fn drop_journal(&self, task: TaskId, pass: &str) -> Sql<()> {
         self.run("DELETE FROM journal WHERE task = ? AND pass = ?", &[&task, &pass]).map(drop)
+    }
+
+    /// Returns the image's place, unless all are taken. A call that runs again gets the place that it had.
+    pub(crate) fn store_image(
+        &self,
+        task: TaskId,
+        execution: &str,
+        origin: &str,
+        image: &Image,
+        places: u32,
+    ) -> Sql<Option<u32>> {
+        let sql = "SELECT coalesce(max(place) FILTER (WHERE origin = ?), count(*)) FROM images WHERE task = ? AND execution = ?";
+        let place = self.first(sql, &[&origin, &task, &execution])?.filter(|place| *place < places);
+        if let Some(place) = &place {
+            let sql = "INSERT OR REPLACE INTO images SELECT task, ?, ?, ?, ? FROM jobs WHERE task = ? AND open";
+            self.run(sql, &[&execution, place, &origin, &Json(image), &task])?;
+        }
+        Ok(place)
+    }
+
+    pub(crate) fn images(&self, task: TaskId, execution: &str) -> Sql<Vec<Image>> {
+        let rows =
+            self.all("SELECT image FROM images WHERE task = ? AND execution = ? ORDER BY place", &[&task, &execution]);
+        Ok(rows?.into_iter().map(|Json(image)| image).collect())
     }
 
     pub(crate) fn transcript(&self, session: SessionId) -> Sql<Vec<Message>> {

@@ -32,6 +32,11 @@ impl Records {
         }
     }
 
+    /// The events that belong to no tree, from after the one numbered `after` up to `last`.
+    pub fn rootless_events(&self, after: u64, last: u64) -> Result<Vec<Event>, Error> {
+        self.0.with(|db| db.rootless_events(after, last))
+    }
+
     /// The task that the operator sent under this idempotency key.
     pub fn keyed(&self, key: &str) -> Result<Option<TaskId>, Error> {
         Ok(self.0.with(|db| db.request(None, &operator_key(key)))?.map(|(_, task)| task))

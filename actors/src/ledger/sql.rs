@@ -1,6 +1,6 @@
 //! Typed statements: the project's ids go in, and tuples or rows come out.
 
-use rhizo_schemas::{Digest, MailId, Name, Outcome, PublicKey, SessionId, TaskId, Timestamp};
+use rhizo_schemas::{ApprovalId, Digest, MailId, Name, Outcome, PublicKey, SessionId, TaskId, Timestamp};
 use rusqlite::{
     Connection, OptionalExtension, Row, ToSql,
     types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef},
@@ -97,7 +97,7 @@ macro_rules! stored_as_blob {
     };
 }
 
-stored_as_blob!(Digest, MailId, PublicKey, SessionId, TaskId);
+stored_as_blob!(ApprovalId, Digest, MailId, PublicKey, SessionId, TaskId);
 stored! {
     bool: |flag| *flag, |value| FromSql::column_result(value);
     i64: |number| *number, |value| FromSql::column_result(value);

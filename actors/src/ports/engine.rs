@@ -57,6 +57,8 @@ pub struct Start {
     pub task: Option<String>,
     /// The modules to define as globals.
     pub modules: Vec<String>,
+    /// The operations named `then` or `toJSON`, which JavaScript probes for and must otherwise not find.
+    pub probed: Vec<String>,
     /// Seeds `Math.random`.
     pub seed: [u8; 16],
     /// [`Engine::version`] when the pass first began.
@@ -90,6 +92,17 @@ pub enum Output {
     ClearTimer(u32),
     /// It wrote to `console`.
     Log(String),
-    /// It ended, with JSON text or an error.
-    End(Result<String, Error>),
+    /// It wrote more than the engine holds. No further line follows.
+    LogsCut,
+    /// It returned this JSON text.
+    Returned(String),
+    /// It threw.
+    Threw {
+        /// Its own error, or a call's.
+        error: Error,
+        /// Where, and any hint: the end of the message.
+        place: String,
+    },
+    /// The engine stopped it: at a limit, or by failing.
+    Stopped(Error),
 }

@@ -3,13 +3,16 @@
 mod engine;
 mod model;
 mod probe;
+mod source;
 
-use rhizo_schemas::{NodeId, Timestamp};
+use futures_util::future::BoxFuture;
+use rhizo_schemas::{Approval, Decision, NodeId, Timestamp};
 
 pub use self::{
     engine::{Engine, Input, Output, Sandbox, Start, Step, Stepped},
-    model::{Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall, ToolSpec},
+    model::{Image, Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall, ToolSpec},
     probe::{ActorKind, CallSeen, INJECTED, Probe, Running, SessionSeen},
+    source::{Listing, ToolSource},
 };
 
 /// The wall clock. Waiting uses tokio's timers, which a simulation pauses.
@@ -29,3 +32,6 @@ pub trait Transport: Send + Sync {
     /// Sends a frame without waiting. It may lose, delay, repeat or reorder it.
     fn send(&self, to: NodeId, frame: Vec<u8>);
 }
+
+/// Puts an approval to a person. The future is dropped if the answer is no longer wanted.
+pub type Approver = dyn Fn(Approval) -> BoxFuture<'static, Decision> + Send + Sync;

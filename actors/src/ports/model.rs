@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -11,6 +12,11 @@ use serde_json::{Map, Value};
 pub trait Model: Send + Sync {
     /// The model's whole response. One that was cut short must be an error.
     async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError>;
+
+    /// Its keys, for the runtime to mask in what scripts return and models are shown.
+    fn secrets(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// What a model is asked.
@@ -47,7 +53,27 @@ pub enum Message {
         text: String,
         /// Whether it is an error.
         failed: bool,
+        /// To be shown after the text. The first is the script's `img_0`.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
     },
+}
+
+/// An image for a model.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Image {
+    /// Such as `image/png`.
+    pub media_type: String,
+    /// The file, in base64.
+    pub base64: String,
+}
+
+impl Image {
+    /// The image that is in this file.
+    pub fn new(media_type: impl Into<String>, bytes: &[u8]) -> Self {
+        Self { media_type: media_type.into(), base64: BASE64_STANDARD.encode(bytes) }
+    }
 }
 
 /// A tool, as offered to a model.

@@ -80,8 +80,14 @@ pub struct CallSeen {
     pub operation: String,
     /// Its input.
     pub input: Value,
+    /// The id of its module.
+    pub module: String,
+    /// The module whose grant that one shares.
+    pub shared_grant: Option<String>,
     /// The grant that the tool needs.
     pub access: Access,
     /// Whether the tool is labelled replay-safe.
     pub replay_safe: bool,
+    /// Whether it is labelled as needing a person.
+    pub confirm: bool,
 }

@@ -2,19 +2,24 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::{AssertUnwindSafe, catch_unwind},
     path::{Component, Path, PathBuf},
 };
 
 use rhizo_schemas::fleet::{Access, DEFAULT_GRANTS};
 
 use crate::{
-    Agent,
+    Agent, Module,
     defects::{Defect, planted},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Authority {
     grants: BTreeMap<String, Access>,
+    /// The least that it or any creator was given by name. This bounds a module that shares another's grant.
+    caps: BTreeMap<String, Access>,
+    /// Its own template and its creators'. A module's gate must be open to each.
+    templates: BTreeSet<String>,
     /// Its own folder and its creators', widest first. It must stay inside each, symlinks and all.
     pub(crate) folders: Vec<PathBuf>,
     /// `None` means every member.
@@ -26,6 +31,8 @@ impl Authority {
         let defaults = DEFAULT_GRANTS.map(|(module, access)| (module.to_owned(), access));
         Self {
             grants: defaults.into_iter().chain(agent.grants.clone()).collect(),
+            caps: agent.grants.clone(),
+            templates: [agent.name.clone()].into(),
             folders: agent.folder.as_deref().and_then(relative_path).into_iter().collect(),
             addressees: agent.delegates_to.as_ref().map(|names| names.iter().cloned().collect()),
         }
@@ -36,6 +43,10 @@ impl Authority {
         for (module, access) in self.grants.iter_mut().filter(|_| !planted(Defect::ChildKeepsGrants)) {
             *access = creator.access(module).min(*access);
         }
+        for (module, cap) in &creator.caps {
+            self.caps.entry(module.clone()).and_modify(|own| *own = (*own).min(*cap)).or_insert(*cap);
+        }
+        self.templates.extend(creator.templates.iter().cloned());
         self.folders.extend(creator.folders.iter().cloned());
         self.folders.sort();
         self.folders.dedup();
@@ -50,7 +61,21 @@ impl Authority {
         self
     }
 
-    pub(crate) fn access(&self, module: &str) -> Access {
+    /// What it may do with a module now.
+    pub(crate) fn access_to(&self, module: &Module) -> Access {
+        let granted = match &module.shared_grant {
+            Some(owner) => self.access(owner).min(self.caps.get(&module.id).copied().unwrap_or(Access::Write)),
+            None => self.access(&module.id),
+        };
+        if granted > Access::None && self.passes_gate(module) { granted } else { Access::None }
+    }
+
+    pub(crate) fn passes_gate(&self, module: &Module) -> bool {
+        let Some(is_open) = &module.gate else { return true };
+        catch_unwind(AssertUnwindSafe(|| self.templates.iter().all(|agent| is_open(agent)))).unwrap_or(false)
+    }
+
+    fn access(&self, module: &str) -> Access {
         self.grants.get(module).copied().unwrap_or(Access::None)
     }
 
@@ -93,6 +118,17 @@ mod tests {
             ["files", "bank", "mesh"].map(|module| child.access(module)),
             [Access::Read, Access::None, Access::Read]
         );
+    }
+
+    #[test]
+    fn a_child_cannot_pass_a_gate_or_use_a_shared_grant_that_its_creator_cannot() {
+        let (shared, trusted) = (Module::new("images").shares_grant("files"), || Agent::script("trusted", ""));
+        assert_eq!(spawned(agent(), agent()).access_to(&shared), Access::Read);
+        assert_eq!(spawned(agent(), agent().grant("images", Access::None)).access_to(&shared), Access::None);
+        assert_eq!(spawned(agent().grant("images", Access::Write), agent()).access_to(&shared), Access::Read);
+        let gated = shared.gate(|agent| agent == "trusted");
+        assert_eq!(spawned(trusted(), trusted()).access_to(&gated), Access::Read);
+        assert_eq!(spawned(trusted(), agent()).access_to(&gated), Access::None);
     }
 
     #[test]

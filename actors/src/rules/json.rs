@@ -39,6 +39,19 @@ pub(crate) fn text<T: Serialize + ?Sized>(record: &T) -> String {
     serde_json::to_string(record).expect("the runtime's records have only string keys")
 }
 
+/// The length of a value's JSON text.
+pub(crate) fn size(value: &Value) -> u64 {
+    text(value).len() as u64
+}
+
+/// The JSON Schema of an object with these fields. A name that ends in `?` is optional.
+pub fn object_schema(fields: &Value) -> Value {
+    let fields = || fields.as_object().into_iter().flatten();
+    let properties: Value = fields().map(|(name, schema)| (name.trim_end_matches('?'), schema.clone())).collect();
+    let required: Vec<&String> = fields().map(|(name, _)| name).filter(|name| !name.ends_with('?')).collect();
+    serde_json::json!({ "type": "object", "properties": properties, "required": required })
+}
+
 /// Identifies a request, whatever the order of its keys.
 pub(crate) fn fingerprint(target: &str, input: &Value) -> Digest {
     let mut input = input.clone();

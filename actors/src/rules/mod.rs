@@ -5,3 +5,5 @@ pub(crate) mod authority;
 pub(crate) mod budget;
 pub(crate) mod json;
 pub(crate) mod outcome;
+pub(crate) mod output;
+pub(crate) mod redact;

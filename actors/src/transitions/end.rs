@@ -76,6 +76,7 @@ impl Ending {
 pub(crate) fn finish(tx: &mut Tx<'_>, job: &JobRow, mut ending: Ending) -> Sql<()> {
     let (task, mut spend) = (job.id.task, job.spend);
     tx.close_job(job.id)?;
+    tx.take_approvals(task)?.into_iter().try_for_each(|approval| super::approve::end(tx, approval, None))?;
     while let Some(child) = tx.first_open_child(task)? {
         withdraw(tx, &child, Outcome::Cancelled, Error::new(ErrorCode::Cancelled, "the task that sent it has ended"))?;
         spend = tx.job(task)?.map_or(spend, |job| job.spend);

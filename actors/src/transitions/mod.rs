@@ -5,6 +5,7 @@
 
 pub(crate) mod admit;
 pub(crate) mod agents;
+pub(crate) mod approve;
 pub(crate) mod directory;
 pub(crate) mod end;
 pub(crate) mod exchange;

@@ -5,7 +5,7 @@ use std::{num::NonZeroU32, time::Duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Bytes, Dollars, Span};
+use super::{Dollars, PassLimits, PassTable, Span};
 use crate::{MAX_CHAIN, Share};
 
 /// The limits of each root task and all that it delegates.
@@ -63,7 +63,6 @@ impl Limits {
     /// The first limit that cannot work: its key, and what it must be.
     #[doc(hidden)]
     pub fn flaw(&self) -> Option<(&'static str, String)> {
-        let memory = (1 << 20)..=(1 << 30);
         if self.depth as usize > MAX_CHAIN {
             Some(("depth", format!("must be at most {MAX_CHAIN}")))
         } else if let Some(Err(message)) = self.cost_usd.map(Dollars::try_from) {
@@ -72,31 +71,9 @@ impl Limits {
             Some(("timeout", "must be above zero".into()))
         } else if self.mailbox == 0 {
             Some(("mailbox", "must be at least 1".into()))
-        } else if self.pass.timeout.is_zero() {
-            Some(("pass.timeout", "must be above zero".into()))
-        } else if !memory.contains(&self.pass.memory) {
-            Some(("pass.memory", "must be from 1MiB to 1GiB".into()))
         } else {
-            None
+            self.pass.flaw()
         }
-    }
-}
-
-/// The limits of one run of JavaScript.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PassLimits {
-    /// Time spent computing and in calls. Timers and waits for replies do not count. Default 30 s.
-    pub timeout: Duration,
-    /// Bytes of heap. Default 64 MiB.
-    pub memory: u64,
-    /// Calls. Default 10,000.
-    pub calls: u32,
-}
-
-impl Default for PassLimits {
-    fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), memory: 64 << 20, calls: 10_000 }
     }
 }
 
@@ -146,9 +123,6 @@ impl LimitsTable {
 
     /// The settings that are looser than `base`: each key, with its value.
     pub fn raised(&self, base: Limits) -> Vec<(&'static str, String)> {
-        fn above<T: PartialOrd + ToString>(key: &str, value: T, base: T) -> Option<(&str, String)> {
-            (value > base).then(|| (key, value.to_string()))
-        }
         let new = self.over(base);
         [
             above("depth", new.depth, base.depth),
@@ -160,36 +134,11 @@ impl LimitsTable {
             new.cost_usd.zip(base.cost_usd).and_then(|(new, base)| above("cost_usd", new, base)),
             above("timeout", Span(new.timeout), Span(base.timeout)),
             above("mailbox", new.mailbox, base.mailbox),
-            above("pass.timeout", Span(new.pass.timeout), Span(base.pass.timeout)),
-            above("pass.memory", Bytes(new.pass.memory), Bytes(base.pass.memory)),
-            above("pass.calls", new.pass.calls, base.pass.calls),
         ]
         .into_iter()
         .flatten()
+        .chain(new.pass.raised(base.pass))
         .collect()
-    }
-}
-
-/// Limits for each run of JavaScript.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(deny_unknown_fields)]
-pub struct PassTable {
-    /// Time spent computing and in calls. Default "30s".
-    pub timeout: Option<Span>,
-    /// Heap. Default "64MiB".
-    pub memory: Option<Bytes>,
-    /// Calls. Default 10,000.
-    pub calls: Option<u32>,
-}
-
-impl PassTable {
-    fn over(&self, base: PassLimits) -> PassLimits {
-        PassLimits {
-            timeout: self.timeout.map_or(base.timeout, |span| span.0),
-            memory: self.memory.map_or(base.memory, |bytes| bytes.0),
-            calls: self.calls.unwrap_or(base.calls),
-        }
     }
 }
 
@@ -211,4 +160,8 @@ impl AgentLimits {
     pub fn table(&self) -> LimitsTable {
         LimitsTable { timeout: self.timeout, mailbox: self.mailbox, pass: self.pass.clone(), ..Default::default() }
     }
+}
+
+pub(super) fn above<T: PartialOrd + ToString>(key: &str, value: T, base: T) -> Option<(&str, String)> {
+    (value > base).then(|| (key, value.to_string()))
 }

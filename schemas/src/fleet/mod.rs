@@ -1,6 +1,8 @@
 //! The fleet file, `rhizo.toml`. The user's `config.toml` has the same form.
 
 mod limits;
+mod modules;
+mod pass_limits;
 mod source;
 mod units;
 
@@ -11,7 +13,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    limits::{AgentLimits, Limits, LimitsTable, PassLimits, PassTable},
+    limits::{AgentLimits, Limits, LimitsTable},
+    modules::{HttpTable, McpTable},
+    pass_limits::{PassLimits, PassTable},
     source::{Parsed, Source},
     units::{Bytes, Dollars, Moment, Span},
 };
@@ -29,6 +33,11 @@ pub struct FleetFile {
     /// The agents, by name.
     #[schemars(with = "BTreeMap<Name, AgentTable>")]
     pub agents: IndexMap<Name, AgentTable>,
+    /// MCP servers, by the id that grants use.
+    #[schemars(with = "BTreeMap<Name, McpTable>")]
+    pub mcp: IndexMap<Name, McpTable>,
+    /// What `http.request` may reach.
+    pub http: HttpTable,
     /// Exceptions to what agents are kept from.
     pub sandbox: SandboxTable,
     /// Limits for each root task and all that it delegates.
@@ -48,6 +57,9 @@ pub struct ModelTable {
     pub api_key_env: Option<String>,
     /// The tokens that the model can attend to. A longer conversation fails instead of being sent.
     pub context_window: Option<NonZeroU32>,
+    /// Whether it takes images. Default: false.
+    #[serde(default)]
+    pub images: bool,
     /// What it costs.
     pub price: Option<Price>,
 }
@@ -103,7 +115,7 @@ pub struct AgentTable {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Expose {
-    /// `execute`, and the built-in operations as direct tools.
+    /// `execute`, and as direct tools the built-in operations and up to 32 of the fleet's own.
     #[default]
     Both,
     /// Only `execute`.

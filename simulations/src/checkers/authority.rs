@@ -50,13 +50,14 @@ impl<'a> Authority<'a> {
     pub(super) fn take(&mut self, seen: &Seen) -> Verdict {
         match &seen.what {
             What::Called(call) => {
-                let module = call.operation.split('.').next().unwrap_or_default();
+                let module = call.shared_grant.as_ref().unwrap_or(&call.module).as_str();
                 let default =
                     DEFAULT_GRANTS.iter().find(|grant| grant.0 == module).map_or(Access::None, |grant| grant.1);
                 for ancestor in self.lineage(seen.node, &call.agent) {
-                    let granted = self
-                        .template(seen.node, &ancestor)
-                        .map_or(Access::None, |it| it.grants.get(module).copied().unwrap_or(default));
+                    let granted = self.template(seen.node, &ancestor).map_or(Access::None, |it| {
+                        let own = it.grants.get(&call.module).copied().unwrap_or(Access::Write);
+                        it.grants.get(module).copied().unwrap_or(default).min(own)
+                    });
                     require(granted >= call.access, LEAST_AUTHORITY, || {
                         format!("`{}` called `{}`, which `{ancestor}` may not", call.agent, call.operation)
                     })?;

@@ -3,6 +3,7 @@
 mod authentic;
 mod authority;
 mod bounded;
+mod confirmed;
 mod once;
 
 use rhizo_schemas::{Outcome, text::clip};
@@ -20,6 +21,7 @@ pub(crate) const AUTHENTIC: &str = "G3 authentic";
 pub(crate) const NO_BLIND_REPLAY: &str = "G4 no blind replay";
 pub(crate) const BOUNDED: &str = "G5 bounded";
 pub(crate) const LEAST_AUTHORITY: &str = "G6 least authority";
+const CONFIRMED: &str = "confirmed";
 pub(crate) const LIVENESS: &str = "liveness";
 pub(crate) const RUNTIME: &str = "the runtime stays up";
 pub(crate) const NO_PANICS: &str = "no panics";
@@ -41,6 +43,7 @@ pub(crate) fn bare(label: &str) -> &str {
 /// The earliest entry at which a guarantee was broken.
 pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)> {
     let mut authority = authority::Authority::new(world);
+    let mut confirmed = confirmed::Confirmed::default();
     let (mut once, mut authentic, mut bounded) =
         (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
     history.iter().enumerate().find_map(|(place, seen)| {
@@ -50,6 +53,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
             }
             authentic.take(seen)?;
             authority.take(seen)?;
+            confirmed.take(seen)?;
             once.take(seen, &authority)?;
             bounded.take(seen, &world.sim.outline.limits)
         };

@@ -4,23 +4,22 @@ mod overlay;
 mod scope;
 mod search;
 mod text;
+#[cfg(feature = "images")]
+mod view;
 
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use rhizo_actors::{CallContext, Tool};
+use rhizo_actors::{CallContext, Module, Tool, object_schema};
 use rhizo_schemas::Error;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::{overlay::Overlay, scope::Scope};
 use crate::state::{self, real_path};
-
-/// What one result may hold, as JSON. The pipeline's limit is 1 MiB.
-const MAX_RESULT_BYTES: usize = 1000 * 1000;
 
 /// A folder that agents work in, and what they are kept from inside it. All paths are real and absolute.
 #[derive(Debug, Default)]
@@ -28,7 +27,7 @@ pub(crate) struct Workspace {
     pub(crate) root: PathBuf,
     /// Rhizo's own state, keys and cache: neither read, listed nor written.
     pub(crate) hidden: Vec<PathBuf>,
-    /// Fleet files: never written.
+    /// Fleet files, and the files that their commands name: never written.
     pub(crate) settings: Vec<PathBuf>,
     /// Secrets that the fleet file allows to be read.
     pub(crate) readable: Vec<PathBuf>,
@@ -47,36 +46,42 @@ impl Workspace {
     }
 }
 
-pub(crate) fn tools(workspace: Workspace) -> Vec<Tool> {
-    let workspace = Arc::new(workspace);
-    let reading = |tool: Tool| tool.read_only().replay_safe();
+/// `files`, and `images` on the same workspace.
+pub(crate) fn modules(workspace: Workspace) -> Vec<Module> {
+    let workspace = &Arc::new(workspace);
+    let (text, number, flag) = (json!({ "type": "string" }), json!({ "type": "integer" }), json!({ "const": true }));
+    let reading = |tool: Tool, fields: Value| tool.read_only().replay_safe().output_schema(object_schema(&fields));
+    let entry = json!({ "name": text, "kind": { "enum": ["file", "folder", "symlink", "other"] }, "size": number });
+    let found = json!({ "path": text, "line": number, "text": text, "truncated?": flag });
+    let tools = [
+        reading(
+            tool(workspace, "read", "Read a file as text.", text::read),
+            json!({ "text": text, "size": number, "truncated?": flag, "next_offset?": number, "lossy?": flag }),
+        ),
+        reading(
+            tool(workspace, "list", "List a folder.", search::list),
+            json!({ "entries": { "items": object_schema(&entry) }, "truncated?": flag }),
+        ),
+        reading(
+            tool(
+                workspace,
+                "glob",
+                "Find files by a pattern such as src/*.rs, where ** stands for any folders.",
+                search::glob,
+            ),
+            json!({ "paths": { "items": text }, "truncated?": flag }),
+        ),
+        reading(
+            tool(workspace, "grep", "Search files for a regular expression.", search::grep),
+            json!({ "matches": { "items": object_schema(&found) }, "truncated?": flag }),
+        ),
+        tool(workspace, "write", "Create or replace a file.", text::write).replay_safe(),
+        tool(workspace, "edit", "Replace the one place where `old` stands in a file with `new`.", text::edit),
+    ];
     vec![
-        reading(tool(
-            &workspace,
-            "files.read",
-            "Read a file. Returns {text, size}; if it was cut, also truncated and next_offset.",
-            text::read,
-        )),
-        reading(tool(
-            &workspace,
-            "files.list",
-            "List a folder. Returns {entries: [{name, kind, size}]}.",
-            search::list,
-        )),
-        reading(tool(
-            &workspace,
-            "files.glob",
-            "Find files by a pattern such as src/**/*.rs. Returns {paths}.",
-            search::glob,
-        )),
-        reading(tool(
-            &workspace,
-            "files.grep",
-            "Search files for a regular expression. Returns {matches: [{path, line, text}]}.",
-            search::grep,
-        )),
-        tool(&workspace, "files.write", "Create or replace a file.", text::write).replay_safe(),
-        tool(&workspace, "files.edit", "Replace the one place where `old` stands in a file with `new`.", text::edit),
+        tools.into_iter().fold(Module::new("files"), Module::tool),
+        #[cfg(feature = "images")]
+        view::module(workspace),
     ]
 }
 
@@ -90,18 +95,18 @@ where
     I: DeserializeOwned + JsonSchema + Send + 'static,
 {
     let workspace = workspace.clone();
-    Tool::new(name, description, move |call: CallContext, input: I| {
-        let (workspace, inline) = (workspace.clone(), workspace.overlay.is_some());
-        let work = move || run(&Scope::open(&workspace, call.folders(), call.idempotency_key())?, input);
-        async move { if inline { work() } else { tokio::task::spawn_blocking(work).await.map_err(Error::failed)? } }
+    Tool::new(name, description, move |call, input: I| {
+        in_scope(workspace.clone(), call, move |scope| run(scope, input))
     })
 }
 
-/// How many bytes a character takes inside a JSON string.
-fn json_width(character: char) -> usize {
-    match character {
-        '"' | '\\' | '\n' | '\r' | '\t' => 2,
-        ..' ' => 6,
-        _ => character.len_utf8(),
-    }
+/// Runs blocking work on a call's view of the workspace.
+async fn in_scope<T: Send + 'static>(
+    workspace: Arc<Workspace>,
+    call: CallContext,
+    run: impl FnOnce(&Scope<'_>) -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    let inline = workspace.overlay.is_some();
+    let work = move || run(&Scope::open(&workspace, call.folders(), call.idempotency_key())?);
+    if inline { work() } else { tokio::task::spawn_blocking(work).await.map_err(Error::failed)? }
 }

@@ -115,8 +115,10 @@ impl Workspace {
         let is_secret = names.iter().any(|name| name.starts_with(".env")) || in_git && last == "config";
         match intent {
             Intent::Write if in_git => Some("`files` never writes inside .git"),
-            Intent::Write if last == "rhizo.toml" || self.settings.iter().any(|settings| settings == path) => {
-                Some("`files` never writes a fleet file")
+            Intent::Write
+                if ["rhizo.toml", ".mcp.json"].contains(&last) || self.settings.iter().any(|it| it == path) =>
+            {
+                Some("`files` never writes a fleet file, or a file that one of its commands names")
             }
             Intent::Read if is_secret && !self.readable.iter().any(|readable| path.starts_with(readable)) => {
                 Some("it may hold secrets. The fleet file can allow it, in `read` under [sandbox]")

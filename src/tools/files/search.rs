@@ -15,10 +15,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    MAX_RESULT_BYTES,
     scope::{Intent, Scope, failed, here},
     text,
 };
+use crate::tools::page::MAX_RESULT_BYTES;
 
 const MAX_MATCH_BYTES: usize = 1000;
 

@@ -7,15 +7,13 @@ use std::{
 };
 
 use cap_std::fs::OpenOptions;
-use rhizo_schemas::{Error, ErrorCode};
+use rhizo_schemas::{Error, ErrorCode, fleet::Bytes};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    MAX_RESULT_BYTES, json_width,
-    scope::{Intent, Scope, failed, here},
-};
+use super::scope::{Intent, Scope, failed, here};
+use crate::tools::page::{MAX_RESULT_BYTES, Page};
 
 /// `edit` holds the whole file in memory.
 const MAX_EDIT_BYTES: u64 = 16 << 20;
@@ -63,6 +61,14 @@ pub(super) fn open(scope: &Scope<'_>, inner: &Path) -> io::Result<(Box<dyn Conte
     }
 }
 
+pub(super) fn read_whole(scope: &Scope<'_>, inner: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let ((file, size), mut bytes) = (open(scope, inner)?, Vec::new());
+    if size > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
+        return Err(io::Error::other(format!("it is over {}, too large for this", Bytes(most))));
+    }
+    Ok(bytes)
+}
+
 pub(super) fn read(scope: &Scope<'_>, ReadInput { path, offset, limit }: ReadInput) -> Result<Value, Error> {
     let inner = scope.locate(Some(&path), Intent::Read)?;
     let (offset, mut bytes) = (offset.unwrap_or(0), Vec::new());
@@ -83,40 +89,6 @@ pub(super) fn read(scope: &Scope<'_>, ReadInput { path, offset, limit }: ReadInp
     Ok(result)
 }
 
-/// As much text as fits a result.
-#[derive(Debug, Default, PartialEq)]
-struct Page {
-    text: String,
-    /// The bytes that it stands for.
-    used: usize,
-    /// Whether some of them were not UTF-8.
-    lossy: bool,
-}
-
-impl Page {
-    /// With `more` to come, a character that is cut in two is left for the next page.
-    fn decode(bytes: &[u8], more: bool) -> Self {
-        let (mut page, mut room) = (Self::default(), MAX_RESULT_BYTES);
-        let surely_fits = bytes.len() * 6 <= room;
-        for chunk in bytes.utf8_chunks() {
-            let overflows = |&(_, character): &(usize, char)| {
-                room.checked_sub(json_width(character)).map(|left| room = left).is_none()
-            };
-            let cut = if surely_fits { None } else { chunk.valid().char_indices().find(overflows) };
-            let valid = &chunk.valid()[..cut.map_or(chunk.valid().len(), |(at, _)| at)];
-            page.text += valid;
-            page.used += valid.len();
-            let invalid = chunk.invalid().len();
-            if cut.is_some() || invalid == 0 || room < 3 || more && page.used + invalid == bytes.len() {
-                break;
-            }
-            page.text.push(char::REPLACEMENT_CHARACTER);
-            (page.used, page.lossy, room) = (page.used + invalid, true, room - 3);
-        }
-        page
-    }
-}
-
 pub(super) fn write(scope: &Scope<'_>, WriteInput { path, text }: WriteInput) -> Result<Value, Error> {
     let inner = scope.locate(Some(&path), Intent::Write)?;
     let _writing = scope.workspace.writing.lock().unwrap_or_else(PoisonError::into_inner);
@@ -129,12 +101,7 @@ pub(super) fn edit(scope: &Scope<'_>, EditInput { path, old, new }: EditInput) -
     scope.locate(Some(&path), Intent::Read)?;
     let inner = scope.locate(Some(&path), Intent::Write)?;
     let _writing = scope.workspace.writing.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut bytes = Vec::new();
-    let reading = open(scope, &inner).and_then(|(mut file, size)| match size {
-        ..=MAX_EDIT_BYTES => file.read_to_end(&mut bytes),
-        _ => Err(io::Error::other("it is over 16 MiB, too large to edit")),
-    });
-    reading.map_err(|error| failed(&path, &error).ran(false))?;
+    let bytes = read_whole(scope, &inner, MAX_EDIT_BYTES).map_err(|error| failed(&path, &error).ran(false))?;
     let edited = splice(&bytes, &old, &new)
         .map_err(|problem| Error::new(ErrorCode::OperationFailed, format!("`{path}`: {problem}")).ran(false))?;
     replace(scope, &inner, &edited).map_err(|error| failed(&path, &error))?;
@@ -191,27 +158,6 @@ fn replace(scope: &Scope<'_>, inner: &Path, bytes: &[u8]) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_page_ends_between_characters() {
-        assert_eq!(Page::decode(&"aaa€".as_bytes()[..4], true), Page { text: "aaa".into(), used: 3, lossy: false });
-    }
-
-    #[test]
-    fn bytes_that_are_not_text_are_marked() {
-        assert_eq!(
-            Page::decode(b"a\xffb\xe2", false),
-            Page { text: "a\u{fffd}b\u{fffd}".into(), used: 4, lossy: true }
-        );
-    }
-
-    #[test]
-    fn a_page_fits_a_result_however_it_is_escaped() {
-        for byte in [0, b'"', 0xff] {
-            let page = Page::decode(&vec![byte; MAX_RESULT_BYTES], false);
-            assert!(page.used > 0 && json!(page.text).to_string().len() <= MAX_RESULT_BYTES + 2, "{byte}");
-        }
-    }
 
     #[test]
     fn an_edit_keeps_the_line_ends_and_the_mark_of_a_windows_file() {

@@ -1,5 +1,7 @@
 //! A scratch project with a home of its own, and the binary run inside it.
 
+pub(crate) mod embedded;
+pub(crate) mod mcp;
 pub(crate) mod model_server;
 
 use std::{
@@ -178,6 +180,11 @@ pub(crate) fn wait_until(mut done: impl FnMut() -> bool) {
         assert!(began.elapsed() < Duration::from_secs(60), "it never happened");
         std::thread::sleep(Duration::from_millis(2));
     }
+}
+
+/// Whether this process is running, and is more than a zombie.
+pub(crate) fn is_running(pid: &Value) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 pub(crate) fn kill(mut child: Child) {

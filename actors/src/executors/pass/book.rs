@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rhizo_schemas::{CallSummary, Error, ErrorCode, PassReport, Timestamp, fleet::PassLimits, text::clip};
+use rhizo_schemas::{CallVerdict, Error, ErrorCode, Timestamp, fleet::PassLimits};
 
-use crate::ports::{Input, Output, Step};
-
-/// The report is an event, so it lists only so many calls and keeps only so much of the log.
-const MAX_LISTED_CALLS: usize = 200;
-const MAX_LOG_BYTES: usize = 256 * 1024;
-const MAX_LOG_LINES: usize = 4096;
-const MAX_LINE_BYTES: usize = 16_000;
+use super::{
+    journal::Entry,
+    report::{Failure, Tally},
+};
+use crate::ports::{Input, Output};
 
 pub(super) struct Book {
     limits: PassLimits,
@@ -20,14 +18,12 @@ pub(super) struct Book {
     call_bytes: usize,
     timers: BTreeMap<u32, Timestamp>,
     timers_by_time: BTreeSet<(Timestamp, u32)>,
-    report: PassReport,
-    log_bytes: usize,
-    log_cut: bool,
-    pub(super) end: Option<Result<String, Error>>,
+    pub(super) tally: Tally,
+    pub(super) end: Option<Result<String, Failure>>,
 }
 
 impl Book {
-    pub(super) fn new(limits: PassLimits) -> Self {
+    pub(super) fn new(limits: PassLimits, tally: Tally) -> Self {
         Self {
             limits,
             calls: BTreeMap::new(),
@@ -35,38 +31,47 @@ impl Book {
             call_bytes: 0,
             timers: BTreeMap::new(),
             timers_by_time: BTreeSet::new(),
-            report: PassReport::default(),
-            log_bytes: 0,
-            log_cut: false,
+            tally,
             end: None,
         }
     }
 
-    pub(super) fn take_step(&mut self, step: &Step, outputs: Vec<Output>) {
-        self.take_inputs(&step.inputs);
+    pub(super) fn take_step(&mut self, Entry { step, denied, .. }: &Entry, outputs: Vec<Output>) {
+        self.take_inputs(&step.inputs, denied);
         for output in outputs {
             match output {
-                Output::Log(line) => self.log(&line),
+                Output::Log(line) => self.tally.log(line),
+                Output::LogsCut => self.tally.cut_logs(),
                 _ if self.end.is_some() => {}
-                Output::Call { id, operation, input } => self.end = self.open_call(id, operation, input).err().map(Err),
+                Output::Call { id, operation, input } => {
+                    self.end = self.open_call(id, operation, input).err().map(|error| Err(error.into()));
+                }
                 Output::SetTimer(id, delay) => {
                     self.timers.insert(id, step.now + delay);
                     self.timers_by_time.insert((step.now + delay, id));
                 }
                 Output::ClearTimer(id) => self.clear_timer(id),
-                Output::End(end) => self.end = Some(end),
+                Output::Returned(result) => self.end = Some(Ok(result)),
+                Output::Threw { error, place } => self.end = Some(Err(Failure::thrown(error, place))),
+                Output::Stopped(error) => self.end = Some(Err(error.into())),
             }
         }
     }
 
-    pub(super) fn take_inputs(&mut self, inputs: &[Input]) {
+    /// `denied` holds the calls among them that never ran.
+    pub(super) fn take_inputs(&mut self, inputs: &[Input], denied: &[u32]) {
         for input in inputs {
-            match input {
-                Input::Start(_) => {}
-                Input::Resolve(id, _) => self.close_call(*id, None),
-                Input::Reject(id, error) => self.close_call(*id, Some(error.code)),
-                Input::Timer(id) => self.clear_timer(*id),
-            }
+            let (id, error) = match input {
+                Input::Start(_) => continue,
+                Input::Timer(id) => {
+                    self.clear_timer(*id);
+                    continue;
+                }
+                Input::Resolve(id, _) => (id, None),
+                Input::Reject(id, error) => (id, Some(error.code)),
+            };
+            self.call_bytes -= self.calls.remove(id).map_or(0, |(operation, input)| operation.len() + input.len());
+            self.tally.settle(*id, error, if denied.contains(id) { CallVerdict::Deny } else { CallVerdict::Allow });
         }
     }
 
@@ -84,34 +89,14 @@ impl Book {
                 "the inputs of the pass's open calls are larger than its memory; await some before making more";
             return Err(Error::new(ErrorCode::MemoryExceeded, message));
         }
-        if self.report.calls.len() < MAX_LISTED_CALLS {
-            // Stands until an answer comes.
-            self.report.calls.push(CallSummary::new(&operation, Some(ErrorCode::Cancelled)));
-        }
+        self.tally.open(&operation);
         self.calls_made += 1;
         self.calls.insert(id, (operation, input));
         Ok(())
     }
 
-    fn close_call(&mut self, id: u32, error: Option<ErrorCode>) {
-        self.call_bytes -= self.calls.remove(&id).map_or(0, |(operation, input)| operation.len() + input.len());
-        if let Some(listed) = self.report.calls.get_mut(id as usize) {
-            listed.error = error;
-        }
-    }
-
     fn clear_timer(&mut self, id: u32) {
         self.timers.remove(&id).map(|due| self.timers_by_time.remove(&(due, id)));
-    }
-
-    fn log(&mut self, line: &str) {
-        let line = clip(line, MAX_LINE_BYTES);
-        if self.log_cut || self.report.logs.len() == MAX_LOG_LINES || self.log_bytes + line.len() > MAX_LOG_BYTES {
-            self.log_cut = true;
-        } else {
-            self.log_bytes += line.len();
-            self.report.logs.push(line.into_owned());
-        }
     }
 
     pub(super) fn clear_timers(&mut self) {
@@ -137,13 +122,5 @@ impl Book {
 
     pub(super) fn timers_due(&self, now: Timestamp) -> impl Iterator<Item = u32> {
         self.timers_by_time.range(..=(now, u32::MAX)).map(|(_, id)| *id)
-    }
-
-    pub(super) fn into_report(mut self) -> PassReport {
-        self.report.calls_omitted = self.calls_made - self.report.calls.len() as u32;
-        if self.log_cut {
-            self.report.logs.push("[the rest of the log was cut]".into());
-        }
-        self.report
     }
 }

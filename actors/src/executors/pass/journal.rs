@@ -17,6 +17,9 @@ pub(super) struct Entry {
     pub(super) step: Step,
     /// What the step asked for. A replay must ask for the same.
     pub(super) asked: Digest,
+    /// Of the calls that the step answers, those that never ran.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) denied: Vec<u32>,
 }
 
 pub(super) fn asked(outputs: &[Output]) -> Digest {
@@ -25,7 +28,7 @@ pub(super) fn asked(outputs: &[Output]) -> Digest {
         match output {
             Output::Call { operation, input, .. } => parts.push(Digest::of(&[operation.as_bytes(), input.as_bytes()])),
             Output::SetTimer(_, delay) => parts.push(Digest::of(&[&delay.as_millis().to_le_bytes()])),
-            Output::ClearTimer(_) | Output::Log(_) | Output::End(_) => {}
+            _ => {}
         }
     }
     Digest::of(&parts.iter().map(|part| part.as_bytes().as_slice()).collect::<Vec<_>>())

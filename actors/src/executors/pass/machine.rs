@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use rhizo_schemas::{Error, ErrorCode, fleet::PassLimits};
+use rhizo_schemas::{Error, ErrorCode, fleet::Bytes};
 
 use super::{
     Script,
@@ -13,12 +13,10 @@ use super::{
     journal::{self, Entry, Journal},
 };
 use crate::{
-    calls::Work,
+    calls::{Execution, Stopwatch, Work},
     env::Env,
     ports::{Engine, Input, Output, Sandbox, Start, Step, Stepped},
 };
-
-const MAX_SOURCE_BYTES: usize = 256 * 1024;
 
 /// Each sandbox takes gigabytes of address space. Past this many, those that wait do so as journals.
 const MAX_RESIDENT: usize = 512;
@@ -34,15 +32,21 @@ impl Drop for Resident {
 
 pub(super) struct Machine {
     work: Arc<Work>,
-    limits: PassLimits,
+    execution: Arc<Execution>,
+    stopwatch: Arc<Stopwatch>,
     sandbox: Option<Resident>,
     journal: Journal,
-    pub(super) time_left: Duration,
 }
 
 impl Machine {
-    pub(super) fn new(work: Arc<Work>, key: String, limits: PassLimits) -> Self {
-        Self { journal: Journal::new(work.job.task(), key), work, limits, sandbox: None, time_left: limits.timeout }
+    pub(super) fn new(work: Arc<Work>, execution: Arc<Execution>, stopwatch: Arc<Stopwatch>) -> Self {
+        Self {
+            journal: Journal::new(work.job.task(), execution.key.clone()),
+            work,
+            execution,
+            stopwatch,
+            sandbox: None,
+        }
     }
 
     /// Replays the journal if there is one, with the source that it holds. Otherwise starts the script.
@@ -52,32 +56,38 @@ impl Machine {
         if !entries.is_empty() {
             return self.replay(entries, Some(book)).await;
         }
-        if script.source.len() > MAX_SOURCE_BYTES {
-            let message =
-                format!("the source is {} bytes, over the limit of 256 KiB; keep data in files", script.source.len());
+        let (size, limit) = (script.source.len() as u64, self.execution.limits.source);
+        if size > limit {
+            let message = format!("the source is {size} bytes, over the limit of {}; keep data in files", Bytes(limit));
             return Err(Error::new(ErrorCode::SourceInvalid, message));
         }
+        self.execution.code.get_or_init(|| script.source.clone());
         let start = Start {
             source: script.source,
             task: script.task.map(|task| task.to_string()),
-            modules: env.catalog.modules(),
+            modules: self.execution.catalog.lease.globals(),
+            probed: self.execution.catalog.probed(),
             seed: env.random(),
             engine: self.engine()?.version().into(),
         };
         self.open().await?;
-        self.step(vec![Input::Start(start)], book).await
+        self.step(vec![Input::Start(start)], Vec::new(), book).await
     }
 
-    pub(super) async fn step(&mut self, inputs: Vec<Input>, book: &mut Book) -> Result<(), Error> {
-        if self.sandbox.is_none() {
-            let entries = self.journal.load(&self.work.env).await?;
-            self.replay(entries, None).await?;
-        }
-        let step = Step { now: self.work.env.clock.now(), inputs };
-        let Stepped { outputs, took } = self.run(&step, self.time_left).await?;
-        self.time_left = self.time_left.saturating_sub(took);
-        let entry = Entry { asked: journal::asked(&outputs), step };
-        book.take_step(&entry.step, outputs);
+    pub(super) async fn step(&mut self, inputs: Vec<Input>, denied: Vec<u32>, book: &mut Book) -> Result<(), Error> {
+        let (step, left) = (Step { now: self.work.env.clock.now(), inputs }, self.stopwatch.left());
+        let stepping = async {
+            if self.sandbox.is_none() {
+                let entries = self.journal.load(&self.work.env).await?;
+                self.replay(entries, None).await?;
+            }
+            self.run(&step, left).await
+        };
+        // Calls that have ended belong in the report, also if the script never hears of them.
+        let Stepped { outputs, took } = stepping.await.inspect_err(|_| book.take_inputs(&step.inputs, &denied))?;
+        self.stopwatch.lower_to(left.saturating_sub(took));
+        let entry = Entry { asked: journal::asked(&outputs), step, denied };
+        book.take_step(&entry, outputs);
         self.journal.push(&entry);
         Ok(())
     }
@@ -98,24 +108,24 @@ impl Machine {
     async fn replay(&mut self, entries: Vec<Entry>, mut book: Option<&mut Book>) -> Result<(), Error> {
         self.open().await?;
         let engine = match entries.first().and_then(|entry| entry.step.inputs.first()) {
-            Some(Input::Start(start)) => start.engine.clone(),
+            Some(Input::Start(start)) => {
+                self.execution.code.get_or_init(|| start.source.clone());
+                start.engine.clone()
+            }
             _ => "none".into(),
         };
-        for (place, Entry { step, asked }) in entries.into_iter().enumerate() {
-            let mut outputs = self.run(&step, self.limits.timeout).await?.outputs;
-            if journal::asked(&outputs) != asked {
-                let message = format!(
-                    "the resumed script departed from its journal at step {place}, and was stopped before any new effect \
-                     (engine then: {engine}; now: {})",
-                    self.engine()?.version()
-                );
+        for (place, entry) in entries.into_iter().enumerate() {
+            let mut outputs = self.run(&entry.step, self.execution.limits.timeout).await?.outputs;
+            if journal::asked(&outputs) != entry.asked {
+                let message =
+                    format!("a resumed script departed from its journal at step {place}, which {engine} wrote");
                 return Err(match outputs.pop() {
-                    Some(Output::End(Err(error))) if error.code.is_limit() => error,
+                    Some(Output::Threw { error, .. } | Output::Stopped(error)) if error.code.is_limit() => error,
                     _ => Error::new(ErrorCode::ReplayDiverged, message),
                 });
             }
             if let Some(book) = &mut book {
-                book.take_step(&step, outputs);
+                book.take_step(&entry, outputs);
             }
         }
         Ok(())
@@ -128,7 +138,7 @@ impl Machine {
     }
 
     async fn open(&mut self) -> Result<(), Error> {
-        let sandbox = self.engine()?.open(self.limits).await?;
+        let sandbox = self.engine()?.open(self.execution.limits).await?;
         self.work.env.sandboxes.fetch_add(1, Ordering::Relaxed);
         self.sandbox = Some(Resident(sandbox, self.work.env.clone()));
         Ok(())

@@ -3,21 +3,31 @@
 mod book;
 mod journal;
 mod machine;
+mod report;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use rhizo_schemas::{Error, ErrorCode, EventKind, PassReport, fleet::Span};
-use serde::{Deserialize, Serialize};
+use rhizo_schemas::{
+    CallVerdict, Error, ErrorCode, PassStatus,
+    fleet::{Bytes, Span},
+};
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
+use tokio::time::sleep;
 
-use self::{book::Book, machine::Machine};
-use crate::{Tool, calls::Work, fleet::Nature, ledger::CallState, ports::Input, rules::json};
-
-/// Calls of one pass that run at once. Waits for replies are not counted.
-const MAX_BUSY: usize = 8;
+pub(crate) use self::report::{Ended, record};
+use self::{
+    book::Book,
+    machine::Machine,
+    report::{Failure, Tally},
+};
+use crate::{
+    calls::{Called, Execution, Stopwatch, Work},
+    fleet::Nature,
+    ledger::CallState,
+    ports::Input,
+    rules::json,
+};
 
 /// A wait for a timer this far off is journalled, so that a restart does not begin it again.
 const DURABLE_TIMER: Duration = Duration::from_secs(1);
@@ -27,12 +37,8 @@ pub(crate) struct Script {
     pub(crate) key: String,
     pub(crate) source: String,
     pub(crate) task: Option<Value>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Ended {
-    pub(crate) result: Result<Value, Error>,
-    pub(crate) report: PassReport,
+    /// The id of the model's call that it serves.
+    pub(crate) tool_call: Option<String>,
 }
 
 /// Runs a script, resumes it from its journal, or returns the result that it already had.
@@ -44,176 +50,206 @@ pub(crate) async fn run(work: Arc<Work>, script: Script) -> Ended {
             return ended;
         }
     }
-    let limits = work.env.limits_of(&work.profile.template.name).pass;
+    let mut execution = Execution::new(&work, key.clone(), work.catalog(|_| true).await, script.tool_call.clone());
+    let stopwatch = execution.stopwatch.insert(Stopwatch::new(execution.limits.timeout)).clone();
+    let execution = Arc::new(execution);
     let mut pass = Pass {
-        machine: Machine::new(work.clone(), key.clone(), limits),
-        book: Book::new(limits),
-        cancelled: work.cancelled.child_token(),
+        machine: Machine::new(work.clone(), execution.clone(), stopwatch.clone()),
+        book: Book::new(execution.limits, Tally::new(work.env.clone(), execution.clone())),
         next_call: 0,
         queued: VecDeque::new(),
         flying: FuturesUnordered::new(),
         busy: 0,
-        timeout: limits.timeout,
-        key: key.clone(),
+        asking: 0,
+        stopwatch,
+        execution,
         work: work.clone(),
     };
     let result = pass.drive(script).await;
     let result = pass.wind_down(result).await;
-    record(&work, key, result, pass.book.into_report())
+    // A script agent's task ends with its pass, and that cancels its children.
+    let abandoned = if pass.execution.tool_call.is_some() { pass.open_waits() } else { Vec::new() };
+    pass.stop_calls().await;
+    record(&work, key, result, pass.book.tally.into_report(), abandoned)
 }
 
-/// Replaces a pass's journal with its result.
-pub(crate) fn record(work: &Work, key: String, result: Result<Value, Error>, mut report: PassReport) -> Ended {
-    report.error = result.as_ref().err().map(|error| error.code);
-    let (root, task) = (work.job.row.root, work.job.task());
-    let stored = Ended { result: result.clone(), report: report.clone() };
-    work.env.submit(move |tx| {
-        tx.drop_journal(task, &key)?;
-        tx.finish_call(task, &key, &stored)?;
-        tx.log(root, task, EventKind::PassEnded(stored.report))
-    });
-    Ended { result, report }
+/// What an open call takes of its pass.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Weight {
+    /// Nothing: it waits for a reply.
+    Waiting,
+    /// One of the places for calls at once.
+    Busy,
+    /// The same, and perhaps for hours, since it needs a person.
+    Asking,
 }
 
-/// A call that has ended: its id, whether it took one of the busy places, and its answer.
-type Landed = (u32, bool, Result<Value, Error>);
+/// Calls that have ended and timers that are due.
+#[derive(Default)]
+struct News {
+    inputs: Vec<Input>,
+    denied: Vec<u32>,
+}
 
 struct Pass {
     work: Arc<Work>,
-    key: String,
+    execution: Arc<Execution>,
+    stopwatch: Arc<Stopwatch>,
     machine: Machine,
     book: Book,
-    cancelled: CancellationToken,
     /// The first call that has been neither queued nor launched.
     next_call: u32,
-    queued: VecDeque<u32>,
-    flying: FuturesUnordered<BoxFuture<'static, Landed>>,
-    busy: usize,
-    timeout: Duration,
+    queued: VecDeque<(u32, Weight)>,
+    flying: FuturesUnordered<BoxFuture<'static, (u32, Weight, Called)>>,
+    busy: u32,
+    asking: u32,
 }
 
 impl Pass {
-    async fn drive(&mut self, script: Script) -> Result<Value, Error> {
+    async fn drive(&mut self, script: Script) -> Result<Value, Failure> {
         self.machine.begin(script, &mut self.book).await?;
         loop {
             if let Some(end) = self.book.end.take() {
-                return json::parse(&end?, ErrorCode::ResultNotJson);
+                return Ok(Self::parse(&end?, self.execution.limits.result, "result")?);
             }
             if self.book.is_stuck() {
                 let message = "the script awaits a promise that nothing can settle: it has no open call or timer";
-                return Err(Error::new(ErrorCode::NeverSettled, message));
+                return Err(Error::new(ErrorCode::NeverSettled, message).into());
             }
             self.dispatch(true).await?;
-            if self.busy == 0 {
+            if self.busy == self.asking {
                 let now = self.work.env.clock.now();
                 self.machine.rest(self.book.next_timer().is_some_and(|due| due.since(now) >= DURABLE_TIMER));
             }
-            let inputs = self.next_inputs().await?;
-            self.machine.step(inputs, &mut self.book).await?;
+            let News { inputs, denied } = self.news().await?;
+            self.machine.step(inputs, denied, &mut self.book).await?;
         }
     }
 
-    /// Sees the open calls out, so that none runs on unseen. After a success, those not yet begun still run.
-    async fn wind_down(&mut self, mut result: Result<Value, Error>) -> Result<Value, Error> {
+    /// Reads the script's `result`, or a call's `arguments`.
+    fn parse(text: &str, limit: u64, key: &str) -> Result<Value, Error> {
+        let (what, too_large, not_json) = match key {
+            "result" => ("result", ErrorCode::ResultTooLarge, ErrorCode::ResultNotJson),
+            _ => ("input", ErrorCode::InvalidInput, ErrorCode::InvalidInput),
+        };
+        if text.len() as u64 > limit {
+            let (size, limit) = (text.len(), Bytes(limit));
+            let message =
+                format!("the {what} is {size} bytes, over {limit}; make it smaller, or raise `limits.pass.{key}`");
+            return Err(Error::new(too_large, message));
+        }
+        json::parse(text, not_json)
+    }
+
+    /// Lets the running calls end, unless the pass was cut short. After a success, those not yet begun still run.
+    async fn wind_down(&mut self, mut result: Result<Value, Failure>) -> Result<Value, Failure> {
         self.book.clear_timers();
-        loop {
+        while result.as_ref().err().is_none_or(|failure| failure.status == PassStatus::Failed) {
             if result.is_ok()
                 && let Err(error) = self.dispatch(false).await
             {
-                result = Err(error);
+                result = Err(error.into());
             }
             if self.busy == 0 {
-                return result;
+                break;
             }
-            match self.next_inputs().await {
-                Ok(inputs) => self.book.take_inputs(&inputs),
-                Err(error) => {
-                    // The pipeline bounds how long a cancelled call can take.
-                    self.cancelled.cancel();
-                    while self.busy > 0
-                        && let Some(landed) = self.flying.next().await
-                    {
-                        let input = self.land(landed);
-                        self.book.take_inputs(&[input]);
-                    }
-                    return result.and(Err(error));
-                }
+            match self.news().await {
+                Ok(News { inputs, denied }) => self.book.take_inputs(&inputs, &denied),
+                Err(error) => return result.and(Err(error.into())),
             }
+        }
+        result
+    }
+
+    /// The keys of the calls that still wait for a reply.
+    fn open_waits(&self) -> Vec<String> {
+        let waits = self.book.calls_from(0).filter(|(_, operation)| self.weight(operation) == Weight::Waiting);
+        waits.map(|(id, _)| self.key_of(id)).collect()
+    }
+
+    /// Signals what is still open and sees it out, so that none runs on unseen. The pipeline bounds how long that takes.
+    async fn stop_calls(&mut self) {
+        self.execution.cancelled.cancel();
+        let mut news = News::default();
+        while let Some(landed) = self.flying.next().await {
+            self.land(landed, &mut news);
+        }
+        self.book.take_inputs(&news.inputs, &news.denied);
+    }
+
+    fn key_of(&self, id: u32) -> String {
+        format!("{}/{id}", self.execution.key)
+    }
+
+    fn weight(&self, operation: &str) -> Weight {
+        match self.execution.catalog.lease.get(operation).map(|operation| &operation.tool) {
+            Some(tool) if tool.nature == Nature::Wait => Weight::Waiting,
+            Some(tool) if tool.confirm => Weight::Asking,
+            _ => Weight::Busy,
         }
     }
 
     /// Launches the script's new calls, as far as there is room.
     async fn dispatch(&mut self, with_waits: bool) -> Result<(), Error> {
         self.work.unless_draining().await;
-        let work = self.work.clone();
-        let is_wait = |operation: &str| work.env.catalog.get(operation).is_some_and(|tool| tool.nature == Nature::Wait);
-        for (id, waits) in
-            self.book.calls_from(self.next_call).map(|(id, operation)| (id, is_wait(operation))).collect::<Vec<_>>()
-        {
+        let places = self.execution.limits.concurrency;
+        let new = self.book.calls_from(self.next_call).map(|(id, operation)| (id, self.weight(operation)));
+        for (id, weight) in new.collect::<Vec<_>>() {
             self.next_call = id + 1;
-            match waits {
-                true if with_waits => self.launch(id, false)?,
-                true => {}
-                false if self.busy < MAX_BUSY && self.queued.is_empty() => self.launch(id, true)?,
-                false => self.queued.push_back(id),
+            match weight {
+                Weight::Waiting if !with_waits => {}
+                Weight::Waiting => self.launch(id, weight)?,
+                _ if self.busy < places && self.queued.is_empty() => self.launch(id, weight)?,
+                _ => self.queued.push_back((id, weight)),
             }
         }
-        while self.busy < MAX_BUSY
-            && let Some(id) = self.queued.pop_front()
+        while self.busy < places
+            && let Some((id, weight)) = self.queued.pop_front()
         {
-            self.launch(id, true)?;
+            self.launch(id, weight)?;
         }
         Ok(())
     }
 
-    fn launch(&mut self, id: u32, busy: bool) -> Result<(), Error> {
+    fn launch(&mut self, id: u32, weight: Weight) -> Result<(), Error> {
         let Some((operation, input)) = self.book.call(id) else { return Ok(()) };
-        if self.work.env.catalog.authorise(&self.work.profile, operation).is_ok_and(Tool::has_effects) {
+        if self.execution.catalog.has_effects(operation) {
             self.machine.commit_journal()?;
         }
-        let (work, cancelled, key) = (self.work.clone(), self.cancelled.clone(), format!("{}/{id}", self.key));
-        let (operation, input) = (operation.to_owned(), json::parse(input, ErrorCode::InvalidInput));
-        let call = async move { work.call(key, &operation, input?, &cancelled).await };
-        self.flying.push(call.map(move |answer| (id, busy, answer)).boxed());
-        self.busy += usize::from(busy);
+        let (work, execution, key) = (self.work.clone(), self.execution.clone(), self.key_of(id));
+        let (operation, input) = (operation.to_owned(), Self::parse(input, execution.limits.arguments, "arguments"));
+        self.flying.push(async move { (id, weight, work.call(&execution, key, &operation, input).await) }.boxed());
+        self.busy += u32::from(weight != Weight::Waiting);
+        self.asking += u32::from(weight == Weight::Asking);
         Ok(())
     }
 
-    fn land(&mut self, (id, busy, answer): Landed) -> Input {
-        self.busy -= usize::from(busy);
-        match answer {
-            Ok(value) => Input::Resolve(id, value.to_string()),
-            Err(error) => Input::Reject(id, error),
-        }
+    fn land(&mut self, (id, weight, Called { answer, verdict }): (u32, Weight, Called), news: &mut News) {
+        self.busy -= u32::from(weight != Weight::Waiting);
+        self.asking -= u32::from(weight == Weight::Asking);
+        news.denied.extend((verdict == CallVerdict::Deny).then_some(id));
+        news.inputs
+            .push(answer.map_or_else(|error| Input::Reject(id, error), |value| Input::Resolve(id, value.to_string())));
     }
 
-    /// Waits for a call or a timer. The pass's time runs only while it has a busy call.
-    async fn next_inputs(&mut self) -> Result<Vec<Input>, Error> {
-        loop {
-            let now = self.work.env.clock.now();
-            let (began, timed, timer) = (Instant::now(), self.busy > 0, self.book.next_timer());
-            let first = tokio::select! {
+    /// Waits for a call or a timer.
+    async fn news(&mut self) -> Result<News, Error> {
+        let mut news = News::default();
+        while news.inputs.is_empty() {
+            let (now, timer) = (self.work.env.clock.now(), self.book.next_timer());
+            let mut next = tokio::select! {
                 biased;
-                () = self.cancelled.cancelled() => return Err(cancelled()),
+                () = self.execution.cancelled.cancelled() => return Err(cancelled()),
                 Some(landed) = self.flying.next() => Some(landed),
-                () = sleep(self.machine.time_left), if timed => {
-                    self.machine.time_left = Duration::ZERO;
-                    return Err(out_of_time(self.timeout));
-                }
+                () = self.stopwatch.expired() => return Err(out_of_time(self.execution.limits.timeout)),
                 () = sleep(timer.unwrap_or(now).since(now)), if timer.is_some() => None,
             };
-            if timed {
-                self.machine.time_left = self.machine.time_left.saturating_sub(began.elapsed());
+            while let Some(landed) = next.take().or_else(|| self.flying.next().now_or_never().flatten()) {
+                self.land(landed, &mut news);
             }
-            let mut inputs: Vec<Input> = first.into_iter().map(|landed| self.land(landed)).collect();
-            while let Some(Some(landed)) = self.flying.next().now_or_never() {
-                inputs.push(self.land(landed));
-            }
-            inputs.extend(self.book.timers_due(self.work.env.clock.now()).map(Input::Timer));
-            if !inputs.is_empty() {
-                return Ok(inputs);
-            }
+            news.inputs.extend(self.book.timers_due(self.work.env.clock.now()).map(Input::Timer));
         }
+        Ok(news)
     }
 }
 

@@ -1,0 +1,246 @@
+//! The catalogue as one agent sees it, and the `catalog` module through which a script looks at it.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
+
+use rhizo_schemas::{
+    Error, ErrorCode,
+    fleet::Access,
+    text::{clip, suggest},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Lease, Operation, declare::declarations, rank::rank};
+use crate::{CallContext, Module, Tool, object_schema, transitions::directory::Profile};
+
+const DEFAULT_DESCRIBE_BYTES: usize = 16 * 1024;
+const DEFAULT_PAGE: usize = 50;
+const DEFAULT_MATCHES: usize = 10;
+const MAX_SUMMARY_BYTES: usize = 200;
+
+/// What `catalog.list` takes.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListInput {
+    /// Only what is under this name
+    pub namespace: Option<String>,
+    /// Default 50
+    #[schemars(range(min = 1, max = 200))]
+    pub limit: Option<usize>,
+    /// The last page's next_cursor
+    pub cursor: Option<String>,
+}
+
+/// What `catalog.search` takes.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SearchInput {
+    /// Plain words
+    #[schemars(length(min = 1, max = 1000))]
+    pub query: String,
+    /// Default 10
+    #[schemars(range(min = 1, max = 200))]
+    pub limit: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct DescribeInput {
+    #[schemars(length(min = 1, max = 64))]
+    paths: Vec<String>,
+    /// Default 16384
+    #[schemars(range(min = 1, max = 262_144))]
+    max_bytes: Option<usize>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Described {
+    declarations: String,
+}
+
+/// An operation in a list.
+#[derive(Serialize)]
+pub struct Item {
+    /// What to call.
+    pub path: String,
+    /// The start of its description.
+    pub description: String,
+    /// The grant that it needs.
+    pub access: Access,
+    /// Whether a person must allow it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub confirm: bool,
+    /// What is odd about its schema.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+/// Some operations.
+#[derive(Serialize)]
+pub struct Page {
+    /// In order of path, or of rank.
+    pub items: Vec<Item>,
+    /// Where the next page starts.
+    pub next_cursor: Option<String>,
+    /// Why modules could not be loaded, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unavailable: BTreeMap<String, String>,
+}
+
+pub(crate) fn module() -> Module {
+    static MODULE: LazyLock<Module> = LazyLock::new(|| {
+        let text = json!({ "type": "string" });
+        let item =
+            object_schema(&json!({ "path": text, "description": text, "access": { "enum": ["read", "write"] } }));
+        let page = object_schema(&json!({ "items": { "items": item }, "next_cursor": { "type": ["string", "null"] } }));
+        let list = async |call: CallContext, input| Ok(call.catalog().list(&input));
+        let search = async |call: CallContext, input| Ok(call.catalog().search(&input));
+        let describe = async |call: CallContext, DescribeInput { paths, max_bytes }| {
+            let declarations = call.catalog().describe(&paths, max_bytes.unwrap_or(DEFAULT_DESCRIBE_BYTES))?;
+            Ok(Described { declarations })
+        };
+        let tools = [
+            Tool::new("list", "List the operations that you may call.", list).output_schema(page.clone()),
+            Tool::new("search", "Find operations by what they do, the best match first.", search).output_schema(page),
+            Tool::new("describe", "Get the TypeScript declarations of operations.", describe).returns::<Described>(),
+        ];
+        tools.into_iter().fold(Module::new("catalog"), |module, tool| module.tool(tool.read_only().replay_safe()))
+    });
+    MODULE.clone()
+}
+
+/// The operations that one agent may call, in one revision.
+#[derive(Clone)]
+pub struct Catalog {
+    pub(crate) lease: Lease,
+    /// `None` sees everything.
+    viewer: Option<Arc<Profile>>,
+}
+
+impl Catalog {
+    pub(crate) fn new(lease: Lease, viewer: Option<Arc<Profile>>) -> Self {
+        Self { lease, viewer }
+    }
+
+    pub(crate) fn access_to(&self, module: &Module) -> Access {
+        self.viewer.as_ref().map_or(Access::Write, |agent| agent.authority.access_to(module))
+    }
+
+    /// The modules that it has any access to.
+    pub(crate) fn modules(&self) -> impl Iterator<Item = (&Module, Access)> {
+        let is_blind = self.viewer.as_ref().is_some_and(|agent| !agent.template.takes_images());
+        let usable = self.lease.modules.values().filter(move |module| !(is_blind && module.id == "images"));
+        usable.map(|module| (module.as_ref(), self.access_to(module))).filter(|(_, access)| *access > Access::None)
+    }
+
+    /// In order of path.
+    pub(crate) fn granted(&self) -> impl Iterator<Item = &Operation> {
+        let access: BTreeMap<&String, Access> = self.modules().map(|(module, access)| (&module.id, access)).collect();
+        let operations = self.lease.operations.values().map(Arc::as_ref);
+        operations.filter(move |it| access.get(&it.module.id).is_some_and(|access| *access >= it.tool.access))
+    }
+
+    /// The operation, if it exists and may be called. A module that is not granted does not tell what it holds.
+    pub(crate) fn authorise(&self, path: &str) -> Result<&Arc<Operation>, Error> {
+        let Some(module) = self.lease.module_of(path) else { return Err(self.unknown(path)) };
+        match (self.access_to(module), self.lease.get(path), self.lease.unavailable.get(&module.id)) {
+            (Access::None, ..) => Err(self.denied(path, module, "\"read\"` or `\"write\"")),
+            (access, Some(operation), _) if access >= operation.tool.access => Ok(operation),
+            (_, Some(_), _) => Err(self.denied(path, module, "\"write\"")),
+            (_, None, Some(reason)) => Err(Error::failed(format!("`{}` is unavailable: {reason}", module.name))),
+            (_, None, None) => Err(self.unknown(path)),
+        }
+    }
+
+    pub(crate) fn has_effects(&self, path: &str) -> bool {
+        self.lease.get(path).is_some_and(|operation| operation.tool.has_effects())
+    }
+
+    fn denied(&self, path: &str, module: &Module, needed: &str) -> Error {
+        let reason = match (&self.viewer, &module.shared_grant) {
+            (Some(agent), _) if !agent.authority.passes_gate(module) => "the host has closed that module to it".into(),
+            (_, Some(owner)) => {
+                format!("that takes the grant `{owner} = {needed}`, and no lower one of `{}`", module.id)
+            }
+            (_, None) => format!("that takes the grant `{} = {needed}`", module.id),
+        };
+        let agent = self.viewer.as_ref().map_or("", |agent| agent.name.as_str());
+        Error::new(ErrorCode::Denied, format!("`{agent}` may not call `{}`: {reason}", clip(path, 200)))
+    }
+
+    fn unknown(&self, path: &str) -> Error {
+        let is_near = |operation: &&Operation| path.split('.').next() == Some(operation.module.global());
+        let mut known: Vec<&Operation> = self.granted().filter(is_near).collect();
+        if known.is_empty() {
+            known = self.granted().collect();
+        }
+        let advice = suggest(path, known.iter().map(|operation| operation.path.as_str()));
+        Error::new(ErrorCode::UnknownOperation, format!("there is no `{}`; {advice}", clip(path, 200)))
+    }
+
+    /// One page, in order of path.
+    pub fn list(&self, ListInput { namespace, limit, cursor }: &ListInput) -> Page {
+        let prefix = namespace.as_ref().filter(|name| !name.is_empty()).map(|name| format!("{name}."));
+        let mut rest = self.granted().filter(|Operation { path, .. }| {
+            prefix.as_ref().is_none_or(|prefix| path.starts_with(prefix)) && Some(path) > cursor.as_ref()
+        });
+        let mut page = self.page(rest.by_ref().take(limit.unwrap_or(DEFAULT_PAGE)));
+        page.next_cursor = rest.next().and(page.items.last()).map(|last| last.path.clone());
+        page
+    }
+
+    /// The best matches.
+    pub fn search(&self, SearchInput { query, limit }: &SearchInput) -> Page {
+        self.page(rank(query, &self.granted().collect::<Vec<_>>()).into_iter().take(limit.unwrap_or(DEFAULT_MATCHES)))
+    }
+
+    fn page<'a>(&self, operations: impl Iterator<Item = &'a Operation>) -> Page {
+        let item = |Operation { path, tool, .. }: &Operation| Item {
+            path: path.clone(),
+            description: clip(tool.description.trim(), MAX_SUMMARY_BYTES).into_owned(),
+            access: tool.access,
+            confirm: tool.confirm,
+            problem: tool.schema_problem(),
+        };
+        let unavailable = self
+            .modules()
+            .filter_map(|(module, _)| Some((module.name.clone(), self.lease.unavailable.get(&module.id)?.clone())));
+        Page { items: operations.map(item).collect(), next_cursor: None, unavailable: unavailable.collect() }
+    }
+
+    /// The declarations of these operations: all of them whole, or an error.
+    pub fn describe(&self, paths: &[String], max_bytes: usize) -> Result<String, Error> {
+        let granted: BTreeMap<&String, &Operation> = self.granted().map(|it| (&it.path, it)).collect();
+        let chosen = paths.iter().map(|path| granted.get(path).copied().ok_or_else(|| self.unknown(path)));
+        match declarations(chosen.collect::<Result<Vec<_>, _>>()?) {
+            text if text.len() > max_bytes => Err(Error::new(
+                ErrorCode::ResultTooLarge,
+                format!(
+                    "the declarations are {} bytes, over {max_bytes}; ask for fewer, or raise `max_bytes`",
+                    text.len()
+                ),
+            )),
+            text => Ok(text),
+        }
+    }
+
+    /// The declarations of all its operations.
+    pub fn declarations(&self) -> String {
+        declarations(self.granted())
+    }
+
+    /// The declarations of the operations that `chosen` picks.
+    pub(crate) fn declarations_of(&self, chosen: impl Fn(&Operation) -> bool) -> String {
+        declarations(self.granted().filter(|operation| chosen(operation)))
+    }
+
+    /// The paths that end at a name which JavaScript probes for, or lead through one.
+    pub(crate) fn probed(&self) -> Vec<String> {
+        let is_probed = |path: &&String| path.split('.').any(|name| ["then", "toJSON"].contains(&name));
+        self.granted().map(|operation| &operation.path).filter(is_probed).cloned().collect()
+    }
+}

@@ -1,0 +1,226 @@
+//! A node's current revision, the sources that renew it, and the leases that keep an old one in use.
+
+use std::{
+    collections::BTreeMap,
+    ops::Deref,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use rhizo_schemas::{Error, ErrorCode, text::clip};
+use tokio::time::Instant;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+
+use super::revision::Revision;
+use crate::{
+    Module,
+    env::lock,
+    fleet::naming,
+    ports::{Listing, ToolSource},
+};
+
+/// A source that failed is left alone for this long, and twice as long after each further failure.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const MAX_DOUBLINGS: u32 = 8;
+
+pub(crate) struct Library {
+    state: Mutex<State>,
+    leases: TaskTracker,
+}
+
+#[derive(Default)]
+struct State {
+    revision: Arc<Revision>,
+    feeds: BTreeMap<String, Arc<Feed>>,
+}
+
+/// An open source. One that was replaced is dropped with the last revision that has its tools.
+struct Feed {
+    module: Arc<Module>,
+    source: Arc<dyn ToolSource>,
+    /// Held while listing, so that passes which start together list once.
+    progress: tokio::sync::Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    listed: Option<u64>,
+    failures: u32,
+    retry_at: Option<Instant>,
+    warned: Vec<String>,
+}
+
+/// A revision, and a hold on the sources behind it.
+#[derive(Clone)]
+pub(crate) struct Lease {
+    revision: Arc<Revision>,
+    _hold: TaskTrackerToken,
+}
+
+impl Deref for Lease {
+    type Target = Revision;
+
+    fn deref(&self) -> &Revision {
+        &self.revision
+    }
+}
+
+impl State {
+    fn put(&mut self, module: Module) {
+        let module = Arc::new(module);
+        self.feeds.remove(&module.id);
+        if let Some(open) = &module.source {
+            let feed = Feed { module: module.clone(), source: open(), progress: Default::default() };
+            self.feeds.insert(module.id.clone(), Arc::new(feed));
+        }
+        Arc::make_mut(&mut self.revision).put(module, Vec::new());
+    }
+}
+
+impl Library {
+    pub(crate) fn new(modules: impl IntoIterator<Item = Module>) -> Self {
+        let mut state = State::default();
+        modules.into_iter().for_each(|module| state.put(module));
+        Self { state: Mutex::new(state), leases: TaskTracker::new() }
+    }
+
+    /// Adds a module, or replaces the one with its id, for the passes that start from now on.
+    pub(crate) fn install(&self, module: Module) -> Result<(), Error> {
+        let mut state = lock(&self.state);
+        let is_kept = |other: &&Module| other.id != module.id && !other.is_built_in();
+        let kept = state.revision.modules.values().map(Arc::as_ref).filter(is_kept);
+        naming::check(&kept.chain([&module]).collect::<Vec<_>>())?;
+        if module.shared_grant.is_none() && !state.revision.modules.contains_key(&module.id) {
+            let message = format!(
+                "no agent can have a grant for `{}`; put a module with that id in the fleet, or share another's grant",
+                module.id
+            );
+            return Err(Error::new(ErrorCode::InvalidConfig, message));
+        }
+        state.put(module);
+        Ok(())
+    }
+
+    /// Brings the sources of the `wanted` modules up to date, and leases the result. `warn` gets an id and a message.
+    pub(crate) async fn lease(&self, wanted: impl Fn(&Module) -> bool, warn: impl Fn(&str, String)) -> Lease {
+        let hold = self.leases.token();
+        let mut feeds: Vec<_> = lock(&self.state).feeds.values().cloned().collect();
+        feeds.retain(|feed| !self.leases.is_closed() && wanted(&feed.module));
+        join_all(feeds.iter().map(|feed| self.renew(feed, &warn))).await;
+        Lease { revision: lock(&self.state).revision.clone(), _hold: hold }
+    }
+
+    async fn renew(&self, feed: &Arc<Feed>, warn: &impl Fn(&str, String)) {
+        let mut progress = feed.progress.lock().await;
+        let (id, version) = (&feed.module.id, feed.source.version());
+        if progress.listed == Some(version) || progress.retry_at.is_some_and(|at| Instant::now() < at) {
+            return;
+        }
+        let listing = feed.source.list().await;
+        let mut state = lock(&self.state);
+        if !state.feeds.get(id).is_some_and(|current| Arc::ptr_eq(current, feed)) {
+            return;
+        }
+        let revision = Arc::make_mut(&mut state.revision);
+        let warnings = match listing {
+            Ok(Listing { tools, warnings }) => {
+                (progress.listed, progress.failures) = (Some(version), 0);
+                revision.put(feed.module.clone(), tools);
+                warnings
+            }
+            // The tools that it had stay: a call of one tries the source again.
+            Err(reason) => {
+                progress.retry_at = Some(Instant::now() + FIRST_RETRY * (1 << progress.failures.min(MAX_DOUBLINGS)));
+                progress.failures += 1;
+                revision.unavailable.insert(id.clone(), reason.clone());
+                vec![format!("it is unavailable: {reason}")]
+            }
+        };
+        let news = warnings.iter().filter(|warning| !progress.warned.contains(warning));
+        news.for_each(|warning| warn(id, clip(warning, 4096).into_owned()));
+        progress.warned = warnings;
+    }
+
+    /// Waits for the leases, though no longer than `patience`, and then closes the sources.
+    pub(crate) async fn close(&self, patience: Duration) {
+        self.leases.close();
+        let feeds = std::mem::take(&mut lock(&self.state).feeds);
+        if !feeds.is_empty() {
+            let _ = tokio::time::timeout(patience, self.leases.wait()).await;
+            join_all(feeds.values().map(|feed| feed.source.close())).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+    use async_trait::async_trait;
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::Tool;
+
+    /// Has one tool, named for its version. An odd version cannot be listed.
+    #[derive(Default)]
+    struct Counting {
+        version: AtomicU64,
+        lists: AtomicU64,
+        closed: AtomicBool,
+    }
+
+    #[async_trait]
+    impl ToolSource for Counting {
+        fn version(&self) -> u64 {
+            self.version.load(Relaxed)
+        }
+
+        async fn list(&self) -> Result<Listing, String> {
+            self.lists.fetch_add(1, Relaxed);
+            let tools = vec![Tool::new(format!("v{}", self.version()), "", async |_, (): ()| Ok(()))];
+            if self.version() % 2 == 1 { Err("down".into()) } else { Ok(Listing { tools, warnings: Vec::new() }) }
+        }
+
+        async fn close(&self) {
+            self.closed.store(true, Relaxed);
+        }
+    }
+
+    fn library() -> (Arc<Counting>, Library) {
+        let source = Arc::<Counting>::default();
+        (source.clone(), Library::new([Module::new("m").sourced(Vec::new(), move || source.clone())]))
+    }
+
+    async fn lease(library: &Library) -> Lease {
+        library.lease(|_| true, |_, _| {}).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_keeps_its_revision_and_holds_off_closing() {
+        let (source, library) = library();
+        let old = lease(&library).await;
+        source.version.store(2, Relaxed);
+        let paths = |lease: &Lease| lease.operations.keys().cloned().collect::<Vec<_>>();
+        assert_eq!([paths(&lease(&library).await), paths(&old)], [["m.v2"], ["m.v0"]]);
+
+        let mut closing = library.close(Duration::from_secs(60)).boxed();
+        assert!(tokio::time::timeout(Duration::from_secs(30), &mut closing).await.is_err());
+        assert!(!source.closed.load(Relaxed));
+        drop(old);
+        assert!(closing.now_or_never().is_some() && source.closed.load(Relaxed));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_source_that_failed_is_asked_again_only_after_a_pause() {
+        let (source, library) = library();
+        source.version.store(1, Relaxed);
+        assert_eq!(lease(&library).await.unavailable["m"], "down");
+        source.version.store(2, Relaxed);
+        assert!(lease(&library).await.operations.is_empty());
+        tokio::time::sleep(FIRST_RETRY).await;
+        assert!(lease(&library).await.unavailable.is_empty() && lease(&library).await.get("m.v2").is_some());
+        assert_eq!(source.lists.load(Relaxed), 2);
+    }
+}

@@ -1,0 +1,17 @@
+//! The catalogue: which operations a node has, who may see them, and how they are found and declared.
+
+mod declare;
+mod discovery;
+mod library;
+mod rank;
+mod revision;
+mod schema;
+mod typescript;
+
+pub use self::discovery::{Catalog, Item, ListInput, Page, SearchInput};
+pub(crate) use self::{
+    discovery::module,
+    library::{Lease, Library},
+    revision::Operation,
+    schema::Schema,
+};

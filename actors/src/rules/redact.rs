@@ -1,0 +1,110 @@
+//! Masking secrets in what leaves a pass or goes to a model.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use rhizo_schemas::Error;
+use serde_json::Value;
+
+use super::json;
+
+const MASK: &str = "[redacted]";
+
+/// Masking anything shorter would spoil ordinary text.
+const MIN_SECRET_BYTES: usize = 6;
+
+type Hook = Arc<dyn Fn(&str) -> String + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Redactor {
+    /// Longest first, so that one which holds another is masked whole.
+    secrets: Vec<String>,
+    hooks: Vec<Hook>,
+}
+
+impl Redactor {
+    pub(crate) fn add_secret(&mut self, secret: String) {
+        if secret.len() >= MIN_SECRET_BYTES {
+            // A logged object shows its strings escaped.
+            let quoted = json::text(&secret);
+            self.secrets.extend([quoted[1..quoted.len() - 1].to_owned(), secret]);
+            self.secrets.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
+            self.secrets.dedup();
+        }
+    }
+
+    pub(crate) fn add_hook(&mut self, hook: Hook) {
+        self.hooks.push(hook);
+    }
+
+    pub(crate) fn text(&self, mut text: String) -> String {
+        for secret in &self.secrets {
+            if text.contains(secret) {
+                text = text.replace(secret, MASK);
+            }
+            // Text that was cut short may end in the start of one.
+            if let Some(kept) = text.strip_suffix('…')
+                && let Some(start) =
+                    (MIN_SECRET_BYTES..secret.len()).rev().find_map(|end| kept.strip_suffix(secret.get(..end)?))
+            {
+                text = format!("{start}{MASK}…");
+            }
+        }
+        let rewrite = |text: String, hook: &Hook| catch_unwind(AssertUnwindSafe(|| hook(&text))).unwrap_or(MASK.into());
+        self.hooks.iter().fold(text, rewrite)
+    }
+
+    pub(crate) fn value(&self, value: Value) -> Value {
+        match value {
+            _ if self.secrets.is_empty() && self.hooks.is_empty() => value,
+            Value::String(text) => self.text(text).into(),
+            Value::Number(number) if self.secrets.contains(&number.to_string()) => MASK.into(),
+            Value::Array(items) => items.into_iter().map(|item| self.value(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(key, field)| (self.text(key), self.value(field))).collect()
+            }
+            _ => value,
+        }
+    }
+
+    pub(crate) fn error(&self, error: Error) -> Error {
+        let mut masked = Error::new(error.code, self.text(error.message));
+        masked.may_have_run = error.may_have_run;
+        masked.cause = error.cause.map(|cause| Box::new(self.error(*cause)));
+        masked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn masking(secrets: &[&str]) -> Redactor {
+        let mut redactor = Redactor::default();
+        secrets.iter().for_each(|secret| redactor.add_secret((*secret).into()));
+        redactor
+    }
+
+    #[test]
+    fn a_secret_is_masked_as_a_key_a_number_escaped_and_cut_short() {
+        let redactor = masking(&["123456", "pa\"ss€word-1", "abc"]);
+        let value = json!({ "123456": [123_456, "abc", json!("pa\"ss€word-1").to_string(), "is pa\"ss€wo…"] });
+        assert_eq!(redactor.value(value), json!({ MASK: [MASK, "abc", "\"[redacted]\"", "is [redacted]…"] }));
+    }
+
+    #[test]
+    fn a_secret_that_holds_another_is_masked_whole() {
+        assert_eq!(masking(&["secret", "secret-two"]).text("secret-two".into()), MASK);
+    }
+
+    #[test]
+    fn a_hook_that_panics_lets_nothing_through() {
+        let mut redactor = Redactor::default();
+        redactor.add_hook(Arc::new(|_| panic!("oops")));
+        assert_eq!(redactor.text("anything".into()), MASK);
+    }
+}

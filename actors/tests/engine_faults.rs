@@ -1,0 +1,83 @@
+//! An engine that fails, as the real one cannot be made to.
+
+#![allow(clippy::unwrap_used)]
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use rhizo_actors::{
+    Agent, Fleet, Node, NodeConfig, Records, Store,
+    ports::{Clock, Engine, Entropy, Input, Output, Sandbox, Step, Stepped},
+};
+use rhizo_schemas::{Error, ErrorCode, EventKind, PassStatus, SecretKey, Timestamp, fleet::PassLimits};
+
+/// Does what the source says.
+struct Faulty;
+
+#[async_trait]
+impl Engine for Faulty {
+    fn version(&self) -> &str {
+        "faulty 1.0"
+    }
+
+    async fn open(&self, _: PassLimits) -> Result<Box<dyn Sandbox>, Error> {
+        Ok(Box::new(Self))
+    }
+}
+
+#[async_trait]
+impl Sandbox for Faulty {
+    async fn step(&mut self, step: &Step, _: Duration) -> Stepped {
+        let [Input::Start(start)] = &step.inputs[..] else { unreachable!() };
+        let output = match start.source.as_str() {
+            "trap" => Output::Stopped(Error::new(ErrorCode::SandboxCrashed, "out of bounds at 0xbad")),
+            "misnumber" => Output::Call { id: 7, operation: "mesh.members".into(), input: "{}".into() },
+            "panic" => panic!("the engine's host panics"),
+            _ => Output::Returned("2".into()),
+        };
+        Stepped { outputs: vec![output], took: Duration::ZERO }
+    }
+}
+
+#[derive(Default)]
+struct Counter(std::sync::atomic::AtomicU8);
+
+impl Clock for Counter {
+    fn now(&self) -> Timestamp {
+        Timestamp::default()
+    }
+}
+
+impl Entropy for Counter {
+    fn fill(&self, bytes: &mut [u8]) {
+        bytes.fill(self.0.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+    }
+}
+
+#[tokio::test]
+async fn a_fault_is_a_defect_whose_detail_only_the_operator_sees_and_the_next_pass_works() {
+    let (key, store, ports) = (SecretKey::from_seed([1; 32]), Store::memory().unwrap(), Arc::<Counter>::default());
+    let fleet = Fleet::new().agent(Agent::script("a", ""));
+    let mut config = NodeConfig::new(key.public(), key.clone(), store.clone(), fleet, ports.clone(), ports);
+    config.owner = Some(key);
+    config.engine = Some(Arc::new(Faulty));
+    let node = Node::start(config).await.unwrap();
+    for (source, code, cause) in [
+        ("trap", ErrorCode::SandboxCrashed, "0xbad"),
+        ("misnumber", ErrorCode::BadResponse, "out of order"),
+        ("panic", ErrorCode::SandboxCrashed, "actor"),
+    ] {
+        let task = node.exec(Some("a"), source).start().await.unwrap();
+        let error = task.result::<u32>().await.unwrap_err();
+        assert!(
+            error.code == code && error.message.starts_with("the sandbox failed") && !error.message.contains(cause)
+        );
+        let events = Records::of(&store).events(Some(task.id()), 0).unwrap();
+        let [.., fault, pass, _] = &events[..] else { panic!("{events:?}") };
+        assert!(
+            matches!(&fault.kind, EventKind::EngineFault { engine, detail } if engine == "faulty 1.0" && detail.contains(cause))
+        );
+        assert!(matches!(&pass.kind, EventKind::PassEnded(report) if report.status == PassStatus::Defect));
+    }
+    assert_eq!(node.exec(Some("a"), "fine").result().await, Ok(2));
+}

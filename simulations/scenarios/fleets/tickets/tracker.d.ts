@@ -1,0 +1,1 @@
+declare const tracker: { "close-ticket"(input: { id: number }): Promise<object> };

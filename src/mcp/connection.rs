@@ -1,0 +1,270 @@
+//! One session with a server: starting it, listing its tools, and ending it.
+
+use std::{
+    ffi::OsString,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use reqwest::{
+    Url,
+    header::{HeaderName, HeaderValue},
+};
+use rmcp::{
+    ClientHandler, RoleClient, ServiceError,
+    model::{
+        ClientConfig, ClientRequest, Implementation, ListToolsRequest, PaginatedRequestParams, ProtocolVersion,
+        SubscriptionFilter,
+    },
+    service::{
+        ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext,
+        RunningService,
+    },
+    transport::{
+        StreamableHttpClientTransport, async_rw::AsyncRwTransport,
+        streamable_http_client::StreamableHttpClientTransportConfig,
+    },
+};
+use serde_json::{Value, json};
+use tokio::{io::AsyncReadExt, process::ChildStderr, time::timeout};
+
+use super::{McpServer, Place};
+use crate::{
+    net::{self, innermost},
+    process::{self, Pipes, Tree},
+};
+
+/// Room for a few images in one result.
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
+const MAX_TOOLS: usize = 50_000;
+const STDERR_TAIL_BYTES: usize = 1000;
+
+/// How long a server gets to end by itself once its input is closed.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+/// Counts the times that a server's tools may have changed.
+#[derive(Clone, Default)]
+pub(super) struct Changes(Arc<AtomicU64>);
+
+impl Changes {
+    pub(super) fn count(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note(&self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+impl ClientHandler for Changes {
+    fn get_info(&self) -> ClientConfig {
+        let mut info = ClientConfig::default();
+        info.client_info = Implementation::new("rhizo", env!("CARGO_PKG_VERSION"));
+        info
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.note();
+    }
+}
+
+/// The end of what a program has written to its standard error.
+#[derive(Clone, Default)]
+struct Tail(Arc<Mutex<Vec<u8>>>);
+
+impl Tail {
+    async fn follow(self, id: String, mut stderr: ChildStderr) {
+        let mut chunk = [0; 4096];
+        while let Ok(size @ 1..) = stderr.read(&mut chunk).await {
+            tracing::debug!(server = id, text = ?String::from_utf8_lossy(&chunk[..size]));
+            let mut tail = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            tail.extend(&chunk[..size]);
+            let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
+            tail.drain(..excess);
+        }
+    }
+
+    /// The end of a sentence.
+    fn quoted(&self) -> String {
+        match String::from_utf8_lossy(&self.0.lock().unwrap_or_else(PoisonError::into_inner)).trim() {
+            "" => String::new(),
+            text => format!("; it last wrote: {text}"),
+        }
+    }
+}
+
+pub(super) struct Connection {
+    pub(super) service: RunningService<RoleClient, Changes>,
+    tree: Option<Tree>,
+    tail: Tail,
+}
+
+/// Why a handshake failed, and whether the other kind might do.
+struct Failed {
+    reason: String,
+    was_refused: bool,
+}
+
+impl From<String> for Failed {
+    fn from(reason: String) -> Self {
+        Self { reason, was_refused: false }
+    }
+}
+
+impl Connection {
+    /// Most servers speak `initialize`, and some exit at any other greeting. So that is tried first.
+    pub(super) async fn open(server: &McpServer, changes: &Changes) -> Result<Self, String> {
+        let connection = match Self::greet(server, changes, ClientLifecycleMode::Initialize).await {
+            Err(Failed { reason, was_refused: true }) => {
+                let newer = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
+                let connection = Self::greet(server, changes, newer).await.map_err(|_| reason)?;
+                connection.subscribe(changes.clone()).await;
+                connection
+            }
+            greeted => greeted.map_err(|failed| failed.reason)?,
+        };
+        connection.service.set_response_cache_config(ClientCacheConfig::disabled()).await;
+        Ok(connection)
+    }
+
+    async fn greet(server: &McpServer, changes: &Changes, mode: ClientLifecycleMode) -> Result<Self, Failed> {
+        match &server.place {
+            Place::Command(argv) => Self::spawn(server, argv, changes.clone(), mode).await,
+            Place::Url(url) => Self::dial(server, url, changes.clone(), mode).await,
+            #[cfg(feature = "cli")]
+            Place::Nowhere(reason) => Err(reason.clone().into()),
+        }
+    }
+
+    async fn spawn(
+        server: &McpServer,
+        argv: &[OsString],
+        changes: Changes,
+        mode: ClientLifecycleMode,
+    ) -> Result<Self, Failed> {
+        let mut command = process::command(argv);
+        command.envs(&server.env);
+        server.cwd.iter().for_each(|folder| _ = command.current_dir(folder));
+        let (mut tree, Pipes { stdin, stdout, stderr }) =
+            Tree::spawn(command).map_err(|error| format!("its program cannot be started: {error}"))?;
+        let tail = Tail::default();
+        let following = tokio::spawn(tail.clone().follow(server.id.clone(), stderr));
+        let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES);
+        match changes.serve_with_lifecycle(transport, mode).await {
+            Ok(service) => Ok(Self { service, tree: Some(tree), tail }),
+            Err(ClientInitializeError::JsonRpcError(error)) => {
+                Err(Failed { reason: error.message.into(), was_refused: true })
+            }
+            Err(error) => {
+                let ended = timeout(FAREWELL, async { (following.await, tree.wait().await).1.ok()?.code() }).await;
+                let reason = match (&error, ended) {
+                    (
+                        ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::TransportError { .. },
+                        Ok(Some(code)),
+                    ) => {
+                        format!("its program exited with status {code}")
+                    }
+                    _ => innermost(&error),
+                };
+                Err(format!("{reason}{}", tail.quoted()).into())
+            }
+        }
+    }
+
+    async fn dial(server: &McpServer, url: &str, changes: Changes, mode: ClientLifecycleMode) -> Result<Self, Failed> {
+        let parsed = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let client = net::build(net::client(&parsed.ok_or_else(|| "its URL is not an http or https URL".to_owned())?))?;
+        let header = |(name, value): (&String, &String)| {
+            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            header.ok_or_else(|| format!("its header {name:?} cannot be sent as it is"))
+        };
+        let headers = server.headers.iter().map(header).collect::<Result<_, _>>()?;
+        let mut config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
+        (config.max_sse_event_size, config.max_json_response_size) = (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
+        match changes.serve_with_lifecycle(StreamableHttpClientTransport::with_client(client, config), mode).await {
+            Ok(service) => Ok(Self { service, tree: None, tail: Tail::default() }),
+            Err(error) if error.is_authorization_required() => {
+                Err("it wants a token that it accepts; Rhizo sends a bearer token, and does not log in with OAuth"
+                    .to_owned()
+                    .into())
+            }
+            Err(ClientInitializeError::TransportError { error, .. }) => {
+                Err(Failed { reason: innermost(&error), was_refused: true })
+            }
+            Err(error) => Err(Failed { reason: innermost(&error), was_refused: true }),
+        }
+    }
+
+    /// A server without `initialize` tells of changes only to those who ask.
+    async fn subscribe(&self, changes: Changes) {
+        let tells =
+            self.service.peer_info().is_some_and(|info| json!(info.capabilities)["tools"]["listChanged"] == true);
+        if tells
+            && let Ok(mut news) = self.service.listen(SubscriptionFilter::builder().tools_list_changed().build()).await
+        {
+            tokio::spawn(async move {
+                while let Ok(Some(_)) = news.next().await {
+                    changes.note();
+                }
+                changes.note();
+            });
+        }
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        !self.service.is_transport_closed() && !self.service.is_closed()
+    }
+
+    pub(super) fn explain(&self, error: &ServiceError) -> String {
+        match error {
+            ServiceError::McpError(error) => format!("the server answered: {}", error.message),
+            ServiceError::TransportClosed => format!("the server stopped{}", self.tail.quoted()),
+            other => format!("{}{}", innermost(other), self.tail.quoted()),
+        }
+    }
+
+    /// The tools of all pages, as JSON.
+    pub(super) async fn tools(&self) -> Result<Vec<Value>, String> {
+        let (mut tools, mut cursor) = (Vec::new(), None);
+        loop {
+            let mut page = self.page(cursor.clone()).await.map_err(|error| self.explain(&error))?;
+            let Value::Array(listed) = page["tools"].take() else {
+                return Err("its list of tools cannot be read".into());
+            };
+            tools.extend(listed);
+            match page["nextCursor"].as_str().filter(|next| !next.is_empty()) {
+                _ if tools.len() > MAX_TOOLS => return Err(format!("it lists more than {MAX_TOOLS} tools")),
+                Some(next) if cursor.as_deref() == Some(next) => {
+                    return Err("its list of tools repeats a page without end".into());
+                }
+                Some(next) => cursor = Some(next.into()),
+                None => return Ok(tools),
+            }
+        }
+    }
+
+    async fn page(&self, cursor: Option<String>) -> Result<Value, ServiceError> {
+        let params = PaginatedRequestParams::default().with_cursor(cursor);
+        match self.service.list_tools(Some(params.clone())).await {
+            // One malformed tool must not cost the others.
+            Err(ServiceError::ResponseDecode { .. }) => {
+                let raw =
+                    self.service.send_request(ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params)));
+                raw.await.map(|page| Some(json!(page)).filter(Value::is_object).unwrap_or_default())
+            }
+            page => page.map(|page| json!(page)),
+        }
+    }
+
+    pub(super) async fn close(mut self) {
+        let _ = self.service.close_with_timeout(FAREWELL).await;
+        if let Some(tree) = &mut self.tree
+            && timeout(FAREWELL, tree.wait()).await.is_err()
+        {
+            tree.stop().await;
+        }
+    }
+}

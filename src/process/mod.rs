@@ -1,0 +1,87 @@
+//! Starting a program so that none of its descendants can outlive it, its handle, or this process.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io::{self, PipeWriter, Write},
+    os::fd::AsRawFd,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use tokio::{
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+    time::timeout,
+};
+
+const KEEPER: &str = include_str!("keeper.sh");
+const LIFELINE: i32 = 3;
+
+const AFTER_TERM: Duration = Duration::from_secs(1);
+const AFTER_KILL: Duration = Duration::from_secs(2);
+
+/// What a program gets of the environment without asking, besides `LC_*`. None of it is a secret.
+const HARMLESS: [&str; 8] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
+
+/// A running program and all that it has started. Dropping it kills them.
+pub(crate) struct Tree {
+    keeper: Child,
+    lifeline: Option<PipeWriter>,
+}
+
+pub(crate) struct Pipes {
+    pub(crate) stdin: ChildStdin,
+    pub(crate) stdout: ChildStdout,
+    pub(crate) stderr: ChildStderr,
+}
+
+/// A command for [`Tree::spawn`], with a scrubbed environment.
+pub(crate) fn command(argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let is_harmless =
+        |name: &OsString| name.to_str().is_some_and(|name| HARMLESS.contains(&name) || name.starts_with("LC_"));
+    let mut command = Command::new("/bin/sh");
+    command
+        .args(["-c", KEEPER, "rhizo"])
+        .args(argv)
+        .env_clear()
+        .envs(env::vars_os().filter(|(name, _)| is_harmless(name)));
+    command
+}
+
+impl Tree {
+    pub(crate) fn spawn(mut command: Command) -> io::Result<(Self, Pipes)> {
+        let (theirs, ours) = io::pipe()?;
+        let lifeline = theirs.as_raw_fd();
+        let detach = move || {
+            // SAFETY: these calls take only numbers, and `theirs` is open until the spawn has returned.
+            let failed = unsafe {
+                #[cfg(target_os = "linux")]
+                libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
+                libc::setsid() < 0 || libc::dup2(lifeline, LIFELINE) < 0 || libc::fcntl(LIFELINE, libc::F_SETFD, 0) < 0
+            };
+            if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+        };
+        // SAFETY: between fork and exec, `detach` makes only system calls, and neither allocates nor locks.
+        unsafe { command.pre_exec(detach) };
+        let mut keeper = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take())
+        else {
+            return Err(io::Error::other("its pipes are missing"));
+        };
+        Ok((Self { keeper, lifeline: Some(ours) }, Pipes { stdin, stdout, stderr }))
+    }
+
+    /// The program's status, once its descendants are gone too. As in a shell, signal N gives the code 128 + N.
+    pub(crate) async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.keeper.wait().await
+    }
+
+    /// Sends TERM to them all, and KILL a second later.
+    pub(crate) async fn stop(&mut self) {
+        let _ = self.lifeline.as_mut().map(|lifeline| lifeline.write_all(b"TERM\n"));
+        let _ = timeout(AFTER_TERM, self.wait()).await;
+        self.lifeline = None;
+        let _ = timeout(AFTER_KILL, self.wait()).await;
+    }
+}

@@ -1,0 +1,180 @@
+//! Turns the settings of MCP servers and of `http` into modules.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Path, PathBuf},
+};
+
+use rhizo_actors::Fleet;
+use rhizo_schemas::{
+    Error, Name,
+    fleet::{HttpTable, McpTable},
+};
+
+use super::{Layer, Settings, import};
+use crate::{HttpAccess, McpServer, state::real_path};
+
+/// An MCP server in force.
+pub(crate) struct Server<'a> {
+    pub(crate) table: McpTable,
+    /// The file with its table, which may only add labels to an imported server.
+    pub(super) layer: Option<&'a Layer>,
+    /// Whether its command or URL comes from `.mcp.json`.
+    pub(super) is_imported: bool,
+    /// Where its relative paths start.
+    folder: PathBuf,
+}
+
+impl Server<'_> {
+    /// Its table with the variables of an imported one filled in, and the secrets that those gave.
+    fn expanded(&self) -> Result<(McpTable, Vec<String>), String> {
+        let (mut table, mut secrets) = (self.table.clone(), Vec::new());
+        if self.is_imported {
+            let words = table.command.iter_mut().flatten().chain(&mut table.cwd).chain(&mut table.url);
+            for text in words.chain(table.env.values_mut()).chain(table.headers.values_mut()) {
+                *text = import::expand(text, &mut secrets)?;
+            }
+            // A path such as that of `HOME` is no secret, and masking it would spoil every path below it.
+            secrets.retain(|value| !(value.starts_with('/') && Path::new(value).exists()));
+        }
+        Ok((table, secrets))
+    }
+
+    /// The real paths of the files that its command names.
+    pub(super) fn named_files(&self) -> Vec<PathBuf> {
+        let Ok((table, _)) = self.expanded() else { return Vec::new() };
+        let cwd = self.folder.join(table.cwd.unwrap_or_default());
+        let words = table.command.iter().flatten().enumerate();
+        let paths = words.flat_map(|(place, word)| {
+            let start = if place == 0 { &self.folder } else { &cwd };
+            [start.join(word), start.join(word.rsplit('=').next().unwrap_or(word))]
+        });
+        let mut files: Vec<PathBuf> = paths.filter(|path| path.is_file()).map(|path| real_path(&path)).collect();
+        files.dedup();
+        files
+    }
+
+    /// The server, and its secrets besides those that it masks itself.
+    fn build(&self, id: &str) -> Result<(McpServer, Vec<String>), String> {
+        let (table, secrets) = self.expanded()?;
+        let mut server = match table.command.as_deref() {
+            Some([program, arguments @ ..]) => {
+                let program = if program.contains('/') { self.folder.join(program) } else { program.into() };
+                McpServer::command(id, [program].into_iter().chain(arguments.iter().map(PathBuf::from)))
+                    .cwd(self.folder.join(table.cwd.unwrap_or_default()))
+            }
+            _ => McpServer::url(id, table.url.unwrap_or_default().trim()),
+        };
+        server = table.pass_env.iter().fold(server, |server, name| server.pass_env(name));
+        server = table.env.iter().fold(server, |server, (name, value)| server.env(name, value));
+        server = table.headers.iter().fold(server, |server, (name, value)| server.header(name, value));
+        if let Some(variable) = &table.bearer_token_env {
+            let token = env::var(variable).ok().filter(|token| !token.trim().is_empty());
+            let unset = || format!("the environment variable {variable} is not set; put the server's token in it");
+            server = server.bearer_token(token.ok_or_else(unset)?.trim());
+        }
+        server = table.timeout.into_iter().fold(server, |server, timeout| server.timeout(timeout.0));
+        server = table.allow.into_iter().fold(server, McpServer::allow);
+        server = server.read_only(table.read).replay_safe(table.replay_safe).confirm(table.confirm);
+        Ok((if table.trust_hints { server.trust_hints() } else { server }, secrets))
+    }
+
+    /// The key of its table that is wrong, and why.
+    fn flaw(&self) -> Option<(&'static str, &'static str)> {
+        let McpTable { command, cwd, env, pass_env, url, bearer_token_env, headers, .. } = &self.table;
+        let is_web =
+            |url: &String| reqwest::Url::parse(url.trim()).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+        let is_variable = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
+        Some(match (command, url) {
+            (None, None) | (Some(_), Some(_)) => ("command", "give the server either a `command` or a `url`"),
+            _ if !env.keys().chain(pass_env).chain(bearer_token_env).all(is_variable) => {
+                ("env", "a variable's name cannot be empty or hold `=`")
+            }
+            _ if self.is_imported => return None,
+            (Some(argv), _) if argv.first().is_none_or(String::is_empty) => ("command", "it must start with a program"),
+            (Some(_), _) if bearer_token_env.is_some() || !headers.is_empty() => {
+                ("command", "`bearer_token_env` and `headers` are only for a `url`")
+            }
+            (Some(_), _) if cwd.as_ref().is_some_and(|cwd| !self.folder.join(cwd).is_dir()) => {
+                ("cwd", "there is no such folder")
+            }
+            (_, Some(url)) if !is_web(url) => ("url", "it must be an http or https URL"),
+            (_, Some(_)) if cwd.is_some() || !env.is_empty() || !pass_env.is_empty() => {
+                ("url", "`cwd`, `env` and `pass_env` are only for a `command`")
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl Settings {
+    /// A table replaces its namesake whole, except that the project's, without a command or URL, labels an imported server.
+    pub(crate) fn servers(&self, workspace: &Path) -> BTreeMap<&Name, Server<'_>> {
+        let imported = |table, layer| Server { table, layer, is_imported: true, folder: workspace.into() };
+        let mut servers: BTreeMap<_, _> =
+            self.imported.iter().map(|(id, table)| (id, imported(table.clone(), None))).collect();
+        for layer in self.layers().rev() {
+            for (id, table) in &layer.file.mcp {
+                let is_labels = table.command.is_none() && table.url.is_none() && self.is_project(layer);
+                let server = match self.imported.get(id).filter(|_| is_labels).cloned() {
+                    Some(McpTable { description, command, cwd, mut env, url, mut headers, .. }) => {
+                        let own = table.clone();
+                        env.extend(own.env.clone());
+                        headers.extend(own.headers.clone());
+                        let (description, cwd) = (own.description.clone().or(description), own.cwd.clone().or(cwd));
+                        imported(McpTable { description, command, cwd, env, url, headers, ..own }, Some(layer))
+                    }
+                    None => Server {
+                        table: table.clone(),
+                        layer: Some(layer),
+                        is_imported: false,
+                        folder: real_path(&layer.beside("")),
+                    },
+                };
+                servers.insert(id, server);
+            }
+        }
+        servers
+    }
+
+    pub(super) fn add_servers(&self, mut fleet: Fleet, workspace: &Path) -> Result<Fleet, Error> {
+        for (id, server) in self.servers(workspace) {
+            let id = id.as_str();
+            if let Some((layer, (key, problem))) = server.layer.zip(server.flaw()) {
+                return Err(layer.source.error(&["mcp", id, key], problem));
+            }
+            // A variable that is not set matters only once the server is needed.
+            let (built, secrets) =
+                server.build(id).unwrap_or_else(|reason| (McpServer::unusable(id, reason), Vec::new()));
+            let built = built.description(server.table.description.unwrap_or_default());
+            fleet = secrets.into_iter().fold(fleet.module(built), Fleet::secret);
+        }
+        Ok(fleet)
+    }
+
+    /// The files that the commands of MCP servers name.
+    pub(crate) fn named_files(&self, workspace: &Path) -> Vec<PathBuf> {
+        self.servers(workspace).values().flat_map(Server::named_files).collect()
+    }
+
+    /// Each key comes from the highest file that has it.
+    pub(crate) fn http(&self) -> Result<HttpAccess, Error> {
+        let of = |table: &HttpTable| {
+            let access = HttpAccess::to(table.allow.iter().flatten());
+            let access = table.timeout.into_iter().fold(access, |access, timeout| access.timeout(timeout.0));
+            table.max_size.into_iter().fold(access, |access, size| access.max_size(size.0))
+        };
+        let mut all = HttpTable::default();
+        for layer in self.layers() {
+            let own = &layer.file.http;
+            of(own).module().map(drop).map_err(|(key, problem)| layer.source.error(&["http", key], problem))?;
+            all = HttpTable {
+                allow: all.allow.or(own.allow.clone()),
+                timeout: all.timeout.or(own.timeout),
+                max_size: all.max_size.or(own.max_size),
+            };
+        }
+        Ok(of(&all))
+    }
+}

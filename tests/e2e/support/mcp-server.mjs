@@ -1,0 +1,73 @@
+// A scripted MCP server: `node mcp-server.mjs [--http]`, with its tools in ./tools.json.
+// A tool's name picks its behaviour, and any other name echoes. What happens is appended to ./server.log.
+
+import { spawn } from "node:child_process";
+import { appendFileSync, readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { createInterface } from "node:readline";
+
+const PAGE = 100;
+
+/** @type {object[]} */
+const tools = JSON.parse(readFileSync("tools.json", "utf8"));
+
+/** @param {string} line */
+const note = (line) => appendFileSync("server.log", `${line}\n`);
+
+/** @param {object} message */
+const frame = (message) => JSON.stringify({ jsonrpc: "2.0", ...message });
+
+/** @param {unknown} structuredContent */
+const structured = (structuredContent) => ({ content: [], structuredContent });
+
+/** @type {Record<string, (input: any) => object | undefined>} */
+const behaviours = {
+  give: (result) => result,
+  hang: () => undefined,
+  die: () => {
+    process.stderr.write("out of cheese\n");
+    process.exit(3);
+  },
+  grow: () => {
+    tools.push({ name: "grown", inputSchema: { type: "object" } });
+    console.log(frame({ method: "notifications/tools/list_changed" }));
+    return structured({});
+  },
+  inspect: () => structured({ pid: process.pid, env: process.env, cwd: process.cwd(), args: process.argv.slice(2) }),
+  detach: () => structured({ pid: spawn("sleep", ["600"], { detached: true, stdio: "ignore" }).pid }),
+};
+
+/** @param {{id?: number, method: string, params?: any}} request @returns {string | undefined} */
+function answer({ id, method, params }) {
+  note(`${method} ${params?.name ?? ""}`.trim());
+  let result;
+  if (method === "initialize") {
+    const serverInfo = { name: "scripted", version: "1" };
+    result = { protocolVersion: params.protocolVersion, capabilities: { tools: { listChanged: true } }, serverInfo };
+  } else if (method === "tools/list") {
+    const from = Number(params?.cursor ?? 0);
+    result = { tools: tools.slice(from, from + PAGE), nextCursor: from + PAGE < tools.length ? String(from + PAGE) : undefined };
+  } else if (method === "tools/call") {
+    const echo = () => structured({ tool: params.name, input: params.arguments });
+    result = (Object.hasOwn(behaviours, params.name) ? behaviours[params.name] : echo)(params.arguments);
+  }
+  return result && frame({ id, result });
+}
+
+if (process.argv.includes("--http")) {
+  const server = createServer(async (request, response) => {
+    if (request.headers.authorization !== "Bearer open-sesame") return void response.writeHead(401).end();
+    if (request.method !== "POST") return void response.writeHead(405).end();
+    const reply = answer(JSON.parse(Buffer.concat(await request.toArray()).toString()));
+    if (!reply) return void response.writeHead(202).end();
+    response.writeHead(200, { "content-type": "text/event-stream" }).end(`data: ${reply}\n\n`);
+  });
+  server.listen(0, "127.0.0.1", () => console.log(/** @type {{port: number}} */ (server.address()).port));
+  process.stdin.resume().on("end", () => process.exit());
+} else {
+  console.log("Starting up; this line is not JSON.");
+  for await (const line of createInterface({ input: process.stdin })) {
+    const reply = answer(JSON.parse(line));
+    if (reply) console.log(reply);
+  }
+}
