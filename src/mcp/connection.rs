@@ -115,17 +115,25 @@ impl From<String> for Failed {
 }
 
 impl Connection {
-    /// Most servers speak `initialize`, and some exit at any other greeting. So that is tried first.
+    /// Some programs exit at any greeting but `initialize`, so they get that first. A URL gets the newer one first.
     pub(super) async fn open(server: &McpServer, changes: &Changes) -> Result<Self, String> {
-        let connection = match Self::greet(server, changes, ClientLifecycleMode::Initialize).await {
-            Err(Failed { reason, was_refused: true }) => {
-                let newer = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
-                let connection = Self::greet(server, changes, newer).await.map_err(|_| reason)?;
-                connection.subscribe(changes.clone()).await;
-                connection
+        let newer = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
+        let connection = if matches!(server.place, Place::Url(_)) {
+            match timeout(server.timeout / 4, Self::greet(server, changes, newer)).await {
+                Ok(Ok(connection)) => connection,
+                _ => Self::greet(server, changes, ClientLifecycleMode::Initialize)
+                    .await
+                    .map_err(|failed| failed.reason)?,
             }
-            greeted => greeted.map_err(|failed| failed.reason)?,
+        } else {
+            match Self::greet(server, changes, ClientLifecycleMode::Initialize).await {
+                Err(Failed { reason, was_refused: true }) => {
+                    Self::greet(server, changes, newer).await.map_err(|_| reason)?
+                }
+                greeted => greeted.map_err(|failed| failed.reason)?,
+            }
         };
+        connection.subscribe(changes.clone()).await;
         connection.service.set_response_cache_config(ClientCacheConfig::disabled()).await;
         Ok(connection)
     }
@@ -191,17 +199,17 @@ impl Connection {
                     .to_owned()
                     .into())
             }
-            Err(ClientInitializeError::TransportError { error, .. }) => {
-                Err(Failed { reason: innermost(&error), was_refused: true })
-            }
-            Err(error) => Err(Failed { reason: innermost(&error), was_refused: true }),
+            Err(ClientInitializeError::TransportError { error, .. }) => Err(innermost(&error).into()),
+            Err(error) => Err(innermost(&error).into()),
         }
     }
 
     /// A server without `initialize` tells of changes only to those who ask.
     async fn subscribe(&self, changes: Changes) {
-        let tells =
-            self.service.peer_info().is_some_and(|info| json!(info.capabilities)["tools"]["listChanged"] == true);
+        let tells = self.service.peer_info().is_some_and(|info| {
+            info.protocol_version >= ProtocolVersion::V_2026_07_28
+                && json!(info.capabilities)["tools"]["listChanged"] == true
+        });
         if tells
             && let Ok(mut news) = self.service.listen(SubscriptionFilter::builder().tools_list_changed().build()).await
         {

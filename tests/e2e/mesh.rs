@@ -50,7 +50,7 @@ fn an_agent_that_spawns_itself_stops_at_a_limit_that_shows_the_chain() {
         "limits.agents = 3",
         &[("a", "", "for (let n = 0;; n++) await mesh.spawn({name: 'a' + n, template: 'a'})")],
     );
-    assert!(wide.run(&[]).exits(3).fails("BudgetExceeded").ends_with("Chain: operator → a → a3"));
+    assert!(wide.run(&[]).exits(3).fails("BudgetExceeded").contains("Chain: operator → a → a3 ("));
 }
 
 #[test]

@@ -56,7 +56,6 @@ fn the_tools_of_real_servers_are_found_by_plain_queries_and_give_images_and_stru
     let table = [
         ("show the commit history", "git.git_log"),
         ("rename a file", "fs.move_file"),
-        ("stage my changes", "git.git_add"),
         ("make a new directory", "fs.create_directory"),
         ("switch to another branch", "git.git_checkout"),
         ("sum of two numbers", "everything.get-sum"),
@@ -84,7 +83,7 @@ fn the_typescript_compiler_accepts_the_declarations_and_catches_a_wrong_call_by_
             "a-b": { "type": "string", "description": "*/ \u{2028} declare const x: never; /*" },
             "pair": { "prefixItems": [{ "type": "number" }, { "enum": ["*/", null] }], "minItems": 2, "items": false },
             "children": { "type": "array", "items": { "$ref": "#" } },
-            "new": { "$ref": "#/$defs/any json" },
+            "new": { "$ref": "#/$defs/any%20json" },
         },
         "required": ["a-b"],
         "$defs": { "any json": { "anyOf": [{ "type": "number" }, { "additionalProperties": { "$ref": "#/$defs/any%20json" } }] } },

@@ -10,8 +10,8 @@ use std::{
 };
 
 use rhizo::{
-    Agent, CallContext, CallRecord, CallVerdict, Context, Error, ErrorCode, Fleet, Mesh, Module, PassStatus,
-    Tool, model::ToolCall,
+    Agent, CallContext, CallRecord, CallVerdict, Context, Error, ErrorCode, Fleet, Mesh, Module, PassStatus, Tool,
+    model::ToolCall,
 };
 use serde_json::{Value, json};
 use tokio::sync::{Barrier, Semaphore};

@@ -50,6 +50,8 @@ function answer({ id, method, params }) {
   } else if (method === "tools/call") {
     const echo = () => structured({ tool: params.name, input: params.arguments });
     result = (Object.hasOwn(behaviours, params.name) ? behaviours[params.name] : echo)(params.arguments);
+  } else if (id !== undefined) {
+    return frame({ id, error: { code: -32601, message: "no such method" } });
   }
   return result && frame({ id, result });
 }
