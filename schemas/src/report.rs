@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrorCode, text::clip};
+use crate::{Error, ErrorCode, text::clip};
 
 /// What a pass did, besides its result.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,14 +57,20 @@ pub struct CallSummary {
     pub error: Option<ErrorCode>,
     /// Whether it ran.
     pub verdict: CallVerdict,
-    /// Whether the operation may change something.
+    /// Whether the operation may change something, unless its error says that it did not.
     pub effects: bool,
 }
 
 impl CallSummary {
     /// Summarises a call.
     #[doc(hidden)]
-    pub fn new(operation: &str, error: Option<ErrorCode>, verdict: CallVerdict, effects: bool) -> Self {
-        Self { operation: clip(operation, 200).into_owned(), error, verdict, effects }
+    pub fn new(operation: &str, error: Option<&Error>, verdict: CallVerdict, effects: bool) -> Self {
+        let effects = effects && error.is_none_or(|error| error.may_have_run != Some(false));
+        Self { operation: clip(operation, 200).into_owned(), error: error.map(|error| error.code), verdict, effects }
+    }
+
+    /// Whether it may have changed something.
+    pub fn may_have_run(&self) -> bool {
+        self.effects && self.verdict == CallVerdict::Allow
     }
 }

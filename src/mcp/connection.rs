@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -29,9 +29,12 @@ use rmcp::{
     },
 };
 use serde_json::{Value, json};
-use tokio::{io::AsyncReadExt, process::ChildStderr, time::timeout};
+use tokio::time::timeout;
 
-use super::{McpServer, Place};
+use super::{
+    McpServer, Place,
+    streams::{Tail, repaired},
+};
 use crate::{
     net::{self, innermost},
     process::{self, Pipes, Tree},
@@ -40,7 +43,6 @@ use crate::{
 /// Room for a few images in one result.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const MAX_TOOLS: usize = 50_000;
-const STDERR_TAIL_BYTES: usize = 1000;
 
 /// How long a server gets to end by itself once its input is closed.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -68,31 +70,6 @@ impl ClientHandler for Changes {
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
         self.note();
-    }
-}
-
-/// The end of what a program has written to its standard error.
-#[derive(Clone, Default)]
-struct Tail(Arc<Mutex<Vec<u8>>>);
-
-impl Tail {
-    async fn follow(self, id: String, mut stderr: ChildStderr) {
-        let mut chunk = [0; 4096];
-        while let Ok(size @ 1..) = stderr.read(&mut chunk).await {
-            tracing::debug!(server = id, text = ?String::from_utf8_lossy(&chunk[..size]));
-            let mut tail = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            tail.extend(&chunk[..size]);
-            let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
-            tail.drain(..excess);
-        }
-    }
-
-    /// The end of a sentence.
-    fn quoted(&self) -> String {
-        match String::from_utf8_lossy(&self.0.lock().unwrap_or_else(PoisonError::into_inner)).trim() {
-            "" => String::new(),
-            text => format!("; it last wrote: {text}"),
-        }
     }
 }
 
@@ -153,6 +130,7 @@ impl Connection {
         changes: Changes,
         mode: ClientLifecycleMode,
     ) -> Result<Self, Failed> {
+        server.check.as_ref().map_or(Ok(()), |check| check())?;
         let mut command = process::command(argv);
         command.envs(&server.env);
         server.cwd.iter().for_each(|folder| _ = command.current_dir(folder));
@@ -160,7 +138,7 @@ impl Connection {
             Tree::spawn(command).map_err(|error| format!("its program cannot be started: {error}"))?;
         let tail = Tail::default();
         let following = tokio::spawn(tail.clone().follow(server.id.clone(), stderr));
-        let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES);
+        let transport = AsyncRwTransport::new_client(repaired(stdout), stdin).with_max_line_length(MAX_MESSAGE_BYTES);
         match changes.serve_with_lifecycle(transport, mode).await {
             Ok(service) => Ok(Self { service, tree: Some(tree), tail }),
             Err(ClientInitializeError::JsonRpcError(error)) => {

@@ -3,6 +3,7 @@
 mod connection;
 mod result;
 mod source;
+mod streams;
 
 use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, sync::Arc, time::Duration};
 
@@ -25,7 +26,11 @@ pub struct McpServer {
     secrets: Vec<String>,
     timeout: Duration,
     labels: Labels,
+    /// Must pass before each start of its program.
+    pub(crate) check: Option<Arc<Check>>,
 }
+
+type Check = dyn Fn() -> Result<(), String> + Send + Sync;
 
 #[derive(Clone)]
 enum Place {
@@ -65,6 +70,7 @@ impl McpServer {
             secrets: Vec::new(),
             timeout: Duration::from_secs(60),
             labels: Labels::default(),
+            check: None,
         }
     }
 

@@ -26,7 +26,7 @@ pub(super) async fn of(call: &CallContext, result: CallToolResult) -> Result<Val
         }
     }
     let text = texts.join("\n");
-    match (result.is_error == Some(true), result.structured_content) {
+    match (result.is_error == Some(true), result.structured_content.filter(|content| !content.is_null())) {
         (true, Some(details)) if text.is_empty() => Err(Error::failed(details)),
         (true, _) if text.is_empty() => {
             Err(Error::failed(format!("`{}` failed, and did not say why", call.operation())))

@@ -14,14 +14,18 @@ use rhizo_schemas::{
 };
 use rmcp::{ServiceError, model::CallToolRequestParams};
 use serde_json::{Map, Value};
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 
 use super::{
-    Labels, McpServer,
+    Labels, McpServer, Place,
     connection::{Changes, Connection},
     lists, result,
 };
 
+const RELIST_SECONDS: u64 = 60;
 const MAX_NAME_BYTES: usize = 128;
 
 /// So that one tool's declaration fits what `catalog.describe` gives by default.
@@ -31,19 +35,23 @@ const MAX_DESCRIPTION_BYTES: usize = 8 * 1024;
 pub(super) struct Source {
     server: Arc<McpServer>,
     changes: Changes,
+    born: Instant,
     connection: Arc<Mutex<Option<Arc<Connection>>>>,
 }
 
 #[async_trait]
 impl ToolSource for Source {
     fn version(&self) -> u64 {
-        self.changes.count()
+        // A server at a URL can be replaced, or keep no session, without a word to its clients.
+        let rounds =
+            if let Place::Url(_) = self.server.place { self.born.elapsed().as_secs() / RELIST_SECONDS } else { 0 };
+        self.changes.count() + rounds
     }
 
     async fn list(&self) -> Result<Listing, String> {
         let listed = timeout(self.server.timeout, async { self.connect().await?.tools().await }).await;
-        let listed =
-            listed.map_err(|_| format!("it did not list its tools within {}", Span(self.server.timeout)))??;
+        let listed = listed.map_err(|_| format!("it did not list its tools within {}", Span(self.server.timeout)))?;
+        let listed = listed.map_err(|reason| self.discreet(reason))?;
         let (mut listing, mut names) = (Listing::default(), BTreeSet::new());
         for tool in &listed {
             let name = tool["name"].as_str().unwrap_or_default();
@@ -57,6 +65,12 @@ impl ToolSource for Source {
             }
         }
         listing.warnings.truncate(10);
+        if self.server.labels.confirm.iter().any(|name| name != McpTable::ALL && !names.contains(name.as_str())) {
+            listing
+                .warnings
+                .push("since `confirm` may have missed the tool that it was meant for, all need a person".into());
+            listing.tools = listing.tools.into_iter().map(Tool::confirm).collect();
+        }
         listing.warnings.extend(self.server.labels.misspelt(&names));
         Ok(listing)
     }
@@ -84,7 +98,15 @@ impl Labels {
 
 impl Source {
     pub(super) fn new(server: Arc<McpServer>) -> Self {
-        Self { server, changes: Changes::default(), connection: Arc::default() }
+        Self { server, changes: Changes::default(), born: Instant::now(), connection: Arc::default() }
+    }
+
+    /// A URL may hold a key, so errors name only its origin.
+    fn discreet(&self, text: String) -> String {
+        let Place::Url(url) = &self.server.place else { return text };
+        let Ok(mut url) = reqwest::Url::parse(url) else { return text };
+        let _ = (url.set_username(""), url.set_password(None));
+        text.replace(url.as_str(), &url.origin().ascii_serialization())
     }
 
     async fn connect(&self) -> Result<Arc<Connection>, String> {
@@ -128,7 +150,7 @@ impl Source {
     ) -> Result<Value, Error> {
         let (id, cancelled) = (&self.server.id, || Error::new(ErrorCode::Cancelled, "the call was cancelled"));
         let connection = tokio::select! {
-            connection = self.connect() => connection.map_err(|reason| Error::failed(format!("`{id}` is unavailable: {reason}")).ran(false))?,
+            connection = self.connect() => connection.map_err(|reason| Error::failed(format!("`{id}` is unavailable: {}", self.discreet(reason))).ran(false))?,
             () = call.cancelled() => return Err(cancelled().ran(false)),
         };
         // Dropping a request tells the server that it is cancelled.
@@ -139,13 +161,15 @@ impl Source {
         match answer {
             Ok(answer) => result::of(&call, answer).await,
             Err(error @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) if !replay_safe => {
-                let (operation, reason) = (call.operation(), connection.explain(&error));
+                let (operation, reason) = (call.operation(), self.discreet(connection.explain(&error)));
                 let message = format!(
                     "`{operation}` got no answer, so check whether it took effect before calling it again: {reason}"
                 );
                 Err(Error::new(ErrorCode::OutcomeUnknown, message))
             }
-            Err(error) => Err(Error::failed(format!("`{}`: {}", call.operation(), connection.explain(&error)))),
+            Err(error) => {
+                Err(Error::failed(format!("`{}`: {}", call.operation(), self.discreet(connection.explain(&error)))))
+            }
         }
     }
 }

@@ -8,15 +8,17 @@ use rhizo_schemas::{
     text::clip,
 };
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::read_text;
+use crate::mcp::script_name;
 
 pub(crate) const FILE: &str = ".mcp.json";
 
 #[derive(Deserialize)]
 struct File {
-    #[serde(rename = "mcpServers", alias = "servers")]
-    servers: BTreeMap<String, Entry>,
+    #[serde(default, rename = "mcpServers", alias = "servers")]
+    servers: BTreeMap<String, Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -24,12 +26,11 @@ struct File {
 struct Entry {
     #[serde(rename = "type")]
     kind: Option<String>,
-    disabled: bool,
     description: Option<String>,
     command: Option<String>,
     args: Vec<String>,
     cwd: Option<String>,
-    env: BTreeMap<String, String>,
+    env: BTreeMap<String, Value>,
     url: Option<String>,
     headers: BTreeMap<String, String>,
 }
@@ -43,28 +44,39 @@ pub(crate) fn read(folder: &Path, warnings: &mut Vec<String>) -> Result<BTreeMap
     let invalid = |problem: String| Error::new(ErrorCode::InvalidConfig, format!("{FILE}: {problem}"));
     let file: File =
         serde_json::from_str(&read_text(&path).map_err(invalid)?).map_err(|error| invalid(error.to_string()))?;
-    for (name, entry) in file.servers.into_iter().filter(|(_, entry)| !entry.disabled) {
-        let Entry { kind, description, command, args, cwd, env, url, headers, .. } = entry;
-        let shown = clip(&name, 80);
-        if let Some(kind) = kind.filter(|kind| !["stdio", "http", "streamable-http"].contains(&kind.as_str())) {
-            warnings.push(format!(
-                "{FILE}: `{shown}` is left out: Rhizo speaks stdio and http, and not {:?}",
-                clip(&kind, 80)
-            ));
-            continue;
-        }
-        if command.is_some() == url.is_some() {
-            return Err(invalid(format!("`{shown}` needs either a `command` or a `url`")));
-        }
-        let plain = name.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_");
-        let id = if BUILT_IN_MODULES.contains(&plain.as_str()) { format!("mcp_{plain}") } else { plain };
-        let command = command.map(|program| [vec![program], args].concat());
-        let table = McpTable { description, command, cwd, env, url, headers, ..McpTable::default() };
-        if servers.insert(Name::try_from(id.clone()).map_err(invalid)?, table).is_some() {
-            return Err(invalid(format!("two servers would both be `{id}`; rename one")));
+    // Other programs own this file, so an entry that Rhizo cannot use costs only itself.
+    for (name, entry) in file.servers.into_iter().filter(|(_, entry)| entry["disabled"] != true) {
+        let is_taken =
+            |id: &Name| servers.keys().any(|other: &Name| script_name(other.as_str()) == script_name(id.as_str()));
+        match server(&name, entry)
+            .and_then(|it| if is_taken(&it.0) { Err("another has nearly its name".into()) } else { Ok(it) })
+        {
+            Ok((id, table)) => drop(servers.insert(id, table)),
+            Err(problem) => {
+                warnings.push(format!("{FILE}: `{}` is left out: {}", clip(&name, 80), clip(&problem, 300)))
+            }
         }
     }
     Ok(servers)
+}
+
+fn server(name: &str, entry: Value) -> Result<(Name, McpTable), String> {
+    let Entry { kind, description, command, args, cwd, env, url, headers } =
+        serde_json::from_value(entry).map_err(|error| error.to_string())?;
+    if let Some(kind) = kind.filter(|kind| !["stdio", "http", "streamable-http"].contains(&kind.as_str())) {
+        return Err(format!("Rhizo speaks stdio and http, and not {kind:?}"));
+    }
+    if command.is_some() == url.is_some() {
+        return Err("it needs either a `command` or a `url`".into());
+    }
+    let plain = name.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_");
+    let id = Name::try_from(if BUILT_IN_MODULES.contains(&plain.as_str()) { format!("mcp_{plain}") } else { plain })?;
+    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let (command, env) = (
+        command.map(|program| [vec![program], args].concat()),
+        env.into_iter().map(|(name, value)| (name, text(value))),
+    );
+    Ok((id, McpTable { description, command, cwd, env: env.collect(), url, headers, ..McpTable::default() }))
 }
 
 /// Fills in each `${NAME}` and `${NAME:-default}`, and adds what came from the environment to `taken`.

@@ -2,8 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    env,
+    env, fs,
+    io::{self, BufRead},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use rhizo_actors::Fleet;
@@ -12,8 +14,13 @@ use rhizo_schemas::{
     fleet::{HttpTable, McpTable},
 };
 
+use sha2::{Digest, Sha256};
+
 use super::{Layer, Settings, import};
 use crate::{HttpAccess, McpServer, state::real_path};
+
+/// The endings of files that a server is given to write to, and whose contents trust therefore cannot pin.
+const DATA: [&str; 7] = ["csv", "db", "duckdb", "jsonl", "log", "sqlite", "sqlite3"];
 
 /// An MCP server in force.
 pub(crate) struct Server<'a> {
@@ -41,7 +48,7 @@ impl Server<'_> {
         Ok((table, secrets))
     }
 
-    /// The real paths of the files that its command names.
+    /// The real paths of the files that its command names, or may name once they exist.
     pub(super) fn named_files(&self) -> Vec<PathBuf> {
         let Ok((table, _)) = self.expanded() else { return Vec::new() };
         let cwd = self.folder.join(table.cwd.unwrap_or_default());
@@ -50,9 +57,22 @@ impl Server<'_> {
             let start = if place == 0 { &self.folder } else { &cwd };
             [start.join(word), start.join(word.rsplit('=').next().unwrap_or(word))]
         });
-        let mut files: Vec<PathBuf> = paths.filter(|path| path.is_file()).map(|path| real_path(&path)).collect();
+        let mut files: Vec<PathBuf> = paths
+            .filter(|path| path.is_file() || !path.exists() && path.extension().is_some())
+            .map(|path| real_path(&path))
+            .collect();
         files.dedup();
         files
+    }
+
+    /// Those of them that may be code, each with a hash of what it holds now.
+    pub(super) fn pinned_files(&self) -> Vec<(PathBuf, Option<String>)> {
+        let is_data = |path: &PathBuf| path.extension().is_some_and(|ending| DATA.iter().any(|data| ending == *data));
+        self.named_files()
+            .into_iter()
+            .filter(|path| !is_data(path))
+            .map(|path| (path.clone(), content_hash(&path).ok()))
+            .collect()
     }
 
     /// The server, and its secrets besides those that it masks itself.
@@ -147,7 +167,16 @@ impl Settings {
             // A variable that is not set matters only once the server is needed.
             let (built, secrets) =
                 server.build(id).unwrap_or_else(|reason| (McpServer::unusable(id, reason), Vec::new()));
-            let built = built.description(server.table.description.unwrap_or_default());
+            let mut pinned = server.pinned_files();
+            pinned.retain(|(path, _)| path.starts_with(workspace));
+            let mut built = built.description(server.table.description.unwrap_or_default());
+            built.check =
+                Some(Arc::new(move || match pinned.iter().find(|(path, hash)| content_hash(path).ok() != *hash) {
+                    Some((path, _)) => {
+                        Err(format!("{} has changed since Rhizo started; start it again to trust that", path.display()))
+                    }
+                    None => Ok(()),
+                }));
             fleet = secrets.into_iter().fold(fleet.module(built), Fleet::secret);
         }
         Ok(fleet)
@@ -177,4 +206,13 @@ impl Settings {
         }
         Ok(of(&all))
     }
+}
+
+fn content_hash(path: &Path) -> io::Result<String> {
+    let (mut file, mut hasher) = (io::BufReader::new(fs::File::open(path)?), Sha256::new());
+    while let size @ 1.. = file.fill_buf()?.len() {
+        hasher.update(file.buffer());
+        file.consume(size);
+    }
+    Ok(format!("sha256 {}", hex::encode(hasher.finalize())))
 }

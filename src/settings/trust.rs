@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    io::{self, BufRead},
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -13,7 +12,6 @@ use rhizo_schemas::{
 };
 use serde::Serialize;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::{Settings, import, is_script};
 use crate::state::{real_path, unusable, write_private};
@@ -124,9 +122,10 @@ impl Settings {
             value.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !unset.contains(value)));
             let effect = if command.is_some() { "starts a program" } else { "names an endpoint" };
             claims.push(Claim { key: key.clone(), value: value.to_string(), effect });
-            for file in server.named_files() {
-                if let Some(name) = own_folders.iter().find_map(|folder| file.strip_prefix(folder).ok()) {
-                    let value = content_hash(&file).unwrap_or_else(|error| format!("unreadable: {error}"));
+            for (file, hash) in server.pinned_files() {
+                if let Some(value) = hash
+                    && let Some(name) = own_folders.iter().find_map(|folder| file.strip_prefix(folder).ok())
+                {
                     claims.push(Claim {
                         key: format!("{key}: {}", name.display()),
                         value,
@@ -137,15 +136,6 @@ impl Settings {
         }
         claims
     }
-}
-
-fn content_hash(path: &Path) -> io::Result<String> {
-    let (mut file, mut hasher) = (io::BufReader::new(fs::File::open(path)?), Sha256::new());
-    while let size @ 1.. = file.fill_buf()?.len() {
-        hasher.update(file.buffer());
-        file.consume(size);
-    }
-    Ok(format!("sha256 {}", hex::encode(hasher.finalize())))
 }
 
 /// The values that the user has trusted, by fleet file and key. They are kept outside the project.

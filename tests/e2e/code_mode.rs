@@ -25,9 +25,10 @@ async fn a_failure_shows_the_write_that_took_effect_before_any_read_or_log() {
     let listed = shown["calls"].as_array().unwrap();
     let last = [
         json!({"operation": "t.pay", "ended": "ok"}),
-        json!({"operation": "t.nope", "ended": "UnknownOperation", "ran": false}),
+        json!({"operation": "t.nope", "ended": "UnknownOperation", "may_have_run": false}),
     ];
     assert!(text.len() <= 600 && listed.ends_with(&last), "{text}");
+    assert_eq!(shown["error"]["may_have_run"], true);
     assert_eq!(listed.len() as u64 + shown["calls_omitted"].as_u64().unwrap(), 302);
     assert_eq!(shown["logs"].as_array().unwrap().last().unwrap(), "[the rest of the log was cut]");
 }
@@ -118,7 +119,14 @@ async fn a_delegation_that_a_pass_leaves_behind_is_cancelled_with_it() {
             _ => {}
         }
     }
-    assert_eq!((responses, &model.results()[0]), (1, &json!({ "result": 1 })), "before the model is asked again");
+    assert_eq!(
+        (responses, &model.results()[0]),
+        (
+            1,
+            &json!({ "result": 1, "logs": ["[of the calls that were not awaited, `mesh.delegate` ended with Cancelled]"] })
+        ),
+        "before the model is asked again"
+    );
 }
 
 #[test]

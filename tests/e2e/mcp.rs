@@ -53,11 +53,11 @@ fn a_result_is_its_structured_content_or_its_text_and_an_error_flag_rejects() {
                 await srv.give({content: [text('a'), {type: 'resource', resource: {uri: 'x:1', text: 'b'}}, {type: 'resource_link', uri: 'x:2', name: 'c'},
                                           {type: 'audio', data: '', mimeType: 'audio/wav'}]}),
                 await srv.give({content: [text('no such ticket')], isError: true}).catch(failure),
-                await srv.typed().catch((error) => error.code)]";
+                await srv.typed().catch((error) => error.code), await srv.give({content: [text('a')], structuredContent: null})]";
     let mixed = json!({ "text": "a\nb", "links": ["x:2"], "omitted": ["content that is neither text nor an image"] });
     assert_eq!(
         project.exec_granted("srv=write", source).result(),
-        json!([{ "n": 1 }, mixed, ["OperationFailed", "no such ticket"], "InvalidOutput"])
+        json!([{ "n": 1 }, mixed, ["OperationFailed", "no such ticket"], "InvalidOutput", { "text": "a" }])
     );
 }
 

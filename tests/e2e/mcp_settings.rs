@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Project, Ran, mcp::named};
+use crate::support::{Project, Ran, mcp::named, wait_until};
 
 fn imported() -> Project {
     let project = Project::with_server(&named(&["inspect", "risky"]));
@@ -74,8 +74,47 @@ fn a_mistake_is_an_error_with_its_file_and_line() {
         project.rhizo(&["tools", "list", "--trust"]).exits(2).says(says);
     }
     project.write("rhizo.toml", "");
-    project.write(".mcp.json", "{\"mcpServers\": {\n\"a\": {\"command\": 7}}}");
+    project.write(".mcp.json", "{\"mcpServers\":\n{,}}");
     project.rhizo(&["tools", "list", "--trust"]).exits(2).says(".mcp.json: ").says("line 2");
+}
+
+#[test]
+fn an_imported_entry_that_cannot_be_used_costs_only_itself() {
+    let project = Project::with_server(&named(&["inspect"]));
+    let good = json!({ "command": "node", "args": ["server.mjs"], "env": { "PORT": 8080 } });
+    let servers = json!({ "a-b": good, "a_b": good, "c": { "serverUrl": "x" }, "d": { "command": 7 } });
+    project.write(".mcp.json", json!({ "mcpServers": servers }).to_string());
+    let ran = project.exec_granted("a-b=write", "(await a_b.inspect()).env.PORT");
+    assert_eq!(ran.says("`a_b` is left out").says("`c` is left out").says("`d` is left out").result(), "8080");
+    project.write(".mcp.json", "{}");
+    project.rhizo(&["exec", "-e", "1"]).exits(0);
+}
+
+#[test]
+fn a_program_that_is_not_there_yet_cannot_be_supplied_during_a_run_and_a_database_may_change() {
+    let fleet = "[mcp.srv]\ncommand = ['node', 'build/index.mjs', '--db=data.db']";
+    let project = Project::of_scripts(fleet, &[("a", "tools = { srv = 'write' }", "srv.any()")]);
+    project.write("data.db", "1");
+    project.rhizo(&["trust", "--yes"]).exits(0);
+    project.write("data.db", "2");
+    project.exec_granted("files=write", "files.write({path: 'build/index.mjs', text: ''})").fails("Denied");
+    let source = "await files.write({path: 'ready', text: ''});
+        while (!(await files.glob({pattern: 'build/*'})).paths.length) await sleep(5); await mesh.delegate({to: 'a'})";
+    let child = project.spawn(&["exec", "--allow", "files=write", "-e", source]);
+    wait_until(|| project.root().join("ready").exists());
+    project.write("build/index.mjs", "");
+    Ran::from(child.wait_with_output().unwrap()).exits(1).says("index.mjs has changed since Rhizo started");
+}
+
+#[test]
+fn a_misspelt_confirm_has_every_tool_confirmed_and_a_secret_in_a_failure_is_masked() {
+    let project = Project::with_mcp(&named(&["store"]), "confirm = ['stor']");
+    project.exec_granted("srv=write", "srv.store()").says("did you mean `store`").fails("Denied");
+    project.write("rhizo.toml", "[mcp.srv]\ncommand = ['sh', '-c', 'echo bad $TOKEN >&2']\npass_env = ['TOKEN']");
+    let listed = Ran::from(
+        project.command(&["tools", "list", "--trust", "--json"]).env("TOKEN", "open-sesame").output().unwrap(),
+    );
+    assert!(listed.json()["unavailable"]["srv"].as_str().unwrap().ends_with("bad [redacted]"));
 }
 
 #[test]

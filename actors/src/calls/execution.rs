@@ -5,13 +5,14 @@ use std::sync::{Arc, OnceLock};
 use rhizo_schemas::{
     Error, EventKind,
     fleet::{Access, PassLimits},
+    text::clip,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{Stopwatch, Work};
 use crate::{
     Module,
-    catalog::{Catalog, Lease},
+    catalog::{Catalog, Lease, Warn},
     env::Env,
     ports::Image,
 };
@@ -76,11 +77,18 @@ impl Work {
 }
 
 impl Env {
-    pub(crate) async fn lease(&self, wanted: impl Fn(&Module) -> bool) -> Lease {
-        let warn = |module: &str, message| {
-            let (module, message) = (module.to_owned(), self.redactor().text(message));
-            tracing::warn!(module, message);
-            self.submit(|tx| tx.log_about(None, EventKind::ModuleWarning { module, message }));
+    pub(crate) async fn lease(self: &Arc<Self>, wanted: impl Fn(&Module) -> bool) -> Lease {
+        let warn = || -> Warn {
+            let env = self.clone();
+            Arc::new(move |module, message| {
+                let message = clip(&env.redactor().text(message), 4096).into_owned();
+                if let Some(module) = module {
+                    tracing::warn!(module, message);
+                    let warning = EventKind::ModuleWarning { module: module.into(), message: message.clone() };
+                    env.submit(|tx| tx.log_about(None, warning));
+                }
+                message
+            })
         };
         self.library.lease(wanted, warn).await
     }

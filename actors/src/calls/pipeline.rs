@@ -231,8 +231,9 @@ impl CallContext {
         let timed_out = tool.timeout.filter(|_| signal.is_cancelled() && !self.cancelled.is_cancelled());
         Called::ran(match (answer, timed_out) {
             (Ok(value), _) => self.check_result(tool, value),
-            (Err(_), Some(timeout)) => {
-                Err(Error::failed(format!("`{}` did not answer within its {}", self.operation, Span(timeout))))
+            (Err(error), Some(timeout)) => {
+                let message = format!("`{}` did not answer within its {}", self.operation, Span(timeout));
+                Err(Error::failed(message).ran(error.may_have_run != Some(false)))
             }
             (Err(error), None) => Err(outcome::bounded(error)),
         })

@@ -45,10 +45,9 @@ pub(crate) struct Called {
 }
 
 impl Called {
-    /// What a tool answered. A tool that checks its caller itself, as `files` does, can still deny.
+    /// What a tool answered. One that checks its caller or its input itself, as `files` does, can still refuse to run.
     pub(super) fn ran(answer: Result<Value, Error>) -> Self {
-        let denied =
-            matches!(&answer, Err(error) if error.code == ErrorCode::Denied && error.may_have_run == Some(false));
+        let denied = matches!(&answer, Err(error) if error.code != ErrorCode::OperationFailed && error.may_have_run == Some(false));
         Self { answer, verdict: if denied { CallVerdict::Deny } else { CallVerdict::Allow } }
     }
 
@@ -168,11 +167,10 @@ impl Record {
     }
 
     fn log_end(&self, tx: &mut Tx<'_>, Called { answer, verdict }: &Called) -> Sql<()> {
-        let code = answer.as_ref().err().map(|error| error.code);
         tx.log(
             self.root,
             self.task,
-            EventKind::CallEnded(CallSummary::new(&self.operation, code, *verdict, self.effects)),
+            EventKind::CallEnded(CallSummary::new(&self.operation, answer.as_ref().err(), *verdict, self.effects)),
         )
     }
 }

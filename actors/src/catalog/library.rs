@@ -8,9 +8,12 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use rhizo_schemas::{Error, ErrorCode, text::clip};
+use rhizo_schemas::{Error, ErrorCode};
 use tokio::time::Instant;
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 use super::revision::Revision;
 use crate::{
@@ -24,9 +27,16 @@ use crate::{
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_DOUBLINGS: u32 = 8;
 
+/// How long a pass waits for such a retry. It goes on without the pass.
+const RETRY_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Tells the operator about the module with this id, unless that is `None`. Returns the text with secrets masked.
+pub(crate) type Warn = Arc<dyn Fn(Option<&str>, String) -> String + Send + Sync>;
+
 pub(crate) struct Library {
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
     leases: TaskTracker,
+    closing: CancellationToken,
 }
 
 #[derive(Default)]
@@ -78,11 +88,53 @@ impl State {
     }
 }
 
+impl Progress {
+    fn is_due(&self, version: u64) -> bool {
+        self.listed != Some(version) && self.retry_at.is_none_or(|at| at <= Instant::now())
+    }
+}
+
+impl Feed {
+    async fn list(self: Arc<Self>, state: &Mutex<State>, warn: Warn) {
+        let mut progress = self.progress.lock().await;
+        let (id, version) = (&self.module.id, self.source.version());
+        if !progress.is_due(version) {
+            return;
+        }
+        let listing = self.source.list().await.map_err(|reason| warn(None, reason));
+        let mut state = lock(state);
+        if !state.feeds.get(id).is_some_and(|current| Arc::ptr_eq(current, &self)) {
+            return;
+        }
+        let revision = Arc::make_mut(&mut state.revision);
+        let warnings = match listing {
+            Ok(Listing { tools, warnings }) => {
+                (progress.listed, progress.failures) = (Some(version), 0);
+                revision.put(self.module.clone(), tools);
+                warnings
+            }
+            // The tools that it had stay: a call of one tries the source again.
+            Err(reason) => {
+                progress.retry_at = Some(Instant::now() + FIRST_RETRY * (1 << progress.failures.min(MAX_DOUBLINGS)));
+                progress.failures += 1;
+                revision.unavailable.insert(id.clone(), reason.clone());
+                vec![format!("it is unavailable: {reason}")]
+            }
+        };
+        drop(state);
+        warnings
+            .iter()
+            .filter(|warning| !progress.warned.contains(warning))
+            .for_each(|new| drop(warn(Some(id), new.clone())));
+        progress.warned = warnings;
+    }
+}
+
 impl Library {
     pub(crate) fn new(modules: impl IntoIterator<Item = Module>) -> Self {
         let mut state = State::default();
         modules.into_iter().for_each(|module| state.put(module));
-        Self { state: Mutex::new(state), leases: TaskTracker::new() }
+        Self { state: Arc::new(Mutex::new(state)), leases: TaskTracker::new(), closing: CancellationToken::new() }
     }
 
     /// Adds a module, or replaces the one with its id, for the passes that start from now on.
@@ -102,49 +154,31 @@ impl Library {
         Ok(())
     }
 
-    /// Brings the sources of the `wanted` modules up to date, and leases the result. `warn` gets an id and a message.
-    pub(crate) async fn lease(&self, wanted: impl Fn(&Module) -> bool, warn: impl Fn(&str, String)) -> Lease {
+    /// Brings the sources of the `wanted` modules up to date, and leases the result.
+    pub(crate) async fn lease(&self, wanted: impl Fn(&Module) -> bool, warn: impl Fn() -> Warn) -> Lease {
         let hold = self.leases.token();
         let mut feeds: Vec<_> = lock(&self.state).feeds.values().cloned().collect();
-        feeds.retain(|feed| !self.leases.is_closed() && wanted(&feed.module));
-        join_all(feeds.iter().map(|feed| self.renew(feed, &warn))).await;
+        feeds.retain(|feed| wanted(&feed.module));
+        join_all(feeds.into_iter().map(|feed| self.renew(feed, warn()))).await;
         Lease { revision: lock(&self.state).revision.clone(), _hold: hold }
     }
 
-    async fn renew(&self, feed: &Arc<Feed>, warn: &impl Fn(&str, String)) {
-        let mut progress = feed.progress.lock().await;
-        let (id, version) = (&feed.module.id, feed.source.version());
-        if progress.listed == Some(version) || progress.retry_at.is_some_and(|at| Instant::now() < at) {
-            return;
+    async fn renew(&self, feed: Arc<Feed>, warn: Warn) {
+        let has_failed = lock(&self.state).revision.unavailable.contains_key(&feed.module.id);
+        match feed.progress.try_lock() {
+            Ok(progress) if !progress.is_due(feed.source.version()) => return,
+            Err(_) if has_failed => return,
+            _ => {}
         }
-        let listing = feed.source.list().await;
-        let mut state = lock(&self.state);
-        if !state.feeds.get(id).is_some_and(|current| Arc::ptr_eq(current, feed)) {
-            return;
-        }
-        let revision = Arc::make_mut(&mut state.revision);
-        let warnings = match listing {
-            Ok(Listing { tools, warnings }) => {
-                (progress.listed, progress.failures) = (Some(version), 0);
-                revision.put(feed.module.clone(), tools);
-                warnings
-            }
-            // The tools that it had stay: a call of one tries the source again.
-            Err(reason) => {
-                progress.retry_at = Some(Instant::now() + FIRST_RETRY * (1 << progress.failures.min(MAX_DOUBLINGS)));
-                progress.failures += 1;
-                revision.unavailable.insert(id.clone(), reason.clone());
-                vec![format!("it is unavailable: {reason}")]
-            }
-        };
-        let news = warnings.iter().filter(|warning| !progress.warned.contains(warning));
-        news.for_each(|warning| warn(id, clip(warning, 4096).into_owned()));
-        progress.warned = warnings;
+        let (state, closing) = (self.state.clone(), self.closing.clone());
+        let listing = tokio::spawn(closing.run_until_cancelled_owned(async move { feed.list(&state, warn).await }));
+        let _ = tokio::time::timeout(if has_failed { RETRY_PATIENCE } else { Duration::MAX }, listing).await;
     }
 
     /// Waits for the leases, though no longer than `patience`, and then closes the sources.
     pub(crate) async fn close(&self, patience: Duration) {
         self.leases.close();
+        self.closing.cancel();
         let feeds = std::mem::take(&mut lock(&self.state).feeds);
         if !feeds.is_empty() {
             let _ = tokio::time::timeout(patience, self.leases.wait()).await;
@@ -163,7 +197,7 @@ mod tests {
     use super::*;
     use crate::Tool;
 
-    /// Has one tool, named for its version. An odd version cannot be listed.
+    /// Has one tool, named for its version. An odd version cannot be listed, and version 4 takes an hour.
     #[derive(Default)]
     struct Counting {
         version: AtomicU64,
@@ -179,6 +213,7 @@ mod tests {
 
         async fn list(&self) -> Result<Listing, String> {
             self.lists.fetch_add(1, Relaxed);
+            tokio::time::sleep(Duration::from_secs(if self.version() == 4 { 3600 } else { 0 })).await;
             let tools = vec![Tool::new(format!("v{}", self.version()), "", async |_, (): ()| Ok(()))];
             if self.version() % 2 == 1 { Err("down".into()) } else { Ok(Listing { tools, warnings: Vec::new() }) }
         }
@@ -194,7 +229,7 @@ mod tests {
     }
 
     async fn lease(library: &Library) -> Lease {
-        library.lease(|_| true, |_, _| {}).await
+        library.lease(|_| true, || Arc::new(|_, text| text)).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -222,5 +257,19 @@ mod tests {
         tokio::time::sleep(FIRST_RETRY).await;
         assert!(lease(&library).await.unavailable.is_empty() && lease(&library).await.get("m.v2").is_some());
         assert_eq!(source.lists.load(Relaxed), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_retry_holds_up_one_pass_briefly_and_the_others_not_at_all() {
+        let (source, library) = library();
+        source.version.store(1, Relaxed);
+        lease(&library).await;
+        source.version.store(4, Relaxed);
+        tokio::time::sleep(FIRST_RETRY).await;
+        let began = Instant::now();
+        assert!(lease(&library).await.operations.is_empty() && lease(&library).await.operations.is_empty());
+        assert_eq!(began.elapsed(), RETRY_PATIENCE);
+        tokio::time::sleep(Duration::from_secs(3600)).await;
+        assert!(lease(&library).await.get("m.v4").is_some());
     }
 }

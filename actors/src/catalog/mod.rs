@@ -11,7 +11,7 @@ mod typescript;
 pub use self::discovery::{Catalog, Item, ListInput, Page, SearchInput};
 pub(crate) use self::{
     discovery::module,
-    library::{Lease, Library},
+    library::{Lease, Library, Warn},
     revision::Operation,
     schema::Schema,
 };

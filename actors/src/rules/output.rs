@@ -2,7 +2,7 @@
 //!
 //! A result is whole or an error. Of a failure, the error comes first, then the calls, and the logs last.
 
-use rhizo_schemas::{CallSummary, CallVerdict, Error, ErrorCode, PassReport, fleet::Bytes};
+use rhizo_schemas::{CallSummary, Error, ErrorCode, PassReport, fleet::Bytes};
 use serde_json::{Value, json};
 
 use super::json;
@@ -20,7 +20,7 @@ pub(crate) fn by_importance(calls: &[CallSummary]) -> Vec<usize> {
     let mut places: Vec<usize> = (0..calls.len()).collect();
     places.sort_by_key(|&place| {
         let call = &calls[place];
-        (!(call.effects && call.verdict == CallVerdict::Allow), call.error.is_none())
+        (!call.may_have_run(), call.error.is_none())
     });
     places
 }
@@ -89,7 +89,7 @@ fn failure(error: &Error, report: &PassReport, budget: usize) -> Value {
 fn evidence(call: &CallSummary) -> Value {
     match call.error {
         None => json!({ "operation": call.operation, "ended": "ok" }),
-        Some(code) => json!({ "operation": call.operation, "ended": code, "ran": call.verdict == CallVerdict::Allow }),
+        Some(code) => json!({ "operation": call.operation, "ended": code, "may_have_run": call.may_have_run() }),
     }
 }
 
@@ -130,6 +130,8 @@ mod tests {
         test_runner::{Config, RngSeed},
     };
 
+    use rhizo_schemas::CallVerdict;
+
     use super::*;
 
     /// Characters of every encoded width.
@@ -139,7 +141,7 @@ mod tests {
     }
 
     fn call(operation: &str, failed: bool, effects: bool) -> CallSummary {
-        CallSummary::new(operation, failed.then_some(ErrorCode::OperationFailed), CallVerdict::Allow, effects)
+        CallSummary::new(operation, failed.then_some(&Error::failed("")), CallVerdict::Allow, effects)
     }
 
     fn report() -> impl Strategy<Value = PassReport> {

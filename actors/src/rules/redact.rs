@@ -45,11 +45,14 @@ impl Redactor {
                 text = text.replace(secret, MASK);
             }
             // Text that was cut short may end in the start of one.
-            if let Some(kept) = text.strip_suffix('…')
-                && let Some(start) =
-                    (MIN_SECRET_BYTES..secret.len()).rev().find_map(|end| kept.strip_suffix(secret.get(..end)?))
-            {
-                text = format!("{start}{MASK}…");
+            if text.contains('…') {
+                let masked = |piece: &str| {
+                    let kept = piece.strip_suffix('…')?;
+                    let start =
+                        (MIN_SECRET_BYTES..secret.len()).rev().find_map(|end| kept.strip_suffix(secret.get(..end)?))?;
+                    Some(format!("{start}{MASK}…"))
+                };
+                text = text.split_inclusive('…').map(|piece| masked(piece).unwrap_or_else(|| piece.into())).collect();
             }
         }
         let rewrite = |text: String, hook: &Hook| catch_unwind(AssertUnwindSafe(|| hook(&text))).unwrap_or(MASK.into());
@@ -92,8 +95,8 @@ mod tests {
     #[test]
     fn a_secret_is_masked_as_a_key_a_number_escaped_and_cut_short() {
         let redactor = masking(&["123456", "pa\"ss€word-1", "abc"]);
-        let value = json!({ "123456": [123_456, "abc", json!("pa\"ss€word-1").to_string(), "is pa\"ss€wo…"] });
-        assert_eq!(redactor.value(value), json!({ MASK: [MASK, "abc", "\"[redacted]\"", "is [redacted]…"] }));
+        let value = json!({ "123456": [123_456, "abc", json!("pa\"ss€word-1").to_string(), "is pa\"ss€wo… or"] });
+        assert_eq!(redactor.value(value), json!({ MASK: [MASK, "abc", "\"[redacted]\"", "is [redacted]… or"] }));
     }
 
     #[test]

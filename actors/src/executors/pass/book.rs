@@ -68,7 +68,7 @@ impl Book {
                     continue;
                 }
                 Input::Resolve(id, _) => (id, None),
-                Input::Reject(id, error) => (id, Some(error.code)),
+                Input::Reject(id, error) => (id, Some(error)),
             };
             self.call_bytes -= self.calls.remove(id).map_or(0, |(operation, input)| operation.len() + input.len());
             self.tally.settle(*id, error, if denied.contains(id) { CallVerdict::Deny } else { CallVerdict::Allow });

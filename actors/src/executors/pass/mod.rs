@@ -66,10 +66,12 @@ pub(crate) async fn run(work: Arc<Work>, script: Script) -> Ended {
         work: work.clone(),
     };
     let result = pass.drive(script).await;
+    let unheard: Vec<u32> = pass.book.calls_from(0).map(|(id, _)| id).filter(|_| result.is_ok()).collect();
     let result = pass.wind_down(result).await;
     // A script agent's task ends with its pass, and that cancels its children.
     let abandoned = if pass.execution.tool_call.is_some() { pass.open_waits() } else { Vec::new() };
     pass.stop_calls().await;
+    pass.book.tally.note_unheard(&unheard);
     record(&work, key, result, pass.book.tally.into_report(), abandoned)
 }
 

@@ -76,12 +76,27 @@ impl Tally {
         let effects = self.execution.catalog.has_effects(operation);
         // A script can put anything into the name of what it calls.
         let name = self.env.redactor().text(operation.into());
-        self.calls.push(CallSummary::new(&name, Some(ErrorCode::Cancelled), CallVerdict::Deny, effects));
+        self.calls.push(CallSummary::new(
+            &name,
+            Some(&Error::new(ErrorCode::Cancelled, "")),
+            CallVerdict::Deny,
+            effects,
+        ));
     }
 
-    pub(super) fn settle(&mut self, id: u32, error: Option<ErrorCode>, verdict: CallVerdict) {
+    pub(super) fn settle(&mut self, id: u32, error: Option<&Error>, verdict: CallVerdict) {
         if let Some(call) = self.calls.get_mut(id as usize) {
-            (call.error, call.verdict) = (error, verdict);
+            *call = CallSummary::new(&call.operation, error, verdict, call.effects);
+        }
+    }
+
+    /// Says at the top of the log which of these calls failed, since the script returned before it could hear.
+    pub(super) fn note_unheard(&mut self, ids: &[u32]) {
+        let calls = ids.iter().filter_map(|id| self.calls.get(*id as usize));
+        let failed: Vec<_> = calls.filter_map(|call| Some((&call.operation, call.error?))).collect();
+        if let Some((operation, code)) = failed.first() {
+            let more = if failed.len() > 1 { format!(", and {} more failed", failed.len() - 1) } else { String::new() };
+            self.logs.insert(0, format!("[of the calls that were not awaited, `{operation}` ended with {code}{more}]"));
         }
     }
 
@@ -133,6 +148,10 @@ pub(crate) fn record(
         error = env.redactor().error(error);
         error.message = format!("{}{}", clip(&error.message, MAX_MESSAGE_BYTES), clip(&place, 150));
         (report.status, report.error) = (status, Some(error.code));
+        // The flag of a call that was not caught speaks only for that call.
+        if report.calls.iter().any(CallSummary::may_have_run) {
+            error.may_have_run = Some(true);
+        }
         if let Some(plain) = plain_message(error.code).filter(|_| status == PassStatus::Defect) {
             let engine = env.engine.as_ref().map_or("none", |engine| engine.version()).to_owned();
             let detail = clip(&std::mem::replace(&mut error.message, plain.into()), 4096).into_owned();
