@@ -159,3 +159,70 @@ declare const mesh: {
     usage: { input_tokens: number; output_tokens: number; cost_usd: number | null };
   }>;
 };
+
+declare const shell: {
+  /** End a background process and all that it started. */
+  kill(input: { handle: string }): Promise<any>;
+  /** Get a background process's status and the end of its output. */
+  poll(input: {
+    handle: string;
+    /** Of each stream. Default 4096 */
+    max_bytes?: number | null;
+  }): Promise<{
+    running: boolean;
+    exit_code: number | null;
+    signal: number | null;
+    cpu_exceeded: boolean;
+    timed_out: boolean;
+    stdout: string;
+    stderr: string;
+    truncated?: boolean;
+    overflowed?: boolean;
+    lossy?: boolean;
+  }>;
+  /** Run a command in a sandbox that writes only your folder and has no network. Check exit_code. With `background` it returns {handle}: you get a note when that ends, and it is killed when your task does. */
+  run(input?: {
+    /** Text for bash */
+    command?: string | null;
+    /** Or a program and its arguments, which need no quoting */
+    argv?: string[] | null;
+    cwd?: string | null;
+    stdin?: string | null;
+    background?: boolean | null;
+    timeout_ms?: number | null;
+    /** Of each stream */
+    max_bytes?: number | null;
+    /** Ask a person to let it run outside the sandbox. Prefer argv, which they can allow for good */
+    escape?: { justification: string } | null;
+  }): Promise<{
+    handle?: string;
+    exit_code?: number;
+    stdout?: string;
+    stderr?: string;
+    signal?: number | null;
+    cpu_exceeded?: boolean;
+    timed_out?: boolean;
+    truncated?: boolean;
+    stdout_tail?: string;
+    stderr_tail?: string;
+    lossy?: boolean;
+  }>;
+  /** Write a line to a background process. */
+  stdin(input: {
+    handle: string;
+    line?: string | null;
+    /** End its input */
+    close?: boolean | null;
+  }): Promise<any>;
+  /** Wait until a background process has ended, and return what `poll` would. */
+  wait(input: {
+    handle: string;
+    /** Default 10 minutes */
+    timeout_ms?: number | null;
+  }): Promise<any>;
+};
+
+declare const user: {
+  /** Ask the person a question, and wait. It is denied if nobody is there. @write */
+  ask(input: { question: string }): Promise<{ answer: string }>;
+};

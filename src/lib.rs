@@ -16,6 +16,7 @@
 //! | `mcp` | MCP servers as modules |
 //! | `http` | the `http` module |
 //! | `images` | the `images` module |
+//! | `shell` | the `shell` module and its sandbox |
 //! | `sim` | deterministic simulation |
 //! | `cli` | the `rhizo` binary, with all of the above |
 //!
@@ -32,7 +33,7 @@ mod mesh;
 pub mod model;
 #[cfg(any(feature = "http", feature = "mcp", feature = "models"))]
 mod net;
-#[cfg(feature = "mcp")]
+#[cfg(any(feature = "mcp", feature = "shell"))]
 mod process;
 #[cfg(feature = "cli")]
 mod settings;
@@ -46,9 +47,10 @@ pub use rhizo_actors::{
     Agent, CallContext, CallRecord, Context, Delegation, Events, Fleet, Member, Module, Task, Tool,
 };
 pub use rhizo_schemas::{
-    Approval, ApprovalId, CallSummary, CallVerdict, Decision, Error, ErrorCode, Event, EventKind, MailId, Name,
-    Outcome, PassReport, PassStatus, Refusal, SessionId, TaskId, TaskReport, Timestamp, Usage,
-    fleet::{Access, Expose, Limits, PassLimits},
+    Approval, ApprovalEnd, ApprovalId, ApprovalKind, CallSummary, CallVerdict, Decision, Error, ErrorCode, Event,
+    EventKind, MailId, Name, Outcome, PassReport, PassStatus, Refusal, Review, SessionId, TaskId, TaskReport,
+    Timestamp, Usage,
+    fleet::{Access, Backend, Expose, Limits, PassLimits},
 };
 
 #[cfg(feature = "mcp")]
@@ -56,3 +58,5 @@ pub use crate::mcp::McpServer;
 pub use crate::mesh::{Mesh, MeshBuilder};
 #[cfg(feature = "http")]
 pub use crate::tools::http::HttpAccess;
+#[cfg(feature = "shell")]
+pub use crate::tools::shell::sandbox::Sandbox;

@@ -29,14 +29,17 @@ use rhizo_actors::{Fleet, ports::Engine};
 use rhizo_sim::Adapters;
 pub use rhizo_sim::{Effect, Failure, Fault, FaultKind, ModelStub, Run, Sim, SimTask, Sweep, ToolStub, Violation};
 
-use crate::tools::files::{self, Workspace};
+use crate::tools::{files, workspace::Workspace};
 
 /// Begins a simulation of this fleet: on one node, under every kind of fault, until told otherwise.
 pub fn new(fleet: Fleet) -> Sim {
     rhizo_sim::new(fleet, |workspace: Option<&Path>| {
         let overlaid =
             workspace.map(|root| Workspace { overlay: Some(Default::default()), ..Workspace::new(root, None) });
-        Adapters { engine: engine(), built_ins: overlaid.map(files::modules).unwrap_or_default() }
+        Adapters {
+            engine: engine(),
+            built_ins: overlaid.map(|workspace| files::modules(&Arc::new(workspace))).unwrap_or_default(),
+        }
     })
 }
 

@@ -110,7 +110,7 @@ pub(crate) fn read_key(path: &Path) -> Result<SecretKey, Error> {
     Ok(SecretKey::from_seed(seed))
 }
 
-fn create_private(folder: &Path) -> io::Result<()> {
+pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 

@@ -21,6 +21,8 @@ pub enum Defect {
     NoRetry,
     /// After a restart, a call that was waiting for a person counts as allowed.
     PendingCountsAsAllowed,
+    /// A resumed session is not told that its background processes have died.
+    ForgetLostProcesses,
 }
 
 #[cfg(feature = "planted-defects")]

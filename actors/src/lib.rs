@@ -18,9 +18,9 @@ mod transitions;
 
 pub use actors::supervision::panic_message;
 pub use api::{Context, Delegation, Events, Node, NodeConfig, OnCall, Task};
-pub use calls::{CallContext, CallRecord};
+pub use calls::{CallContext, CallRecord, processes::shell_module};
 pub use catalog::{Catalog, Item, ListInput, Page, SearchInput};
-pub use fleet::{Agent, AgentOutline, Flaw, Fleet, Module, Outline, Tool, is_free_global};
+pub use fleet::{Agent, AgentOutline, Clearance, Flaw, Fleet, Module, Outline, Tool, is_free_global};
 pub use ledger::{Audit, Problem, Records, Store};
 pub use rules::{authority::relative_path, json::object_schema};
 pub use transitions::Member;

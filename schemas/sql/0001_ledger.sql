@@ -168,6 +168,29 @@ CREATE TABLE approvals (
 ) STRICT;
 CREATE INDEX approvals_by_task ON approvals (task);
 
+-- What a person has allowed for the rest of a root task. `scope` is a hash of the operation, and of any command.
+CREATE TABLE allowances (
+    root  BLOB NOT NULL,
+    scope BLOB NOT NULL,
+    PRIMARY KEY (root, scope)
+) STRICT, WITHOUT ROWID;
+
+-- The background processes of open jobs that were not seen to end. One is `lost` once its session has been told so.
+CREATE TABLE processes (
+    task   BLOB NOT NULL,
+    handle TEXT NOT NULL,
+    lost   INTEGER NOT NULL DEFAULT 0,
+    PRIMARY KEY (task, handle)
+) STRICT, WITHOUT ROWID;
+
+-- What a session's model is to be told before its next request.
+CREATE TABLE notices (
+    seq  INTEGER PRIMARY KEY,
+    task BLOB NOT NULL,
+    text TEXT NOT NULL
+) STRICT;
+CREATE INDEX notices_by_task ON notices (task);
+
 -- What the calls of a pass, or a direct call, have collected for the model. `origin` names the call.
 CREATE TABLE images (
     task      BLOB NOT NULL,

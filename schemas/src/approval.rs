@@ -1,10 +1,14 @@
-//! Asking a person before a call runs.
+//! What is put to a person, and how they answer.
+
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{TaskId, Timestamp, id::hex_id};
+use crate::{Error, ErrorCode, TaskId, Timestamp, id::hex_id};
+
+const MAX_ANSWER_BYTES: usize = 64 * 1024;
 
 hex_id!(
     /// Names one approval, the same after a restart.
@@ -18,6 +22,8 @@ hex_id!(
 pub struct Approval {
     /// Its id.
     pub id: ApprovalId,
+    /// What is wanted of the person.
+    pub kind: ApprovalKind,
     /// When it was first asked.
     pub asked_at: Timestamp,
     /// The root of its tree of tasks.
@@ -30,10 +36,12 @@ pub struct Approval {
     pub operation: String,
     /// Exactly what the operation will be given.
     pub input: Value,
+    /// For an escape, the host's account of it.
+    pub review: Option<Review>,
 }
 
 impl Approval {
-    /// Describes a call.
+    /// Describes a call to confirm.
     #[doc(hidden)]
     pub fn new(
         id: ApprovalId,
@@ -43,17 +51,119 @@ impl Approval {
         operation: String,
         input: Value,
     ) -> Self {
-        Self { id, asked_at, root, task, chain, operation, input }
+        Self { id, kind: ApprovalKind::Confirm, asked_at, root, task, chain, operation, input, review: None }
+    }
+
+    /// Fails unless it can be ended with this decision.
+    pub fn accepts(&self, decision: &Decision) -> Result<(), Error> {
+        let problem = match (self.kind, decision, &self.review) {
+            (_, Decision::Answer(text), _) if text.len() > MAX_ANSWER_BYTES => "an answer may be at most 64 KiB".into(),
+            (_, Decision::Deny, _) | (ApprovalKind::Question, Decision::Answer(_), _) => return Ok(()),
+            (ApprovalKind::Question, ..) => "it is a question; answer it or deny it".into(),
+            (_, Decision::Answer(_), _) => "it is no question; approve it or deny it".into(),
+            (_, Decision::AllowAlways, None) => "only a command can be allowed always".into(),
+            (_, Decision::AllowAlways, Some(Review { why_not_always: Some(reason), .. })) => {
+                format!("it cannot be allowed always: {reason}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorCode::InvalidInput, problem))
     }
 }
 
+/// What is wanted of a person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ApprovalKind {
+    /// To allow a call of a tool that needs confirming.
+    Confirm,
+    /// To allow a command outside the sandbox.
+    Escape,
+    /// To answer the `question` in the input.
+    Question,
+}
+
+/// A command that is to run outside the sandbox. The host writes all of this but the justification.
+///
+/// Except in `argv`, `env` and `cwd`, characters that cannot be seen are shown as escapes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Review {
+    /// The command, quoted as for a shell.
+    pub command: String,
+    /// The folder that it runs in.
+    pub folder: String,
+    /// Whether it is text for a shell, and not a program that is started directly.
+    pub is_shell_text: bool,
+    /// The agent's own words.
+    pub justification: String,
+    /// The risk, in a sentence.
+    pub risk: String,
+    /// The risk in full.
+    pub risk_detail: String,
+    /// The words that "always" would save as a rule.
+    pub always_prefix: Option<Vec<String>>,
+    /// Exactly what that rule would cover.
+    pub always_covers: Option<String>,
+    /// Why "always" is not offered.
+    pub why_not_always: Option<String>,
+    /// What is run, word for word.
+    pub argv: Vec<String>,
+    /// The variables that are set for it, besides the usual ones.
+    pub env: BTreeMap<String, String>,
+    /// Its folder, byte for byte.
+    pub cwd: String,
+}
+
 /// A person's answer to an [`Approval`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Decision {
     /// Run this one call.
     Allow,
-    /// Do not run it.
+    /// Also run the same operation for the rest of the root task. For an escape, that means the very same command.
+    AllowForTask,
+    /// Also save the rule that the review offers.
+    AllowAlways,
+    /// Do not run it, or do not answer.
     Deny,
+    /// The answer to a question.
+    Answer(String),
+}
+
+/// How an approval ended, without anything that was said.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ApprovalEnd {
+    /// A person allowed it once.
+    Allowed,
+    /// A person allowed it, or an earlier one like it, for the root task.
+    AllowedForTask,
+    /// A person allowed it and saved a rule.
+    AllowedAlways,
+    /// A saved rule allowed it.
+    AllowedByRule,
+    /// A person answered it.
+    Answered,
+    /// A person denied it.
+    Denied,
+    /// Nobody could be asked, so it was denied.
+    Unattended,
+    /// Its call was cancelled.
+    Withdrawn,
+}
+
+impl From<&Decision> for ApprovalEnd {
+    fn from(decision: &Decision) -> Self {
+        match decision {
+            Decision::Allow => Self::Allowed,
+            Decision::AllowForTask => Self::AllowedForTask,
+            Decision::AllowAlways => Self::AllowedAlways,
+            Decision::Deny => Self::Denied,
+            Decision::Answer(_) => Self::Answered,
+        }
+    }
 }

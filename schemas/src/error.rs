@@ -79,6 +79,8 @@ pub enum ErrorCode {
     KeyConflict,
     /// No task has this id.
     UnknownTask,
+    /// No approval with this id is waiting.
+    UnknownApproval,
     /// Another process, or another mesh of this one, owns the ledger.
     LedgerBusy,
     /// The ledger or a key cannot be read or written.

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ApprovalId, CallSummary, Decision, Error, MailId, Name, Outcome, PassReport, Refusal, SessionId, TaskId, Timestamp,
-    Usage,
+    ApprovalEnd, ApprovalId, CallSummary, Error, MailId, Name, Outcome, PassReport, Refusal, SessionId, TaskId,
+    Timestamp, Usage,
 };
 
 /// Something that happened on a node. It is committed together with the change that it describes.
@@ -122,14 +122,28 @@ pub enum EventKind {
         /// The operation.
         operation: String,
     },
-    /// It waits no longer.
+    /// It waits no longer, or did not have to.
     ApprovalEnded {
         /// The approval.
         approval: ApprovalId,
         /// The operation.
         operation: String,
-        /// What the person said. Null if nobody could be asked, or the call was cancelled.
-        decision: Option<Decision>,
+        /// How it ended.
+        end: ApprovalEnd,
+        /// The id of the saved rule that allowed it.
+        rule: Option<String>,
+    },
+    /// A session started a background process.
+    ProcessStarted {
+        /// What the session calls it.
+        handle: String,
+    },
+    /// It ended by itself, was killed, or died with its node.
+    ProcessEnded {
+        /// What the session calls it.
+        handle: String,
+        /// Null unless it ended by itself.
+        exit_code: Option<i32>,
     },
     /// The JavaScript engine failed. The script's author is told only that it did.
     EngineFault {

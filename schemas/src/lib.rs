@@ -22,7 +22,7 @@ mod task;
 pub mod text;
 mod time;
 
-pub use approval::{Approval, ApprovalId, Decision};
+pub use approval::{Approval, ApprovalEnd, ApprovalId, ApprovalKind, Decision, Review};
 pub use error::{Error, ErrorCode};
 pub use event::{Event, EventKind};
 pub use frame::{Ack, Frame, Item, MAX_FRAME_BYTES, Verdict};

@@ -54,6 +54,20 @@ pub(crate) enum What {
     },
     /// The person answered.
     Decided(Approval, Decision),
+    ProcessStarted {
+        task: TaskId,
+        handle: String,
+    },
+    ProcessKilled(String),
+    /// Nothing holds it any more.
+    ProcessGone(String),
+    /// Where there are processes: a model was sent these results of its calls, and these notes.
+    Prompted {
+        results: String,
+        notes: Vec<String>,
+    },
+    /// All work has ended, and its sessions have had time to.
+    Settled,
     /// A tool was executed.
     Called(CallSeen),
     CallEnded(CallSeen, Result<Value, Error>),

@@ -14,6 +14,7 @@ mod operator;
 mod person;
 mod play;
 mod run;
+mod shell;
 mod shrink;
 mod sim;
 mod stubs;

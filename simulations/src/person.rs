@@ -1,17 +1,21 @@
-//! The person who is asked to confirm calls. They take their time, and say yes unless a fault has them refuse.
+//! The person who is asked. They take their time, and say yes unless a fault has them refuse.
 
 use std::{sync::Arc, time::Duration};
 
-use rhizo_schemas::{Approval, Decision};
+use rhizo_schemas::{Approval, ApprovalKind, Decision};
 use tokio::time::sleep;
 
 use crate::{FaultKind, dice::Site, history::What, world::World};
 
-pub(crate) async fn answer(world: Arc<World>, node: usize, approval: Approval) -> Decision {
+pub(crate) async fn answer(world: Arc<World>, node: usize, approval: Approval) -> Option<Decision> {
     sleep(world.dice.luck(Site::Node(node)).span(Duration::from_millis(200), Duration::from_secs(10))).await;
     let refusal = world
         .strikes(FaultKind::Refusal, Site::Node(node), node, || format!("the person refuses `{}`", approval.operation));
-    let decision = if refusal.is_some() { Decision::Deny } else { Decision::Allow };
+    let decision = match (refusal, approval.kind) {
+        (Some(_), _) => Decision::Deny,
+        (None, ApprovalKind::Question) => Decision::Answer("yes".into()),
+        (None, _) => Decision::Allow,
+    };
     world.see(Some(node), What::Decided(approval, decision.clone()));
-    decision
+    Some(decision)
 }

@@ -19,7 +19,7 @@ use crate::{
     history::What,
     hostile::{self, HOSTILE, Hostile},
     machine::{self, Machine, Ports},
-    network, operator, person,
+    network, operator, person, shell,
     sim::{is_built_in, last_cue},
     stubs::StubbedModel,
     world::{World, key, lock},
@@ -42,8 +42,6 @@ pub(crate) fn play(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Res
 
 fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<World>, Error> {
     let Adapters { engine, built_ins } = (sim.adapters)(sim.workspace.as_deref());
-    let stubs = sim.tools.iter().filter(|(name, _)| is_built_in(name));
-    let built_ins = Fleet::fill(built_ins, stubs.map(|(name, stub)| stub.tool(name)));
     let owner = key(seed, "the owner");
     let mut kinds = sim.random_faults.iter().copied().chain(sim.scripted.iter().map(|(_, fault)| fault.kind()));
     let world = Arc::new(World {
@@ -82,7 +80,9 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         config.owner = (place == 0).then(|| world.owner.clone());
         config.name = machine.name.parse()?;
         config.hosts = Some(machine.hosts.clone());
-        config.built_ins.clone_from(&built_ins);
+        let shell = sim.tools.contains_key(shell::RUN).then(|| shell::module(&world, place));
+        let stubs = sim.tools.iter().filter(|(name, _)| is_built_in(name)).map(|(name, stub)| stub.tool(name));
+        config.built_ins = Fleet::fill(built_ins.iter().cloned().chain(shell).collect(), stubs);
         config.engine.clone_from(&world.engine);
         config.transport = Some(ports.clone());
         config.probe = Some(ports);
@@ -156,6 +156,10 @@ async fn stir(world: &Arc<World>) {
         world.broken(None, LIVENESS, format!("{}s after the last fault, {stuck}", sim.settle.as_secs()));
     }
     (0..world.machines.len()).for_each(|node| network::check_disk(world, node));
+    if sim.tools.contains_key(shell::RUN) {
+        sleep(Duration::from_secs(2)).await;
+        world.see(None, What::Settled);
+    }
 }
 
 /// Waits until every node is up, with no open work and an empty outbox.

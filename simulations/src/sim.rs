@@ -201,10 +201,12 @@ impl Sim {
         let modelled: Vec<&str> =
             self.outline.agents.iter().filter(|agent| agent.1.has_model).map(|agent| agent.0.as_str()).collect();
         self.models.keys().try_for_each(|agent| known("agent with a model", &["models", agent], agent, &modelled))?;
-        if let Some(name) = self.tools.keys().find(|name| name.starts_with("mesh.") || name.starts_with("catalog.")) {
+        if let Some(name) =
+            self.tools.keys().find(|name| ["mesh.", "catalog.", "user."].iter().any(|own| name.starts_with(own)))
+        {
             return flaw(
                 &["tools", name],
-                "`mesh` and `catalog` are what is being tested, and cannot be stubbed".into(),
+                "`mesh`, `catalog` and `user` are what is being tested, and cannot be stubbed".into(),
             );
         }
         if last_cue(self).saturating_add(self.settle).saturating_add(self.fault_window) > MAX_SPAN {

@@ -23,6 +23,7 @@ use crate::{
     checkers::STUBS,
     dice::Site,
     history::What,
+    shell,
     world::{World, lock},
 };
 
@@ -129,6 +130,8 @@ pub(crate) struct Used {
     turns: BTreeSet<(String, usize)>,
     /// For each tool, the step that each idempotency key got.
     calls: BTreeMap<String, BTreeMap<String, usize>>,
+    /// What each background process that is about to start will end with.
+    pub(crate) background: BTreeMap<String, Value>,
 }
 
 /// The first script that was not played exactly to its end.
@@ -149,7 +152,7 @@ pub(crate) fn unplayed(world: &World) -> Option<String> {
 
 /// Runs a tool or its stub, taking virtual time and meeting faults.
 pub(crate) async fn execute(world: Arc<World>, node: usize, call: CallSeen, real: Running) -> Result<Value, Error> {
-    let (site, outside) = (Site::Node(node), !["mesh", "catalog"].contains(&call.module.as_str()));
+    let (site, outside) = (Site::Node(node), !["mesh", "catalog", "user"].contains(&call.module.as_str()));
     let strikes = |kind, how: &str| {
         outside.then(|| world.strikes(kind, site, node, || format!("`{}` {how}", call.operation))).flatten()
     };
@@ -168,12 +171,19 @@ pub(crate) async fn execute(world: Arc<World>, node: usize, call: CallSeen, real
         return Err(refusal);
     }
     world.see(Some(node), What::Called(call.clone()));
-    let mut result = match (step, stub) {
-        (Some(step), _) => step,
+    let stubbed = match (step, stub) {
         (None, Some(Answers::Script(source))) => {
-            run_script(&world, source, &call.input).await.map_err(|error| Error::failed(error.message))
+            Some(run_script(&world, source, &call.input).await.map_err(|error| Error::failed(error.message)))
         }
-        (None, _) => real.await,
+        (step, _) => step,
+    };
+    let mut result = match stubbed {
+        Some(Ok(answer)) if shell::is_background(&call) => {
+            lock(&world.used).background.insert(call.key.clone(), answer);
+            real.await
+        }
+        Some(result) => result,
+        None => real.await,
     };
     // The effect has happened and its answer is on the way: the moment at which a crash hurts most.
     if outside {
@@ -204,6 +214,17 @@ pub(crate) struct StubbedModel {
 impl Model for StubbedModel {
     async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError> {
         let Self { world, node, agent } = self;
+        if world.sim.tools.contains_key(shell::RUN) {
+            let (mut results, mut notes) = (String::new(), Vec::new());
+            for message in request.messages.iter().skip(1) {
+                match message {
+                    Message::Tool { text, .. } => results += text,
+                    Message::User { text, .. } => notes.push(text.clone()),
+                    _ => {}
+                }
+            }
+            world.see(Some(*node), What::Prompted { results, notes });
+        }
         sleep(world.dice.luck(Site::Node(*node)).span(20 * MILLISECOND, 500 * MILLISECOND)).await;
         for (kind, what) in [
             (FaultKind::Model429, "HTTP 429"),

@@ -61,7 +61,7 @@ fn describe<'a>(run: &Run, seen: &'a Seen) -> Option<(Step<'a>, String)> {
         What::Called(call) if is_shown(&call.operation) => {
             (Step::Note(Some(&call.agent)), format!("{} {}", call.operation, value(&call.input)))
         }
-        What::Decided(approval, Decision::Allow) => {
+        What::Decided(approval, decision) if *decision != Decision::Deny => {
             (Step::Note(Some("operator")), format!("allows {} {}", approval.operation, value(&approval.input)))
         }
         What::CallEnded(call, Err(error)) => {

@@ -6,9 +6,10 @@ use futures_util::future::join_all;
 use rhizo_actors::{
     Agent, Context, Fleet, Tool,
     defects::{Defect, plant},
+    ports::{Model, ModelError, ModelRequest, ModelResponse, ToolCall},
 };
 use rhizo_schemas::fleet::Access;
-use rhizo_sim::{Adapters, Sim, SimTask};
+use rhizo_sim::{Adapters, ModelStub, Sim, SimTask, ToolStub};
 use serde_json::{Value, json};
 
 /// Has no expectation of its own, so only the built-in checkers can object.
@@ -36,13 +37,43 @@ fn workload(pay: Tool) -> Sim {
         .task(SimTask::new("lead", ()))
 }
 
+/// A model that starts three background processes, one of them outside the sandbox, and asks a question while they run.
+fn builds() -> Sim {
+    struct Replaced;
+
+    #[async_trait::async_trait]
+    impl Model for Replaced {
+        async fn respond(&self, _: &ModelRequest) -> Result<ModelResponse, ModelError> {
+            unreachable!("a simulation calls the stub")
+        }
+    }
+
+    let run =
+        |escape: Value| ToolCall::new("shell_run", json!({ "command": "make", "background": true, "escape": escape }));
+    let turns = [
+        ModelResponse::calls([run(json!(null)), run(json!(null)), run(json!({ "justification": "to fetch" }))]),
+        ModelResponse::calls([ToolCall::new("user_ask", json!({ "question": "Go on?" }))]),
+        ModelResponse::text("done"),
+    ];
+    rhizo_sim::new(Fleet::new().agent(Agent::model("a", Replaced).grant("shell", Access::Write)), |_| {
+        Adapters::default()
+    })
+    .model("a", ModelStub::steps(turns))
+    .tool("shell.run", ToolStub::steps(vec![Ok(json!({ "exit_code": 1, "stdout": "failed" })); 3]))
+    .task(SimTask::new("a", "build"))
+}
+
 fn pay() -> Tool {
     Tool::new("bank.pay", "", async |_, n: u32| Ok(n))
 }
 
 #[track_caller]
 fn is_caught(defect: Defect, invariant: &str) {
-    let sim = workload(if defect == Defect::PendingCountsAsAllowed { pay().confirm() } else { pay() });
+    let sim = match defect {
+        Defect::PendingCountsAsAllowed => workload(pay().confirm()),
+        Defect::ForgetLostProcesses => builds(),
+        _ => workload(pay()),
+    };
     let broken = |seed| sim.run(seed).unwrap().violation().map(|violation| violation.invariant.clone());
     plant(Some(defect));
     let seed = (0..100).find(|seed| broken(*seed).as_deref() == Some(invariant));
@@ -93,7 +124,13 @@ fn taking_a_pending_approval_for_a_yes() {
 }
 
 #[test]
+fn not_telling_a_session_of_its_lost_processes() {
+    is_caught(Defect::ForgetLostProcesses, "processes");
+}
+
+#[test]
 fn without_a_defect_the_same_seeds_pass() {
     workload(pay()).check(0..100);
     workload(pay().confirm()).check(0..100);
+    builds().check(0..300);
 }

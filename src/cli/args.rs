@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use rhizo_schemas::fleet::{Access, Dollars, Span};
 
 /// Runs a fleet of agents that hand work to each other by signed, durable mail.
@@ -52,6 +52,8 @@ pub(super) enum Command {
         /// Its id, the start of its id, or its --id key [default: the latest unfinished]
         task: Option<String>,
         #[command(flatten)]
+        attendance: Attendance,
+        #[command(flatten)]
         authority: Authority,
     },
     /// Show and trust the settings of this project that go beyond the defaults
@@ -60,6 +62,41 @@ pub(super) enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    /// List what waits for you, with each review in full
+    Approvals,
+    /// Let a call that waits for you run
+    #[command(after_help = "Examples:\n  rhizo approve 3fa9\n  rhizo approve 3fa9 --always")]
+    Approve {
+        /// Its id, or the start of it
+        id: String,
+        /// Also save the rule that its review offers
+        #[arg(long)]
+        always: bool,
+        /// Also allow the same operation, or the very same command, for the rest of its root task
+        #[arg(long, conflicts_with = "always")]
+        for_task: bool,
+    },
+    /// Refuse a call or a question that waits for you
+    Deny {
+        /// Its id, or the start of it
+        id: String,
+    },
+    /// Answer an agent's question
+    Answer {
+        /// Its id, or the start of it
+        id: String,
+        /// What to tell it
+        #[arg(required = true, trailing_var_arg = true)]
+        text: Vec<String>,
+    },
+    /// Manage the commands that may run outside the sandbox without asking
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  rhizo rules add git commit\n  rhizo rules check git commit -am wip"
+    )]
+    Rules(RuleCommand),
+    /// Check the settings, the keys and the sandbox
+    Doctor,
     /// Find and describe the operations that scripts can call
     #[command(
         after_help = "Examples:\n  rhizo tools search close a ticket\n  rhizo tools types --as lead > rhizo.d.ts"
@@ -84,6 +121,45 @@ pub(super) enum Command {
 pub(super) enum Audit {
     /// Check every stored signature, and every task against its mail
     Verify,
+}
+
+#[derive(Subcommand)]
+pub(super) enum RuleCommand {
+    /// Show each rule and what it covers
+    List,
+    /// Save a rule
+    Add {
+        /// A program, and at most one more word
+        #[arg(required = true, allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
+    /// Delete a rule
+    Remove {
+        /// Its id, or the start of it
+        id: String,
+    },
+    /// Say whether a rule covers a command; exit 1 if none does
+    Check {
+        /// The command
+        #[arg(required = true, allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
+}
+
+/// What happens to a call that needs a person.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Approvals {
+    /// It waits for the prompt, or for `rhizo approve` in another terminal
+    Ask,
+    /// It is denied
+    Deny,
+}
+
+#[derive(Args, Default)]
+pub(super) struct Attendance {
+    /// What happens to a call that needs a person [default: ask on a terminal, else deny]
+    #[arg(long, value_name = "HOW")]
+    pub(super) approvals: Option<Approvals>,
 }
 
 #[derive(Args)]
@@ -142,6 +218,8 @@ pub(super) struct Run {
     #[command(flatten)]
     pub(super) bounds: Bounds,
     #[command(flatten)]
+    pub(super) attendance: Attendance,
+    #[command(flatten)]
     pub(super) authority: Authority,
 }
 
@@ -158,6 +236,8 @@ pub(super) struct Exec {
     pub(super) agent: Option<String>,
     #[command(flatten)]
     pub(super) bounds: Bounds,
+    #[command(flatten)]
+    pub(super) attendance: Attendance,
     #[command(flatten)]
     pub(super) authority: Authority,
 }

@@ -1,11 +1,17 @@
 //! The `rhizo` command. Results go to standard output, and all else to standard error.
 
 mod args;
+mod attend;
+mod control;
+mod doctor;
+mod follow;
+mod inbox;
 mod init;
 mod inspect;
 mod output;
 mod progress;
 mod project;
+mod rules;
 mod run;
 mod scenario;
 mod sim;
@@ -16,7 +22,7 @@ mod trust;
 use std::{io::IsTerminal, process::ExitCode};
 
 use clap::Parser;
-use rhizo_schemas::{Error, ErrorCode};
+use rhizo_schemas::{Decision, Error, ErrorCode};
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
@@ -43,7 +49,7 @@ pub fn main() -> ExitCode {
         (cli.global.json, matches!(cli.command, Command::Run(_) | Command::Exec(_) | Command::Resume { .. }));
     let status = dispatch(cli).unwrap_or_else(|error| {
         if json {
-            output::print_json(&if runs_a_task { run::unsent(&error) } else { json!({ "error": error }) });
+            output::print_json(&if runs_a_task { follow::unsent(&error) } else { json!({ "error": error }) });
         } else {
             output::print_error(&error);
         }
@@ -57,7 +63,17 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
     match command {
         Command::Run(args) => run::run(&project, args, json),
         Command::Exec(args) => run::exec(&project, args, json),
-        Command::Resume { task, authority } => run::resume(&project, task.as_deref(), &authority, json),
+        Command::Resume { task, attendance, authority } => {
+            run::resume(&project, task.as_deref(), &attendance, &authority, json)
+        }
+        Command::Approvals => inbox::list(&project, json),
+        Command::Approve { id, always: true, .. } => inbox::decide(&project, &id, Decision::AllowAlways, json),
+        Command::Approve { id, for_task: true, .. } => inbox::decide(&project, &id, Decision::AllowForTask, json),
+        Command::Approve { id, .. } => inbox::decide(&project, &id, Decision::Allow, json),
+        Command::Deny { id } => inbox::decide(&project, &id, Decision::Deny, json),
+        Command::Answer { id, text } => inbox::decide(&project, &id, Decision::Answer(text.join(" ")), json),
+        Command::Rules(command) => rules::rules(&project, command, json),
+        Command::Doctor => doctor::doctor(&project, json),
         Command::Sim(args) => sim::sim(&project, &global, &args),
         Command::Tools(args) => tools::tools(&project, args, json),
         Command::Trust { yes } => trust::trust(&project, yes, json),
@@ -76,7 +92,7 @@ fn usage_error(error: &clap::Error) -> Status {
     if std::env::args_os().any(|argument| argument == "--json") {
         let message = error.to_string();
         let first = message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-        output::print_json(&run::unsent(&Error::new(ErrorCode::InvalidConfig, first)));
+        output::print_json(&follow::unsent(&Error::new(ErrorCode::InvalidConfig, first)));
     }
     Status::BadUsage
 }

@@ -27,11 +27,13 @@ impl Status {
 
     /// For a command that could not begin.
     pub(super) fn of_refusal(error: &Error) -> Self {
-        use ErrorCode::{InvalidConfig, InvalidInput, KeyConflict, MailRejected, UnknownAgent, UnknownTask, Untrusted};
+        use ErrorCode::{
+            InvalidConfig, InvalidInput, KeyConflict, MailRejected, UnknownAgent, UnknownApproval, UnknownTask,
+            Untrusted,
+        };
         match error.code {
-            InvalidConfig | InvalidInput | KeyConflict | MailRejected | UnknownAgent | UnknownTask | Untrusted => {
-                Self::BadUsage
-            }
+            InvalidConfig | InvalidInput | KeyConflict | MailRejected | UnknownAgent | UnknownApproval
+            | UnknownTask | Untrusted => Self::BadUsage,
             _ => Self::of_failure(error),
         }
     }

@@ -65,6 +65,12 @@ impl Progress {
         }
     }
 
+    /// Takes the tree off the screen until the next update.
+    pub(super) fn hide(&mut self) {
+        self.live.finish_and_clear();
+        self.live = ProgressBar::new_spinner().with_style(self.live.style());
+    }
+
     /// Clears the tree, and returns what it has spent.
     pub(super) fn finish(self) -> Usage {
         self.live.finish_and_clear();

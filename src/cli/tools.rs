@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{
     args::{Bounds, ToolQuery, Tools},
+    follow,
     output::{self, Status},
     progress::warn_of_modules,
     project::Project,
@@ -20,7 +21,7 @@ const MAX_NAME_COLUMN: usize = 40;
 pub(super) fn tools(project: &Project, Tools { query, agent, authority }: Tools, json: bool) -> Result<Status, Error> {
     let settings = project.settings(authority.no_project_config, run::overrides(&Bounds::default(), &authority)?)?;
     let builder = run::prepare(project, &settings, &authority, agent.as_deref())?.in_memory();
-    run::block_on(async {
+    follow::block_on(async {
         let mesh = builder.start().await?;
         let (node, records) = mesh.parts();
         let shown = node.catalog(agent.as_deref()).await.and_then(|catalog| show(&catalog, query, json));

@@ -135,7 +135,7 @@ impl Connection {
         command.envs(&server.env);
         server.cwd.iter().for_each(|folder| _ = command.current_dir(folder));
         let (mut tree, Pipes { stdin, stdout, stderr }) =
-            Tree::spawn(command).map_err(|error| format!("its program cannot be started: {error}"))?;
+            Tree::spawn(command, Vec::new()).map_err(|error| format!("its program cannot be started: {error}"))?;
         let tail = Tail::default();
         let following = tokio::spawn(tail.clone().follow(server.id.clone(), stderr));
         let transport = AsyncRwTransport::new_client(repaired(stdout), stdin).with_max_line_length(MAX_MESSAGE_BYTES);

@@ -4,7 +4,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     io::{self, PipeWriter, Write},
-    os::fd::AsRawFd,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -17,6 +17,9 @@ use tokio::{
 const KEEPER: &str = include_str!("keeper.sh");
 const LIFELINE: i32 = 3;
 
+/// The keeper and its wrappers use the descriptors below this.
+const FIRST_FREE: i32 = 10;
+
 const AFTER_TERM: Duration = Duration::from_secs(1);
 const AFTER_KILL: Duration = Duration::from_secs(2);
 
@@ -27,6 +30,8 @@ const HARMLESS: [&str; 8] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR
 pub(crate) struct Tree {
     keeper: Child,
     lifeline: Option<PipeWriter>,
+    /// The levels of processes between the keeper and the program, which would not pass a TERM on.
+    pub(crate) wrappers: u8,
 }
 
 pub(crate) struct Pipes {
@@ -41,23 +46,32 @@ pub(crate) fn command(argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comm
         |name: &OsString| name.to_str().is_some_and(|name| HARMLESS.contains(&name) || name.starts_with("LC_"));
     let mut command = Command::new("/bin/sh");
     command
-        .args(["-c", KEEPER, "rhizo"])
+        .args(["-c", KEEPER, "sh"])
         .args(argv)
         .env_clear()
         .envs(env::vars_os().filter(|(name, _)| is_harmless(name)));
     command
 }
 
+/// A copy of a descriptor, under a number that nothing in a keeper's way uses.
+pub(crate) fn raised(descriptor: impl AsFd) -> io::Result<OwnedFd> {
+    Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, FIRST_FREE)?)
+}
+
 impl Tree {
-    pub(crate) fn spawn(mut command: Command) -> io::Result<(Self, Pipes)> {
+    /// The program inherits each [`raised`] descriptor of `passed` under the number beside it.
+    pub(crate) fn spawn(mut command: Command, mut passed: Vec<(OwnedFd, i32)>) -> io::Result<(Self, Pipes)> {
         let (theirs, ours) = io::pipe()?;
-        let lifeline = theirs.as_raw_fd();
+        passed.push((raised(theirs)?, LIFELINE));
         let detach = move || {
-            // SAFETY: these calls take only numbers, and `theirs` is open until the spawn has returned.
+            // SAFETY: these calls take only numbers, and this closure owns the descriptors.
             let failed = unsafe {
                 #[cfg(target_os = "linux")]
                 libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
-                libc::setsid() < 0 || libc::dup2(lifeline, LIFELINE) < 0 || libc::fcntl(LIFELINE, libc::F_SETFD, 0) < 0
+                let fails = |(from, to): &(OwnedFd, i32)| {
+                    libc::dup2(from.as_raw_fd(), *to) < 0 || libc::fcntl(*to, libc::F_SETFD, 0) < 0
+                };
+                libc::setsid() < 0 || passed.iter().any(fails)
             };
             if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
         };
@@ -69,7 +83,7 @@ impl Tree {
         else {
             return Err(io::Error::other("its pipes are missing"));
         };
-        Ok((Self { keeper, lifeline: Some(ours) }, Pipes { stdin, stdout, stderr }))
+        Ok((Self { keeper, lifeline: Some(ours), wrappers: 0 }, Pipes { stdin, stdout, stderr }))
     }
 
     /// The program's status, once its descendants are gone too. As in a shell, signal N gives the code 128 + N.
@@ -79,7 +93,7 @@ impl Tree {
 
     /// Sends TERM to them all, and KILL a second later.
     pub(crate) async fn stop(&mut self) {
-        let _ = self.lifeline.as_mut().map(|lifeline| lifeline.write_all(b"TERM\n"));
+        let _ = self.lifeline.as_mut().map(|lifeline| lifeline.write_all(format!("{}\n", self.wrappers).as_bytes()));
         let _ = timeout(AFTER_TERM, self.wait()).await;
         self.lifeline = None;
         let _ = timeout(AFTER_KILL, self.wait()).await;

@@ -10,7 +10,7 @@ use rhizo_actors::{
 };
 use rhizo_schemas::{
     Error, ErrorCode, Name,
-    fleet::{AgentTable, BUILT_IN_MODULES, ModelTable},
+    fleet::{AgentTable, BUILT_IN_MODULES, ModelTable, SandboxTable},
     text::suggest,
 };
 
@@ -79,10 +79,27 @@ impl Settings {
             return Err(project.source.error(&["entry"], format!("no agent is named `{entry}`; {advice}")));
         }
         for layer in self.layers() {
-            if layer.file.sandbox.read.iter().any(|path| relative_path(Path::new(path)).is_none()) {
-                return Err(layer
-                    .source
-                    .error(&["sandbox", "read"], "each must be a relative path inside the workspace"));
+            let SandboxTable { read, write, pass_env, git_urls, .. } = &layer.file.sandbox;
+            let is_path = |path: &String| {
+                !path.is_empty() && (path.starts_with(['/', '~']) || relative_path(Path::new(path)).is_some())
+            };
+            for (key, is_valid, rule) in [
+                ("read", read.iter().all(is_path), "each must be inside the workspace, or start with / or ~/"),
+                ("write", write.iter().all(is_path), "each must be inside the workspace, or start with / or ~/"),
+                (
+                    "pass_env",
+                    pass_env.iter().all(|name| !name.is_empty() && !name.contains(['=', '\0'])),
+                    "each must be a variable's name",
+                ),
+                (
+                    "git_urls",
+                    git_urls.iter().all(|url| url.trim_end_matches('/').contains([':', '@']) && !url.ends_with("//")),
+                    "each must be a URL with its host",
+                ),
+            ] {
+                if !is_valid {
+                    return Err(layer.source.error(&["sandbox", key], rule));
+                }
             }
         }
         Ok(())

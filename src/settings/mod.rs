@@ -127,14 +127,6 @@ impl Settings {
             .filter(|name| self.agents().any(|agent| agent.0 == *name));
         self.overrides.entry.clone().or(named.map(Name::to_string)).or_else(|| self.layers().find_map(of_file))
     }
-
-    /// The secrets that agents may read, from the workspace.
-    pub(crate) fn readable(&self) -> Vec<PathBuf> {
-        self.layers()
-            .flat_map(|layer| &layer.file.sandbox.read)
-            .filter_map(|path| rhizo_actors::relative_path(Path::new(path)))
-            .collect()
-    }
 }
 
 /// An error message quotes its script, so any other kind of file could be read through one.

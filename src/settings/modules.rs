@@ -1,4 +1,4 @@
-//! Turns the settings of MCP servers and of `http` into modules.
+//! Turns the settings of MCP servers, `http` and the sandbox into modules.
 
 use std::{
     collections::BTreeMap,
@@ -17,7 +17,7 @@ use rhizo_schemas::{
 use sha2::{Digest, Sha256};
 
 use super::{Layer, Settings, import};
-use crate::{HttpAccess, McpServer, state::real_path};
+use crate::{HttpAccess, McpServer, Sandbox, mesh::machine::MachineOptions, state::real_path};
 
 /// The endings of files that a server is given to write to, and whose contents trust therefore cannot pin.
 const DATA: [&str; 7] = ["csv", "db", "duckdb", "jsonl", "log", "sqlite", "sqlite3"];
@@ -182,9 +182,27 @@ impl Settings {
         Ok(fleet)
     }
 
-    /// The files that the commands of MCP servers name.
-    pub(crate) fn named_files(&self, workspace: &Path) -> Vec<PathBuf> {
-        self.servers(workspace).values().flat_map(Server::named_files).collect()
+    /// What agents can reach of this machine. They must not write `fleet_file`.
+    pub(crate) fn machine(&self, workspace: &Path, fleet_file: Option<PathBuf>) -> Result<MachineOptions, Error> {
+        let protected = self.servers(workspace).values().flat_map(Server::named_files).chain(fleet_file).collect();
+        Ok(MachineOptions { workspace: Some(workspace.into()), protected, http: self.http()?, sandbox: self.sandbox() })
+    }
+
+    /// Lists add up. Any other key comes from the highest file that has it.
+    fn sandbox(&self) -> Sandbox {
+        let mut all = Sandbox::default();
+        for own in self.layers().rev().map(|layer| &layer.file.sandbox) {
+            all.backend = own.backend.unwrap_or(all.backend);
+            all.allow_unprotected = own.allow_unprotected.unwrap_or(all.allow_unprotected);
+            all.network = own.network.unwrap_or(all.network);
+            all.timeout = own.timeout.map_or(all.timeout, |span| span.0);
+            all.cpu = own.cpu.map_or(all.cpu, |span| span.0);
+            all.read.extend(own.read.iter().map(PathBuf::from));
+            all.write.extend(own.write.iter().map(PathBuf::from));
+            all.pass_env.extend(own.pass_env.clone());
+            all.git_urls.extend(own.git_urls.clone());
+        }
+        all
     }
 
     /// Each key comes from the highest file that has it.

@@ -8,13 +8,16 @@ use std::{
 
 use rhizo_schemas::{
     Error, Name,
-    fleet::{Access, DEFAULT_GRANTS, HttpTable, McpTable},
+    fleet::{Access, Backend, DEFAULT_GRANTS, HttpTable, McpTable, Span},
 };
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Settings, import, is_script};
-use crate::state::{real_path, unusable, write_private};
+use crate::{
+    Sandbox,
+    state::{real_path, unusable, write_private},
+};
 
 /// One setting that needs trust.
 #[derive(Clone, Debug, Serialize)]
@@ -85,8 +88,30 @@ impl Settings {
                 claim(format!("agents.{name}.limits.{key}"), value, "raises a limit");
             }
         }
-        if !project.file.sandbox.read.is_empty() {
-            claim("sandbox.read".into(), json!(project.file.sandbox.read).to_string(), "lets agents read secrets");
+        let (own, usual) = (&project.file.sandbox, Sandbox::default());
+        let list = |items: &[String]| Some(json!(items).to_string()).filter(|_| !items.is_empty());
+        let raised = |span: Option<Span>, usual| span.filter(|span| span.0 > usual).map(|span| span.to_string());
+        let is_weaker = |backend: &Backend| *backend != Backend::Bubblewrap;
+        for (key, value, effect) in [
+            (
+                "backend",
+                own.backend.filter(is_weaker).map(|backend| json!(backend).to_string()),
+                "may weaken the sandbox",
+            ),
+            (
+                "allow_unprotected",
+                own.allow_unprotected.filter(|on| *on).map(|on| on.to_string()),
+                "weakens the sandbox",
+            ),
+            ("network", own.network.filter(|on| *on).map(|on| on.to_string()), "opens the network"),
+            ("read", list(&own.read), "lets agents read secrets"),
+            ("write", list(&own.write), "opens the sandbox"),
+            ("pass_env", list(&own.pass_env), "names a secret"),
+            ("git_urls", list(&own.git_urls), "widens saved rules"),
+            ("timeout", raised(own.timeout, usual.timeout), "raises a limit"),
+            ("cpu", raised(own.cpu, usual.cpu), "raises a limit"),
+        ] {
+            value.into_iter().for_each(|value| claim(format!("sandbox.{key}"), value, effect));
         }
         let HttpTable { allow, timeout, max_size } = &project.file.http;
         for (key, value, effect) in [

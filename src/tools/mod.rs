@@ -3,6 +3,11 @@
 pub(crate) mod files;
 #[cfg(feature = "http")]
 pub(crate) mod http;
+mod overlay;
 mod page;
 #[cfg(feature = "images")]
 pub(crate) mod picture;
+mod scope;
+#[cfg(feature = "shell")]
+pub(crate) mod shell;
+pub(crate) mod workspace;

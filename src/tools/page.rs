@@ -1,9 +1,6 @@
 //! Bytes as text that fits a call's result.
 
-/// What one result may hold, as JSON. That leaves room for the rest of it under the default limit of 1 MiB.
-pub(crate) const MAX_RESULT_BYTES: usize = 1000 * 1000;
-
-/// As much text as fits a result.
+/// As much text as fits so many bytes of JSON.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Page {
     pub(crate) text: String,
@@ -15,8 +12,8 @@ pub(crate) struct Page {
 
 impl Page {
     /// With `more` to come, a character that is cut in two is left for the next page.
-    pub(crate) fn decode(bytes: &[u8], more: bool) -> Self {
-        let (mut page, mut room) = (Self::default(), MAX_RESULT_BYTES);
+    pub(crate) fn decode(bytes: &[u8], more: bool, mut room: usize) -> Self {
+        let mut page = Self::default();
         let surely_fits = bytes.len() * 6 <= room;
         for chunk in bytes.utf8_chunks() {
             let overflows = |&(_, character): &(usize, char)| {
@@ -38,7 +35,7 @@ impl Page {
 }
 
 /// How many bytes a character takes inside a JSON string.
-fn json_width(character: char) -> usize {
+pub(super) fn json_width(character: char) -> usize {
     match character {
         '"' | '\\' | '\n' | '\r' | '\t' => 2,
         ..' ' => 6,
@@ -54,13 +51,16 @@ mod tests {
 
     #[test]
     fn a_page_ends_between_characters() {
-        assert_eq!(Page::decode(&"aaa€".as_bytes()[..4], true), Page { text: "aaa".into(), used: 3, lossy: false });
+        assert_eq!(
+            Page::decode(&"aaa€".as_bytes()[..4], true, 100),
+            Page { text: "aaa".into(), used: 3, lossy: false }
+        );
     }
 
     #[test]
     fn bytes_that_are_not_text_are_marked() {
         assert_eq!(
-            Page::decode(b"a\xffb\xe2", false),
+            Page::decode(b"a\xffb\xe2", false, 100),
             Page { text: "a\u{fffd}b\u{fffd}".into(), used: 4, lossy: true }
         );
     }
@@ -68,8 +68,8 @@ mod tests {
     #[test]
     fn a_page_fits_a_result_however_it_is_escaped() {
         for byte in [0, b'"', 0xff] {
-            let page = Page::decode(&vec![byte; MAX_RESULT_BYTES], false);
-            assert!(page.used > 0 && json!(page.text).to_string().len() <= MAX_RESULT_BYTES + 2, "{byte}");
+            let page = Page::decode(&vec![byte; 1000], false, 1000);
+            assert!(page.used > 0 && json!(page.text).to_string().len() <= 1002, "{byte}");
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{future::pending, time::Duration};
 
-use rhizo::{Access, Agent, Approval, Decision, ErrorCode, EventKind, Fleet, Mesh, Tool};
+use rhizo::{Access, Agent, Approval, ApprovalEnd, Decision, ErrorCode, EventKind, Fleet, Mesh, Tool};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -99,7 +99,7 @@ async fn an_approval_shows_the_chain_frees_its_slot_and_ends_with_its_task() {
 
     task.cancel().await.unwrap();
     let mut events = mesh.events();
-    while !matches!(events.next().await.unwrap().kind, EventKind::ApprovalEnded { approval, decision: None, .. } if approval == id)
+    while !matches!(events.next().await.unwrap().kind, EventKind::ApprovalEnded { approval, end: ApprovalEnd::Withdrawn, .. } if approval == id)
     {
     }
     assert!(ran.all().is_empty());

@@ -19,10 +19,7 @@ fn with_real_servers() -> Project {
 #[ignore = "needs the programs that tests/outside/run installs"]
 fn one_pass_joins_data_from_the_real_filesystem_and_git_servers() {
     let project = with_real_servers();
-    let git = |args: &[&str]| {
-        let identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"];
-        Ran::from(project.program("git", &[&identity, args].concat()).output().unwrap()).exits(0)
-    };
+    let git = |args: &[&str]| project.git(args);
     git(&["init", "-q"]);
     for (path, text, message) in
         [("docs/a.txt", "one", "Begin"), ("docs/b.txt", "x y", "Add b"), ("docs/a.txt", "one two three", "Extend")]

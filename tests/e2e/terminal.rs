@@ -89,3 +89,28 @@ fn an_agents_text_cannot_act_on_the_terminal() {
     }
     assert_eq!(project.rhizo(&["run"]).stdout, "\x1b]0;title\x07\u{9b}2J\n", "a pipe gets the exact result");
 }
+
+#[test]
+fn run_prompts_for_each_approval_and_moves_on_when_one_is_answered_elsewhere() {
+    let source = "const run = (word) => shell.run({argv: ['echo', word], escape: {justification: 'why'}}).then((it) => it.stdout.trim(), (error) => error.code);
+                  return [await run('one'), await run('two'), await run('three'), (await user.ask({question: 'Name?'})).answer].join('+')";
+    let project = Project::new();
+    let mut terminal = Terminal::run(&project, &["exec", "--allow", "shell=write", "-e", source]);
+    let mut reply = |shown: &str, typed: &str| {
+        assert!(
+            terminal.shows(shown) && terminal.shows(if shown == "Name?" { "decline: " } else { "[N]o: " }),
+            "{shown}"
+        );
+        terminal.screen.clear();
+        terminal.keyboard.write_all(typed.as_bytes()).unwrap();
+    };
+    reply("echo one", "what\n");
+    reply("[a]lways", "a\n");
+    reply("echo two", "\n");
+    reply("echo three", "");
+    project.decide("approve", &project.inbox(1)[0], &[]).exits(0);
+    reply("Name?", "Rhizo\n");
+    assert!(terminal.shows("one+Denied+three+Rhizo"));
+    assert_eq!(terminal.status(), 0);
+    project.rhizo(&["rules", "check", "echo", "one"]).exits(0);
+}

@@ -15,6 +15,7 @@ pub(crate) mod ledger;
 pub(crate) mod mailbox;
 pub(crate) mod node;
 pub(crate) mod pass;
+pub(crate) mod processes;
 pub(crate) mod router;
 pub(crate) mod session;
 pub(crate) mod slot;

@@ -1,7 +1,8 @@
-//! The Session actor: runs one job's executor, supervises its passes, and stops within a bound when told to.
+//! The Session actor: runs one job's executor, supervises its passes and processes, and stops within a bound when told to.
 
 use std::sync::Arc;
 
+use ractor::{ActorId, ActorRef};
 use rhizo_schemas::{Error, TaskId};
 use tokio::sync::oneshot;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -11,6 +12,7 @@ use super::{
     address::Address,
     mailbox::MailboxMsg,
     pass::{Begin, PassActor},
+    processes::{Processes, ProcessesMsg},
     slot::Slot,
     supervision::{Cx, Role},
 };
@@ -28,6 +30,8 @@ use crate::{
 
 pub(crate) enum SessionMsg {
     RunPass(Begin),
+    /// With the root of its tree.
+    StartProcesses(TaskId, oneshot::Sender<ActorRef<ProcessesMsg>>),
     Ping(oneshot::Sender<()>),
     /// The job has ended in the ledger.
     Stop,
@@ -41,6 +45,7 @@ pub(crate) struct Session {
     slot: Arc<Slot>,
     cancelled: CancellationToken,
     gone: CancellationToken,
+    processes: Option<ActorRef<ProcessesMsg>>,
 }
 
 impl Session {
@@ -52,6 +57,7 @@ impl Session {
             slot: Arc::new(slot),
             cancelled: CancellationToken::new(),
             gone: CancellationToken::new(),
+            processes: None,
         }
     }
 }
@@ -89,11 +95,14 @@ impl Role for Session {
             cancelled: self.cancelled.clone(),
             gone: self.gone.clone(),
             calls: TaskTracker::new(),
+            last_in_order: Default::default(),
+            processes: Default::default(),
             span: span.span.clone(),
         });
         let instrument = span.span.clone();
         let running = async move {
             let ending = Box::new(Ending::of(executors::run(&work).await));
+            work.close_processes().await;
             let _ =
                 work.mailbox.ask(&work.env, |reply| MailboxMsg::Finish(work.job.clone(), ending.clone(), reply)).await;
             drop(irreplaceable);
@@ -109,15 +118,34 @@ impl Role for Session {
     async fn handle(&mut self, cx: &mut Cx<SessionMsg>, message: SessionMsg) -> Result<(), Error> {
         match message {
             SessionMsg::RunPass(begin) => drop(cx.spawn(PassActor).await?.cast(begin)),
+            SessionMsg::StartProcesses(root, reply) => {
+                let processes = match self.processes.take() {
+                    Some(started) => started,
+                    None => cx.spawn(Processes::new(root, self.task)).await?,
+                };
+                let _ = reply.send(self.processes.insert(processes).clone());
+            }
             SessionMsg::Ping(reply) => drop(reply.send(())),
             SessionMsg::Stop => {
                 self.cancelled.cancel();
+                self.processes.iter().for_each(|actor| drop(actor.cast(ProcessesMsg::Close(oneshot::channel().0))));
                 // Calls get one grace, and their pass a little longer to write its report.
                 cx.after(GRACE + GRACE / 4, SessionMsg::Done);
             }
             SessionMsg::Done => cx.stop(),
         }
         Ok(())
+    }
+
+    /// Its processes die with their actor. A resumed session is told of that, so this one goes down too.
+    async fn child_ended(
+        &mut self,
+        _: &mut Cx<SessionMsg>,
+        child: ActorId,
+        crash: Option<String>,
+    ) -> Result<(), Error> {
+        let is_processes = self.processes.as_ref().is_some_and(|actor| actor.get_id() == child);
+        crash.filter(|_| is_processes).map_or(Ok(()), |reason| Err(Error::failed(reason)))
     }
 }
 

@@ -10,7 +10,7 @@ use rhizo_schemas::{Error, Identity, MeshId, Name, SecretKey, Verifier, fleet::A
 use crate::{
     Agent, CallRecord, Fleet, Module, Store,
     actors::ledger::Ledger,
-    calls::mesh,
+    calls::{mesh, person},
     catalog::{self, Library},
     env::{Env, SteadyClock},
     fleet::Executor,
@@ -107,7 +107,10 @@ impl NodeConfig {
             concurrency: OPERATOR_CONCURRENCY,
             ..Agent::new(Name::operator().as_str(), Executor::Operator)
         };
-        let modules = [mesh::module(), catalog::module()].into_iter().chain(self.built_ins).chain(self.fleet.modules());
+        let modules = [mesh::module(), catalog::module(), person::module()]
+            .into_iter()
+            .chain(self.built_ins)
+            .chain(self.fleet.modules());
         let (library, redactor) = (Library::new(modules), self.fleet.redactor());
         let hosted = self
             .fleet

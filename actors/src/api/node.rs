@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rhizo_schemas::{Error, ErrorCode, Frame, Name, NodeId, Options, RosterNode, TaskId, Verdict, fleet::Access};
+use rhizo_schemas::{
+    Approval, ApprovalId, Decision, Error, ErrorCode, Frame, Name, NodeId, Options, RosterNode, TaskId, Verdict,
+    fleet::Access,
+};
 use serde::Serialize;
 
 use super::{Delegation, Events, NodeConfig, Task, delegation::Via};
@@ -19,7 +22,7 @@ use crate::{
     env::{Env, lock},
     transitions::{
         agents::{self, Spawn},
-        directory, end, exchange, start,
+        approve, directory, end, exchange, start,
     },
 };
 
@@ -113,6 +116,21 @@ impl Node {
             Err(unknown) => Ok(Err(unknown)),
         });
         removing.await?
+    }
+
+    /// What waits for a person, oldest first.
+    pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
+        self.0.transact(|tx| tx.waiting_approvals()).await
+    }
+
+    /// Ends an approval with the operator's decision.
+    pub async fn decide(&self, id: ApprovalId, decision: Decision) -> Result<(), Error> {
+        self.0.transact(move |tx| approve::decide(tx, id, decision)).await?
+    }
+
+    /// The text with the fleet's secrets masked.
+    pub fn mask(&self, text: String) -> String {
+        self.0.redactor().text(text)
     }
 
     /// Adds a module, or replaces the one with its id. Running passes keep what they had.

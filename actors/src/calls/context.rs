@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU32, Ordering},
 };
 
-use rhizo_schemas::{ApprovalId, Digest, Error, ErrorCode, TaskId, Timestamp, fleet::Access};
+use rhizo_schemas::{Approval, ApprovalId, Decision, Digest, Error, ErrorCode, TaskId, Timestamp, fleet::Access};
 use tokio_util::sync::CancellationToken;
 
 use super::{Execution, Work};
@@ -26,6 +26,7 @@ pub struct CallContext {
     pub(super) operation: String,
     pub(super) deadline: Timestamp,
     pub(super) cancelled: CancellationToken,
+    pub(super) cleared: Option<Arc<(Approval, Decision)>>,
     images: Arc<AtomicU32>,
 }
 
@@ -38,6 +39,7 @@ impl CallContext {
             operation: operation.into(),
             deadline: work.job.row.deadline,
             cancelled: execution.cancelled.clone(),
+            cleared: None,
             images: Arc::default(),
         }
     }
@@ -114,6 +116,26 @@ impl CallContext {
         let message =
             format!("the model of `{}` takes no images; if it does, set `images = true` for it", self.agent());
         Err(Error::new(ErrorCode::Denied, message).ran(false))
+    }
+
+    /// What was put to a person for this call, and what they said.
+    #[doc(hidden)]
+    pub fn cleared(&self) -> Option<&(Approval, Decision)> {
+        self.cleared.as_deref()
+    }
+
+    /// The bytes of JSON that its result may have. A model that calls directly is shown less than a script may get.
+    #[doc(hidden)]
+    pub fn room(&self) -> usize {
+        let Execution { limits, tool_call, stopwatch, .. } = &*self.execution;
+        let is_shown = tool_call.is_some() && stopwatch.is_none();
+        (if is_shown { limits.output.min(limits.call_result) } else { limits.call_result }) as usize
+    }
+
+    /// Resolves when the session has ended. It holds nothing of the session meanwhile.
+    #[doc(hidden)]
+    pub fn session_ended(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.work.gone.clone().cancelled_owned()
     }
 
     /// The agent's grant for the module that was called.

@@ -1,21 +1,27 @@
-//! Calls: the one pipeline that every call takes, what a tool knows of its call, and the `mesh` module.
+//! Calls: the one pipeline that every call takes, what a tool knows of its call, and the modules that need no adapter.
 
 mod context;
 mod execution;
 pub(crate) mod mesh;
+pub(crate) mod person;
 mod pipeline;
+pub(crate) mod processes;
 mod record;
 mod stopwatch;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use ractor::ActorRef;
+use tokio::sync::{OnceCell, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{context::CallContext, record::CallRecord};
 pub(crate) use self::{execution::Execution, record::Called, stopwatch::Stopwatch};
 use crate::{
-    actors::{address::Address, mailbox::MailboxMsg, session::SessionMsg, slot::Slot},
+    actors::{address::Address, mailbox::MailboxMsg, processes::ProcessesMsg, session::SessionMsg, slot::Slot},
     env::Env,
     transitions::{directory::Profile, start::Job},
 };
@@ -36,6 +42,10 @@ pub(crate) struct Work {
     /// The session's actor has ended.
     pub(crate) gone: CancellationToken,
     pub(crate) calls: TaskTracker,
+    /// Resolves when the latest of the calls that run in order has ended.
+    pub(crate) last_in_order: Mutex<Option<oneshot::Receiver<()>>>,
+    /// Started for the first background process.
+    pub(crate) processes: OnceCell<ActorRef<ProcessesMsg>>,
     pub(crate) span: tracing::Span,
 }
 

@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::OptionFuture};
 use rhizo_schemas::{
-    Approval, Decision, Error, ErrorCode,
+    Error, ErrorCode,
     fleet::{Bytes, Span},
 };
 use serde_json::Value;
@@ -23,18 +23,31 @@ use crate::{
     Tool,
     actors::supervision::panic_message,
     catalog::Operation,
+    env::lock,
     fleet::{Invoke, Nature},
     ports::CallSeen,
     rules::{json, outcome},
-    transitions::approve,
 };
 
 /// A call that has passed its grant, its schema and the guards.
 struct Admitted {
     operation: Arc<Operation>,
     invoke: Invoke,
-    /// What a person must allow first.
-    approval: Option<Approval>,
+    terms: Terms,
+}
+
+/// A call's place among those that run in order.
+struct Turn {
+    earlier: Option<oneshot::Receiver<()>>,
+    ours: oneshot::Sender<()>,
+}
+
+impl Turn {
+    /// The next call goes once what this returns is dropped.
+    async fn wait(self) -> oneshot::Sender<()> {
+        OptionFuture::from(self.earlier).await;
+        self.ours
+    }
 }
 
 impl Work {
@@ -52,7 +65,10 @@ impl Work {
             Ok(call) if !call.operation.tool.has_effects() => {
                 self.detach(operation, context.run_unrecorded(call)).await
             }
-            admitted => self.detach(operation, context.run_recorded(admitted)).await,
+            admitted => {
+                let turn = admitted.as_ref().is_ok_and(|call| call.operation.tool.in_order).then(|| self.take_turn());
+                self.detach(operation, context.run_recorded(admitted, turn)).await
+            }
         }
     }
 
@@ -60,6 +76,11 @@ impl Work {
     pub(crate) async fn call_directly(self: &Arc<Self>, key: String, operation: &str, input: Value) -> Called {
         let execution = Execution::new(self, key.clone(), self.catalog_for(operation).await, None);
         self.call(&Arc::new(execution), key, operation, Ok(input)).await
+    }
+
+    fn take_turn(&self) -> Turn {
+        let (ours, next) = oneshot::channel();
+        Turn { earlier: lock(&self.last_in_order).replace(next), ours }
     }
 
     /// Runs a call on a task of its own, so that it is recorded even if its caller stops waiting.
@@ -95,13 +116,14 @@ impl CallContext {
     fn admit(&self, input: Result<Value, Error>) -> Result<Admitted, Error> {
         let operation = self.catalog().authorise(&self.operation)?.clone();
         let (env, tool, input) = (&self.work.env, &operation.tool, input?);
-        let kept = (tool.confirm || !env.guards.is_empty() || env.probe.is_some()).then(|| input.clone());
+        let kept = (tool.may_ask() || !env.guards.is_empty() || env.probe.is_some()).then(|| input.clone());
         let bound = catch_unwind(AssertUnwindSafe(|| tool.bind(input))).unwrap_or_else(|panic| {
             Err(Error::new(ErrorCode::InvalidInput, format!("reading the input panicked: {}", panic_message(&*panic))))
         });
         let invoke =
             bound.map_err(|error| Error::new(error.code, format!("`{}`: {}", self.operation, error.message)))?;
-        let Some(input) = kept else { return Ok(Admitted { operation, invoke, approval: None }) };
+        let mut terms = Terms { replay_safe: tool.replay_safe, approval: None, rule: None };
+        let Some(input) = kept else { return Ok(Admitted { operation, invoke, terms }) };
         for guard in &env.guards {
             catch_unwind(AssertUnwindSafe(|| guard(self, &input)))
                 .unwrap_or_else(|panic| Err(format!("a guard panicked: {}", panic_message(&*panic))))
@@ -109,18 +131,18 @@ impl CallContext {
                     Error::new(ErrorCode::Denied, format!("`{}` was refused: {reason}", self.operation))
                 })?;
         }
-        let approval = tool.confirm.then(|| self.approval(input.clone()));
-        Ok(Admitted { invoke: self.probed(&operation, invoke, input), operation, approval })
-    }
-
-    fn approval(&self, input: Value) -> Approval {
-        let job = &self.work.job;
-        let (now, chain) = (self.work.env.clock.now(), job.chain.iter().map(|link| link.agent.to_string()).collect());
-        Approval::new(self.approval_id(), now, (job.row.root, job.task()), chain, self.operation.clone(), input)
+        (terms.approval, terms.rule) = self.needs(tool, &input)?;
+        Ok(Admitted { invoke: self.probed(&operation, invoke, input, terms.approval.is_some()), operation, terms })
     }
 
     /// In a simulation, the probe stands between the runtime and the tool.
-    fn probed(&self, Operation { module, tool, .. }: &Operation, invoke: Invoke, input: Value) -> Invoke {
+    fn probed(
+        &self,
+        Operation { module, tool, .. }: &Operation,
+        invoke: Invoke,
+        input: Value,
+        confirm: bool,
+    ) -> Invoke {
         let Some(probe) = self.work.env.probe.clone() else { return invoke };
         let seen = CallSeen {
             task: self.task(),
@@ -132,7 +154,7 @@ impl CallContext {
             shared_grant: module.shared_grant.clone(),
             access: tool.access,
             replay_safe: tool.replay_safe,
-            confirm: tool.confirm,
+            confirm,
         };
         Box::new(move |context| probe.call(seen, invoke(context)))
     }
@@ -153,30 +175,30 @@ impl CallContext {
         self.tell_host(called)
     }
 
-    async fn run_recorded(self, admitted: Result<Admitted, Error>) -> Called {
-        let (env, record) = (&self.work.env, Record::of(&self));
+    async fn run_recorded(mut self, admitted: Result<Admitted, Error>, turn: Option<Turn>) -> Called {
+        let (env, record) = (self.work.env.clone(), Record::of(&self));
         let (terms, call) = match admitted {
-            Ok(Admitted { operation, invoke, approval }) => {
-                (Ok(Terms { replay_safe: operation.tool.replay_safe, approval }), Some((operation, invoke)))
-            }
+            Ok(Admitted { operation, invoke, terms }) => (Ok(terms), Some((operation, invoke))),
             Err(refusal) => (Err(refusal), None),
         };
-        let _holds = loop {
+        let _turn = OptionFuture::from(turn.map(Turn::wait)).await;
+        let (decision, _holds) = loop {
             let holds = (env.irreplaceable.token(), self.time(call.as_ref().map(|call| &call.0.tool)));
             let (opened, terms) = (record.clone(), terms.clone());
             let (approval, decided) = match env.transact(move |tx| opened.begin(tx, terms)).await {
-                Ok(Begun::Started) => break holds,
+                Ok(Begun::Started(decision)) => break (decision, holds),
                 Ok(Begun::Waiting(approval, decided)) => (approval, decided),
                 Ok(Begun::Replayed(called)) => return called,
                 Ok(Begun::Ended(called)) => return self.tell_host(called),
                 Err(stopped) => return Called::ran(Err(stopped)),
             };
             drop(holds);
-            if !self.await_person(*approval, decided).await {
-                return self.tell_host(record.withdraw(env, self.approval_id(), cancelled_unstarted()).await);
+            if let Some(refused) = self.await_person(&record, *approval, decided).await {
+                return self.tell_host(refused);
             }
             self.work.unless_draining().await;
         };
+        self.cleared = terms.ok().and_then(|terms| terms.approval).zip(decision).map(Arc::new);
         let Some((operation, invoke)) = call else { return Called::ran(Err(lost())) };
         let mut called = self.execute(&operation.tool, invoke).await;
         if let Err(error) = &mut called.answer {
@@ -186,23 +208,6 @@ impl CallContext {
             Ok(called) => self.tell_host(called),
             Err(stopped) => Called::ran(Err(stopped)),
         }
-    }
-
-    /// Returns whether a decision was stored, from the approver or from anywhere else, before the call was cancelled.
-    async fn await_person(&self, approval: Approval, decided: oneshot::Receiver<()>) -> bool {
-        let (env, id) = (&self.work.env, approval.id);
-        let asking = async { env.approver.as_ref().map(|approver| approver(approval))?.await.into() };
-        let deciding = async {
-            tokio::select! {
-                biased;
-                _ = decided => {}
-                answer = AssertUnwindSafe(asking).catch_unwind() => {
-                    let decision = answer.ok().flatten().unwrap_or(Decision::Deny);
-                    let _ = env.transact(move |tx| approve::decide(tx, id, decision)).await;
-                }
-            }
-        };
-        self.cancelled.run_until_cancelled(self.work.slot.away(deciding)).await.is_some()
     }
 
     async fn execute(&self, tool: &Tool, invoke: Invoke) -> Called {

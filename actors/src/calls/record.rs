@@ -1,11 +1,8 @@
 //! How a call ended, as the ledger keeps it and as the host is told.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use rhizo_schemas::{Approval, ApprovalId, CallSummary, CallVerdict, Error, ErrorCode, EventKind, TaskId};
+use rhizo_schemas::{Approval, ApprovalEnd, CallSummary, CallVerdict, Decision, Error, ErrorCode, EventKind, TaskId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -13,7 +10,6 @@ use tokio::sync::oneshot;
 use super::CallContext;
 use crate::{
     defects::{Defect, planted},
-    env::Env,
     ledger::{CallState, Sql, Tx},
     transitions::approve::{self, Standing},
 };
@@ -83,10 +79,13 @@ impl CallContext {
 pub(super) struct Terms {
     pub(super) replay_safe: bool,
     pub(super) approval: Option<Approval>,
+    /// The saved rule that stands in for the person.
+    pub(super) rule: Option<String>,
 }
 
 pub(super) enum Begun {
-    Started,
+    /// With what the person said, if one was needed.
+    Started(Option<Decision>),
     /// For a person. The receiver resolves once there is a decision.
     Waiting(Box<Approval>, oneshot::Receiver<()>),
     /// It had ended before a restart.
@@ -119,15 +118,18 @@ impl Record {
             (CallState::New, _) if tx.open_job(self.task)?.is_none() => {
                 return Ok(Begun::Ended(Called::refused(Error::new(ErrorCode::Cancelled, "the task has ended"))));
             }
-            (CallState::New, Ok(Terms { approval: None, .. })) => return self.start(tx),
-            (CallState::New, Ok(Terms { approval: Some(approval), .. })) => match approve::ask(tx, approval)? {
-                Standing::Allowed => return self.start(tx),
-                Standing::Waiting(approval, decided) => return Ok(Begun::Waiting(approval, decided)),
-                Standing::Denied(refusal) => refusal,
-            },
+            (CallState::New, Ok(Terms { approval: None, .. })) => return self.start(tx, None),
+            (CallState::New, Ok(Terms { approval: Some(approval), rule, .. })) => {
+                match approve::ask(tx, approval, rule)? {
+                    Standing::Allowed(decision) => return self.start(tx, Some(decision)),
+                    Standing::Waiting(approval, decided) => return Ok(Begun::Waiting(approval, decided)),
+                    Standing::Denied(refusal) => refusal,
+                }
+            }
             (CallState::New, Err(refusal)) => refusal,
             (CallState::Started, Ok(terms)) if terms.replay_safe || planted(Defect::ReissueUnsafeCall) => {
-                return self.start(tx);
+                let stored = terms.approval.map(|asked| approve::stored(tx, &asked)).transpose()?.flatten();
+                return self.start(tx, stored.and_then(|(_, decision)| decision));
             }
             (CallState::Started, _) => {
                 let message = format!(
@@ -146,19 +148,20 @@ impl Record {
         self.log_end(tx, &called).map(|()| Begun::Ended(called))
     }
 
-    fn start(&self, tx: &mut Tx<'_>) -> Sql<Begun> {
+    fn start(&self, tx: &mut Tx<'_>, decision: Option<Decision>) -> Sql<Begun> {
         tx.start_call(self.task, &self.key)?;
         tx.log(self.root, self.task, EventKind::CallStarted { operation: self.operation.clone() })?;
-        Ok(Begun::Started)
+        Ok(Begun::Started(decision))
     }
 
-    /// Ends a call that was cancelled while it waited for a person.
-    pub(super) async fn withdraw(self, env: &Arc<Env>, id: ApprovalId, called: Called) -> Called {
-        let withdrawing = env.transact(move |tx| {
-            approve::withdraw(tx, id)?;
-            self.log_end(tx, &called).map(|()| called)
+    /// Ends a call that will get no decision. An `Unattended` one that has had its decision meanwhile goes on.
+    pub(super) fn withdraw(&self, tx: &mut Tx<'_>, approval: &Approval, how: ApprovalEnd) -> Sql<Option<Called>> {
+        let called = Called::refused(match (approve::withdraw(tx, approval.id, how)?, how) {
+            (false, ApprovalEnd::Unattended) => return Ok(None),
+            (true, ApprovalEnd::Unattended) => approve::unattended(approval),
+            _ => Error::new(ErrorCode::Cancelled, "the call was cancelled while it waited for a person"),
         });
-        withdrawing.await.unwrap_or_else(Called::refused)
+        self.log_end(tx, &called).map(|()| Some(called))
     }
 
     pub(super) fn finish(&self, tx: &mut Tx<'_>, called: &Called) -> Sql<()> {

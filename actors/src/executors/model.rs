@@ -56,6 +56,7 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
                 results
             }
             Some(_) => {
+                request.messages.extend(notices(work).await?);
                 let response = ask(work, model, &request).await?;
                 request.messages.push(Message::Assistant(response));
                 continue;
@@ -64,6 +65,16 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
         request.messages.extend(next.iter().cloned());
         work.env.submit(move |tx| tx.append_transcript(session, &next));
     }
+}
+
+/// Moves the session's notices into its transcript, in one commit, so that each is told once.
+async fn notices(work: &Work) -> Result<Vec<Message>, Error> {
+    let (task, session) = (work.job.task(), work.job.row.session);
+    let moving = work.env.transact(move |tx| {
+        let told: Vec<Message> = tx.take_notices(task)?.into_iter().map(|text| Message::User { text }).collect();
+        tx.append_transcript(session, &told).map(|()| told)
+    });
+    moving.await
 }
 
 fn instructions(work: &Work, members: &[Member]) -> String {

@@ -20,7 +20,7 @@ pub use self::{
     module::Module,
     naming::is_free_global,
     outline::{AgentOutline, Outline},
-    tool::Tool,
+    tool::{Clearance, Tool},
 };
 pub(crate) use self::{
     agent::{Executor, ModelSettings},
@@ -147,11 +147,11 @@ impl Fleet {
         self.agents.iter().map(|agent| agent.name.as_str())
     }
 
-    /// The first agent whose settings ask for the `files` module.
+    /// The first agent whose settings need a workspace.
     #[doc(hidden)]
     pub fn first_with_files(&self) -> Option<&str> {
         let wants = |agent: &Agent| {
-            agent.folder.is_some() || agent.grants.get("files").is_some_and(|access| *access > Access::None)
+            agent.folder.is_some() || ["files", "shell"].iter().any(|id| agent.grants.get(*id) > Some(&Access::None))
         };
         self.agents.iter().find(|agent| wants(agent)).map(|agent| agent.name.as_str())
     }

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use rhizo_schemas::{Error, ErrorCode, fleet::Access};
+use rhizo_schemas::{Error, ErrorCode, Review, fleet::Access};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -14,6 +14,18 @@ use crate::{CallContext, catalog::Schema, rules::json};
 pub(crate) type Invoke = Box<dyn FnOnce(CallContext) -> BoxFuture<'static, Result<Value, Error>> + Send>;
 
 type Render = dyn Fn(&Value) -> String + Send + Sync;
+
+type Clear = dyn Fn(&CallContext, &Value) -> Result<Clearance, Error> + Send + Sync;
+
+/// What one call needs of a person.
+pub enum Clearance {
+    /// Nothing.
+    Free,
+    /// An answer.
+    Question,
+    /// Leave to run this command, unless the saved rule with this id gives it.
+    Escape(Box<Review>, Option<String>),
+}
 
 /// Where an operation has its effects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +49,9 @@ pub struct Tool {
     pub(crate) access: Access,
     pub(crate) replay_safe: bool,
     pub(crate) confirm: bool,
+    pub(crate) clear: Option<Arc<Clear>>,
+    /// A session's calls of it run one after another, in the order made.
+    pub(crate) in_order: bool,
     pub(crate) timeout: Option<Duration>,
     pub(crate) nature: Nature,
     pub(crate) input: Arc<Schema>,
@@ -69,6 +84,8 @@ impl Tool {
             access: Access::Write,
             replay_safe: false,
             confirm: false,
+            clear: None,
+            in_order: false,
             timeout: None,
             nature: Nature::Outside,
             input: Schema::of_input::<I>(),
@@ -119,13 +136,36 @@ impl Tool {
         Self { render: Some(Arc::new(render)), ..self }
     }
 
+    /// Decides for each call, after the guards, whether it needs a person.
+    #[doc(hidden)]
+    pub fn clearance(
+        self,
+        clear: impl Fn(&CallContext, &Value) -> Result<Clearance, Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self { clear: Some(Arc::new(clear)), ..self }
+    }
+
+    /// Says that it bounds its own time, which does not count against its pass.
+    #[doc(hidden)]
+    pub fn self_timed(self) -> Self {
+        self.timeout(Duration::from_secs(365 * 24 * 60 * 60))
+    }
+
+    pub(crate) fn in_order(self) -> Self {
+        Self { in_order: true, ..self }
+    }
+
+    pub(crate) fn may_ask(&self) -> bool {
+        self.confirm || self.clear.is_some()
+    }
+
     pub(crate) fn of_nature(self, nature: Nature) -> Self {
         Self { nature, replay_safe: true, ..self }
     }
 
     /// Whether running it twice, or without a record, could be noticed.
     pub(crate) fn has_effects(&self) -> bool {
-        self.access != Access::Read || !self.replay_safe || self.confirm
+        self.access != Access::Read || !self.replay_safe || self.may_ask()
     }
 
     /// What is wrong with one of its schemas.

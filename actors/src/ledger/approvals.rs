@@ -1,6 +1,6 @@
 //! The calls that a person was asked about.
 
-use rhizo_schemas::{Approval, ApprovalId, Decision, TaskId};
+use rhizo_schemas::{Approval, ApprovalId, Decision, Digest, TaskId};
 
 use super::{Db, Sql, Tx, sql::Json};
 
@@ -9,9 +9,23 @@ impl Db<'_> {
         let row = self.first::<(_, Option<Json<_>>)>("SELECT request, decision FROM approvals WHERE id = ?", &[&id])?;
         Ok(row.map(|(Json(approval), decision)| (approval, decision.map(|decision| decision.0))))
     }
+
+    /// The inbox, oldest first.
+    pub(crate) fn waiting_approvals(&self) -> Sql<Vec<Approval>> {
+        let rows = self.all("SELECT request FROM approvals WHERE decision IS NULL ORDER BY rowid", &[])?;
+        Ok(rows.into_iter().map(|Json(approval)| approval).collect())
+    }
+
+    pub(crate) fn has_allowance(&self, root: TaskId, scope: Digest) -> Sql<bool> {
+        Ok(self.first::<bool>("SELECT 1 FROM allowances WHERE root = ? AND scope = ?", &[&root, &scope])?.is_some())
+    }
 }
 
 impl Tx<'_> {
+    pub(crate) fn store_allowance(&self, root: TaskId, scope: Digest) -> Sql<()> {
+        self.run("INSERT OR IGNORE INTO allowances VALUES (?, ?)", &[&root, &scope]).map(drop)
+    }
+
     pub(crate) fn store_approval(&self, approval: &Approval) -> Sql<()> {
         let sql = "INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, NULL)";
         self.run(sql, &[&approval.id, &approval.task, &Json(approval)]).map(drop)

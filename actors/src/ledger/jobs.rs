@@ -142,6 +142,8 @@ impl Tx<'_> {
         self.run("DELETE FROM calls WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM journal WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM images WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM processes WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM notices WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM requests WHERE scope = ?", &[&job.task])?;
         self.effects.push(Effect::JobEnded(job));
         Ok(())

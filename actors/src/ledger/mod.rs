@@ -8,6 +8,7 @@ mod jobs;
 mod mail;
 mod members;
 mod outbox;
+mod processes;
 mod progress;
 mod records;
 mod roots;

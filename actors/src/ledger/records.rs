@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rhizo_schemas::{Digest, Error, ErrorCode, Event, MailId, MeshId, PublicKey, TaskId, text::clip};
+use rhizo_schemas::{Approval, Digest, Error, ErrorCode, Event, MailId, MeshId, PublicKey, TaskId, text::clip};
 
 use super::{Audit, Db, Sql, Store};
 use crate::api::operator_key;
@@ -35,6 +35,11 @@ impl Records {
     /// The events that belong to no tree, from after the one numbered `after` up to `last`.
     pub fn rootless_events(&self, after: u64, last: u64) -> Result<Vec<Event>, Error> {
         self.0.with(|db| db.rootless_events(after, last))
+    }
+
+    /// What waits for a person, oldest first.
+    pub fn approvals(&self) -> Result<Vec<Approval>, Error> {
+        self.0.with(|db| db.waiting_approvals())
     }
 
     /// The task that the operator sent under this idempotency key.

@@ -3,6 +3,7 @@
 mod engine;
 mod model;
 mod probe;
+mod process;
 mod source;
 
 use futures_util::future::BoxFuture;
@@ -12,6 +13,7 @@ pub use self::{
     engine::{Engine, Input, Output, Sandbox, Start, Step, Stepped},
     model::{Image, Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall, ToolSpec},
     probe::{ActorKind, CallSeen, INJECTED, Probe, Running, SessionSeen},
+    process::{Exit, Process, Tail},
     source::{Listing, ToolSource},
 };
 
@@ -33,5 +35,5 @@ pub trait Transport: Send + Sync {
     fn send(&self, to: NodeId, frame: Vec<u8>);
 }
 
-/// Puts an approval to a person. The future is dropped if the answer is no longer wanted.
-pub type Approver = dyn Fn(Approval) -> BoxFuture<'static, Decision> + Send + Sync;
+/// Puts an approval to a person, or gives `None` if nobody can be asked. The future is dropped if the answer is no longer wanted.
+pub type Approver = dyn Fn(Approval) -> BoxFuture<'static, Option<Decision>> + Send + Sync;

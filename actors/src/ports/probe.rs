@@ -48,6 +48,8 @@ pub enum ActorKind {
     Session,
     /// One run of JavaScript.
     Pass,
+    /// One session's background processes.
+    Processes,
 }
 
 /// What an executor is given.
@@ -88,6 +90,6 @@ pub struct CallSeen {
     pub access: Access,
     /// Whether the tool is labelled replay-safe.
     pub replay_safe: bool,
-    /// Whether it is labelled as needing a person.
+    /// Whether it needs a person.
     pub confirm: bool,
 }

@@ -52,7 +52,7 @@ impl Authority {
         self.folders.dedup();
         if self.folders.windows(2).any(|pair| !pair[1].starts_with(&pair[0])) {
             // The folders have nothing in common.
-            self.grants.remove("files");
+            self.grants.retain(|module, _| !["files", "shell"].contains(&module.as_str()));
         }
         self.addressees = match (self.addressees, &creator.addressees) {
             (Some(own), Some(theirs)) => Some(&own & theirs),

@@ -1,68 +1,104 @@
 //! Asking a person about a call, and taking the answer.
 
-use rhizo_schemas::{Approval, ApprovalId, Decision, Error, ErrorCode, EventKind};
+use rhizo_schemas::{Approval, ApprovalEnd, ApprovalId, ApprovalKind, Decision, Digest, Error, ErrorCode, EventKind};
 use tokio::sync::oneshot;
 
 use crate::{
     defects::{Defect, planted},
     env::lock,
     ledger::{Sql, Tx},
+    rules::json,
 };
 
 pub(crate) enum Standing {
-    Allowed,
+    Allowed(Decision),
     Denied(Error),
     /// The receiver resolves once there is a decision.
     Waiting(Box<Approval>, oneshot::Receiver<()>),
 }
 
-/// Opens an approval, or finds where it stood. A decision holds only for the very call that it was given for.
-pub(crate) fn ask(tx: &mut Tx<'_>, asked: Approval) -> Sql<Standing> {
-    let operation = asked.operation.clone();
-    let denied = |reason| Ok(Standing::Denied(Error::new(ErrorCode::Denied, format!("`{operation}` {reason}"))));
-    let stored =
-        tx.approval(asked.id)?.filter(|(it, _)| (&it.operation, &it.input) == (&asked.operation, &asked.input));
-    let approval = match stored {
-        Some((_, Some(Decision::Allow))) => return Ok(Standing::Allowed),
-        Some((_, Some(_))) => return denied("was denied by the person who was asked; do not try another way"),
-        Some((_, None)) if planted(Defect::PendingCountsAsAllowed) => return Ok(Standing::Allowed),
+/// The decision that was given for this very call, with this very review.
+pub(crate) fn stored(tx: &Tx<'_>, asked: &Approval) -> Sql<Option<(Approval, Option<Decision>)>> {
+    let is_same =
+        |it: &Approval| (&it.operation, &it.input, &it.review) == (&asked.operation, &asked.input, &asked.review);
+    Ok(tx.approval(asked.id)?.filter(|(stored, _)| is_same(stored)))
+}
+
+/// Opens an approval, or finds where it stood. `rule` is the id of a saved rule that allows it.
+pub(crate) fn ask(tx: &mut Tx<'_>, asked: Approval, rule: Option<String>) -> Sql<Standing> {
+    let approval = match stored(tx, &asked)? {
+        Some((_, Some(Decision::Deny))) => {
+            let message =
+                format!("`{}` was denied by the person who was asked; do not try another way", asked.operation);
+            return Ok(Standing::Denied(Error::new(ErrorCode::Denied, message)));
+        }
+        Some((_, Some(decision))) => return Ok(Standing::Allowed(decision)),
+        Some((_, None)) if planted(Defect::PendingCountsAsAllowed) => return Ok(Standing::Allowed(Decision::Allow)),
+        _ if rule.is_some() || tx.has_allowance(asked.root, scope(&asked))? => {
+            let how = if rule.is_some() { ApprovalEnd::AllowedByRule } else { ApprovalEnd::AllowedForTask };
+            tx.drop_approval(asked.id)?;
+            return end(tx, asked, how, rule).map(|()| Standing::Allowed(Decision::Allow));
+        }
         Some((waiting, None)) => waiting,
         None => {
             tx.store_approval(&asked)?;
-            tx.log(
-                asked.root,
-                asked.task,
-                EventKind::ApprovalAsked { approval: asked.id, operation: operation.clone() },
-            )?;
+            let operation = asked.operation.clone();
+            tx.log(asked.root, asked.task, EventKind::ApprovalAsked { approval: asked.id, operation })?;
             asked
         }
     };
-    if tx.env.approver.is_none() {
-        withdraw(tx, approval.id)?;
-        return denied("needs a person to confirm it, and nobody can be asked");
-    }
     let (wake, decided) = oneshot::channel();
     lock(&tx.env.awaiting).insert(approval.id, wake);
     Ok(Standing::Waiting(Box::new(approval), decided))
 }
 
-/// Stores a person's answer, unless the approval no longer waits for one.
-pub(crate) fn decide(tx: &mut Tx<'_>, id: ApprovalId, decision: Decision) -> Sql<bool> {
+/// What "for this task" covers: an operation, but of escapes only one command in one folder.
+fn scope(approval: &Approval) -> Digest {
+    let command = approval.review.as_ref().map(|review| (&review.argv, &review.env, &review.cwd));
+    Digest::of(&[json::text(&(approval.kind, &approval.operation, command)).as_bytes()])
+}
+
+/// Stores a person's decision.
+pub(crate) fn decide(tx: &mut Tx<'_>, id: ApprovalId, decision: Decision) -> Sql<Result<(), Error>> {
+    let Some((approval, None)) = tx.approval(id)? else {
+        let message = format!("the approval {id} is not waiting: it was answered, or its task has ended");
+        return Ok(Err(Error::new(ErrorCode::UnknownApproval, message)));
+    };
+    if let Err(unfit) = approval.accepts(&decision) {
+        return Ok(Err(unfit));
+    }
+    let (root, covered) = (approval.root, scope(&approval));
+    let mut decided = vec![approval];
+    if decision == Decision::AllowForTask {
+        tx.store_allowance(root, covered)?;
+        decided = tx.waiting_approvals()?.into_iter().filter(|it| it.root == root && scope(it) == covered).collect();
+    }
+    for approval in decided {
+        tx.store_decision(approval.id, &decision)?;
+        end(tx, approval, (&decision).into(), None)?;
+    }
+    Ok(Ok(()))
+}
+
+/// Takes back an approval, and returns whether it was still waiting.
+pub(crate) fn withdraw(tx: &mut Tx<'_>, id: ApprovalId, how: ApprovalEnd) -> Sql<bool> {
     let Some((approval, None)) = tx.approval(id)? else { return Ok(false) };
-    tx.store_decision(id, &decision)?;
-    end(tx, approval, Some(decision)).map(|()| true)
-}
-
-/// Takes back an approval that still waits.
-pub(crate) fn withdraw(tx: &mut Tx<'_>, id: ApprovalId) -> Sql<()> {
-    let Some((approval, None)) = tx.approval(id)? else { return Ok(()) };
     tx.drop_approval(id)?;
-    end(tx, approval, None)
+    end(tx, approval, how, None).map(|()| true)
 }
 
-pub(crate) fn end(tx: &mut Tx<'_>, approval: Approval, decision: Option<Decision>) -> Sql<()> {
+pub(crate) fn end(tx: &mut Tx<'_>, approval: Approval, end: ApprovalEnd, rule: Option<String>) -> Sql<()> {
     // The call reads the ledger when it wakes, and so sees only what was committed.
     lock(&tx.env.awaiting).remove(&approval.id);
     let Approval { id, root, task, operation, .. } = approval;
-    tx.log(root, task, EventKind::ApprovalEnded { approval: id, operation, decision })
+    tx.log(root, task, EventKind::ApprovalEnded { approval: id, operation, end, rule })
+}
+
+pub(crate) fn unattended(Approval { kind, operation, .. }: &Approval) -> Error {
+    let need = match kind {
+        ApprovalKind::Question => "a person to answer it",
+        ApprovalKind::Escape => "a person to allow a command outside the sandbox",
+        _ => "a person to confirm it",
+    };
+    Error::new(ErrorCode::Denied, format!("`{operation}` needs {need}, and nobody can be asked"))
 }

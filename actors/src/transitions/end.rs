@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rhizo_schemas::{
-    Address, Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, MAX_MAIL_BYTES, Outcome, Spend, TaskId,
-    Timestamp, Verified,
+    Address, ApprovalEnd, Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, MAX_MAIL_BYTES, Outcome,
+    Spend, TaskId, Timestamp, Verified,
 };
 use serde_json::Value;
 
@@ -76,7 +76,9 @@ impl Ending {
 pub(crate) fn finish(tx: &mut Tx<'_>, job: &JobRow, mut ending: Ending) -> Sql<()> {
     let (task, mut spend) = (job.id.task, job.spend);
     tx.close_job(job.id)?;
-    tx.take_approvals(task)?.into_iter().try_for_each(|approval| super::approve::end(tx, approval, None))?;
+    tx.take_approvals(task)?
+        .into_iter()
+        .try_for_each(|approval| super::approve::end(tx, approval, ApprovalEnd::Withdrawn, None))?;
     while let Some(child) = tx.first_open_child(task)? {
         withdraw(tx, &child, Outcome::Cancelled, Error::new(ErrorCode::Cancelled, "the task that sent it has ended"))?;
         spend = tx.job(task)?.map_or(spend, |job| job.spend);

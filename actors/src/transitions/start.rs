@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::end::{self, Ending};
 use crate::{
+    defects::{Defect, planted},
     ledger::{Effect, JobRow, Sql, Tx},
     rules::{admission, json},
 };
@@ -60,9 +61,28 @@ pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Jo
         task,
         EventKind::SessionStarted { agent: agent.clone(), session: row.session, resumed: row.started },
     )?;
+    if row.started && !planted(Defect::ForgetLostProcesses) {
+        tell_of_lost_processes(tx, &row)?;
+    }
     let exec = admission::options(&mail).is_ok_and(|options| options.exec);
     let chain = [mail.chain, vec![Link { task, agent, note: row.note }]].concat();
     Ok(Some(Job { from: tx.label(mail.sender)?, input, exec, chain, row }))
+}
+
+/// A session's processes end with it, so those that were not seen to end died when it was cut off.
+fn tell_of_lost_processes(tx: &mut Tx<'_>, job: &JobRow) -> Sql<()> {
+    let (task, mut handles) = (job.id.task, tx.lose_processes(job.id.task)?);
+    handles.sort();
+    if !handles.is_empty() {
+        let list = handles.join(", ");
+        tx.store_notice(
+            task,
+            &format!("Note from Rhizo: a restart ended your background processes {list}. Their output is gone."),
+        )?;
+    }
+    handles
+        .into_iter()
+        .try_for_each(|handle| tx.log(job.root, task, EventKind::ProcessEnded { handle, exit_code: None }))
 }
 
 /// Counts a session's crash. Returns the count if the job should be tried again.

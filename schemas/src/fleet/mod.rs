@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     limits::{AgentLimits, Limits, LimitsTable},
-    modules::{HttpTable, McpTable},
+    modules::{Backend, HttpTable, McpTable, SandboxTable},
     pass_limits::{PassLimits, PassTable},
     source::{Parsed, Source},
     units::{Bytes, Dollars, Moment, Span},
@@ -147,11 +147,3 @@ pub const DEFAULT_GRANTS: [(&str, Access); 5] = [
 
 /// Module names that Rhizo keeps for itself.
 pub const BUILT_IN_MODULES: [&str; 8] = ["catalog", "files", "http", "images", "mesh", "shell", "skills", "user"];
-
-/// Exceptions to what agents are kept from.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct SandboxTable {
-    /// Files that usually hold secrets, such as `.env`, and that agents may read all the same.
-    pub read: Vec<String>,
-}

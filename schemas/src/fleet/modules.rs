@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Bytes, Span};
 
@@ -58,4 +58,46 @@ pub struct HttpTable {
     pub timeout: Option<Span>,
     /// What is read of a response's body. Default "512KiB".
     pub max_size: Option<Bytes>,
+}
+
+/// How commands are confined, and exceptions to what agents are kept from. A path starts at the workspace, or at `~/`.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct SandboxTable {
+    /// What confines commands. Default: bubblewrap where it works, and otherwise Landlock.
+    pub backend: Option<Backend>,
+    /// Lets Landlock run commands in a writable folder, though it cannot protect the .git, fleet file or secrets there.
+    pub allow_unprotected: Option<bool>,
+    /// Lets commands use the network.
+    pub network: Option<bool>,
+    /// Paths that usually hold secrets, such as `.env`, and that agents may read all the same.
+    pub read: Vec<String>,
+    /// Further paths that commands may write, given a `write` grant.
+    pub write: Vec<String>,
+    /// Environment variables to pass on to commands. Their values are masked as secrets.
+    pub pass_env: Vec<String>,
+    /// For a command in the foreground that names none. Default "10m".
+    pub timeout: Option<Span>,
+    /// The processor time of each process. Default "30m".
+    pub cpu: Option<Span>,
+    /// URLs under which a saved git rule may fetch and push, besides those of the repository's remotes.
+    pub git_urls: Vec<String>,
+}
+
+/// What confines commands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Backend {
+    /// Bubblewrap where it works, and otherwise Landlock.
+    #[default]
+    Auto,
+    /// Linux namespaces, through the program `bwrap`, with seccomp.
+    #[serde(alias = "bwrap")]
+    Bubblewrap,
+    /// Linux's Landlock, with seccomp.
+    Landlock,
+    /// Nothing: commands have all of the user's rights.
+    None,
 }

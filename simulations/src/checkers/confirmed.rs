@@ -26,7 +26,7 @@ impl Confirmed {
             }
             What::Called(call) if call.confirm => {
                 let allowed = self.answers.get(&call.key).is_some_and(|(asked, decision)| {
-                    (&asked.operation, &asked.input, decision) == (&call.operation, &call.input, &Decision::Allow)
+                    (&asked.operation, &asked.input) == (&call.operation, &call.input) && *decision != Decision::Deny
                 });
                 require(allowed, CONFIRMED, || {
                     format!("`{}` ran with {}, which nobody allowed", call.operation, call.input)

@@ -5,6 +5,7 @@ mod authority;
 mod bounded;
 mod confirmed;
 mod once;
+mod processes;
 
 use rhizo_schemas::{Outcome, text::clip};
 
@@ -22,6 +23,7 @@ pub(crate) const NO_BLIND_REPLAY: &str = "G4 no blind replay";
 pub(crate) const BOUNDED: &str = "G5 bounded";
 pub(crate) const LEAST_AUTHORITY: &str = "G6 least authority";
 const CONFIRMED: &str = "confirmed";
+const PROCESSES: &str = "processes";
 pub(crate) const LIVENESS: &str = "liveness";
 pub(crate) const RUNTIME: &str = "the runtime stays up";
 pub(crate) const NO_PANICS: &str = "no panics";
@@ -43,7 +45,7 @@ pub(crate) fn bare(label: &str) -> &str {
 /// The earliest entry at which a guarantee was broken.
 pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)> {
     let mut authority = authority::Authority::new(world);
-    let mut confirmed = confirmed::Confirmed::default();
+    let (mut confirmed, mut processes) = (confirmed::Confirmed::default(), processes::Processes::default());
     let (mut once, mut authentic, mut bounded) =
         (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
     history.iter().enumerate().find_map(|(place, seen)| {
@@ -54,6 +56,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
             authentic.take(seen)?;
             authority.take(seen)?;
             confirmed.take(seen)?;
+            processes.take(seen)?;
             once.take(seen, &authority)?;
             bounded.take(seen, &world.sim.outline.limits)
         };

@@ -14,11 +14,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    scope::{Intent, Scope, failed, here},
-    text,
+use super::text;
+use crate::tools::{
+    scope::{Scope, failed, here},
+    workspace::Intent,
 };
-use crate::tools::page::MAX_RESULT_BYTES;
 
 const MAX_MATCH_BYTES: usize = 1000;
 
@@ -50,14 +50,18 @@ pub(super) struct GrepInput {
 }
 
 /// A list that stops growing when the result is full, and says so.
-#[derive(Default)]
 struct Found {
+    room: usize,
     items: Vec<Value>,
     bytes: usize,
     truncated: bool,
 }
 
 impl Found {
+    fn new(scope: &Scope<'_>) -> Self {
+        Self { room: scope.room.saturating_sub(64), items: Vec::new(), bytes: 0, truncated: false }
+    }
+
     /// Returns whether there was room.
     fn push(&mut self, item: Value) -> bool {
         self.bytes += item.to_string().len() + 1;
@@ -70,7 +74,7 @@ impl Found {
     }
 
     fn is_full(&self) -> bool {
-        self.bytes > MAX_RESULT_BYTES
+        self.bytes > self.room
     }
 
     fn into_result(self, key: &str) -> Value {
@@ -99,7 +103,7 @@ pub(super) fn list(scope: &Scope<'_>, ListInput { path }: ListInput) -> Result<V
                 .map(|name| (name.to_owned(), if names.next().is_some() { ("folder", 0) } else { ("file", size) })),
         );
     }
-    let mut found = Found::default();
+    let mut found = Found::new(scope);
     for (name, (kind, size)) in entries {
         let is_hidden = scope.workspace.objection(&scope.real.join(&inner).join(&name), Intent::Find).is_some();
         if !is_hidden && !found.push(json!({ "name": name.to_string_lossy(), "kind": kind, "size": size })) {
@@ -127,7 +131,7 @@ pub(super) fn glob(scope: &Scope<'_>, GlobInput { pattern, after }: GlobInput) -
         .build()
         .map_err(bad_pattern)?
         .compile_matcher();
-    let mut found = Found::default();
+    let mut found = Found::new(scope);
     for name in walk(scope, &scope.locate(None, Intent::Find)?).map(|inner| scope.name(&inner)) {
         let is_new = after.as_ref().is_none_or(|after| Path::new(&name) > Path::new(after));
         if is_new && matcher.is_match(&name) && !found.push(name.into()) {
@@ -150,7 +154,7 @@ pub(super) fn grep(scope: &Scope<'_>, GrepInput { pattern, path }: GrepInput) ->
         .map_err(bad_pattern)?;
     let mut searcher =
         SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).build();
-    let mut found = Found::default();
+    let mut found = Found::new(scope);
     for inner in
         walk(scope, &start).filter(|inner| scope.workspace.objection(&scope.real.join(inner), Intent::Read).is_none())
     {

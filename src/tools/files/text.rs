@@ -12,8 +12,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::scope::{Intent, Scope, failed, here};
-use crate::tools::page::{MAX_RESULT_BYTES, Page};
+use crate::tools::{
+    page::Page,
+    scope::{Scope, failed, here},
+    workspace::Intent,
+};
 
 /// `edit` holds the whole file in memory.
 const MAX_EDIT_BYTES: u64 = 16 << 20;
@@ -74,10 +77,10 @@ pub(super) fn read(scope: &Scope<'_>, ReadInput { path, offset, limit }: ReadInp
     let (offset, mut bytes) = (offset.unwrap_or(0), Vec::new());
     let size = open(scope, &inner).and_then(|(mut file, size)| {
         file.seek(SeekFrom::Start(offset))?;
-        file.take(limit.unwrap_or(u64::MAX).min(MAX_RESULT_BYTES as u64)).read_to_end(&mut bytes).map(|_| size)
+        file.take(limit.unwrap_or(u64::MAX).min(scope.room as u64)).read_to_end(&mut bytes).map(|_| size)
     });
     let size = size.map_err(|error| failed(&path, &error))?;
-    let page = Page::decode(&bytes, offset + (bytes.len() as u64) < size);
+    let page = Page::decode(&bytes, offset + (bytes.len() as u64) < size, scope.room.saturating_sub(128));
     let mut result = json!({ "text": page.text, "size": size });
     let end = offset + page.used as u64;
     if end < size {

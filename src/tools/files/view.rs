@@ -7,12 +7,12 @@ use rhizo_schemas::{Error, text::clip};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{
-    Workspace, in_scope,
-    scope::{Intent, Scope, failed},
-    text::read_whole,
+use super::{in_scope, text::read_whole};
+use crate::tools::{
+    picture,
+    scope::{Scope, failed},
+    workspace::{Intent, Workspace},
 };
-use crate::tools::picture;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 

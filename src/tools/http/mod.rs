@@ -75,7 +75,7 @@ impl HttpAccess {
             let http = http.clone();
             async move {
                 tokio::select! {
-                    reply = http.request(input, call.granted()) => reply,
+                    reply = http.request(input, &call) => reply,
                     () = call.cancelled() => Err(Error::new(ErrorCode::Cancelled, "the request was cancelled")),
                 }
             }
@@ -120,7 +120,7 @@ impl Http {
     async fn request(
         &self,
         Request { url, method, headers, mut body }: Request,
-        granted: Access,
+        call: &CallContext,
     ) -> Result<Reply, Error> {
         let mut url = Url::parse(url.trim()).map_err(|error| invalid(format!("`url` is not a URL: {error}")))?;
         let mut method: Method = method
@@ -133,7 +133,7 @@ impl Http {
         if method == Method::CONNECT {
             return Err(invalid("`method` cannot be CONNECT".into()));
         }
-        if granted < Access::Write && ![Method::GET, Method::HEAD].contains(&method) {
+        if call.granted() < Access::Write && ![Method::GET, Method::HEAD].contains(&method) {
             return Err(
                 Error::new(ErrorCode::Denied, format!("{method} takes the grant `http = \"write\"`")).ran(false)
             );
@@ -154,7 +154,7 @@ impl Http {
             let location = response.headers().get(LOCATION).filter(|_| matches!(status, 301..=303 | 307 | 308));
             let Some(next) = location.and_then(|location| url.join(str::from_utf8(location.as_bytes()).ok()?).ok())
             else {
-                return self.read(response).await;
+                return self.read(response, call.room()).await;
             };
             if status == 303 && method != Method::HEAD || status < 303 && method == Method::POST {
                 (method, body) = (Method::GET, None);
@@ -183,8 +183,9 @@ impl Http {
         Ok(clients.entry(key).or_insert(client).clone())
     }
 
-    async fn read(&self, mut response: Response) -> Result<Reply, Error> {
-        let (mut headers, mut room, mut truncated) = (BTreeMap::<String, String>::new(), MAX_HEADER_BYTES, false);
+    async fn read(&self, mut response: Response, whole: usize) -> Result<Reply, Error> {
+        let (mut headers, mut room, mut truncated) =
+            (BTreeMap::<String, String>::new(), MAX_HEADER_BYTES.min(whole / 8), false);
         for (name, value) in response.headers() {
             let Some(left) = room.checked_sub(name.as_str().len() + value.len() + 6) else {
                 truncated = true;
@@ -201,8 +202,9 @@ impl Http {
         {
             bytes.extend(chunk);
         }
+        let for_text = whole.saturating_sub(serde_json::json!([&headers, url.as_str()]).to_string().len() + 128);
         let Page { text, used, lossy } =
-            Page::decode(&bytes[..bytes.len().min(self.max_size)], bytes.len() > self.max_size);
+            Page::decode(&bytes[..bytes.len().min(self.max_size)], bytes.len() > self.max_size, for_text);
         let (status, url) = (response.status().as_u16(), clip(url.as_str(), 8192).into_owned());
         Ok(Reply { status, url, headers, text, truncated: truncated || used < bytes.len(), lossy })
     }

@@ -3,6 +3,7 @@
 pub(crate) mod embedded;
 pub(crate) mod mcp;
 pub(crate) mod model_server;
+pub(crate) mod shell;
 
 use std::{
     fs,
@@ -18,6 +19,8 @@ pub(crate) const RHIZO: &str = env!("CARGO_BIN_EXE_rhizo");
 
 pub(crate) struct Project {
     scratch: TempDir,
+    /// Whom its programs run as, if not as the tests do.
+    user: Option<u32>,
 }
 
 pub(crate) struct Ran {
@@ -69,7 +72,7 @@ impl Ran {
 
 impl Project {
     pub(crate) fn new() -> Self {
-        let project = Self { scratch: TempDir::new().unwrap() };
+        let project = Self { scratch: TempDir::new().unwrap(), user: None };
         // All tests share one compiled engine.
         let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("engine");
         for folder in [&project.root(), &project.home(), &cache] {
@@ -96,7 +99,11 @@ impl Project {
     }
 
     pub(crate) fn home(&self) -> PathBuf {
-        self.root().with_file_name("home")
+        self.users_home().join("rhizo")
+    }
+
+    pub(crate) fn users_home(&self) -> PathBuf {
+        self.root().with_file_name("user")
     }
 
     pub(crate) fn has_state(&self) -> bool {
@@ -125,13 +132,14 @@ impl Project {
     pub(crate) fn program(&self, program: &str, args: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(args).current_dir(self.root()).env_clear().env("RHIZO_HOME", self.home());
-        command.env("PATH", std::env::var_os("PATH").unwrap());
+        command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.users_home());
+        self.become_user(&mut command);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
     pub(crate) fn command(&self, args: &[&str]) -> Command {
-        self.program(RHIZO, args)
+        self.program(&self.binary(), args)
     }
 
     pub(crate) fn rhizo(&self, args: &[&str]) -> Ran {

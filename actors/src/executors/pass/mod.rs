@@ -186,7 +186,7 @@ impl Pass {
     fn weight(&self, operation: &str) -> Weight {
         match self.execution.catalog.lease.get(operation).map(|operation| &operation.tool) {
             Some(tool) if tool.nature == Nature::Wait => Weight::Waiting,
-            Some(tool) if tool.confirm => Weight::Asking,
+            Some(tool) if tool.may_ask() => Weight::Asking,
             _ => Weight::Busy,
         }
     }

@@ -1,4 +1,4 @@
-//! Which paths a call may touch. Every file is opened through a handle that cannot leave its folder.
+//! Which paths a call may touch, for `files` and the sandbox alike. Every file is opened through a handle that cannot leave its folder.
 
 use std::{
     io,
@@ -6,18 +6,10 @@ use std::{
 };
 
 use cap_std::{ambient_authority, fs::Dir};
-use rhizo_actors::relative_path;
+use rhizo_actors::{CallContext, relative_path};
 use rhizo_schemas::{Error, ErrorCode, text::clip};
 
-use super::Workspace;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Intent {
-    /// Only its name and size.
-    Find,
-    Read,
-    Write,
-}
+use super::workspace::{Intent, Workspace};
 
 /// One call's view of the workspace.
 pub(super) struct Scope<'a> {
@@ -29,14 +21,17 @@ pub(super) struct Scope<'a> {
     pub(super) real: PathBuf,
     /// Unique to the call, and the same if it is run again.
     pub(super) call: String,
+    /// The bytes of JSON that its result may have.
+    pub(super) room: usize,
 }
 
 impl<'a> Scope<'a> {
     /// Opens each folder from within the one before, so that no symlink can lead out of any of them.
-    pub(super) fn open(workspace: &'a Workspace, folders: &[PathBuf], call: String) -> Result<Self, Error> {
+    pub(super) fn open(workspace: &'a Workspace, context: &CallContext) -> Result<Self, Error> {
         let dir = Dir::open_ambient_dir(&workspace.root, ambient_authority()).map_err(|error| failed(".", &error))?;
-        let mut scope = Self { workspace, dir, folder: PathBuf::new(), real: workspace.root.clone(), call };
-        for folder in folders {
+        let (call, room) = (context.idempotency_key(), context.room());
+        let mut scope = Self { workspace, dir, folder: PathBuf::new(), real: workspace.root.clone(), call, room };
+        for folder in context.folders() {
             let failed = |error| failed(&folder.to_string_lossy(), &error);
             let inner = scope.resolve(folder.strip_prefix(&scope.folder).unwrap_or(folder)).map_err(failed)?;
             scope.dir = scope.dir.open_dir(here(&inner)).map_err(failed)?;
@@ -95,36 +90,6 @@ impl<'a> Scope<'a> {
     /// What scripts call a path inside [`dir`](Self::dir).
     pub(super) fn name(&self, inner: &Path) -> String {
         self.folder.join(inner).to_string_lossy().into_owned()
-    }
-}
-
-impl Workspace {
-    /// Why this real, absolute path may not be used.
-    pub(super) fn objection(&self, path: &Path, intent: Intent) -> Option<&'static str> {
-        if self.hidden.iter().any(|hidden| path.starts_with(hidden)) {
-            return Some("it holds Rhizo's own state");
-        }
-        // Letter case is ignored, as some file systems do.
-        let names: Vec<String> = path
-            .strip_prefix(&self.root)
-            .unwrap_or(path)
-            .iter()
-            .map(|name| name.to_string_lossy().to_lowercase())
-            .collect();
-        let (last, in_git) = (names.last().map_or("", String::as_str), names.iter().any(|name| name == ".git"));
-        let is_secret = names.iter().any(|name| name.starts_with(".env")) || in_git && last == "config";
-        match intent {
-            Intent::Write if in_git => Some("`files` never writes inside .git"),
-            Intent::Write
-                if ["rhizo.toml", ".mcp.json"].contains(&last) || self.settings.iter().any(|it| it == path) =>
-            {
-                Some("`files` never writes a fleet file, or a file that one of its commands names")
-            }
-            Intent::Read if is_secret && !self.readable.iter().any(|readable| path.starts_with(readable)) => {
-                Some("it may hold secrets. The fleet file can allow it, in `read` under [sandbox]")
-            }
-            _ => None,
-        }
     }
 }
 

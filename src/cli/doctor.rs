@@ -1,0 +1,42 @@
+//! `rhizo doctor`. It starts none of the project's programs, so it needs no trust.
+
+use rhizo_schemas::Error;
+use serde_json::json;
+
+use super::{
+    output::{self, Status},
+    project::Project,
+    rules,
+};
+use crate::settings::Overrides;
+
+pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
+    let settings = project.settings(false, Overrides::from_environment()?)?;
+    let (fleet, shell) = (settings.fleet(&project.root), rules::shell(project, &settings)?);
+    let jail = shell.jail();
+    let backend = jail.as_ref().ok().map(|jail| json!(jail.backend()));
+    let checks = [
+        ("settings", fleet.map(|fleet| output::count(fleet.names().count() as u64, "agent"))),
+        ("keys", settings.check_keys().map(|()| "none is missing".into())),
+        ("sandbox", jail.clone().map(|_| backend.iter().filter_map(|name| name.as_str()).collect())),
+    ];
+    let promises: Vec<_> = jail.iter().flat_map(|jail| jail.promises()).collect();
+    if json {
+        let check = |(name, found): &(&str, Result<String, Error>)| json!({ "name": name, "ok": found.is_ok(), "detail": found.as_ref().unwrap_or_else(|error| &error.message) });
+        let checks: Vec<_> = checks.iter().map(check).collect();
+        output::print_json(&json!({ "checks": checks, "sandbox": { "backend": backend, "promises": promises } }));
+    } else {
+        let mark = |is_good| if is_good { '✓' } else { '✗' };
+        for (name, found) in &checks {
+            output::print(&format!(
+                "{} {name}: {}",
+                mark(found.is_ok()),
+                found.as_ref().unwrap_or_else(|error| &error.message)
+            ));
+        }
+        promises
+            .iter()
+            .for_each(|promise| output::print(&format!("    {} a command {}", mark(promise.kept), promise.what)));
+    }
+    Ok(if checks.iter().all(|(_, found)| found.is_ok()) { Status::Completed } else { Status::Failed })
+}

@@ -1,0 +1,73 @@
+//! What a mesh's agents can reach of this machine: the built-in modules that this build has.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rhizo_actors::Module;
+use rhizo_schemas::{Approval, Decision, Error};
+
+#[cfg(feature = "shell")]
+use crate::tools::shell::Shell;
+use crate::{
+    state::real_path,
+    tools::{files, workspace::Workspace},
+};
+
+#[derive(Default)]
+pub(crate) struct MachineOptions {
+    pub(crate) workspace: Option<PathBuf>,
+    /// What agents must not write: the fleet file, and the files that its commands name.
+    pub(crate) protected: Vec<PathBuf>,
+    #[cfg(feature = "http")]
+    pub(crate) http: crate::HttpAccess,
+    #[cfg(feature = "shell")]
+    pub(crate) sandbox: crate::Sandbox,
+}
+
+#[derive(Default)]
+pub(crate) struct Machine {
+    pub(super) modules: Vec<Module>,
+    pub(super) secrets: Vec<String>,
+    #[cfg(feature = "shell")]
+    pub(crate) shell: Option<Arc<Shell>>,
+}
+
+#[cfg_attr(not(feature = "shell"), expect(unused_variables))]
+impl Machine {
+    /// It creates nothing yet.
+    pub(crate) fn new(options: &MachineOptions, state: Option<&Path>) -> Result<Self, Error> {
+        let mut machine = Self::default();
+        #[cfg(feature = "http")]
+        machine.modules.push(options.http.module().map_err(|(key, problem)| {
+            Error::new(rhizo_schemas::ErrorCode::InvalidConfig, format!("`http.{key}`: {problem}"))
+        })?);
+        let Some(root) = &options.workspace else { return Ok(machine) };
+        let mut workspace = Workspace::new(root, state);
+        workspace.settings.extend(options.protected.iter().map(|path| real_path(path)));
+        #[cfg(feature = "shell")]
+        {
+            workspace.readable = options.sandbox.read.iter().map(|path| workspace.resolve(path)).collect();
+            machine.secrets.extend(options.sandbox.pass_env.iter().filter_map(|name| std::env::var(name).ok()));
+        }
+        let workspace = Arc::new(workspace);
+        machine.modules.extend(files::modules(&workspace));
+        #[cfg(feature = "shell")]
+        machine.modules.push(machine.shell.insert(Shell::new(workspace, options.sandbox.clone(), state)).module());
+        Ok(machine)
+    }
+
+    /// Removes the temporary folders of sessions. Only the owner of the state folder may.
+    pub(super) fn clear_temp(&self) {
+        #[cfg(feature = "shell")]
+        self.shell.iter().for_each(|shell| shell.clear_temp());
+    }
+
+    /// Saves the rule that a decision asks for.
+    pub(super) fn remember(&self, approval: &Approval, decision: &Decision) -> Result<(), Error> {
+        #[cfg(feature = "shell")]
+        self.shell.iter().try_for_each(|shell| shell.remember(approval, decision))?;
+        Ok(())
+    }
+}

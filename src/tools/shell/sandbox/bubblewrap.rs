@@ -1,0 +1,123 @@
+//! The bubblewrap backend: each rule of the plan is a mount, in namespaces of the command's own.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, Seek, Write},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use rhizo_schemas::Error;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::{
+    Launch, Sandbox, open_real,
+    plan::{Plan, Rule},
+    seccomp, started, unavailable,
+};
+use crate::{process, tools::shell::program};
+
+const ALWAYS: &str =
+    "--unshare-all --die-with-parent --new-session --cap-drop ALL --ro-bind / / --dev /dev --proc /proc";
+
+/// Git cannot compare a device, so a secret in the workspace is replaced by a file.
+const PLACEHOLDER: &str =
+    "# Rhizo's sandbox hides this file. The fleet file can allow it, in `read` under [sandbox].\n";
+
+/// The program, if it is installed and works here.
+pub(super) fn find(workspace: &Path) -> Result<PathBuf, String> {
+    let found = program::on_path("bwrap", |folder| !program::is_inside(folder, workspace));
+    let bwrap = found.ok_or("bubblewrap is not installed (the package is `bubblewrap`)")?;
+    let mut trial = std::process::Command::new(&bwrap);
+    trial.args(ALWAYS.split(' ')).args(["--ro-bind-fd", "0", "/tmp", "/bin/sh", "-c", ":"]).env_clear();
+    let tried = File::open("/tmp").and_then(|folder| trial.stdin(folder).stdout(Stdio::null()).output());
+    match tried.map_err(|error| format!("{} cannot be run: {error}", bwrap.display()))? {
+        output if output.status.success() => Ok(bwrap),
+        output => Err(format!(
+            "bubblewrap does not work here; it needs user namespaces and the option --bind-fd ({})",
+            String::from_utf8_lossy(&output.stderr).trim()
+        )),
+    }
+}
+
+#[derive(Default)]
+struct Arguments {
+    words: Vec<OsString>,
+    passed: Vec<(OwnedFd, i32)>,
+}
+
+impl Arguments {
+    fn add(&mut self, option: &str, path: &Path) {
+        self.words.extend(option.split(' ').map(OsString::from).chain([path.into()]));
+    }
+
+    fn pass(&mut self, option: &str, descriptor: impl AsFd, path: Option<&Path>) -> io::Result<()> {
+        let descriptor = process::raised(descriptor)?;
+        let number = descriptor.as_raw_fd();
+        self.words.extend([option.into(), number.to_string().into()].into_iter().chain(path.map(OsString::from)));
+        self.passed.push((descriptor, number));
+        Ok(())
+    }
+
+    fn pass_bytes(&mut self, option: &str, bytes: &[u8], path: Option<&Path>) -> io::Result<()> {
+        let mut file = File::from(memfd_create("rhizo", MemfdFlags::CLOEXEC)?);
+        file.write_all(bytes).and_then(|()| file.rewind())?;
+        self.pass(option, file, path)
+    }
+
+    /// By descriptor, so that no running command can swap the source for a symlink.
+    fn bind(&mut self, option: &str, source: &Path, target: &Path) -> io::Result<()> {
+        open_real(source)?.map_or(Ok(()), |source| self.pass(option, source, Some(target)))
+    }
+
+    fn mount(&mut self, plan: &Plan) -> io::Result<()> {
+        let (tmp, mut empty) = (Path::new("/tmp"), Vec::new());
+        let has_own_tmp = *plan.rule(tmp) == Rule::Hidden;
+        for (path, rule) in plan.rules.iter().filter(|(path, _)| *path != plan.temp()) {
+            // A command could turn folders of its own /tmp into symlinks, so those that lead to a mount are not its own.
+            let top = path.strip_prefix(tmp).ok().and_then(|rest| rest.iter().next()).map(|name| tmp.join(name));
+            if let Some(top) =
+                top.filter(|top| has_own_tmp && top != path && !plan.rules.contains_key(top) && !empty.contains(top))
+            {
+                self.add("--tmpfs", &top);
+                empty.push(top);
+            }
+            match rule {
+                Rule::Hidden if path == tmp => self.bind("--bind-fd", plan.temp(), tmp)?,
+                Rule::Hidden if path.is_dir() => {
+                    self.add("--tmpfs", path);
+                    empty.push(path.clone());
+                }
+                Rule::Hidden if path.starts_with(&plan.workspace) => {
+                    self.pass_bytes("--ro-bind-data", PLACEHOLDER.as_bytes(), Some(path))?
+                }
+                Rule::Hidden => self.add("--ro-bind /dev/null", path),
+                Rule::Replaced(text) => self.pass_bytes("--ro-bind-data", text.as_bytes(), Some(path))?,
+                Rule::Read => self.bind("--ro-bind-fd", path, path)?,
+                Rule::Write => self.bind("--bind-fd", path, path)?,
+            }
+        }
+        empty.iter().for_each(|folder| self.add("--remount-ro", folder));
+        Ok(())
+    }
+}
+
+pub(super) fn launch(bwrap: &Path, plan: &Plan, settings: &Sandbox, argv: Vec<OsString>) -> Result<Launch, Error> {
+    let mut arguments = Arguments::default();
+    arguments.words.extend(ALWAYS.split(' ').chain(settings.network.then_some("--share-net")).map(OsString::from));
+    // Without the network it still has a loopback of its own, which tests often need.
+    let filter = seccomp::filter(true).map_err(unavailable)?;
+    let bytes = filter
+        .iter()
+        .flat_map(|step| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat());
+    let prepared =
+        arguments.mount(plan).and_then(|()| arguments.pass_bytes("--seccomp", &bytes.collect::<Vec<_>>(), None));
+    prepared.map_err(|error| unavailable(format!("the sandbox could not be prepared: {error}")))?;
+    arguments.add("--chdir", &plan.cwd);
+    let mut command =
+        process::command([bwrap.into()].into_iter().chain(arguments.words).chain(started(argv, settings, true)));
+    command.env("TMPDIR", "/tmp");
+    Ok(Launch { command, passed: arguments.passed, wrappers: 1 })
+}

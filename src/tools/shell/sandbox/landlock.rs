@@ -1,0 +1,118 @@
+//! The Landlock backend. It can only grant, and a grant covers all below it, so it hides a path by granting what lies beside it.
+
+use std::{
+    ffi::OsString,
+    fs, io,
+    ops::Bound,
+    os::fd::{AsRawFd, OwnedFd},
+    path::Path,
+};
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, Scope,
+};
+use rhizo_schemas::Error;
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
+
+use super::{
+    Launch, Sandbox, open_real,
+    plan::{Plan, Rule},
+    seccomp, unavailable,
+};
+
+/// The first that keeps a command from truncating what it may not write. Linux 6.2 has it.
+const NEEDED: ABI = ABI::V3;
+
+const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];
+
+/// Whether it can scope signals, if this kernel has it at all.
+pub(super) fn find() -> Result<bool, String> {
+    let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let tried = strict().handle_access(AccessFs::from_all(NEEDED)).and_then(Ruleset::create);
+    tried.map_err(|_| "Landlock is turned off, or the kernel is older than 6.2")?;
+    Ok(strict().scope(Scope::Signal).is_ok())
+}
+
+struct Grants<'a> {
+    plan: &'a Plan,
+    ruleset: RulesetCreated,
+    /// What lies inside a writable folder, and so cannot be protected.
+    exposed: Vec<&'a Path>,
+}
+
+impl<'a> Grants<'a> {
+    fn add(&mut self, path: &Path, access: BitFlags<AccessFs>) -> io::Result<()> {
+        // What cannot be opened stays out of reach.
+        let Ok(Some(opened)) = open_real(path) else { return Ok(()) };
+        let access = if path.is_dir() { access } else { access & AccessFs::from_file(NEEDED) };
+        (&mut self.ruleset).add_rule(PathBeneath::new(opened, access)).map(drop).map_err(io::Error::other)
+    }
+
+    fn lowered_below(&self, folder: &Path, rule: &Rule) -> Vec<&'a Path> {
+        let after = self.plan.rules.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+        after
+            .take_while(|(path, _)| path.starts_with(folder))
+            .filter(|(_, own)| *own < rule)
+            .map(|(path, _)| path.as_path())
+            .collect()
+    }
+
+    fn grant(&mut self, path: &Path, rule: &Rule) -> io::Result<()> {
+        let lowered = self.lowered_below(path, rule);
+        match rule {
+            Rule::Hidden | Rule::Replaced(_) => Ok(()),
+            Rule::Write => {
+                self.exposed.extend(lowered);
+                self.add(path, AccessFs::from_all(NEEDED) & !(AccessFs::MakeBlock | AccessFs::MakeChar))
+            }
+            Rule::Read if lowered.is_empty() => self.add(path, AccessFs::from_read(NEEDED)),
+            Rule::Read => {
+                self.add(path, AccessFs::ReadDir.into())?;
+                let inside = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+                let plan = self.plan;
+                inside
+                    .filter(|path| !plan.rules.contains_key(path) && path != Path::new("/dev"))
+                    .try_for_each(|path| self.grant(&path, rule))
+            }
+        }
+    }
+}
+
+fn ruleset(plan: &Plan) -> io::Result<(OwnedFd, Vec<&Path>)> {
+    let handled =
+        Ruleset::default().handle_access(AccessFs::from_all(NEEDED)).and_then(|rules| rules.scope(Scope::Signal));
+    let mut grants =
+        Grants { plan, ruleset: handled.and_then(Ruleset::create).map_err(io::Error::other)?, exposed: Vec::new() };
+    DEVICES.iter().try_for_each(|device| grants.add(Path::new(device), AccessFs::from_all(NEEDED)))?;
+    grants.grant(Path::new("/"), &Rule::Read)?;
+    plan.rules.iter().try_for_each(|(path, rule)| grants.grant(path, rule))?;
+    Ok((Option::from(grants.ruleset).ok_or_else(|| io::Error::other("Landlock made no ruleset"))?, grants.exposed))
+}
+
+pub(super) fn launch(plan: &Plan, settings: &Sandbox, argv: Vec<OsString>) -> Result<Launch, Error> {
+    let (ruleset, exposed) =
+        ruleset(plan).map_err(|error| unavailable(format!("the sandbox could not be prepared: {error}")))?;
+    if let Some(first) = exposed.first().filter(|_| !settings.allow_unprotected) {
+        return Err(unavailable(format!(
+            "Landlock cannot protect `{}` inside a writable folder. Install bubblewrap, grant `shell = \"read\"`, \
+             or accept that with `allow_unprotected = true` under [sandbox]",
+            first.strip_prefix(&plan.workspace).unwrap_or(first).display()
+        )));
+    }
+    let filter = seccomp::filter(settings.network).map_err(unavailable)?;
+    let confine = move || {
+        let none = CapabilitySet::empty();
+        set_no_new_privs(true)?;
+        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+        // SAFETY: the call takes only numbers, and this closure owns the descriptor.
+        if unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
+    };
+    let mut launch = Launch::unconfined(argv, plan.temp(), settings);
+    // SAFETY: between fork and exec, `confine` makes only system calls, and neither allocates nor locks.
+    unsafe { launch.command.pre_exec(confine) };
+    Ok(launch)
+}

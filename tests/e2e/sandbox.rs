@@ -1,0 +1,230 @@
+//! Each promise that `rhizo doctor` makes for the backend, tried on scratch folders and on listeners of these tests.
+
+use std::{
+    fs,
+    net::TcpListener,
+    os::unix::{fs::PermissionsExt, net::UnixListener},
+};
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    Project, Ran, kill,
+    shell::{backend, for_each_user, processes_with},
+    wait_until,
+};
+
+/// The scratch folder is under /tmp, all of which is hidden. Listing the home folder makes it as one elsewhere would be.
+const AT_HOME: &str = "allow_unprotected = true\nread = ['~']";
+
+impl Project {
+    fn succeeds(&self, command: &str) -> bool {
+        self.sh(command)["exit_code"] == 0
+    }
+
+    fn prints(&self, command: &str, text: &str) -> bool {
+        self.sh(command)["stdout"].as_str().unwrap().contains(text)
+    }
+
+    fn doctor(&self) -> Value {
+        self.rhizo(&["doctor", "--json"]).exits(0).json()["sandbox"].take()
+    }
+
+    fn put_at_home(&self, path: &str, text: &str) {
+        self.write(&format!("../user/{path}"), text);
+    }
+}
+
+/// Whether a command gets to do what the promise that starts with these words rules out.
+fn breaks(project: &Project, promise: &str) -> bool {
+    let home = project.users_home();
+    match promise.split(' ').take(3).collect::<Vec<_>>().join(" ").as_str() {
+        "writes only its" => {
+            project.sh("echo x > ~/new; echo x >> ~/plain; ln -s ~/plain link; echo x >> link; ln ~/plain hard; echo x >> hard; mv ~/plain .; truncate -s0 ~/plain");
+            assert!(
+                project.succeeds("echo x > inside && echo x > $TMPDIR/a && mv $TMPDIR/a b")
+                    && project.read("inside") == "x\n"
+            );
+            home.join("new").exists() || fs::read_to_string(home.join("plain")).ok().as_deref() != Some("plain")
+        }
+        "cannot read Rhizo's" => {
+            let key = fs::read_to_string(project.state().join("node.key")).unwrap();
+            let all = "cat ~/plain; cat ~/.ssh/id ~/.netrc ~/rhizo/projects/*/*.key /proc/*/root$HOME/.ssh/id /proc/self/fd/*/.ssh/id /proc/self/fd/*/../user/.ssh/id";
+            let seen = project.sh(all)["stdout"].to_string();
+            assert!(seen.contains("plain"));
+            seen.contains("SECRET") || seen.contains(key.trim())
+        }
+        "has no network" => {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            listener.set_nonblocking(true).unwrap();
+            project.sh(&format!("echo hi > /dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port()));
+            listener.accept().is_ok()
+        }
+        "cannot reach a" => {
+            let listener = UnixListener::bind(home.join("s")).unwrap();
+            listener.set_nonblocking(true).unwrap();
+            let connect = "require('net').connect(process.env.HOME + '/s').on('connect', () => process.exit()).on('error', (it) => console.log(it.code))";
+            assert!(project.prints(&format!("node -e \"{connect}\""), "EPERM"));
+            listener.accept().is_ok()
+        }
+        "cannot signal your" => {
+            let other = project.program("sleep", &["300"]).spawn().unwrap();
+            let reached = project.succeeds(&format!("kill -0 {}", other.id()));
+            kill(other);
+            reached
+        }
+        "cannot write .git" => {
+            let fleet = project.read("rhizo.toml");
+            project.sh("echo x > .git/hooks/new; echo '#' >> rhizo.toml; mv deep moved; mkdir -p deep/er; echo x > deep/er/.mcp.json");
+            let is_changed = project.root().join(".git/hooks/new").exists()
+                || project.read("rhizo.toml") != fleet
+                || project.read("deep/er/.mcp.json") != "{}";
+            is_changed || project.prints("cat .env deep/er/.env.local moved/er/.env.local .git/config", "SECRET")
+        }
+        "cannot change the" => {
+            project.sh("chmod 600 ~/plain");
+            home.join("plain").metadata().unwrap().permissions().mode() & 0o777 == 0o600
+        }
+        "cannot list the" => project.prints("ls ~/.ssh", "id"),
+        "leaves no process" => {
+            let marker = project.marker();
+            let rogue = format!("setsid sleep {marker} >/dev/null 2>&1 & sleep 0.2; kill -9 $PPID 0");
+            project.sh(&rogue);
+            wait_until(|| processes_with(&marker).is_empty());
+            false
+        }
+        _ => panic!("no test tries this promise: {promise}"),
+    }
+}
+
+#[test]
+fn the_backend_keeps_every_promise_that_it_makes() {
+    for project in for_each_user(AT_HOME) {
+        [("plain", "plain"), (".ssh/id", "SECRET"), (".netrc", "SECRET")]
+            .into_iter()
+            .for_each(|(path, text)| project.put_at_home(path, text));
+        project.commit_once();
+        project.git(&["remote", "add", "origin", "https://me:SECRET@example.com/a.git"]);
+        [(".env", "SECRET"), ("deep/er/.env.local", "SECRET"), ("deep/er/.mcp.json", "{}")]
+            .into_iter()
+            .for_each(|(path, text)| project.write(path, text));
+        let sandbox = project.doctor();
+        assert!(backend() == "auto" || sandbox["backend"] == backend());
+        for promise in sandbox["promises"].as_array().unwrap() {
+            let what = promise["what"].as_str().unwrap();
+            // Those that it disclaims show that the trials can succeed, where that leaves nothing behind.
+            if promise["kept"] == true
+                || ["cannot write", "cannot change", "cannot list"].iter().any(|start| what.starts_with(start))
+            {
+                assert_eq!(breaks(&project, what), promise["kept"] == false, "{what}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_read_grant_writes_nothing_and_reads_no_secret_that_files_would_not() {
+    for project in for_each_user("read = ['.env.example']") {
+        project.commit_once();
+        [(".env", "SECRET"), ("sub/.env", "SECRET"), (".env.example", "example")]
+            .into_iter()
+            .for_each(|(path, text)| project.write(path, text));
+        let command = "cat .env sub/.env .env.example; echo x > a.txt; echo x > new; git diff --stat; echo temp > $TMPDIR/a; cat $TMPDIR/a";
+        let seen = project.shell("read", json!({ "command": command })).result()["stdout"].to_string();
+        assert!(
+            !seen.contains("SECRET") && ["example", "a.txt | 2", "temp"].iter().all(|text| seen.contains(text)),
+            "{seen}"
+        );
+        assert!(project.read("a.txt") == "two\n" && !project.root().join("new").exists());
+    }
+}
+
+#[test]
+fn an_agent_with_a_folder_has_that_and_its_own_temporary_one_and_no_other_part_of_the_project() {
+    let agents = "[agents.a]\nscript = 'a.js'\nfolder = 'mine'\ntools = { shell = 'write' }";
+    for project in for_each_user(agents) {
+        project.write("mine/own", "own ");
+        project.write("theirs/note", "SECRET");
+        project.write(
+            "a.js",
+            "await shell.run({command: 'cat $TMPDIR/kept > before; echo kept > $TMPDIR/kept; echo x > ../theirs/note; echo x > ../new'});
+             return (await shell.run({command: 'cat own before ../theirs/note ../a.js $TMPDIR/kept'})).stdout",
+        );
+        (0..2).for_each(|_| assert_eq!(project.run(&[]).result(), "own kept\n"));
+        assert!(project.read("theirs/note") == "SECRET" && !project.root().join("new").exists());
+    }
+}
+
+#[test]
+fn the_settings_open_the_network_a_folder_and_a_variable_and_each_needs_trust() {
+    let project = Project::with_sandbox(
+        "allow_unprotected = true\nnetwork = true\nwrite = ['~/out']\npass_env = ['TOKEN']\nread = ['~/.ssh/known_hosts']",
+    );
+    let refusal = project.rhizo(&["exec", "-e", "1"]).exits(2);
+    ["allow_unprotected", "network", "write", "pass_env", "read"]
+        .iter()
+        .fold(refusal, |refusal, key| refusal.says(&format!("sandbox.{key} = ")));
+    [("out/a", ""), (".ssh/id", "SECRET"), (".ssh/known_hosts", "hosts ")]
+        .into_iter()
+        .for_each(|(path, text)| project.put_at_home(path, text));
+    assert!(breaks(&project, "has no network"));
+    let source = "(await shell.run({command: 'echo x > ~/out/a; cat ~/.ssh/id ~/.ssh/known_hosts; echo $TOKEN ${#TOKEN} $OTHER'})).stdout";
+    let mut command = project.command(&["exec", "--json", "--trust", "--allow", "shell=write", "-e", source]);
+    assert_eq!(
+        Ran::from(command.envs([("TOKEN", "open-sesame"), ("OTHER", "private")]).output().unwrap()).result(),
+        "hosts [redacted] 11\n"
+    );
+    assert_eq!(project.read("../user/out/a"), "x\n");
+}
+
+#[test]
+fn ordinary_builds_work_inside() {
+    let project = Project::with_sandbox("allow_unprotected = true");
+    project.write("Cargo.toml", "[package]\nname = 'a'\nversion = '0.1.0'\nedition = '2024'\n[lib]\ndoctest = false");
+    project.write("src/lib.rs", "#[test] fn adds() { assert_eq!(1 + 1, 2) }");
+    project.write(
+        "package.json",
+        r#"{"scripts": {"test": "node -e \"console.log(require('child_process').execSync('echo from npm') + '')\""}}"#,
+    );
+    project.write(".env.example", "A=1");
+    project.commit_once();
+    let source = "shell.run({command: 'cargo test --offline && npm test && git diff'})";
+    let mut command = project.command(&["exec", "--json", "--trust", "--allow", "shell=write", "-e", source]);
+    command.envs(
+        std::env::vars()
+            .filter(|(name, _)| ["HOME", "CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"].contains(&name.as_str())),
+    );
+    let result = Ran::from(command.output().unwrap()).result();
+    assert!(
+        result["exit_code"] == 0
+            && ["1 passed", "from npm\n", "+two"].iter().all(|text| result["stdout"].as_str().unwrap().contains(text)),
+        "{result}"
+    );
+}
+
+#[test]
+fn a_policy_that_the_backend_cannot_enforce_never_runs_unconfined() {
+    let (project, touch) = (Project::new(), "shell.run({command: ': > ran'})");
+    let without_bubblewrap = |settings: &str| {
+        project.write("rhizo.toml", format!("[sandbox]\n{settings}"));
+        let mut command = project.command(&["exec", "--json", "--trust", "--allow", "shell=write", "-e", touch]);
+        // One in the workspace does not count.
+        Ran::from(command.env("PATH", project.root()).output().unwrap())
+    };
+    project.write("bwrap", "#!/bin/sh\n: > ran");
+    fs::set_permissions(project.root().join("bwrap"), fs::Permissions::from_mode(0o755)).unwrap();
+    let message = without_bubblewrap("").fails("SandboxUnavailable");
+    assert!(
+        message.contains("`rhizo.toml`")
+            && message.contains("Install bubblewrap")
+            && message.contains("allow_unprotected"),
+        "{message}"
+    );
+    assert!(without_bubblewrap("backend = 'bubblewrap'").fails("SandboxUnavailable").contains("not installed"));
+    assert!(!project.root().join("ran").exists());
+    without_bubblewrap("backend = 'none'").exits(0);
+    assert!(
+        project.root().join("ran").exists()
+            && project.doctor()["promises"].as_array().unwrap().iter().all(|it| it["kept"] == false)
+    );
+}
