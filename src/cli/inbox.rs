@@ -1,7 +1,10 @@
 //! `rhizo approvals`, `approve`, `deny` and `answer`.
 
+use std::time::Duration;
+
 use rhizo_schemas::{Approval, ApprovalKind, Decision, Error, ErrorCode, text::clip};
 use serde_json::json;
+use tokio::time::sleep;
 
 use super::{
     control::{self, Request},
@@ -71,10 +74,7 @@ pub(super) fn decide(project: &Project, typed: &str, decision: Decision, json: b
     let (id, end) = (approval.id, rhizo_schemas::ApprovalEnd::from(&decision));
     let request = Request::Decide { id, decision };
     block_on(async {
-        let is_running = match control::ask(&project.state, &request).await {
-            Some(answer) => answer.map(|_| true)?,
-            None => serve_alone(project, request).await.map(|()| false)?,
-        };
+        let is_running = deliver(project, &request).await?;
         let later = if is_running {
             String::new()
         } else {
@@ -89,6 +89,22 @@ pub(super) fn decide(project: &Project, typed: &str, decision: Decision, json: b
         }
         Ok(Status::Completed)
     })
+}
+
+/// Returns whether a running node took it. One that is starting or stopping holds the ledger and does not listen.
+async fn deliver(project: &Project, request: &Request) -> Result<bool, Error> {
+    let mut tries = 0..50;
+    loop {
+        if let Some(answer) = control::ask(&project.state, request).await {
+            return answer.map(|_| true);
+        }
+        match serve_alone(project, request.clone()).await {
+            Err(busy) if busy.code == ErrorCode::LedgerBusy && tries.next().is_some() => {
+                sleep(Duration::from_millis(100)).await
+            }
+            served => return served.map(|()| false),
+        }
+    }
 }
 
 /// Opens the ledger with a fleet of no agents, which needs no trust and starts no work.

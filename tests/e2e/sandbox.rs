@@ -124,7 +124,7 @@ fn the_backend_keeps_every_promise_that_it_makes() {
 
 #[test]
 fn a_read_grant_writes_nothing_and_reads_no_secret_that_files_would_not() {
-    for project in for_each_user("read = ['.env.example']") {
+    for project in for_each_user("read = ['.env.example', '~']") {
         project.commit_once();
         [(".env", "SECRET"), ("sub/.env", "SECRET"), (".env.example", "example")]
             .into_iter()

@@ -28,7 +28,7 @@ fn a_command_gives_its_status_and_output_and_argv_is_never_read_as_shell_text() 
             &project,
             "const pick = ({exit_code, stdout, stderr, signal}) => [exit_code, stdout, stderr.slice(-10), signal];
              return (await Promise.all([{command: 'echo out; echo err >&2; exit 3'}, {argv: ['echo', '$HOME; a  b']}, {argv: ['cat'], stdin: 'in'},
-                 {argv: ['cat']}, {argv: ['ls'], cwd: 'sub'}, {argv: ['no-such-program']}, {command: 'kill -9 $$'}].map((it) => shell.run(it)))).map(pick)",
+                 {argv: ['cat']}, {argv: ['ls'], cwd: 'sub'}, {argv: ['./no-such-program']}, {command: 'kill -9 $$'}].map((it) => shell.run(it)))).map(pick)",
         );
         let plain = |stdout: &str| json!([0, stdout, "", null]);
         let (first, missing) = (json!([3, "out\n", "err\n", null]), json!([127, "", "not found\n", null]));
