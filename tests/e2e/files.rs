@@ -162,9 +162,9 @@ fn git_the_fleet_file_and_secrets_are_protected_under_any_name() {
 #[test]
 fn state_inside_the_workspace_is_hidden() {
     let project = Project::new();
-    let code = "[(await files.glob({pattern: '**'})).paths, (await files.list()).entries.map((entry) => entry.name),
-                 await files.list({path: 'home/projects'}).catch((error) => error.code)]";
-    assert_eq!(project.rhizo(&["-C", "..", "exec", "--json", "-e", code]).result(), json!([[], ["project"], "Denied"]));
+    let code = "[(await files.glob({pattern: '**'})).paths, (await files.list({path: 'user'})).entries,
+                 await files.list({path: 'user/rhizo/projects'}).catch((error) => error.code)]";
+    assert_eq!(project.rhizo(&["-C", "..", "exec", "--json", "-e", code]).result(), json!([[], [], "Denied"]));
 }
 
 #[test]

@@ -96,7 +96,7 @@ fn a_model_is_offered_only_what_it_is_granted() {
     assert!(both.contains(&"execute") && both.contains(&"files_read") && !both.contains(&"files_write"), "{both:?}");
     assert_eq!(
         (tool_names(&requests[1]), tool_names(&requests[2])),
-        (vec!["execute"], vec!["mesh_members", "mesh_wait"])
+        (vec!["execute"], vec!["mesh_members", "mesh_wait", "user_ask"])
     );
 }
 

@@ -103,7 +103,7 @@ fn each_layer_overrides_the_one_below() {
     let run = |variables: &[(&str, &str)], args: &[&str]| {
         Ran::from(project.command(&["run", "--json"]).args(args).envs(variables.iter().copied()).output().unwrap())
     };
-    project.write("../home/config.toml", "limits.tasks = 3");
+    project.write("../user/rhizo/config.toml", "limits.tasks = 3");
     assert_eq!(run(&[], &[]).result(), 3);
     project.write("rhizo.toml", format!("limits.tasks = 2\n{}", project.read("rhizo.toml")));
     assert_eq!(run(&[], &[]).result(), 2);
@@ -156,12 +156,12 @@ fn trust_pins_values_and_the_flag_lasts_one_run() {
 fn a_project_cannot_borrow_the_users_grants_or_loosen_the_users_limits() {
     let project = project(AGENT);
     project.write("a.js", "files.write({path: 'x', text: ''})");
-    project.write("../home/config.toml", "limits.depth = 1\n[agents.a]\nscript = 'own.js'\ntools.files = 'write'");
+    project.write("../user/rhizo/config.toml", "limits.depth = 1\n[agents.a]\nscript = 'own.js'\ntools.files = 'write'");
     project.rhizo(&["run", "--json"]).exits(1).fails("Denied");
     project.rhizo(&["run", "--allow", "files=write"]).exits(0);
     project.write("rhizo.toml", format!("limits.depth = 2\n{AGENT}"));
     project.rhizo(&["run"]).exits(2).says("limits.depth");
-    project.write("../home/own.js", "");
+    project.write("../user/rhizo/own.js", "");
     project.write("rhizo.toml", "[agents.b]\nscript = 'a.js'");
     project.rhizo(&["run"]).exits(2).says("agents.b.delegates_to = [\"a\"]");
 }
