@@ -125,9 +125,22 @@ declare const mesh: {
     /** What it should do */
     input?: any;
     timeout_ms?: number | null;
+    /** A JSON Schema that the result must fit */
+    schema?: any;
+    /** An earlier task of yours for this agent, whose conversation it goes on with */
+    continue?: string | null;
+    /** Cancel that task if it is still open */
+    interrupt?: boolean | null;
+    budget_usd?: number | null;
   }): Promise<any>;
   /** List the agents that you may address. */
   members(input?: {}): Promise<{ name: string; description: string }[]>;
+  /** Read a long reply, a page at a time. Returns {text, next_offset}. */
+  read(input: {
+    task: string;
+    /** The byte to start at */
+    offset?: number | null;
+  }): Promise<any>;
   /** Send an agent a note that needs no reply. @write */
   send(input: { to: string; text: string }): Promise<any>;
   /** Create an agent like an existing one. @write */
@@ -145,6 +158,13 @@ declare const mesh: {
     /** What it should do */
     input?: any;
     timeout_ms?: number | null;
+    /** A JSON Schema that the result must fit */
+    schema?: any;
+    /** An earlier task of yours for this agent, whose conversation it goes on with */
+    continue?: string | null;
+    /** Cancel that task if it is still open */
+    interrupt?: boolean | null;
+    budget_usd?: number | null;
   }): Promise<{ task: string }>;
   /** Wait for a started task. */
   wait(input: {

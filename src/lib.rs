@@ -50,7 +50,7 @@ pub use rhizo_schemas::{
     Approval, ApprovalEnd, ApprovalId, ApprovalKind, CallSummary, CallVerdict, Decision, Error, ErrorCode, Event,
     EventKind, MailId, Name, Outcome, PassReport, PassStatus, Refusal, Review, SessionId, TaskId, TaskReport,
     Timestamp, Usage,
-    fleet::{Access, Backend, Expose, Limits, PassLimits},
+    fleet::{Access, Allowance, Backend, Expose, Limits, PassLimits},
 };
 
 #[cfg(feature = "mcp")]

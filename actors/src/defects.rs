@@ -23,6 +23,10 @@ pub enum Defect {
     PendingCountsAsAllowed,
     /// A resumed session is not told that its background processes have died.
     ForgetLostProcesses,
+    /// A model request is admitted as if no other were under way.
+    IgnoreReservations,
+    /// A model request that a crash cut off is not charged.
+    ForgiveCutRequests,
 }
 
 #[cfg(feature = "planted-defects")]

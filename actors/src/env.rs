@@ -9,7 +9,7 @@ use rhizo_schemas::{
     ApprovalId, Error, ErrorCode, Identity, MeshId, NodeId, SecretKey, TaskId, Timestamp, Verifier, fleet::Limits,
 };
 use tokio::{
-    sync::{Notify, oneshot},
+    sync::{Notify, Semaphore, oneshot},
     time::Instant,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -35,6 +35,8 @@ pub(crate) struct Env {
     /// Which of the project's fleet files is in force.
     pub(crate) fleet: String,
     pub(crate) templates: BTreeMap<String, Arc<Agent>>,
+    /// What every model is told.
+    pub(crate) instructions: String,
     pub(crate) library: Library,
     pub(crate) guards: Vec<Guard>,
     /// An installed module can add secrets.
@@ -56,6 +58,10 @@ pub(crate) struct Env {
 
     /// Signalled after each commit that logged something.
     pub(crate) logged: Notify,
+    /// Signalled when a reservation is settled.
+    pub(crate) settled: Notify,
+    /// The places for requests at each model provider.
+    pub(crate) providers: BTreeMap<String, Semaphore>,
     /// Set at shutdown: nothing new starts.
     pub(crate) draining: CancellationToken,
     /// Running work that cannot be started again, which shutdown waits for.

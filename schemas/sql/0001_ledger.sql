@@ -93,6 +93,20 @@ CREATE TABLE roots (
     paused INTEGER NOT NULL DEFAULT 0
 ) STRICT, WITHOUT ROWID;
 
+-- What the mesh, an agent or a task with its own budget has spent since a time. Only such a task's has `nano_usd`.
+CREATE TABLE accounts (
+    name     TEXT PRIMARY KEY,
+    since    INTEGER NOT NULL,
+    spend    TEXT NOT NULL,
+    nano_usd TEXT
+) STRICT, WITHOUT ROWID;
+
+-- The most that each model request under way can cost, and the accounts that it counts against.
+CREATE TABLE reservations (
+    task        BLOB PRIMARY KEY,
+    reservation TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
 -- The sender's side of a task. Its input and result are in the mail.
 CREATE TABLE delegations (
     task           BLOB PRIMARY KEY,
@@ -210,10 +224,12 @@ CREATE TABLE journal (
     PRIMARY KEY (task, pass, step)
 ) STRICT;
 
+-- A model is sent the messages from the last one that `opens`, which holds a summary of those before.
 CREATE TABLE transcript (
     session BLOB NOT NULL,
     place   INTEGER NOT NULL,
     message TEXT NOT NULL,
+    opens   INTEGER NOT NULL,
     PRIMARY KEY (session, place)
 ) STRICT;
 

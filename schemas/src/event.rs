@@ -166,6 +166,13 @@ pub enum EventKind {
         /// The tools that it called.
         calls: Vec<String>,
     },
+    /// A model request that gave no response was charged all the same.
+    ModelCharged {
+        /// What it used, or may have.
+        usage: Usage,
+    },
+    /// A session's conversation was replaced by a summary.
+    Compacted {},
     /// A model request failed and will be sent again.
     ModelRetried {
         /// Why it failed.

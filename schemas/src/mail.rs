@@ -154,4 +154,16 @@ pub struct Options {
     /// The body is JavaScript to run with the recipient's tools. Only the node's own operator may ask.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub exec: bool,
+    /// The earlier task, of the same sender and recipient, whose session this one goes on with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continues: Option<TaskId>,
+    /// Cancels that task if it is still open.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub interrupt: bool,
+    /// A JSON Schema that the result must fit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<serde_json::Value>,
+    /// The billionths of a US dollar that it and its descendants may spend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nano_usd: Option<u64>,
 }

@@ -83,6 +83,9 @@ pub struct Usage {
     pub output_tokens: u64,
     /// US dollars, or null where a price is unknown.
     pub cost_usd: Option<f64>,
+    /// Whether some of it was never reported, and counts as the most that it could have been.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
 }
 
 impl Default for Usage {
@@ -104,6 +107,8 @@ pub struct Spend {
     pub nano_usd: u64,
     /// Whether some of it had no price.
     pub unpriced: bool,
+    /// Whether some of it is a reservation that no report replaced.
+    pub estimated: bool,
 }
 
 impl Spend {
@@ -120,12 +125,18 @@ impl AddAssign for Spend {
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
         self.nano_usd = self.nano_usd.saturating_add(other.nano_usd);
         self.unpriced = self.unpriced.max(other.unpriced);
+        self.estimated = self.estimated.max(other.estimated);
     }
 }
 
 impl From<Spend> for Usage {
     fn from(spend: Spend) -> Self {
         let cost_usd = (!spend.unpriced).then_some(spend.nano_usd as f64 / 1e9);
-        Self { input_tokens: spend.input_tokens, output_tokens: spend.output_tokens, cost_usd }
+        Self {
+            input_tokens: spend.input_tokens,
+            output_tokens: spend.output_tokens,
+            cost_usd,
+            estimated: spend.estimated,
+        }
     }
 }

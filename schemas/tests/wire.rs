@@ -35,7 +35,7 @@ fn envelope() -> Envelope {
 
 fn samples() -> Vec<(&'static str, Vec<u8>)> {
     let signed = |envelope: &Envelope| Item::Mail(Signed::new(envelope, &key(3))).encode();
-    let spend = Spend { requests: 1, input_tokens: 2, output_tokens: 3, nano_usd: 4, unpriced: true };
+    let spend = Spend { requests: 1, input_tokens: 2, output_tokens: 3, nano_usd: 4, unpriced: true, estimated: false };
     let bare = Envelope { reply_to: None, chain: Vec::new(), budget: Budget::None, ..envelope() };
     let (mesh, node) = (key(1).public(), key(2).public());
     let roster = Roster { mesh, epoch: 300, nodes: vec![RosterNode { id: node, name: Name::local() }] };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rhizo_actors::ports::{CallSeen, SessionSeen};
+use rhizo_actors::ports::{CallSeen, SessionSeen, TokenCount};
 use rhizo_schemas::{Approval, Decision, Digest, Error, Kind, TaskId, TaskReport};
 use serde_json::Value;
 
@@ -52,6 +52,15 @@ pub(crate) enum What {
         note: bool,
         result: Result<Value, Error>,
     },
+    /// A model was sent a request, for which its provider will bill these tokens. It may generate `most`.
+    ModelAsked {
+        task: TaskId,
+        agent: String,
+        tokens: TokenCount,
+        most: u32,
+    },
+    /// The provider refused the task's latest request, and bills nothing.
+    ModelRefused(TaskId),
     /// The person answered.
     Decided(Approval, Decision),
     ProcessStarted {

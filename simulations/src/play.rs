@@ -158,8 +158,8 @@ async fn stir(world: &Arc<World>) {
     (0..world.machines.len()).for_each(|node| network::check_disk(world, node));
     if sim.tools.contains_key(shell::RUN) {
         sleep(Duration::from_secs(2)).await;
-        world.see(None, What::Settled);
     }
+    world.see(None, What::Settled);
 }
 
 /// Waits until every node is up, with no open work and an empty outbox.

@@ -11,7 +11,7 @@ use rhizo_actors::{
     Tool,
     ports::{
         CallSeen, Input, Message, Model, ModelError, ModelRequest, ModelResponse, Output, Running, Start, Step,
-        ToolCall,
+        TokenCount, ToolCall,
     },
 };
 use rhizo_schemas::{Error, ErrorCode, Timestamp, fleet::PassLimits, scenario::ModelStep};
@@ -21,7 +21,7 @@ use tokio::time::sleep;
 use crate::{
     FaultKind,
     checkers::STUBS,
-    dice::Site,
+    dice::{Luck, Site},
     history::What,
     shell,
     world::{World, lock},
@@ -225,7 +225,12 @@ impl Model for StubbedModel {
             }
             world.see(Some(*node), What::Prompted { results, notes });
         }
-        sleep(world.dice.luck(Site::Node(*node)).span(20 * MILLISECOND, 500 * MILLISECOND)).await;
+        let mut luck = world.dice.luck(Site::Node(*node));
+        let (lasting, tokens) = (luck.span(20 * MILLISECOND, 500 * MILLISECOND), billed(request, &mut luck));
+        let Some(task) = request.task else { return Err(ModelError::permanent("the request names no task")) };
+        world
+            .see(Some(*node), What::ModelAsked { task, agent: agent.clone(), tokens, most: request.max_output_tokens });
+        sleep(lasting).await;
         for (kind, what) in [
             (FaultKind::Model429, "HTTP 429"),
             (FaultKind::Model500, "HTTP 500"),
@@ -237,14 +242,35 @@ impl Model for StubbedModel {
             {
                 let mut error = ModelError::temporary(format!("simulated: {what}"));
                 error.retry_after = (kind == FaultKind::Model429).then_some(Duration::from_secs(2));
+                error.accepted = kind == FaultKind::CutStream;
+                if !error.accepted {
+                    world.see(Some(*node), What::ModelRefused(task));
+                }
                 return Err(error);
             }
         }
-        self.answer(request).await.map_err(|problem| {
+        let mut response = self.answer(request).await.map_err(|problem| {
             world.broken(Some(*node), STUBS, format!("the model of `{agent}` {problem}"));
             ModelError::permanent(problem)
-        })
+        })?;
+        response.tokens = Some(tokens);
+        Ok(response)
     }
+}
+
+/// What a provider would count: a token for four bytes sent, and up to 1,000 generated.
+fn billed(request: &ModelRequest, luck: &mut Luck) -> TokenCount {
+    let sent = |message: &Message| match message {
+        Message::User { text, .. } | Message::Tool { text, .. } => text.len(),
+        Message::Assistant(response) => {
+            response.text.len() + response.calls.iter().map(|call| call.arguments.len()).sum::<usize>()
+        }
+        _ => 0,
+    };
+    let bytes = request.system.len()
+        + request.tools.iter().map(|tool| tool.description.len()).sum::<usize>()
+        + request.messages.iter().map(sent).sum::<usize>();
+    TokenCount::new(bytes as u64 / 4, 1 + luck.below(request.max_output_tokens.min(1000).into()))
 }
 
 impl StubbedModel {

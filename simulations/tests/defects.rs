@@ -8,8 +8,8 @@ use rhizo_actors::{
     defects::{Defect, plant},
     ports::{Model, ModelError, ModelRequest, ModelResponse, ToolCall},
 };
-use rhizo_schemas::fleet::Access;
-use rhizo_sim::{Adapters, ModelStub, Sim, SimTask, ToolStub};
+use rhizo_schemas::fleet::{Access, Limits, Price};
+use rhizo_sim::{Adapters, FaultKind, ModelStub, Sim, SimTask, ToolStub};
 use serde_json::{Value, json};
 
 /// Has no expectation of its own, so only the built-in checkers can object.
@@ -37,17 +37,33 @@ fn workload(pay: Tool) -> Sim {
         .task(SimTask::new("lead", ()))
 }
 
+struct Replaced;
+
+#[async_trait::async_trait]
+impl Model for Replaced {
+    async fn respond(&self, _: &ModelRequest) -> Result<ModelResponse, ModelError> {
+        unreachable!("a simulation calls the stub")
+    }
+}
+
+/// Fifty model agents that all want three requests at once, which is more than the limits allow.
+fn spenders(limit: impl FnOnce(&mut Limits)) -> Sim {
+    let names = || (0..50).map(|number| format!("m{number}"));
+    let lead = Agent::handler("lead", async move |cx: Context, (): ()| {
+        let results = join_all(names().map(|name| cx.delegate(name, "go").result::<String>())).await;
+        Ok(results.iter().filter(|result| result.is_ok()).count())
+    });
+    let model = |name| Agent::model(name, Replaced).price(Price::new(3.0, 15.0)).max_output_tokens(1000).remote();
+    let fleet = names().map(model).fold(Fleet::new().agent(lead.replay_safe()), Fleet::agent).limits(limit);
+    let look = || ModelResponse::calls([ToolCall::new("mesh_cancel", json!({ "task": "none" }))]);
+    let faults =
+        [FaultKind::Crash, FaultKind::CrashAfterCommit, FaultKind::Panic, FaultKind::Model429, FaultKind::CutStream];
+    let sim = rhizo_sim::new(fleet, |_| Adapters::default()).random_faults(faults).task(SimTask::new("lead", ()));
+    names().fold(sim, |sim, name| sim.model(name, ModelStub::steps([look(), look(), ModelResponse::text("done")])))
+}
+
 /// A model that starts three background processes, one of them outside the sandbox, and asks a question while they run.
 fn builds() -> Sim {
-    struct Replaced;
-
-    #[async_trait::async_trait]
-    impl Model for Replaced {
-        async fn respond(&self, _: &ModelRequest) -> Result<ModelResponse, ModelError> {
-            unreachable!("a simulation calls the stub")
-        }
-    }
-
     let run =
         |escape: Value| ToolCall::new("shell_run", json!({ "command": "make", "background": true, "escape": escape }));
     let turns = [
@@ -67,14 +83,22 @@ fn pay() -> Tool {
     Tool::new("bank.pay", "", async |_, n: u32| Ok(n))
 }
 
+/// A limit keeps some stubs from their last steps, which is no fault here.
+fn broken(sim: &Sim, seed: u64) -> Option<String> {
+    let invariant = sim.run(seed).unwrap().violation().map(|violation| violation.invariant.clone());
+    invariant.filter(|invariant| invariant != "stubs are played as written")
+}
+
 #[track_caller]
 fn is_caught(defect: Defect, invariant: &str) {
     let sim = match defect {
         Defect::PendingCountsAsAllowed => workload(pay().confirm()),
         Defect::ForgetLostProcesses => builds(),
+        Defect::IgnoreReservations => spenders(|limits| limits.tokens = 40_000),
+        Defect::ForgiveCutRequests => spenders(|_| {}),
         _ => workload(pay()),
     };
-    let broken = |seed| sim.run(seed).unwrap().violation().map(|violation| violation.invariant.clone());
+    let broken = |seed| broken(&sim, seed);
     plant(Some(defect));
     let seed = (0..100).find(|seed| broken(*seed).as_deref() == Some(invariant));
     plant(None);
@@ -126,6 +150,29 @@ fn taking_a_pending_approval_for_a_yes() {
 #[test]
 fn not_telling_a_session_of_its_lost_processes() {
     is_caught(Defect::ForgetLostProcesses, "processes");
+}
+
+#[test]
+fn admitting_a_request_as_if_no_other_were_under_way() {
+    is_caught(Defect::IgnoreReservations, "G5 bounded");
+}
+
+#[test]
+fn not_charging_a_request_that_a_crash_cut_off() {
+    is_caught(Defect::ForgiveCutRequests, "the books balance");
+}
+
+#[test]
+fn fifty_agents_that_spend_at_once_pass_no_limit_and_the_books_balance() {
+    let limits: [fn(&mut Limits); 3] =
+        [|it| it.tokens = 150_000, |it| it.cost_usd = Some(0.75), |it| it.mesh.requests = Some(110)];
+    for limit in limits {
+        let sim = spenders(limit);
+        (0..8).for_each(|seed| assert_eq!(broken(&sim, seed), None, "seed {seed}"));
+        let calm = sim.random_faults([]).run(0).unwrap();
+        let report = calm.tasks()[0].as_ref().unwrap();
+        assert!(report.result.as_u64().unwrap() < 50 && report.usage.input_tokens > 50_000, "{report:?}");
+    }
 }
 
 #[test]

@@ -51,6 +51,9 @@ pub(super) enum Command {
     Resume {
         /// Its id, the start of its id, or its --id key [default: the latest unfinished]
         task: Option<String>,
+        /// As for `run`
+        #[arg(long, value_name = "NAME")]
+        model: Option<String>,
         #[command(flatten)]
         attendance: Attendance,
         #[command(flatten)]
@@ -212,7 +215,13 @@ pub(super) struct Run {
     /// A key for the task. The same key again resumes it, or prints its stored result
     #[arg(long, value_name = "KEY")]
     pub(super) id: Option<String>,
-    /// Use this table of [models] for every agent that has a model
+    /// Go on with the conversation of this task, interrupting it if it is still open
+    #[arg(long = "continue", value_name = "TASK", conflicts_with = "to")]
+    pub(super) continues: Option<String>,
+    /// A file with a JSON Schema that the result must fit
+    #[arg(long, value_name = "FILE")]
+    pub(super) schema: Option<PathBuf>,
+    /// For every agent that has a model: a table of [models], or such as anthropic/NAME. It needs no fleet file
     #[arg(long, value_name = "NAME")]
     pub(super) model: Option<String>,
     #[command(flatten)]
@@ -276,7 +285,7 @@ pub(super) struct Authority {
     /// Set a grant for every agent, such as files=write
     #[arg(long, value_name = "MODULE=ACCESS", value_delimiter = ',', value_parser = grant, global = true)]
     pub(super) allow: Vec<(String, Access)>,
-    /// Ignore the project's own rhizo.toml and .mcp.json
+    /// Ignore the project's own rhizo.toml, .mcp.json and AGENTS.md
     #[arg(long, global = true)]
     pub(super) no_project_config: bool,
 }

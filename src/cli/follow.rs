@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use rhizo_actors::{Node, Records, Task};
+use rhizo_actors::{Delegation, Node, Records, Task};
 use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId, TaskReport, Usage};
 use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -21,7 +21,7 @@ const REFRESH: Duration = Duration::from_millis(100);
 
 /// What to see through.
 pub(super) enum Request {
-    Task { to: String, input: Value, key: Option<String> },
+    Task { to: String, input: Value, key: Option<String>, continues: Option<TaskId>, schema: Option<Value> },
     Exec { agent: Option<String>, source: String },
     Resume(TaskId),
 }
@@ -104,8 +104,14 @@ pub(super) fn block_on(command: impl Future<Output = Result<Status, Error>>) -> 
 
 async fn send(node: &Node, request: Request) -> Result<Task, Error> {
     match request {
-        Request::Task { to, input, key: Some(key) } => node.delegate(to, input).key(key).start().await,
-        Request::Task { to, input, key: None } => node.delegate(to, input).start().await,
+        Request::Task { to, input, key, continues, schema } => {
+            let task = key.into_iter().fold(node.delegate(to, input), Delegation::key);
+            schema
+                .into_iter()
+                .fold(continues.into_iter().fold(task, Delegation::interrupting), Delegation::schema)
+                .start()
+                .await
+        }
         Request::Exec { agent, source } => node.exec(agent.as_deref(), &source).start().await,
         Request::Resume(root) => node.resume(root).await.map(|()| node.task(root)),
     }
@@ -159,9 +165,14 @@ fn resume_command(task: TaskId) -> String {
     let mut typed = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).take_while(|word| word != "--");
     while let Some(word) = typed.next() {
         match word.as_str() {
-            "-C" | "--fleet" | "--allow" | "--approvals" => words.extend([word].into_iter().chain(typed.next())),
+            "-C" | "--fleet" | "--allow" | "--approvals" | "--model" => {
+                words.extend([word].into_iter().chain(typed.next()))
+            }
             "--trust" | "--no-project-config" => words.push(word),
-            _ if ["-C", "--fleet=", "--allow=", "--approvals="].iter().any(|start| word.starts_with(start)) => {
+            _ if ["-C", "--fleet=", "--allow=", "--approvals=", "--model="]
+                .iter()
+                .any(|start| word.starts_with(start)) =>
+            {
                 words.push(word)
             }
             _ => {}

@@ -63,8 +63,8 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
     match command {
         Command::Run(args) => run::run(&project, args, json),
         Command::Exec(args) => run::exec(&project, args, json),
-        Command::Resume { task, attendance, authority } => {
-            run::resume(&project, task.as_deref(), &attendance, &authority, json)
+        Command::Resume { task, model, attendance, authority } => {
+            run::resume(&project, task.as_deref(), model, &attendance, &authority, json)
         }
         Command::Approvals => inbox::list(&project, json),
         Command::Approve { id, always: true, .. } => inbox::decide(&project, &id, Decision::AllowAlways, json),

@@ -7,7 +7,7 @@ use rhizo_schemas::{Digest, Error, ErrorCode};
 
 use super::{args::Global, output};
 use crate::{
-    settings::{Layer, Overrides, Settings, import},
+    settings::{Layer, Overrides, Settings, import, read_instructions},
     state::{self, LEDGER},
 };
 
@@ -72,8 +72,9 @@ impl Project {
         let (user, project) =
             (read(state::user_config().filter(|path| path.exists()))?, read(self.fleet_file(ignore_own))?);
         let imported = if ignore_own { Default::default() } else { import::read(&self.root, &mut warnings)? };
+        let instructions = if ignore_own { String::new() } else { read_instructions(&self.root, &mut warnings) };
         warnings.iter().for_each(|warning| output::warn(warning));
-        Ok(Settings { user, project, imported, overrides })
+        Ok(Settings { user, project, imported, instructions, overrides })
     }
 
     pub(super) fn has_ledger(&self) -> bool {

@@ -22,13 +22,17 @@ pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Er
     let mut overrides = overrides(&args.bounds, &args.authority)?;
     overrides.entry = args.to.clone().or(overrides.entry);
     overrides.model = args.model.or(overrides.model);
-    let settings = project.settings(args.authority.no_project_config, overrides)?;
+    let continued = args.continues.as_ref().map(|typed| project.records()?.worker_of(typed)).transpose()?;
+    overrides.entry = continued.as_ref().map(|(_, agent)| agent.clone()).or(overrides.entry);
+    let mut settings = project.settings(args.authority.no_project_config, overrides)?;
+    settings.provide_assistant(&project.root)?;
     let to = settings.entry().ok_or_else(|| {
-        let message = format!("{} has no agents; `rhizo init` writes a starter fleet", project.root.display());
+        let message =
+            format!("{} has no agents; `rhizo init` writes a starter fleet, or pass --model", project.root.display());
         Error::new(ErrorCode::InvalidConfig, message)
     })?;
-    let builder = prepare(project, &settings, &args.authority, Some(&to))?;
     settings.check_keys()?;
+    let builder = prepare(project, &settings, &args.authority, Some(&to))?;
     let input = match (args.text.as_deref(), &args.input_json) {
         (_, Some(text)) => Some(serde_json::from_str(text).map_err(|error| invalid("--input-json", error))?),
         (Some("-"), _) => Some(read(Path::new("-"))?.trim_end_matches('\n').into()),
@@ -41,8 +45,11 @@ pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Er
         }
         _ => None,
     };
-    let request =
-        earlier.map_or(Request::Task { to, input: input.unwrap_or_else(|| "".into()), key: args.id }, Request::Resume);
+    let parse =
+        |path: &Path| serde_json::from_str(&read(path)?).map_err(|error| invalid(&path.to_string_lossy(), error));
+    let (schema, continues) = (args.schema.as_deref().map(parse).transpose()?, continued.map(|(task, _)| task));
+    let input = input.unwrap_or_else(|| if continues.is_some() { "Go on." } else { "" }.into());
+    let request = earlier.map_or(Request::Task { to, input, key: args.id, continues, schema }, Request::Resume);
     see_through(project, builder, request, &args.attendance, json)
 }
 
@@ -56,11 +63,15 @@ pub(super) fn exec(project: &Project, args: Exec, json: bool) -> Result<Status, 
 pub(super) fn resume(
     project: &Project,
     task: Option<&str>,
+    model: Option<String>,
     attendance: &Attendance,
     authority: &Authority,
     json: bool,
 ) -> Result<Status, Error> {
-    let settings = project.settings(authority.no_project_config, overrides(&Bounds::default(), authority)?)?;
+    let mut overrides = overrides(&Bounds::default(), authority)?;
+    overrides.model = model.or(overrides.model);
+    let mut settings = project.settings(authority.no_project_config, overrides)?;
+    settings.provide_assistant(&project.root)?;
     let builder = prepare(project, &settings, authority, None)?;
     settings.check_keys()?;
     let nothing = || Error::new(ErrorCode::UnknownTask, "no task is unfinished, so there is nothing to resume");

@@ -89,7 +89,13 @@ fn settings(project: &Project, path: &Path) -> Result<Settings, Error> {
             return Err(layer.source.error(&["agents", name.as_str(), "script"], NOT_A_SCRIPT));
         }
     }
-    Ok(Settings { user: None, project: Some(layer), imported, overrides: Overrides::default() })
+    Ok(Settings {
+        user: None,
+        project: Some(layer),
+        imported,
+        instructions: String::new(),
+        overrides: Overrides::default(),
+    })
 }
 
 /// The stub of an MCP server's tool also has the labels that the fleet file gives that tool.

@@ -97,6 +97,7 @@ impl Tree {
                 row.calls += report.calls.len() as u32 + report.calls_omitted;
                 row.logs.extend(report.logs.iter().cloned());
             }
+            EventKind::ModelCharged { usage } => add(&mut row.usage, *usage),
             EventKind::ModelResponded { usage, calls } => {
                 row.calls += calls.iter().filter(|name| *name != "execute").count() as u32;
                 add(&mut row.usage, *usage);
@@ -152,4 +153,5 @@ fn add(total: &mut Usage, more: Usage) {
     total.input_tokens = total.input_tokens.saturating_add(more.input_tokens);
     total.output_tokens = total.output_tokens.saturating_add(more.output_tokens);
     total.cost_usd = total.cost_usd.zip(more.cost_usd).map(|(total, more)| total + more);
+    total.estimated |= more.estimated;
 }

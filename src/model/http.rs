@@ -2,109 +2,230 @@
 
 use std::{sync::OnceLock, time::Duration};
 
-use futures_util::{Stream, StreamExt};
-use reqwest::{Client, Response, Url, header::RETRY_AFTER};
-use rhizo_actors::ports::ModelError;
-use rhizo_schemas::{Error, ErrorCode, text::clip};
+use async_trait::async_trait;
+use reqwest::{Client, Response, Url};
+use rhizo_actors::{
+    Agent,
+    ports::{Model, ModelError, ModelRequest, ModelResponse},
+};
+use rhizo_schemas::{
+    Error, ErrorCode,
+    fleet::{Api, Span},
+    text::clip,
+};
 use serde_json::Value;
-use sse_stream::SseStream;
+use tokio::time::timeout;
 
+use super::{
+    dialects::{self, Dialect, Reading, complaint},
+    known,
+};
 use crate::net::{self, innermost};
-
-/// The longest silence. A local model on a small machine can take minutes over a prompt.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Each token comes wrapped in a few hundred bytes, so this is far more than any real response.
 const MAX_STREAM_BYTES: usize = 64 << 20;
 const MAX_ERROR_BYTES: usize = 16 * 1024;
 
-/// One URL, and the key for it.
-pub(super) struct Endpoint {
+/// How providers say that a conversation is too long.
+const OVERFLOW: [&str; 8] = [
+    "context length",
+    "context limit",
+    "context size",
+    "context window",
+    "context_length",
+    "exceeds the maximum number of tokens",
+    "prompt is too long",
+    "request_too_large",
+];
+
+/// A model behind one of the [APIs](Api) that Rhizo speaks.
+#[must_use]
+pub struct HttpModel {
+    dialect: &'static dyn Dialect,
     url: Url,
-    pub(super) key: Option<String>,
+    name: String,
+    key: Option<String>,
+    concurrency: u32,
+    idle_timeout: Duration,
     /// Built on first use, since that reads the system's certificates.
     client: OnceLock<Result<Client, String>>,
 }
 
-impl Endpoint {
-    pub(super) fn new(base_url: &str, path: &str) -> Result<Self, Error> {
-        let parsed = Url::parse(base_url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+impl HttpModel {
+    /// The model `name` at a URL such as `http://127.0.0.1:11434/v1`.
+    pub fn new(api: Api, base_url: &str, name: impl Into<String>) -> Result<Self, Error> {
         let invalid = || {
             Error::new(ErrorCode::InvalidConfig, "it must be an http or https URL, such as http://127.0.0.1:11434/v1")
         };
-        let mut url = parsed.ok_or_else(invalid)?;
-        url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
-        Ok(Self { url, key: None, client: OnceLock::new() })
+        let parsed = Url::parse(base_url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let (mut url, dialect, name) = (parsed.ok_or_else(invalid)?, dialects::of(api), name.into());
+        dialect.locate(&mut url, &name);
+        // A local model on a small machine can take minutes over a prompt.
+        let idle_timeout = Duration::from_secs(600);
+        Ok(Self { dialect, url, name, key: None, concurrency: 8, idle_timeout, client: OnceLock::new() })
     }
 
-    /// Posts a request, and returns the data of each event of the response.
-    pub(super) async fn stream(
+    /// Such as `anthropic/NAME`, `openai/NAME`, `gemini/NAME` or `ollama/NAME`, with the key from the provider's usual variable.
+    pub fn named(provider_and_name: &str) -> Result<Self, Error> {
+        let invalid = |message| Error::new(ErrorCode::InvalidConfig, message);
+        let table = known::table(provider_and_name).map_err(invalid)?;
+        let model = Self::new(table.api, &table.base_url, &table.name)?;
+        Ok(Self { key: known::key(&table).map_err(invalid)?, ..model })
+    }
+
+    /// Sends this key, in the way of its API.
+    pub fn api_key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// The requests that the whole fleet may have at this host at once. Default 8.
+    pub fn concurrency(self, concurrency: u32) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    /// The longest silence before a request is tried again. Default 10 minutes.
+    pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
+        Self { idle_timeout, ..self }
+    }
+
+    /// An agent that it drives. For a well-known model, that has its price, its window and image input.
+    pub fn agent(self, name: impl Into<String>) -> Agent {
+        match known::facts(&self.name) {
+            Some((price, window)) => Agent::model(name, self).price(price).context_window(window).image_input(),
+            None => Agent::model(name, self),
+        }
+    }
+
+    async fn unless_idle<T>(
         &self,
-        body: &Value,
-    ) -> Result<impl Stream<Item = Result<String, ModelError>> + use<>, ModelError> {
-        let client = self
-            .client
-            .get_or_init(|| net::build(net::client(&self.url).read_timeout(IDLE_TIMEOUT)))
-            .as_ref()
-            .map_err(ModelError::permanent)?;
-        let mut request = client.post(self.url.clone()).json(body);
-        if let Some(key) = &self.key {
-            request = request.bearer_auth(key);
-        }
-        let unreachable = |error: reqwest::Error| {
-            let message = format!(
-                "{} cannot be reached: {}",
-                self.url.origin().ascii_serialization(),
-                innermost(&error.without_url())
-            );
-            ModelError::temporary(message)
+        step: impl Future<Output = reqwest::Result<T>>,
+        what: &str,
+    ) -> Result<T, ModelError> {
+        let (reason, was_sent) = match timeout(self.idle_timeout, step).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => {
+                let was_sent = !error.is_connect() && !error.is_builder();
+                (innermost(&error.without_url()), was_sent)
+            }
+            Err(_) => (format!("it was silent for {}", Span(self.idle_timeout)), true),
         };
-        let response = request.send().await.map_err(unreachable)?;
-        if !response.status().is_success() {
-            return Err(self.refusal(response).await);
+        let mut error = ModelError::temporary(format!("{} {what}: {reason}", self.url.origin().ascii_serialization()));
+        error.accepted = was_sent;
+        Err(error)
+    }
+
+    /// Gives each event to the dialect. Every API puts one JSON object on a line, bare or after `data:`.
+    async fn read(&self, mut response: Response, reading: &mut Reading) -> Result<(), ModelError> {
+        let (mut pending, mut received) = (Vec::new(), 0);
+        loop {
+            let chunk = self.unless_idle(response.chunk(), "broke off its stream").await?;
+            let fresh = chunk.as_deref().unwrap_or(b"\n");
+            received += fresh.len();
+            if received > MAX_STREAM_BYTES {
+                return Err(ModelError::permanent("its stream is over 64 MiB"));
+            }
+            let whole = memchr::memrchr(b'\n', fresh).map_or(0, |last| pending.len() + last + 1);
+            pending.extend(fresh);
+            for line in pending.drain(..whole).as_slice().split(|byte| *byte == b'\n') {
+                let data = line
+                    .strip_prefix(b"data:")
+                    .or(line.starts_with(b"{").then_some(line))
+                    .unwrap_or_default()
+                    .trim_ascii();
+                if data == b"[DONE]" {
+                    return Ok(());
+                }
+                if !data.is_empty() {
+                    self.take(data, reading)?;
+                }
+            }
+            if chunk.is_none() || reading.is_closed {
+                return Ok(());
+            }
         }
-        let mut received = 0;
-        let bytes = response.bytes_stream().map(move |chunk| {
-            let chunk = chunk.map_err(|error| std::io::Error::other(innermost(&error.without_url())))?;
-            received += chunk.len();
-            if received > MAX_STREAM_BYTES { Err(std::io::Error::other("it is over 64 MiB")) } else { Ok(chunk) }
-        });
-        let broken = |error| ModelError::temporary(format!("its stream broke off: {error}"));
-        Ok(SseStream::from_bytes_stream(bytes)
-            .filter_map(move |event| std::future::ready(event.map(|event| event.data).map_err(broken).transpose())))
+    }
+
+    fn take(&self, data: &[u8], reading: &mut Reading) -> Result<(), ModelError> {
+        let event: Value = serde_json::from_slice(data)
+            .map_err(|error| ModelError::temporary(format!("its stream is not JSON: {error}")))?;
+        let failure = [&event["error"], &event["response"]["error"]].into_iter().find(|error| !error.is_null());
+        match failure.or((event["type"] == "error").then_some(&event)) {
+            Some(failure) => Err(self.failure("its stream reported", &failure.to_string(), &complaint(failure), true)),
+            None => {
+                self.dialect.take(&event, reading);
+                Ok(())
+            }
+        }
     }
 
     async fn refusal(&self, mut response: Response) -> ModelError {
         let status = response.status();
-        let retry_after =
-            response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        let number =
+            |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()?.trim().parse::<f64>().ok());
+        let seconds = number("retry-after-ms").map(|millis| millis / 1000.0).or(number("retry-after"));
         let mut body = Vec::new();
         while body.len() < MAX_ERROR_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
+            && let Ok(Some(chunk)) = self.unless_idle(response.chunk(), "").await
         {
             body.extend(chunk);
         }
-        let text = serde_json::from_slice(&body)
-            .map_or_else(|_| String::from_utf8_lossy(&body).into_owned(), |json| complaint(&json));
-        let mut error = ModelError::permanent(format!("HTTP {status}: {}", self.mask(text.trim())));
-        error.temporary = status.is_server_error() || [408, 409, 429].contains(&status.as_u16());
-        error.retry_after = retry_after.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let body = String::from_utf8_lossy(&body);
+        let said = serde_json::from_str(&body).map_or_else(|_| body.to_string(), |json| complaint(&json));
+        let is_temporary = (status.is_server_error() || [408, 409, 429].contains(&status.as_u16()))
+            && !body.contains("insufficient_quota");
+        let mut error =
+            self.failure(&format!("HTTP {status}"), if status == 429 { "" } else { &body }, &said, is_temporary);
+        error.retry_after = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         error
     }
 
     /// Some servers quote the key that they refuse, and errors are stored.
-    pub(super) fn mask(&self, text: &str) -> String {
-        let masked = self
+    fn failure(&self, what: &str, whole: &str, said: &str, is_temporary: bool) -> ModelError {
+        let said = self
             .key
-            .as_ref()
+            .iter()
             .filter(|key| !key.is_empty())
-            .map_or_else(|| text.to_owned(), |key| text.replace(key, "[key]"));
-        clip(&masked, 1000).into_owned()
+            .fold(said.trim().to_owned(), |said, key| said.replace(key, "[key]"));
+        let (mut error, whole) =
+            (ModelError::permanent(format!("{what}: {}", clip(&said, 1000))), whole.to_lowercase());
+        error.overflow = OVERFLOW.iter().any(|words| whole.contains(words));
+        error.temporary = is_temporary && !error.overflow;
+        error
     }
 }
 
-/// The message in an error object, in whichever shape the server gave it.
-pub(super) fn complaint(json: &Value) -> String {
-    let places = [&json["error"]["message"], &json["error"], &json["message"]];
-    places.into_iter().find_map(Value::as_str).map_or_else(|| json.to_string(), str::to_owned)
+#[async_trait]
+impl Model for HttpModel {
+    async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError> {
+        let client =
+            self.client.get_or_init(|| net::build(net::client(&self.url))).as_ref().map_err(ModelError::permanent)?;
+        let post = client.post(self.url.clone()).json(&self.dialect.body(&self.name, &self.url, request));
+        let response =
+            self.unless_idle(self.dialect.authorise(post, self.key.as_deref()).send(), "cannot be reached").await?;
+        if !response.status().is_success() {
+            return Err(self.refusal(response).await);
+        }
+        let mut reading = Reading::default();
+        let read = self.read(response, &mut reading).await;
+        // A count in the middle of a stream is not the last.
+        let tokens = reading.response.tokens.filter(|_| read.is_ok() && reading.end.is_some());
+        read.and_then(|()| reading.finish(self.dialect, &self.name)).map_err(|mut error| {
+            (error.accepted, error.tokens) = (!error.overflow, tokens);
+            error
+        })
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        self.key.iter().cloned().collect()
+    }
+
+    fn provider(&self) -> Option<(String, u32)> {
+        Some((self.url.origin().ascii_serialization(), self.concurrency))
+    }
+}
+
+impl std::fmt::Debug for HttpModel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("HttpModel").field("name", &self.name).finish_non_exhaustive()
+    }
 }

@@ -1,6 +1,6 @@
 //! Turns the settings into a fleet, so that whatever is wrong with it gets a file and a line.
 
-use std::{env, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use rhizo_actors::{
@@ -15,7 +15,7 @@ use rhizo_schemas::{
 };
 
 use super::{Layer, Settings, read_text};
-use crate::model::OpenAiChat;
+use crate::model::{HttpModel, known};
 
 /// Stands in for a model whose key is not set, in a command that may never need it.
 struct MissingKey(String);
@@ -37,7 +37,10 @@ impl Settings {
     pub(crate) fn fleet_over(&self, tools: Fleet, workspace: &Path) -> Result<Fleet, Error> {
         self.check_references(workspace)?;
         let _ = self.http()?;
-        let mut fleet = self.add_servers(tools, workspace)?.limits(|limits| *limits = self.limits());
+        let mut fleet = self
+            .add_servers(tools, workspace)?
+            .limits(|limits| *limits = self.limits())
+            .instructions(&self.instructions);
         for (name, table, layer) in self.agents() {
             fleet = fleet.agent(self.agent(name, table, layer)?);
         }
@@ -54,8 +57,8 @@ impl Settings {
     /// Fails if an agent's model needs a key that is not set.
     pub(crate) fn check_keys(&self) -> Result<(), Error> {
         for name in self.agents().filter_map(|(_, table, _)| self.model_name(table)) {
-            if let Some((model, layer)) = self.model(name) {
-                key(model).map_err(|message| layer.source.error(&["models", name, "api_key_env"], message))?;
+            if let Ok((model, layer)) = self.model(name) {
+                known::key(&model).map_err(|message| model_error(name, layer, "api_key_env", message))?;
             }
         }
         Ok(())
@@ -68,8 +71,8 @@ impl Settings {
         if let Some(module) = self.overrides.grants.keys().find(|module| !modules.contains(&module.as_str())) {
             return invalid(format!("--allow: there is no module `{module}`; {}", suggest(module, modules)));
         }
-        if let Some(name) = self.overrides.model.as_ref().filter(|name| self.model(name).is_none()) {
-            return invalid(format!("--model: {}", self.no_model(name)));
+        if let Some(Err(problem)) = self.overrides.model.as_ref().map(|name| self.model(name)) {
+            return invalid(format!("--model: {problem}"));
         }
         if let Some(project) = &self.project
             && let Some(entry) =
@@ -105,9 +108,19 @@ impl Settings {
         Ok(())
     }
 
-    fn no_model(&self, name: &str) -> String {
-        let known = self.layers().flat_map(|layer| layer.file.models.keys()).map(String::as_str);
-        format!("there is no table [models.{name}]; {}", suggest(name, known))
+    /// The table of this name with its file, or the one that `provider/name` stands for.
+    fn model(&self, name: &str) -> Result<(ModelTable, Option<&Layer>), String> {
+        match self.layers().find_map(|layer| Some((layer.file.models.get(name)?.clone(), Some(layer)))) {
+            Some(found) => Ok(found),
+            None if name.contains('/') => known::table(name).map(|table| (table, None)),
+            None => {
+                let known = self.layers().flat_map(|layer| layer.file.models.keys()).map(String::as_str);
+                Err(format!(
+                    "there is no table [models.{name}]; {}. A model can also be named like anthropic/NAME",
+                    suggest(name, known)
+                ))
+            }
+        }
     }
 
     fn model_name<'a>(&'a self, table: &'a AgentTable) -> Option<&'a str> {
@@ -124,9 +137,8 @@ impl Settings {
                 Agent::script(name, Arc::from(source))
             }
             (Some(model), None) => {
-                let (table, layer) = self.model(model).ok_or_else(|| error(&["model"], self.no_model(model)))?;
-                model_agent(name, table)
-                    .map_err(|error| layer.source.error(&["models", model, "base_url"], error.message))?
+                let (own, layer) = self.model(model).map_err(|problem| error(&["model"], problem))?;
+                model_agent(name, &own).map_err(|error| model_error(model, layer, "base_url", error.message))?
             }
             (Some(_), Some(_)) => {
                 return Err(error(&["script"], "an agent has a `model` or a `script`, not both".into()));
@@ -141,6 +153,7 @@ impl Settings {
         for (module, access) in table.tools.iter().chain(&self.overrides.grants) {
             agent = agent.grant(module, *access);
         }
+        agent = table.reasoning.into_iter().fold(agent, Agent::reasoning);
         if let Some(concurrency) = table.concurrency {
             agent = agent.concurrency(concurrency.get());
         }
@@ -168,29 +181,23 @@ impl Settings {
     }
 }
 
-fn model_agent(name: &str, table: &ModelTable) -> Result<Agent, Error> {
-    let model = OpenAiChat::new(&table.base_url, &table.name)?;
-    let mut agent = match key(table) {
-        Ok(Some(key)) => Agent::model(name, model.api_key(key)),
-        Ok(None) => Agent::model(name, model),
-        Err(message) => Agent::model(name, MissingKey(message)),
-    };
-    if let Some(price) = table.price {
-        agent = agent.price(price.input.0, price.output.0);
-    }
-    if table.images {
-        agent = agent.image_input();
-    }
-    Ok(match table.context_window {
-        Some(tokens) => agent.context_window(tokens.get()),
-        None => agent,
-    })
+fn model_error(name: &str, layer: Option<&Layer>, key: &str, message: String) -> Error {
+    let unplaced = || Error::new(ErrorCode::InvalidConfig, format!("`{name}`: {message}"));
+    layer.map_or_else(unplaced, |layer| layer.source.error(&["models", name, key], &message))
 }
 
-fn key(table: &ModelTable) -> Result<Option<String>, String> {
-    let read = |variable: &String| {
-        let key = env::var(variable).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-        key.ok_or_else(|| format!("the environment variable {variable} is not set; put the model's key in it"))
+fn model_agent(name: &str, table: &ModelTable) -> Result<Agent, Error> {
+    let model = HttpModel::new(table.api, &table.base_url, &table.name)?;
+    let model = table.concurrency.into_iter().fold(model, |model, most| model.concurrency(most.get()));
+    let model = table.idle_timeout.into_iter().fold(model, |model, span| model.idle_timeout(span.0));
+    let mut agent = match known::key(table) {
+        Ok(key) => Agent::model(name, key.into_iter().fold(model, HttpModel::api_key)),
+        Err(message) => Agent::model(name, MissingKey(message)),
     };
-    table.api_key_env.as_ref().map(read).transpose()
+    let (price, window) = known::facts(&table.name).unzip();
+    agent = table.price.map(Into::into).or(price).into_iter().fold(agent, Agent::price);
+    agent = table.context_window.map(Into::into).or(window).into_iter().fold(agent, Agent::context_window);
+    agent = table.max_output_tokens.map(Into::into).into_iter().fold(agent, Agent::max_output_tokens);
+    agent = table.reasoning.into_iter().fold(agent, Agent::reasoning);
+    Ok(if table.images.unwrap_or(window.is_some()) { agent.image_input() } else { agent })
 }

@@ -14,7 +14,7 @@ use std::{
 
 use rhizo_schemas::{
     Error, ErrorCode, Name,
-    fleet::{Access, AgentTable, FleetFile, Limits, LimitsTable, McpTable, ModelTable, Source},
+    fleet::{Access, AgentTable, FleetFile, Limits, LimitsTable, McpTable, Source},
     text::normalise,
 };
 
@@ -36,6 +36,12 @@ impl Layer {
         Ok(Self { path: path.to_owned(), source, file: parsed.value })
     }
 
+    /// One agent, for `--model` where there is no other.
+    pub(crate) fn assistant(workspace: &Path) -> Result<Self, Error> {
+        let source = Source::new("--model", "[agents.assistant]\nmodel = ''");
+        Ok(Self { path: workspace.join("rhizo.toml"), file: source.parse::<FleetFile>()?.value, source })
+    }
+
     /// A path in this file, from the file's folder.
     pub(crate) fn beside(&self, path: &str) -> PathBuf {
         self.path.parent().unwrap_or(Path::new(".")).join(path)
@@ -46,7 +52,7 @@ impl Layer {
 #[derive(Default)]
 pub(crate) struct Overrides {
     pub(crate) entry: Option<String>,
-    /// A table under `models`, for every agent that has a model.
+    /// A table under `models`, or `provider/name`, for every agent that has a model.
     pub(crate) model: Option<String>,
     /// Each layer's limits, lowest first.
     pub(crate) limits: Vec<LimitsTable>,
@@ -66,7 +72,10 @@ impl Overrides {
             // Going through TOML gives each variable the checks and the messages of the file.
             let is_number = value.trim().replace('_', "").parse::<f64>().is_ok();
             let value = if is_number { value } else { serde_json::Value::from(value).to_string() };
-            let text = format!("limits.{} = {value}", key.to_lowercase().replacen("pass_", "pass.", 1));
+            let text = format!(
+                "limits.{} = {value}",
+                key.to_lowercase().replacen("pass_", "pass.", 1).replacen("mesh_", "mesh.", 1)
+            );
             overrides.limits.push(Source::new(format!("${name}"), &text).parse::<FleetFile>()?.value.limits);
         }
         Ok(overrides)
@@ -78,6 +87,8 @@ pub(crate) struct Settings {
     pub(crate) project: Option<Layer>,
     /// The servers of the project's `.mcp.json`.
     pub(crate) imported: BTreeMap<Name, McpTable>,
+    /// The project's AGENTS.md.
+    pub(crate) instructions: String,
     pub(crate) overrides: Overrides,
 }
 
@@ -113,8 +124,16 @@ impl Settings {
         all.filter(move |(name, _, layer)| !is_replaced(name, layer))
     }
 
-    fn model(&self, name: &str) -> Option<(&ModelTable, &Layer)> {
-        self.layers().find_map(|layer| Some((layer.file.models.get(name)?, layer)))
+    /// Lets `--model` work where no file has an agent.
+    pub(crate) fn provide_assistant(&mut self, workspace: &Path) -> Result<(), Error> {
+        if self.overrides.model.is_some() && self.agents().next().is_none() {
+            let assistant = Layer::assistant(workspace)?;
+            match &mut self.user {
+                Some(user) => user.file.agents = assistant.file.agents,
+                none => *none = Some(assistant),
+            }
+        }
+        Ok(())
     }
 
     /// Who gets a task, if there is anyone.
@@ -168,4 +187,19 @@ pub(crate) fn decode(from: impl Read) -> Result<String, String> {
         })?,
     };
     Ok(normalise(&text))
+}
+
+/// A project's AGENTS.md. It goes to a provider, so a link must not lead it to anything but the project's Markdown.
+pub(crate) fn read_instructions(root: &Path, warnings: &mut Vec<String>) -> String {
+    const MAX_BYTES: usize = 64 * 1024;
+    let Some(path) = root.join("AGENTS.md").canonicalize().ok().filter(|path| path.is_file()) else {
+        return String::new();
+    };
+    let is_own = path.starts_with(root) && path.extension().is_some_and(|ending| ending == "md");
+    let text =
+        if is_own { read_text(&path) } else { Err("it leads to a file that is not the project's Markdown".into()) };
+    let text =
+        text.inspect_err(|problem| warnings.push(format!("AGENTS.md is left out: {problem}"))).unwrap_or_default();
+    warnings.extend((text.len() > MAX_BYTES).then(|| "AGENTS.md is over 64 KiB, and models get only that much".into()));
+    rhizo_schemas::text::clip(&text, MAX_BYTES).into_owned()
 }

@@ -16,6 +16,7 @@ use serde_json::json;
 use super::{Settings, import, is_script};
 use crate::{
     Sandbox,
+    model::known,
     state::{real_path, unusable, write_private},
 };
 
@@ -39,7 +40,12 @@ impl Settings {
             if let Some(price) = model.price {
                 claim(
                     format!("models.{name}.price"),
-                    format!("{} in, {} out", price.input, price.output),
+                    [Some(price.input), Some(price.output), price.cache_read, price.cache_write]
+                        .iter()
+                        .zip(["in", "out", "cache read", "cache write"])
+                        .filter_map(|(rate, kind)| Some(format!("{} {kind}", (*rate)?)))
+                        .collect::<Vec<_>>()
+                        .join(", "),
                     "sets what counts against a budget",
                 );
             }
@@ -71,6 +77,15 @@ impl Settings {
                         "grants more than the default",
                     );
                 }
+            }
+            let is_named = |model: &&String| self.layers().all(|layer| !layer.file.models.contains_key(*model));
+            if let Some(model) = agent
+                .model
+                .as_ref()
+                .filter(is_named)
+                .filter(|model| known::table(model).is_ok_and(|it| it.api_key_env.is_some()))
+            {
+                claim(format!("agents.{name}.model"), json!(model).to_string(), "spends with your key");
             }
             if agent.remote == Some(true) {
                 claim(format!("agents.{name}.remote"), "true".into(), "opens an agent to other nodes");

@@ -96,7 +96,7 @@ fn a_model_is_offered_only_what_it_is_granted() {
     assert!(both.contains(&"execute") && both.contains(&"files_read") && !both.contains(&"files_write"), "{both:?}");
     assert_eq!(
         (tool_names(&requests[1]), tool_names(&requests[2])),
-        (vec!["execute"], vec!["mesh_members", "mesh_wait", "user_ask"])
+        (vec!["execute"], vec!["mesh_members", "mesh_read", "mesh_wait", "user_ask"])
     );
 }
 
@@ -178,17 +178,6 @@ fn streams_recorded_from_ollama_and_llama_cpp_are_read() {
         let function = server.requests()[1]["messages"][2]["tool_calls"][0]["function"].take();
         let arguments: Value = serde_json::from_str(function["arguments"].as_str().unwrap()).unwrap();
         assert_eq!((&function["name"], arguments), (&json!("get_weather"), json!({"city": "Paris"})));
-    }
-}
-
-#[test]
-fn a_model_that_never_stops_is_stopped_by_each_limit() {
-    let price = "price = { input = 1000, output = 0 }";
-    for (limits, key) in [("requests = 3", "requests"), ("tokens = 300", "tokens"), ("cost_usd = 0.25", "cost_usd")] {
-        let server = ModelServer::start(vec![calls(&[("mesh_members", json!({}))]); 9]);
-        let message =
-            fleet(&server, price, &format!("[limits]\n{limits}"), "").run(&["go"]).exits(3).fails("BudgetExceeded");
-        assert!(message.contains(&format!("limits.{key}")) && server.requests().len() == 3, "{message}");
     }
 }
 

@@ -156,7 +156,8 @@ fn trust_pins_values_and_the_flag_lasts_one_run() {
 fn a_project_cannot_borrow_the_users_grants_or_loosen_the_users_limits() {
     let project = project(AGENT);
     project.write("a.js", "files.write({path: 'x', text: ''})");
-    project.write("../user/rhizo/config.toml", "limits.depth = 1\n[agents.a]\nscript = 'own.js'\ntools.files = 'write'");
+    project
+        .write("../user/rhizo/config.toml", "limits.depth = 1\n[agents.a]\nscript = 'own.js'\ntools.files = 'write'");
     project.rhizo(&["run", "--json"]).exits(1).fails("Denied");
     project.rhizo(&["run", "--allow", "files=write"]).exits(0);
     project.write("rhizo.toml", format!("limits.depth = 2\n{AGENT}"));

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, process::Command, time::Duration};
 
 use rhizo::{
     Access, Agent, Context, Error, ErrorCode, Fleet, Outcome, Tool,
-    model::{ModelResponse, OpenAiChat, ToolCall},
+    model::{Api, HttpModel, ModelResponse, ToolCall},
     sim::{self, Fault, FaultKind, ModelStub, Sim, SimTask, ToolStub},
 };
 use serde_json::{Value, json};
@@ -28,8 +28,8 @@ fn mixed() -> Sim {
         .task(SimTask::new("lead", "go").result("done"))
 }
 
-fn unreachable_model() -> OpenAiChat {
-    OpenAiChat::new("http://127.0.0.1:1/v1", "never called").unwrap()
+fn unreachable_model() -> HttpModel {
+    HttpModel::new(Api::OpenaiChat, "http://127.0.0.1:1/v1", "never called").unwrap()
 }
 
 fn delegating_model() -> ModelStub {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use rhizo_schemas::{Error, Identity, MeshId, Name, SecretKey, Verifier, fleet::Access};
+use tokio::sync::Semaphore;
 
 use crate::{
     Agent, CallRecord, Fleet, Module, Store,
@@ -112,6 +113,8 @@ impl NodeConfig {
             .chain(self.built_ins)
             .chain(self.fleet.modules());
         let (library, redactor) = (Library::new(modules), self.fleet.redactor());
+        let providers =
+            self.fleet.providers().into_iter().map(|(name, most)| (name, Semaphore::new(most as usize))).collect();
         let hosted = self
             .fleet
             .agents
@@ -126,6 +129,7 @@ impl NodeConfig {
             owner: self.owner,
             fleet: self.fleet_name,
             templates: hosted.chain([Arc::new(operator)]).map(|agent| (agent.name.clone(), agent)).collect(),
+            instructions: self.fleet.instructions,
             library,
             guards: self.fleet.guards,
             redactor: Arc::new(redactor).into(),
@@ -142,6 +146,8 @@ impl NodeConfig {
             router: Default::default(),
             operator_mailbox: Default::default(),
             logged: Default::default(),
+            settled: Default::default(),
+            providers,
             draining: Default::default(),
             irreplaceable: Default::default(),
             halted: Default::default(),

@@ -2,13 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rhizo_schemas::{Error, ErrorCode, Kind, MailId, Options, TaskId, TaskReport};
+use rhizo_schemas::{Error, ErrorCode, Kind, MailId, Options, TaskId, TaskReport, fleet::Dollars};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Context, Node, operator_key};
 use crate::{
     actors::mailbox::MailboxMsg,
+    calls::mesh::check_options,
     rules::{json, outcome},
     transitions::send::Letter,
 };
@@ -50,6 +51,30 @@ impl Delegation {
         Self { timeout: Some(timeout), ..self }
     }
 
+    /// Has the agent's model go on with the conversation of an earlier task from the same sender, which must have ended.
+    pub fn continuing(mut self, earlier: TaskId) -> Self {
+        self.options.continues = Some(earlier);
+        self
+    }
+
+    /// The same, but cancels that task if it is still open.
+    pub fn interrupting(mut self, earlier: TaskId) -> Self {
+        self.options.interrupt = true;
+        self.continuing(earlier)
+    }
+
+    /// Asks for a result that fits this JSON Schema. One that does not fails the task with `InvalidOutput`.
+    pub fn schema(mut self, schema: Value) -> Self {
+        self.options.schema = Some(schema);
+        self
+    }
+
+    /// The most that it and its descendants may spend on models, within the limits of its root.
+    pub fn budget_usd(mut self, dollars: f64) -> Self {
+        self.options.nano_usd = Some(Dollars(dollars).nano());
+        self
+    }
+
     /// Sends it. When this returns, the task is on disk.
     pub async fn start(self) -> Result<Task, Error> {
         let Self { via, to, input, options, key, timeout } = self;
@@ -60,6 +85,7 @@ impl Delegation {
         if timeout.is_some_and(|timeout| timeout < Duration::from_millis(1)) {
             return invalid("a timeout must be at least a millisecond");
         }
+        check_options(&options)?;
         let (input, key) = (input?, key.as_deref().map(operator_key));
         let id = match &via {
             Via::Operator(node) => {
@@ -79,11 +105,17 @@ impl Delegation {
             }
             Via::Agent(context) => {
                 let timeout_ms = timeout.map(|timeout| u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX));
-                let started = context.call_keyed(
-                    key,
-                    "mesh.start",
-                    json!({ "to": to, "input": input, "timeout_ms": timeout_ms }),
-                );
+                let Options { continues, interrupt, schema, nano_usd, .. } = options;
+                let mut asked = json!({ "to": to, "input": input, "timeout_ms": timeout_ms });
+                let budget = nano_usd.map(|nano| nano as f64 / 1e9);
+                let more = [
+                    ("continue", json!(continues)),
+                    ("interrupt", json!(interrupt.then_some(true))),
+                    ("schema", json!(schema)),
+                    ("budget_usd", json!(budget)),
+                ];
+                more.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(key, value)| asked[key] = value);
+                let started = context.call_keyed(key, "mesh.start", asked);
                 json::plain(&started.await?["task"]).parse()?
             }
         };

@@ -22,7 +22,7 @@ use crate::{
     env::{Env, lock},
     transitions::{
         agents::{self, Spawn},
-        approve, directory, end, exchange, start,
+        approve, directory, end, exchange, spend, start,
     },
 };
 
@@ -43,6 +43,7 @@ impl Node {
                 first.map_err(|error| tx.impossible(error))?;
             }
             tx.hold_open_roots(!resume_all)?;
+            tx.reserving_tasks()?.into_iter().try_for_each(|task| spend::charge_unanswered(tx, task, None))?;
             agents::sync(tx)?;
             end::expire(tx)?;
             tx.agents_with_runnable_jobs()
@@ -66,7 +67,7 @@ impl Node {
     /// Prepares one pass with an agent's tools, or with the operator's.
     pub fn exec(&self, agent: Option<&str>, source: &str) -> Delegation {
         let to = agent.map_or_else(|| Name::operator().to_string(), str::to_owned);
-        Delegation::new(Via::Operator(self.clone()), to, &source, Options { exec: true })
+        Delegation::new(Via::Operator(self.clone()), to, &source, Options { exec: true, ..Options::default() })
     }
 
     /// A handle on a task that the operator sent earlier.

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use rhizo_schemas::{Error, ErrorCode, Kind, Options, TaskId, TaskReport};
+use rhizo_schemas::{Error, ErrorCode, Kind, Options, TaskId, TaskReport, fleet::Dollars};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -14,14 +14,21 @@ use super::CallContext;
 use crate::{
     Module, Tool,
     actors::mailbox::MailboxMsg,
+    catalog::Schema,
     fleet::Nature,
-    rules::{json::object_schema, outcome},
+    rules::{
+        json::{self, object_schema},
+        outcome,
+    },
     transitions::{
         agents::{self, Spawn},
         directory,
         send::Letter,
     },
 };
+
+const MAX_SCHEMA_BYTES: u64 = 64 * 1024;
+const PAGE_BYTES: usize = 16 * 1024;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,6 +40,23 @@ struct Delegate {
     input: Value,
     #[schemars(range(min = 1))]
     timeout_ms: Option<u64>,
+    /// A JSON Schema that the result must fit
+    schema: Option<Value>,
+    /// An earlier task of yours for this agent, whose conversation it goes on with
+    #[serde(rename = "continue")]
+    continues: Option<String>,
+    /// Cancel that task if it is still open
+    interrupt: Option<bool>,
+    #[schemars(range(min = 0))]
+    budget_usd: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Read {
+    task: String,
+    /// The byte to start at
+    offset: Option<usize>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -93,6 +117,8 @@ pub(crate) fn module() -> Module {
             waiting(Tool::new("delegate", "Give an agent a task, wait, and get its result.", delegate)),
             ledger(Tool::new("start", "Give an agent a task without waiting.", start)).returns::<Started>(),
             waiting(Tool::new("wait", "Wait for a started task.", wait)).read_only().output_schema(report),
+            waiting(Tool::new("read", "Read a long reply, a page at a time. Returns {text, next_offset}.", read))
+                .read_only(),
             ledger(Tool::new("cancel", "Cancel a started task.", cancel)),
             ledger(Tool::new("send", "Send an agent a note that needs no reply.", note)),
             ledger(Tool::new("members", "List the agents that you may address.", members))
@@ -106,10 +132,26 @@ pub(crate) fn module() -> Module {
 }
 
 impl CallContext {
-    async fn post(&self, kind: Kind, to: String, input: &Value, timeout_ms: Option<u64>) -> Result<TaskId, Error> {
-        let letter = Letter::new(Some(self.work.job.clone()), self.key.clone(), kind, to, input, Options::default());
+    async fn post(
+        &self,
+        kind: Kind,
+        to: String,
+        input: &Value,
+        options: Options,
+        timeout_ms: Option<u64>,
+    ) -> Result<TaskId, Error> {
+        let letter = Letter::new(Some(self.work.job.clone()), self.key.clone(), kind, to, input, options);
         let letter = Arc::new(letter.within(timeout_ms.map(Duration::from_millis)));
         self.work.mailbox.ask(&self.work.env, |reply| MailboxMsg::Send(letter.clone(), reply)).await
+    }
+
+    async fn post_task(&self, task: Delegate) -> Result<TaskId, Error> {
+        let Delegate { to, input, timeout_ms, schema, continues, interrupt, budget_usd } = task;
+        let continues = continues.map(|task| task.parse()).transpose().map_err(|error: Error| error.ran(false))?;
+        let nano_usd = budget_usd.map(|dollars| Dollars(dollars).nano());
+        let options = Options { exec: false, continues, interrupt: interrupt == Some(true), schema, nano_usd };
+        check_options(&options)?;
+        self.post(Kind::Task, to, &input, options, timeout_ms).await
     }
 
     async fn report(&self, task: TaskId) -> Result<TaskReport, Error> {
@@ -122,13 +164,35 @@ impl CallContext {
     }
 }
 
-async fn delegate(context: CallContext, Delegate { to, input, timeout_ms }: Delegate) -> Result<Value, Error> {
-    let task = context.post(Kind::Task, to.clone(), &input, timeout_ms).await?;
-    outcome::for_delegator(context.report(task).await?, &to)
+/// Refuses what the recipient would, before anything is sent.
+pub(crate) fn check_options(options: &Options) -> Result<(), Error> {
+    let problem = match &options.schema {
+        _ if options.interrupt && options.continues.is_none() => "`interrupt` needs `continue`".into(),
+        Some(schema) if json::size(schema) > MAX_SCHEMA_BYTES => "the schema is over 64 KiB".into(),
+        Some(schema) => match Schema::raw(schema.clone()).problem() {
+            Some(problem) => format!("the schema {problem}"),
+            None => return Ok(()),
+        },
+        None => return Ok(()),
+    };
+    Err(Error::new(ErrorCode::InvalidInput, problem).ran(false))
 }
 
-async fn start(context: CallContext, Delegate { to, input, timeout_ms }: Delegate) -> Result<Started, Error> {
-    Ok(Started { task: context.post(Kind::Task, to, &input, timeout_ms).await? })
+async fn delegate(context: CallContext, task: Delegate) -> Result<Value, Error> {
+    let to = task.to.clone();
+    outcome::for_delegator(context.report(context.post_task(task).await?).await?, &to)
+}
+
+async fn start(context: CallContext, task: Delegate) -> Result<Started, Error> {
+    Ok(Started { task: context.post_task(task).await? })
+}
+
+async fn read(context: CallContext, Read { task, offset }: Read) -> Result<Value, Error> {
+    let text = json::plain(&outcome::for_delegator(context.report(task.parse()?).await?, "its agent")?);
+    let start = text.floor_char_boundary(offset.unwrap_or(0));
+    // Escaping can make a byte six.
+    let end = text.ceil_char_boundary(start + (context.room().saturating_sub(64) / 6).clamp(1, PAGE_BYTES));
+    Ok(json!({ "text": text[start..end], "next_offset": (end < text.len()).then_some(end) }))
 }
 
 async fn wait(context: CallContext, About { task }: About) -> Result<Value, Error> {
@@ -150,7 +214,7 @@ async fn cancel(context: CallContext, About { task }: About) -> Result<Value, Er
 }
 
 async fn note(context: CallContext, Note { to, text }: Note) -> Result<Value, Error> {
-    context.post(Kind::Note, to, &text.into(), None).await.map(|_| json!({}))
+    context.post(Kind::Note, to, &text.into(), Options::default(), None).await.map(|_| json!({}))
 }
 
 async fn members(context: CallContext, Nothing {}: Nothing) -> Result<Vec<directory::Member>, Error> {

@@ -1,8 +1,6 @@
 //! What drives a session: a script, a Rust handler or a model.
 
 mod model;
-mod model_tools;
-mod offer;
 pub(crate) mod pass;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
@@ -13,8 +11,8 @@ use serde_json::{Value, json};
 
 use self::pass::Script;
 use crate::{
-    Agent, Context, actors::supervision::panic_message, calls::Work, fleet::Executor, ports::SessionSeen,
-    rules::json::plain,
+    Agent, Context, actors::supervision::panic_message, calls::Work, catalog::Schema, fleet::Executor,
+    ports::SessionSeen, rules::json::plain,
 };
 
 /// Whether a session of this agent is lost if it is cut off.
@@ -25,13 +23,13 @@ pub(crate) fn is_irreplaceable(agent: &Agent) -> bool {
 /// Runs a job to its result, from wherever the ledger says that it stood.
 pub(crate) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
     let (job, agent) = (&work.job, &work.profile);
-    let is_handler = matches!(agent.template.executor, Executor::Handler(_)) && !job.exec;
+    let is_handler = matches!(agent.template.executor, Executor::Handler(_)) && !job.options.exec;
     if is_handler && job.row.started && !agent.template.replay_safe {
         let message =
             format!("a crash cut off the handler of `{}`; check what it did before sending the task again", agent.name);
         return Err(Error::new(ErrorCode::OutcomeUnknown, message));
     }
-    let mut running = drive(work.clone()).boxed();
+    let mut running = checked(work.clone()).boxed();
     if let Some(probe) = &work.env.probe {
         let (task, parent, note) = (job.task(), job.parent(), job.row.note);
         let seen = SessionSeen {
@@ -53,10 +51,29 @@ pub(crate) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
     AssertUnwindSafe(running).catch_unwind().await.unwrap_or_else(panicked)
 }
 
+/// Holds a task to what its sender asked for.
+async fn checked(work: Arc<Work>) -> Result<Value, Error> {
+    let (options, name) = (&work.job.options, &work.profile.name);
+    if options.continues.is_some() && !matches!(work.profile.template.executor, Executor::Model(_)) {
+        return Err(Error::new(
+            ErrorCode::InvalidInput,
+            format!("`{name}` has no model, and so no conversation to continue"),
+        ));
+    }
+    let result = drive(work.clone()).await?;
+    match options.schema.clone().and_then(|schema| Schema::raw(schema).check(&result, "the result").err()) {
+        Some(problem) => Err(Error::new(
+            ErrorCode::InvalidOutput,
+            format!("the result of `{name}` does not fit the schema: {problem}"),
+        )),
+        None => Ok(result),
+    }
+}
+
 async fn drive(work: Arc<Work>) -> Result<Value, Error> {
     let job = &work.job;
     let (source, task) = match &work.profile.template.executor {
-        _ if job.exec => (plain(&job.input), None),
+        _ if job.options.exec => (plain(&job.input), None),
         Executor::Script(source) => {
             let kind = if job.row.note { "note" } else { "task" };
             (source.to_string(), Some(json!({ "id": job.task(), "from": job.from, "input": job.input, "kind": kind })))

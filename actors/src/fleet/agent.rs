@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 use futures_util::{FutureExt, future::BoxFuture};
 use rhizo_schemas::{
     Error, ErrorCode,
-    fleet::{Access, AgentLimits, Expose, Span},
+    fleet::{Access, AgentLimits, Allowance, Dollars, Expose, Price, Reasoning, Span},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -28,7 +28,9 @@ pub(crate) enum Executor {
 pub(crate) struct ModelSettings {
     pub(crate) instructions: String,
     pub(crate) expose: Expose,
-    pub(crate) price: Option<(f64, f64)>,
+    pub(crate) price: Option<Price>,
+    pub(crate) max_output_tokens: Option<u32>,
+    pub(crate) reasoning: Option<Reasoning>,
     pub(crate) context_window: Option<u32>,
     pub(crate) images: bool,
 }
@@ -158,13 +160,34 @@ impl Agent {
         self
     }
 
-    /// What its model costs, in US dollars per million tokens.
-    pub fn price(mut self, input: f64, output: f64) -> Self {
-        self.model.price = Some((input, output));
+    /// What its model costs.
+    pub fn price(mut self, price: Price) -> Self {
+        self.model.price = Some(price);
         self
     }
 
-    /// The tokens that its model can attend to. A longer conversation fails instead of being sent.
+    /// Limits what it, and the agents copied from it, may spend on its model in each period.
+    pub fn allowance(mut self, change: impl FnOnce(&mut Allowance)) -> Self {
+        let mut allowance = self.limits.allowance();
+        change(&mut allowance);
+        (self.limits.requests, self.limits.tokens) = (allowance.requests, allowance.tokens);
+        (self.limits.cost_usd, self.limits.per) = (allowance.cost_usd.map(Dollars), Some(Span(allowance.per)));
+        self
+    }
+
+    /// How hard its model thinks.
+    pub fn reasoning(mut self, reasoning: Reasoning) -> Self {
+        self.model.reasoning = Some(reasoning);
+        self
+    }
+
+    /// The most tokens of one response. Default: 16,384, or a quarter of the window if that is less.
+    pub fn max_output_tokens(mut self, tokens: u32) -> Self {
+        self.model.max_output_tokens = Some(tokens.max(1));
+        self
+    }
+
+    /// The tokens that its model can attend to. A conversation is summarised before it fills them.
     pub fn context_window(mut self, tokens: u32) -> Self {
         self.model.context_window = Some(tokens);
         self

@@ -6,7 +6,11 @@ pub(crate) mod naming;
 mod outline;
 mod tool;
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use rhizo_schemas::{
     Error, ErrorCode, Name,
@@ -44,6 +48,7 @@ pub struct Fleet {
     tools: Vec<Tool>,
     pub(crate) guards: Vec<Guard>,
     redactor: Redactor,
+    pub(crate) instructions: String,
     pub(crate) limits: Limits,
 }
 
@@ -118,6 +123,25 @@ impl Fleet {
     pub fn redact(mut self, rewrite: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
         self.redactor.add_hook(Arc::new(rewrite));
         self
+    }
+
+    /// What every model is told before its agent's own instructions, such as a project's AGENTS.md.
+    pub fn instructions(self, instructions: impl Into<String>) -> Self {
+        Self { instructions: instructions.into(), ..self }
+    }
+
+    /// How many requests each model provider may have at once.
+    pub(crate) fn providers(&self) -> BTreeMap<String, u32> {
+        let mut providers = BTreeMap::new();
+        for agent in &self.agents {
+            if let Executor::Model(model) = &agent.executor
+                && let Some((name, most)) = model.provider()
+            {
+                let lowest = providers.entry(name).or_insert(most);
+                *lowest = most.min(*lowest).max(1);
+            }
+        }
+        providers
     }
 
     /// Its modules, with the loose tools put into theirs.
@@ -209,16 +233,19 @@ impl Fleet {
         match &agent.executor {
             Executor::Script(_) if !has_engine => flaw(&["script"], needs_engine),
             Executor::Model(_) if agent.model.expose == Expose::Code && !has_engine => flaw(&["expose"], needs_engine),
-            Executor::Model(_) if limits.cost_usd.is_some() && agent.model.price.is_none() => {
+            Executor::Model(_)
+                if limits.cost_usd.or(limits.mesh.cost_usd).or(agent.limits.allowance().cost_usd).is_some()
+                    && agent.model.price.is_none() =>
+            {
                 flaw(&["model"], "a limit in dollars needs this model's `price`")
             }
-            Executor::Model(_) if agent.model.price.is_some_and(|(input, output)| !(input >= 0.0 && output >= 0.0)) => {
+            Executor::Model(_) if agent.model.price.is_some_and(|price| !price.is_valid()) => {
                 flaw(&["price"], "must not be negative")
             }
             Executor::Model(_) => Ok(()),
             _ if agent.model != ModelSettings::default() => flaw(
                 &[],
-                "`instructions`, `expose`, `price`, `context_window` and `image_input` are only for an agent with a model",
+                "`instructions`, `expose`, `reasoning` and other settings of a model are only for an agent with a model",
             ),
             _ => Ok(()),
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use rhizo_schemas::fleet::{Access, Limits};
+use rhizo_schemas::fleet::{Access, Allowance, Limits, Price};
 
 use super::{Executor, Fleet, Module, Tool, gather};
 use crate::{executors::is_irreplaceable, ports::Model};
@@ -29,6 +29,10 @@ pub struct AgentOutline {
     pub remote: bool,
     /// Whether it is a handler that is not replay-safe.
     pub runs_once: bool,
+    /// What it may spend.
+    pub allowance: Allowance,
+    /// What its model costs.
+    pub price: Option<Price>,
     /// Whether a model drives it.
     pub has_model: bool,
 }
@@ -43,6 +47,8 @@ impl Fleet {
                 delegates_to: agent.delegates_to.clone(),
                 remote: agent.remote,
                 runs_once: is_irreplaceable(agent),
+                allowance: agent.limits.allowance(),
+                price: agent.model.price,
                 has_model: matches!(agent.executor, Executor::Model(_)),
             };
             (agent.name.clone(), outline)

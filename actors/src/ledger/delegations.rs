@@ -79,6 +79,13 @@ impl Db<'_> {
         self.first("SELECT * FROM delegations WHERE parent = ? AND outcome IS NULL LIMIT 1", &[&parent])
     }
 
+    /// The tasks that an open job has sent: the open ones first, and then the latest.
+    pub(crate) fn children_of(&self, parent: TaskId, most: u32) -> Sql<Vec<DelegationRow>> {
+        let sql = "SELECT d.* FROM requests r JOIN delegations d USING (task) WHERE r.scope = ?
+                   ORDER BY d.outcome IS NOT NULL, d.mail DESC LIMIT ?";
+        self.all(sql, &[&parent, &most])
+    }
+
     /// The open tasks sent to this member or, if it is a node, to any of its members.
     pub(crate) fn open_delegations_to(&self, to: Identity) -> Sql<Vec<TaskId>> {
         let sql = "SELECT task FROM delegations INDEXED BY open_delegations_by_deadline

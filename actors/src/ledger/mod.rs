@@ -1,5 +1,6 @@
 //! The SQLite ledger: one file for each group of tables. Rules live elsewhere; this only stores.
 
+mod accounts;
 mod approvals;
 mod audit;
 mod delegations;
@@ -19,18 +20,19 @@ use std::ops::Deref;
 
 use rhizo_schemas::{NodeId, PublicKey, TaskId, Timestamp};
 
-pub use self::{
-    audit::{Audit, Problem},
-    records::Records,
-    store::Store,
-};
 pub(crate) use self::{
+    accounts::Reservation,
     delegations::{DelegationRow, Request, Settlement},
     jobs::{JobRef, JobRow},
     members::{AgentRow, MemberRow},
     progress::CallState,
     sql::{Db, Sql},
     store::storage_error,
+};
+pub use self::{
+    audit::{Audit, Problem},
+    records::Records,
+    store::Store,
 };
 use crate::env::Env;
 

@@ -20,6 +20,10 @@ impl Tx<'_> {
         self.all("UPDATE processes SET lost = 1 WHERE task = ? AND NOT lost RETURNING handle", &[&task])
     }
 
+    pub(crate) fn running_processes(&self, task: TaskId) -> Sql<Vec<String>> {
+        self.all("SELECT handle FROM processes WHERE task = ? AND NOT lost ORDER BY handle", &[&task])
+    }
+
     pub(crate) fn is_lost(&self, task: TaskId, handle: &str) -> Sql<bool> {
         Ok(self.first("SELECT lost FROM processes WHERE task = ? AND handle = ?", &[&task, &handle])?.unwrap_or(false))
     }

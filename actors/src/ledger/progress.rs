@@ -68,14 +68,22 @@ impl Tx<'_> {
         Ok(rows?.into_iter().map(|Json(image)| image).collect())
     }
 
-    pub(crate) fn transcript(&self, session: SessionId) -> Sql<Vec<Message>> {
-        let messages = self.all("SELECT message FROM transcript WHERE session = ? ORDER BY place", &[&session])?;
-        Ok(messages.into_iter().map(|Json(message)| message).collect())
+    /// The messages that a model is still sent, and the place of the first.
+    pub(crate) fn transcript(&self, session: SessionId) -> Sql<(u32, Vec<Message>)> {
+        let sql = "SELECT place, message FROM transcript WHERE session = ?1
+                   AND place >= (SELECT coalesce(max(place), 0) FROM transcript WHERE session = ?1 AND opens) ORDER BY place";
+        let rows: Vec<(u32, Json<Message>)> = self.all(sql, &[&session])?;
+        Ok((rows.first().map_or(1, |row| row.0), rows.into_iter().map(|(_, message)| message.0).collect()))
     }
 
     pub(crate) fn append_transcript(&self, session: SessionId, messages: &[Message]) -> Sql<()> {
+        messages.iter().try_for_each(|message| self.append_message(session, message, false))
+    }
+
+    /// With `opens`, the message stands for all before it.
+    pub(crate) fn append_message(&self, session: SessionId, message: &Message, opens: bool) -> Sql<()> {
         let sql =
-            "INSERT INTO transcript SELECT ?1, coalesce(max(place), 0) + 1, ?2 FROM transcript WHERE session = ?1";
-        messages.iter().try_for_each(|message| self.run(sql, &[&session, &Json(message)]).map(drop))
+            "INSERT INTO transcript SELECT ?1, coalesce(max(place), 0) + 1, ?2, ?3 FROM transcript WHERE session = ?1";
+        self.run(sql, &[&session, &Json(message), &opens]).map(drop)
     }
 }

@@ -64,6 +64,16 @@ impl Records {
         Err(Error::new(ErrorCode::UnknownTask, format!("`{}`: {problem}", clip(typed, 80))))
     }
 
+    /// Finds a task as [`find`](Self::find) does, and returns it with the name of the agent that worked on it.
+    pub fn worker_of(&self, typed: &str) -> Result<(TaskId, String), Error> {
+        let (task, _) = self.find(typed)?;
+        let name =
+            self.0.with(|db| db.first("SELECT name FROM jobs JOIN members ON key = agent WHERE task = ?", &[&task]))?;
+        name.map(|name| (task, name)).ok_or_else(|| {
+            Error::new(ErrorCode::UnknownTask, format!("no agent of this node has worked on task {task}"))
+        })
+    }
+
     /// The operator's latest task, or its latest that still has open work.
     pub fn latest(&self, open: bool) -> Result<Option<TaskId>, Error> {
         let sql = "SELECT task FROM delegations d WHERE parent IS NULL

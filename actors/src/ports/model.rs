@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use base64::{Engine as _, prelude::BASE64_STANDARD};
+use rhizo_schemas::{TaskId, fleet::Reasoning};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -17,6 +18,11 @@ pub trait Model: Send + Sync {
     fn secrets(&self) -> Vec<String> {
         Vec::new()
     }
+
+    /// Its provider, and how many requests the whole fleet may have there at once. The lowest number given holds.
+    fn provider(&self) -> Option<(String, u32)> {
+        None
+    }
 }
 
 /// What a model is asked.
@@ -29,6 +35,14 @@ pub struct ModelRequest {
     pub messages: Vec<Message>,
     /// What it may call.
     pub tools: Vec<ToolSpec>,
+    /// The most tokens that it may generate. Only so many are reserved for it.
+    pub max_output_tokens: u32,
+    /// How hard it should think.
+    pub reasoning: Option<Reasoning>,
+    /// The tokens that it can attend to, if that is known.
+    pub context_window: Option<u32>,
+    /// The task that it is asked for.
+    pub task: Option<TaskId>,
 }
 
 /// One entry of a transcript.
@@ -96,8 +110,11 @@ pub struct ModelResponse {
     pub text: String,
     /// The calls that it wants made.
     pub calls: Vec<ToolCall>,
-    /// What the provider counted. Without it, the runtime charges an estimate.
+    /// What the provider counted. Without it, the runtime charges all that it reserved.
     pub tokens: Option<TokenCount>,
+    /// What must be sent back unchanged, such as signed reasoning, under the name of whoever can read it.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub opaque: Map<String, Value>,
 }
 
 impl ModelResponse {
@@ -142,6 +159,9 @@ pub struct TokenCount {
     pub input: u64,
     /// Tokens read from a cache.
     pub cached: u64,
+    /// Of the tokens sent, those written to a cache.
+    #[serde(default)]
+    pub cache_written: u64,
     /// Tokens generated.
     pub output: u64,
 }
@@ -149,7 +169,7 @@ pub struct TokenCount {
 impl TokenCount {
     /// A count with no cache reads.
     pub fn new(input: u64, output: u64) -> Self {
-        Self { input, cached: 0, output }
+        Self { input, cached: 0, cache_written: 0, output }
     }
 }
 
@@ -164,12 +184,28 @@ pub struct ModelError {
     pub temporary: bool,
     /// How long the provider asked to be left alone.
     pub retry_after: Option<Duration>,
+    /// Whether the conversation is too long for the model. It is then summarised, and sent again.
+    pub overflow: bool,
+    /// Whether the response reached `max_output_tokens` before it was of use.
+    pub truncated: bool,
+    /// Whether the provider took the request, and so may charge for it.
+    pub accepted: bool,
+    /// What the provider counted for it.
+    pub tokens: Option<TokenCount>,
 }
 
 impl ModelError {
     /// A failure such as a 429, a 500 or a cut stream.
     pub fn temporary(message: impl Into<String>) -> Self {
-        Self { message: message.into(), temporary: true, retry_after: None }
+        Self {
+            message: message.into(),
+            temporary: true,
+            retry_after: None,
+            overflow: false,
+            truncated: false,
+            accepted: false,
+            tokens: None,
+        }
     }
 
     /// A failure such as a wrong key or a refused request.

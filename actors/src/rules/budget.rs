@@ -1,6 +1,6 @@
 //! The limits of a tree of tasks, and how a stop is explained.
 
-use rhizo_schemas::{Envelope, Error, ErrorCode, Kind, Link, MAX_CHAIN, Refusal, Share, Spend};
+use rhizo_schemas::{Envelope, Error, Kind, Link, MAX_CHAIN, Refusal, Share, Spend};
 
 use crate::defects::{Defect, planted};
 
@@ -76,20 +76,6 @@ impl Account {
         };
         let message = format!("nothing was sent to `{to}`: {reason}. Chain: {}", show_chain(&mail.chain, Some(to)));
         Error::new(refusal.code(), message).ran(false)
-    }
-
-    /// Whether the tree may make another model request.
-    pub(crate) fn admit_request(&self, chain: &[Link]) -> Result<(), Error> {
-        let Share { requests, tokens, nano_usd, .. } = self.share;
-        let (limit, key) = match nano_usd {
-            _ if self.spend.requests >= requests => (format!("{requests} model requests"), "requests"),
-            _ if self.spend.tokens() >= tokens => (format!("{tokens} tokens"), "tokens"),
-            Some(limit) if self.spend.nano_usd >= limit => (format!("${}", limit as f64 / 1e9), "cost_usd"),
-            _ => return Ok(()),
-        };
-        let message =
-            format!("this root task has used its {limit}; raise `limits.{key}`. Chain: {}", show_chain(chain, None));
-        Err(Error::new(ErrorCode::BudgetExceeded, message))
     }
 }
 

@@ -7,3 +7,4 @@ pub(crate) mod json;
 pub(crate) mod outcome;
 pub(crate) mod output;
 pub(crate) mod redact;
+pub(crate) mod spending;

@@ -1,16 +1,17 @@
 //! Letting mail take effect on this node.
 
 use rhizo_schemas::{
-    Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, Outcome, Refusal, Verified, text::clip,
+    Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, Outcome, PublicKey, Refusal, Verified, text::clip,
 };
 use serde_json::Value;
 
 use super::{
     directory,
     end::{self, Ending},
+    spend,
 };
 use crate::{
-    ledger::{AgentRow, Sql, Tx},
+    ledger::{AgentRow, JobRow, Sql, Tx},
     rules::{
         admission::{self, Admission, Facts, Parties, Seen, Standing},
         budget::Account,
@@ -97,10 +98,23 @@ fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Res
     tx.store_account(mail.root(), &account)?;
     log_opened(tx, mail)?;
     tx.insert_job(mail, seq, mail.expires.min(tx.now + limits.timeout))?;
+    let options = admission::options(mail).unwrap_or_default();
+    options.nano_usd.map(|budget| tx.store_own_budget(&spend::task_account(mail.task), budget)).transpose()?;
+    if let Some(earlier) = options.continues.filter(|earlier| options.interrupt && *earlier != mail.task)
+        && let Some(earlier) = tx.open_job(earlier)?.filter(|it| may_continue(tx, it, mail.sender, agent.member.id.key))
+    {
+        let error = Error::new(ErrorCode::Cancelled, format!("the follow-up {} interrupted the task", mail.task));
+        end::finish(tx, &earlier, Ending::error(Outcome::Cancelled, error.ran(earlier.started)))?;
+    }
     if mail.sender.node != tx.env.node && tx.take_early_cancel(mail.task, mail.sender.key)? {
         cancel_job(tx, mail)?;
     }
     Ok(Ok(seq))
+}
+
+/// A session is its sender's and the operator's to go on with, and stays with its agent.
+pub(crate) fn may_continue(tx: &Tx<'_>, earlier: &JobRow, sender: Identity, agent: PublicKey) -> bool {
+    earlier.id.agent == agent && (earlier.sender.member == sender || sender == tx.env.operator)
 }
 
 pub(crate) fn log_opened(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {

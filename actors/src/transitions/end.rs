@@ -74,7 +74,9 @@ impl Ending {
 
 /// Ends an open job: cancels its open children, then replies.
 pub(crate) fn finish(tx: &mut Tx<'_>, job: &JobRow, mut ending: Ending) -> Sql<()> {
-    let (task, mut spend) = (job.id.task, job.spend);
+    let task = job.id.task;
+    super::spend::charge_unanswered(tx, task, None)?;
+    let mut spend = tx.job(task)?.map_or(job.spend, |job| job.spend);
     tx.close_job(job.id)?;
     tx.take_approvals(task)?
         .into_iter()

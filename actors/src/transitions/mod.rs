@@ -10,6 +10,7 @@ pub(crate) mod directory;
 pub(crate) mod end;
 pub(crate) mod exchange;
 pub(crate) mod send;
+pub(crate) mod spend;
 pub(crate) mod start;
 
 use rhizo_schemas::{

@@ -1,9 +1,12 @@
 //! Starting, restarting and resuming work.
 
-use rhizo_schemas::{Error, ErrorCode, EventKind, Link, Name, Outcome, TaskId, text::clip};
+use rhizo_schemas::{Error, ErrorCode, EventKind, Link, Name, Options, Outcome, TaskId, text::clip};
 use serde_json::Value;
 
-use super::end::{self, Ending};
+use super::{
+    end::{self, Ending},
+    spend,
+};
 use crate::{
     defects::{Defect, planted},
     ledger::{Effect, JobRow, Sql, Tx},
@@ -19,7 +22,7 @@ pub(crate) struct Job {
     pub(crate) row: JobRow,
     pub(crate) from: String,
     pub(crate) input: Value,
-    pub(crate) exec: bool,
+    pub(crate) options: Options,
     /// Its ancestors and itself: the chain of whatever it sends.
     pub(crate) chain: Vec<Link>,
 }
@@ -56,6 +59,9 @@ pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Jo
         }
     };
     tx.mark_started(task)?;
+    if row.started {
+        spend::charge_unanswered(tx, task, None)?;
+    }
     tx.log(
         row.root,
         task,
@@ -64,9 +70,9 @@ pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Jo
     if row.started && !planted(Defect::ForgetLostProcesses) {
         tell_of_lost_processes(tx, &row)?;
     }
-    let exec = admission::options(&mail).is_ok_and(|options| options.exec);
+    let options = admission::options(&mail).unwrap_or_default();
     let chain = [mail.chain, vec![Link { task, agent, note: row.note }]].concat();
-    Ok(Some(Job { from: tx.label(mail.sender)?, input, exec, chain, row }))
+    Ok(Some(Job { from: tx.label(mail.sender)?, input, options, chain, row }))
 }
 
 /// A session's processes end with it, so those that were not seen to end died when it was cut off.
@@ -89,6 +95,7 @@ fn tell_of_lost_processes(tx: &mut Tx<'_>, job: &JobRow) -> Sql<()> {
 pub(crate) fn crashed(tx: &mut Tx<'_>, task: TaskId, reason: &str) -> Sql<Option<u32>> {
     let Some(job) = tx.open_job(task)? else { return Ok(None) };
     tx.count_crash(task)?;
+    spend::charge_unanswered(tx, task, None)?;
     tx.log(job.root, task, EventKind::SessionCrashed { reason: clip(reason, 1024).into() })?;
     if job.crashes + 1 < MAX_CRASHES {
         return Ok(Some(job.crashes + 1));

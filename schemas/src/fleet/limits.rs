@@ -5,7 +5,7 @@ use std::{num::NonZeroU32, time::Duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Dollars, PassLimits, PassTable, Span};
+use super::{Allowance, AllowanceTable, Dollars, PassLimits, PassTable, Span};
 use crate::{MAX_CHAIN, Share};
 
 /// The limits of each root task and all that it delegates.
@@ -32,6 +32,8 @@ pub struct Limits {
     pub mailbox: u32,
     /// For each run of JavaScript.
     pub pass: PassLimits,
+    /// For all the agents of a node together.
+    pub mesh: Allowance,
 }
 
 impl Default for Limits {
@@ -47,6 +49,7 @@ impl Default for Limits {
             timeout: Duration::from_secs(24 * 60 * 60),
             mailbox: 10_000,
             pass: PassLimits::default(),
+            mesh: Allowance::default(),
         }
     }
 }
@@ -56,7 +59,7 @@ impl Limits {
     #[doc(hidden)]
     pub fn share(&self) -> Share {
         let Self { depth, tasks, notes, agents, requests, tokens, .. } = *self;
-        let nano_usd = self.cost_usd.map(|dollars| (dollars * 1e9).round() as u64);
+        let nano_usd = self.cost_usd.map(|dollars| Dollars(dollars).nano());
         Share { depth, tasks, notes, agents, requests, tokens, nano_usd }
     }
 
@@ -67,6 +70,8 @@ impl Limits {
             Some(("depth", format!("must be at most {MAX_CHAIN}")))
         } else if let Some(Err(message)) = self.cost_usd.map(Dollars::try_from) {
             Some(("cost_usd", message))
+        } else if let Some(Err(message)) = self.mesh.cost_usd.map(Dollars::try_from) {
+            Some(("mesh.cost_usd", message))
         } else if self.timeout.is_zero() {
             Some(("timeout", "must be above zero".into()))
         } else if self.mailbox == 0 {
@@ -102,6 +107,8 @@ pub struct LimitsTable {
     pub mailbox: Option<NonZeroU32>,
     /// For each run of JavaScript.
     pub pass: PassTable,
+    /// For all the agents of a node together.
+    pub mesh: AllowanceTable,
 }
 
 impl LimitsTable {
@@ -118,6 +125,7 @@ impl LimitsTable {
             timeout: self.timeout.map_or(base.timeout, |span| span.0),
             mailbox: self.mailbox.map_or(base.mailbox, NonZeroU32::get),
             pass: self.pass.over(base.pass),
+            mesh: self.mesh.over(base.mesh),
         }
     }
 
@@ -138,6 +146,7 @@ impl LimitsTable {
         .into_iter()
         .flatten()
         .chain(new.pass.raised(base.pass))
+        .chain(new.mesh.raised(base.mesh))
         .collect()
     }
 }
@@ -151,11 +160,25 @@ pub struct AgentLimits {
     pub timeout: Option<Span>,
     /// Its open tasks and notes.
     pub mailbox: Option<NonZeroU32>,
+    /// Its model requests in each period, over all root tasks.
+    pub requests: Option<u64>,
+    /// Its model tokens in each period.
+    pub tokens: Option<u64>,
+    /// Its US dollars in each period.
+    pub cost_usd: Option<Dollars>,
+    /// The length of that period. Default "24h", which ends at midnight UTC.
+    pub per: Option<Span>,
     /// For each of its runs of JavaScript.
     pub pass: PassTable,
 }
 
 impl AgentLimits {
+    /// What it may spend.
+    pub fn allowance(&self) -> Allowance {
+        let Self { requests, tokens, cost_usd, per, .. } = *self;
+        AllowanceTable { requests, tokens, cost_usd, per }.over(Allowance::default())
+    }
+
     /// The same settings, to lay over the fleet's.
     pub fn table(&self) -> LimitsTable {
         LimitsTable { timeout: self.timeout, mailbox: self.mailbox, pass: self.pass.clone(), ..Default::default() }

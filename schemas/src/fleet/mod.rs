@@ -1,6 +1,8 @@
 //! The fleet file, `rhizo.toml`. The user's `config.toml` has the same form.
 
+mod allowance;
 mod limits;
+mod models;
 mod modules;
 mod pass_limits;
 mod source;
@@ -13,7 +15,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    allowance::{Allowance, AllowanceTable},
     limits::{AgentLimits, Limits, LimitsTable},
+    models::{Api, ModelTable, Price, PriceTable, Reasoning},
     modules::{Backend, HttpTable, McpTable, SandboxTable},
     pass_limits::{PassLimits, PassTable},
     source::{Parsed, Source},
@@ -44,54 +48,18 @@ pub struct FleetFile {
     pub limits: LimitsTable,
 }
 
-/// A model endpoint.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-pub struct ModelTable {
-    /// The dialect that the endpoint speaks.
-    pub api: Api,
-    /// The endpoint, such as `http://127.0.0.1:11434/v1`.
-    pub base_url: String,
-    /// The model's name at that endpoint.
-    pub name: String,
-    /// The environment variable that holds the key.
-    pub api_key_env: Option<String>,
-    /// The tokens that the model can attend to. A longer conversation fails instead of being sent.
-    pub context_window: Option<NonZeroU32>,
-    /// Whether it takes images. Default: false.
-    #[serde(default)]
-    pub images: bool,
-    /// What it costs.
-    pub price: Option<Price>,
-}
-
-/// A model API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Api {
-    /// OpenAI's Chat Completions, which most servers also speak.
-    OpenaiChat,
-}
-
-/// US dollars per million tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-pub struct Price {
-    /// For tokens sent.
-    pub input: Dollars,
-    /// For tokens generated.
-    pub output: Dollars,
-}
-
 /// An agent. It has either a `model` or a `script`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AgentTable {
     /// What the other agents are told of it.
     pub description: Option<String>,
-    /// The name of a table under `models`.
+    /// The name of a table under `models`, or such as "anthropic/NAME", "openai/NAME", "gemini/NAME" or "ollama/NAME".
     pub model: Option<String>,
     /// What its model is told before any task.
     pub instructions: Option<String>,
+    /// How hard its model thinks, in place of what the model's table says.
+    pub reasoning: Option<Reasoning>,
     /// Offers its model only `execute`, or only direct tools. Default: both.
     pub expose: Option<Expose>,
     /// A JavaScript file, relative to the fleet file.

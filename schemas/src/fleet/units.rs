@@ -115,6 +115,13 @@ impl TryFrom<f64> for Dollars {
     }
 }
 
+impl Dollars {
+    /// In billionths, which add up exactly.
+    pub fn nano(self) -> u64 {
+        (self.0 * 1e9).round() as u64
+    }
+}
+
 impl FromStr for Dollars {
     type Err = String;
 

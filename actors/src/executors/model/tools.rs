@@ -11,10 +11,11 @@ use serde_json::Value;
 
 use super::{
     offer::{EXECUTE, Offer},
-    pass::{Ended, Script},
+    request::BYTES_PER_TOKEN,
 };
 use crate::{
     calls::{Execution, Work},
+    executors::pass::{Ended, Script},
     ports::{Image, Message, ToolCall},
     rules::{
         json,
@@ -25,15 +26,32 @@ use crate::{
 /// The most calls in one response that are run.
 const MAX_CALLS: usize = 128;
 
-/// Runs the calls of the response at place `turn`, side by side. Each gets exactly one result.
-pub(super) async fn run(work: &Arc<Work>, offer: &Offer, turn: usize, calls: &[ToolCall]) -> Vec<Message> {
+/// What a model is shown at first of a delegate's reply.
+const PREVIEW_BYTES: usize = 16 * 1024;
+const MIN_PREVIEW_BYTES: usize = 1024;
+
+#[derive(Clone, Copy)]
+struct Room {
+    result: usize,
+    preview: usize,
+}
+
+/// Runs calls of the response at place `turn`, side by side. Each gets exactly one result, which is stored at once.
+pub(super) async fn run(work: &Arc<Work>, offer: &Offer, turn: u32, calls: Vec<(usize, ToolCall)>) -> Vec<Message> {
     work.unless_draining().await;
     let budget = work.limits().output as usize;
-    let results = calls.iter().enumerate().map(|(index, call)| async move {
+    // All the replies of one turn take at most a quarter of the window.
+    let window =
+        work.profile.template.model.context_window.map_or(usize::MAX, |tokens| tokens as usize * BYTES_PER_TOKEN);
+    let room = Room {
+        result: budget,
+        preview: (window / 4 / calls.len()).clamp(MIN_PREVIEW_BYTES, PREVIEW_BYTES).min(budget),
+    };
+    let results = calls.iter().map(|&(index, ref call)| async move {
         let running = async {
             let (key, input) = (format!("turn:{turn}.{index}"), arguments(index, call)?);
             match offer.paths.get(&call.name) {
-                Some(path) => direct(work, key, call, path, input, budget).await,
+                Some(path) => direct(work, key, call, path, input, room).await,
                 None if call.name == EXECUTE && offer.has_code => execute(work, key, call, &input, budget).await,
                 None => {
                     let advice = suggest(&call.name, offer.specs.iter().map(|tool| tool.name.as_str()));
@@ -44,7 +62,13 @@ pub(super) async fn run(work: &Arc<Work>, offer: &Offer, turn: usize, calls: &[T
         };
         let (Shown { text, failed }, images) =
             running.await.unwrap_or_else(|error| (output::of_call(Err(error), budget), Vec::new()));
-        Message::Tool { call: call.id.clone(), text, failed, images }
+        let result = Message::Tool { call: call.id.clone(), text, failed, images };
+        let (job, stored) = (work.job.clone(), result.clone());
+        // One that the end of its task cut off has no result. A follow-up marks it as interrupted.
+        work.env.submit(move |tx| {
+            tx.open_job(job.task())?.map_or(Ok(()), |_| tx.append_transcript(job.row.session, &[stored]))
+        });
+        result
     });
     join_all(results).await
 }
@@ -80,16 +104,19 @@ async fn direct(
     call: &ToolCall,
     path: &str,
     input: Value,
-    budget: usize,
+    room: Room,
 ) -> Result<(Shown, Vec<Image>), Error> {
     let execution = Arc::new(Execution::new(work, key.clone(), work.catalog_for(path).await, Some(call.id.clone())));
     let redactor = work.env.redactor();
     let result = match work.call(&execution, key.clone(), path, Ok(input)).await.answer {
-        Ok(value) if path == "mesh.delegate" => Ok(reply(work, key.clone(), &redactor.value(value), budget).await?),
+        Ok(value) if path == "mesh.delegate" => {
+            Ok(reply(work, key.clone(), &redactor.value(value), room.preview).await?)
+        }
+        Ok(value) if path == "mesh.wait" => Ok(report(redactor.value(value), room.preview)),
         Ok(value) => Ok(redactor.value(value).to_string()),
         Err(error) => Err(redactor.error(error)),
     };
-    Ok((output::of_call(result, budget), work.images_of(key).await?))
+    Ok((output::of_call(result, room.result), work.images_of(key).await?))
 }
 
 /// A reply, labelled with its replier and its task. The work is done, so a preview serves better than an error.
@@ -103,6 +130,17 @@ async fn reply(work: &Work, key: String, reply: &Value, budget: usize) -> Result
     if label.len() + reply.len() <= budget {
         return Ok(label + &reply);
     }
-    let cut = format!("\n[truncated from {} bytes; in `execute`, mesh.wait({{task}}) gives all]", reply.len());
+    let cut = format!("\n[truncated from {} bytes; `mesh.read` gives the rest]", reply.len());
     Ok(format!("{}{cut}", clip(&(label + &reply), budget - cut.len())))
+}
+
+/// A task's report, with a preview in place of a long result.
+fn report(mut report: Value, room: usize) -> String {
+    let (result, mut shown) = (json::plain(&report["result"]), room);
+    while json::size(&report) as usize > room && shown > 0 && !result.is_empty() && report["error"].is_null() {
+        shown = shown * 3 / 4;
+        report["result"] = clip(&result, shown).into();
+        report["truncated"] = format!("from {} bytes; `mesh.read` gives the rest", result.len()).into();
+    }
+    report.to_string()
 }

@@ -1,0 +1,156 @@
+//! Whether a model request fits what is left of its accounts, and what it costs.
+
+use rhizo_schemas::{
+    Spend,
+    fleet::{Allowance, Dollars, Price},
+};
+
+use crate::{
+    defects::{Defect, planted},
+    ports::TokenCount,
+};
+
+/// A response that must be shorter than this is not worth asking for.
+const MIN_OUTPUT: u64 = 256;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Caps {
+    pub(crate) requests: Option<u64>,
+    pub(crate) tokens: Option<u64>,
+    pub(crate) nano_usd: Option<u64>,
+}
+
+impl From<Allowance> for Caps {
+    fn from(Allowance { requests, tokens, cost_usd, .. }: Allowance) -> Self {
+        Self { requests, tokens, nano_usd: cost_usd.map(|dollars| Dollars(dollars).nano()) }
+    }
+}
+
+pub(crate) struct Balance {
+    pub(crate) caps: Caps,
+    pub(crate) spent: Spend,
+    /// By the requests under way.
+    pub(crate) reserved: Spend,
+}
+
+/// What a request needs.
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    pub(crate) input: u64,
+    pub(crate) output: u32,
+    pub(crate) price: Option<Price>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Fit {
+    /// It may generate so many tokens.
+    Output(u32),
+    /// Requests under way may leave more than they have reserved.
+    Wait,
+    /// The account at this place has too little left under this key.
+    Refused(usize, &'static str),
+}
+
+/// Dollars per million tokens are thousands of nanodollars per token.
+pub(crate) fn cost(tokens: TokenCount, price: Option<Price>) -> Spend {
+    let written = tokens.cache_written.min(tokens.input);
+    let rate = |price: Price| {
+        let parts = [
+            (tokens.input - written, price.input),
+            (written, price.cache_write),
+            (tokens.cached, price.cache_read),
+            (tokens.output, price.output),
+        ];
+        parts.iter().map(|(count, rate)| *count as f64 * rate).sum::<f64>() * 1e3
+    };
+    let nano_usd = price.map_or(0.0, rate).round() as u64;
+    Spend {
+        requests: 1,
+        input_tokens: tokens.input,
+        output_tokens: tokens.output,
+        nano_usd,
+        unpriced: price.is_none(),
+        estimated: false,
+    }
+}
+
+impl Need {
+    /// The most that it can cost with so much output: all of its input at the dearest rate.
+    pub(crate) fn reservation(&self, output: u32) -> Spend {
+        let dearest =
+            self.price.map(|price| Price::new(price.input.max(price.cache_write).max(price.cache_read), price.output));
+        Spend { estimated: true, ..cost(TokenCount::new(self.input, output.into()), dearest) }
+    }
+
+    /// The output that there is room for beside `used`, and the key that bounds it.
+    fn room(&self, caps: Caps, used: Spend) -> (u64, &'static str) {
+        let left = |cap: Option<u64>, used: u64| cap.map(|cap| cap.saturating_sub(used));
+        let for_input = self.reservation(0).nano_usd;
+        let by_dollars = |left: u64| match (left.checked_sub(for_input), self.price.map_or(0.0, |price| price.output)) {
+            (None, _) => 0,
+            (_, 0.0) => u64::MAX,
+            (Some(left), rate) => (left as f64 / (rate * 1e3)) as u64,
+        };
+        let bounds = [
+            (left(caps.requests, used.requests).map(|left| if left == 0 { 0 } else { u64::MAX }), "requests"),
+            (left(caps.tokens, used.tokens().saturating_add(self.input)), "tokens"),
+            (left(caps.nano_usd, used.nano_usd).map(by_dollars), "cost_usd"),
+        ];
+        bounds
+            .into_iter()
+            .map(|(room, key)| (room.unwrap_or(u64::MAX), key))
+            .min_by_key(|(room, _)| *room)
+            .unwrap_or((u64::MAX, ""))
+    }
+
+    /// The output is lowered to what is left only when no other request could give some back.
+    pub(crate) fn fit(&self, balances: &[Balance]) -> Fit {
+        let (mut output, mut waits) = (u64::from(self.output), false);
+        for (place, Balance { caps, spent, reserved }) in balances.iter().enumerate() {
+            let (alone, key) = self.room(*caps, *spent);
+            if alone < MIN_OUTPUT.min(self.output.into()) {
+                return Fit::Refused(place, key);
+            }
+            let mut used = *spent;
+            used += *reserved;
+            waits |= reserved.requests > 0
+                && self.room(*caps, used).0 < self.output.into()
+                && !planted(Defect::IgnoreReservations);
+            output = output.min(alone);
+        }
+        if waits { Fit::Wait } else { Fit::Output(output as u32) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_token_has_its_rate() {
+        let mut tokens = TokenCount::new(1_000_000, 100_000);
+        (tokens.cached, tokens.cache_written) = (2_000_000, 400_000);
+        let spend = cost(tokens, Some(Price::new(3.0, 15.0).cached(0.3, 3.75)));
+        assert_eq!(
+            (spend.nano_usd, spend.tokens()),
+            (1_800_000_000 + 1_500_000_000 + 600_000_000 + 1_500_000_000, 1_100_000)
+        );
+    }
+
+    #[test]
+    fn a_request_is_whole_waits_is_shortened_or_is_refused() {
+        let need = Need { input: 1000, output: 2000, price: Some(Price::new(1.0, 10.0)) };
+        let fit = |caps, reserved| need.fit(&[Balance { caps, spent: Spend::default(), reserved }]);
+        let (tokens, dollars) = (
+            |cap| Caps { tokens: Some(cap), ..Caps::default() },
+            |cap| Caps { nano_usd: Some(cap), ..Caps::default() },
+        );
+        let (none, other) = (Spend::default(), need.reservation(2000));
+        assert_eq!([fit(tokens(6000), other), fit(tokens(5999), other)], [Fit::Output(2000), Fit::Wait]);
+        assert_eq!([fit(tokens(1256), none), fit(tokens(1255), other)], [Fit::Output(256), Fit::Refused(0, "tokens")]);
+        assert_eq!(
+            [fit(dollars(6_000_000), none), fit(dollars(999_999), none)],
+            [Fit::Output(500), Fit::Refused(0, "cost_usd")]
+        );
+    }
+}
