@@ -49,7 +49,7 @@ impl Model for Replaced {
 /// Fifty model agents that all want three requests at once, which is more than the limits allow.
 fn spenders(limit: impl FnOnce(&mut Limits)) -> Sim {
     let names = || (0..50).map(|number| format!("m{number}"));
-    let lead = Agent::handler("lead", async move |cx: Context, (): ()| {
+    let lead = Agent::handler("lead", move |cx: Context, (): ()| async move {
         let results = join_all(names().map(|name| cx.delegate(name, "go").result::<String>())).await;
         Ok(results.iter().filter(|result| result.is_ok()).count())
     });
@@ -165,13 +165,13 @@ fn not_charging_a_request_that_a_crash_cut_off() {
 #[test]
 fn fifty_agents_that_spend_at_once_pass_no_limit_and_the_books_balance() {
     let limits: [fn(&mut Limits); 3] =
-        [|it| it.tokens = 150_000, |it| it.cost_usd = Some(0.75), |it| it.mesh.requests = Some(110)];
+        [|it| it.tokens = 80_000, |it| it.cost_usd = Some(0.75), |it| it.mesh.requests = Some(110)];
     for limit in limits {
         let sim = spenders(limit);
         (0..8).for_each(|seed| assert_eq!(broken(&sim, seed), None, "seed {seed}"));
         let calm = sim.random_faults([]).run(0).unwrap();
         let report = calm.tasks()[0].as_ref().unwrap();
-        assert!(report.result.as_u64().unwrap() < 50 && report.usage.input_tokens > 50_000, "{report:?}");
+        assert!(report.result.as_u64().unwrap() < 50 && report.usage.output_tokens > 30_000, "{report:?}");
     }
 }
 

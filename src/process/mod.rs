@@ -67,7 +67,11 @@ impl Tree {
             // SAFETY: these calls take only numbers, and this closure owns the descriptors.
             let failed = unsafe {
                 #[cfg(target_os = "linux")]
-                libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
+                {
+                    libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
+                    // What this process has inherited would be a way out of any sandbox.
+                    libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC);
+                }
                 let fails = |(from, to): &(OwnedFd, i32)| {
                     libc::dup2(from.as_raw_fd(), *to) < 0 || libc::fcntl(*to, libc::F_SETFD, 0) < 0
                 };
@@ -91,11 +95,16 @@ impl Tree {
         self.keeper.wait().await
     }
 
+    /// Sends KILL to them all.
+    pub(crate) fn kill(&mut self) {
+        self.lifeline = None;
+    }
+
     /// Sends TERM to them all, and KILL a second later.
     pub(crate) async fn stop(&mut self) {
         let _ = self.lifeline.as_mut().map(|lifeline| lifeline.write_all(format!("{}\n", self.wrappers).as_bytes()));
         let _ = timeout(AFTER_TERM, self.wait()).await;
-        self.lifeline = None;
+        self.kill();
         let _ = timeout(AFTER_KILL, self.wait()).await;
     }
 }

@@ -1,6 +1,9 @@
 //! The folder that agents work in, and what they are kept from. `files` and the sandbox both ask here.
 
-use std::path::{Path, PathBuf};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
 
 use super::overlay::Overlay;
 use crate::state::{self, real_path};
@@ -11,6 +14,22 @@ const CREDENTIALS: &str = ".aws .azure .bash_history .cache/huggingface/token .c
     .config/op .config/rclone .config/rhizo .docker .gem/credentials .gemini .git-credentials .gnupg .kube .local/share/keyrings \
     .local/share/opencode .local/state/rhizo .mozilla .netrc .npmrc .password-store .pgpass .pypirc .ssh .terraform.d \
     .vault-token .zsh_history Library/Keychains";
+
+/// The variables that move some of those, each with the start of the paths that it replaces.
+const MOVED_BY: [(&str, &str); 10] = [
+    ("AWS_SHARED_CREDENTIALS_FILE", ".aws"),
+    ("CARGO_HOME", ".cargo"),
+    ("CLAUDE_CONFIG_DIR", ".claude"),
+    ("CODEX_HOME", ".codex"),
+    ("DOCKER_CONFIG", ".docker"),
+    ("GNUPGHOME", ".gnupg"),
+    ("KUBECONFIG", ".kube"),
+    ("XDG_CACHE_HOME", ".cache"),
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_DATA_HOME", ".local/share"),
+];
+
+const GIT_CONFIGS: &str = ".gitconfig .config/git/config";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Intent {
@@ -28,6 +47,10 @@ pub(crate) struct Workspace {
     pub(crate) hidden: Vec<PathBuf>,
     /// The user's credentials: never written, and read only if `readable`.
     pub(crate) credentials: Vec<PathBuf>,
+    /// The git folders of the repository that it is part of, whatever their names.
+    pub(crate) git: Vec<PathBuf>,
+    /// The user's own settings for git.
+    pub(crate) git_configs: Vec<PathBuf>,
     /// Fleet files, and the files that their commands name: never written.
     pub(crate) settings: Vec<PathBuf>,
     /// Secrets that the fleet file allows to be read.
@@ -45,9 +68,27 @@ impl Workspace {
             paths.iter().map(|path| real_path(path)).filter(|path| !root.starts_with(path)).collect()
         };
         let own = [state_dir.map(Path::to_owned), state::home(), state::cache(), state::user_config()];
-        let under = |home: PathBuf| CREDENTIALS.split_whitespace().map(move |path| home.join(path));
-        let credentials = real(dirs::home_dir().into_iter().flat_map(under).filter(|path| path.exists()).collect());
-        Self { hidden: real(own.into_iter().flatten().collect()), credentials, root, ..Self::default() }
+        Self {
+            hidden: real(own.into_iter().flatten().collect()),
+            credentials: real(of_the_user(CREDENTIALS)),
+            git: real(git_folders(&root)),
+            git_configs: real(of_the_user(GIT_CONFIGS)),
+            root,
+            ..Self::default()
+        }
+    }
+
+    /// Whether git reads its settings from this file. A branch may be named `config` too.
+    pub(super) fn is_git_config(&self, path: &Path) -> bool {
+        let is_named = |name: &str| path.file_name().is_some_and(|last| last.eq_ignore_ascii_case(name));
+        let is_ref = || path.iter().rev().take_while(|name| *name != ".git").any(|name| name == "refs");
+        (is_named("config") || is_named("config.worktree")) && self.is_in_git(path) && !path.is_dir() && !is_ref()
+            || self.git_configs.iter().any(|config| config == path)
+    }
+
+    fn is_in_git(&self, path: &Path) -> bool {
+        path.strip_prefix(&self.root).unwrap_or(path).iter().any(|name| name.eq_ignore_ascii_case(".git"))
+            || self.git.iter().any(|folder| path.starts_with(folder))
     }
 
     /// Where a path in the settings leads: from the workspace, or from the home folder after `~/`.
@@ -66,27 +107,50 @@ impl Workspace {
         // Letter case is ignored, as some file systems do.
         let names = || path.strip_prefix(&self.root).unwrap_or(path).iter().map(|name| name.as_encoded_bytes());
         let is_named = |name: &str| path.file_name().is_some_and(|last| last.eq_ignore_ascii_case(name));
-        let in_git = names().any(|name| name.eq_ignore_ascii_case(b".git"));
+
         let in_env = || names().any(|name| name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env")));
-        // Listing the home folder does not list what is hidden in it.
+        // Listing the home folder, or the whole workspace, does not list what is hidden in it.
         let is_lifted = |secret: &PathBuf| {
             self.readable.iter().any(|listed| listed.starts_with(secret) && path.starts_with(listed))
         };
+        let is_wide = |listed: &Path| self.root.starts_with(listed) || is_under(&self.git_configs) && listed != path;
+        let is_listed = || self.readable.iter().any(|listed| path.starts_with(listed) && !is_wide(listed));
         let is_credential = || self.credentials.iter().any(|secret| path.starts_with(secret) && !is_lifted(secret));
         match intent {
-            Intent::Write if in_git => Some("agents never write inside .git"),
+            Intent::Write if self.is_in_git(path) => Some("agents never write inside .git"),
             Intent::Write
                 if is_named("rhizo.toml") || is_named(".mcp.json") || self.settings.iter().any(|it| it == path) =>
             {
                 Some("agents never write a fleet file, or a file that one of its commands names")
             }
-            Intent::Write if is_under(&self.credentials) => Some("it holds credentials"),
-            Intent::Read
-                if (in_env() || in_git && is_named("config")) && !is_under(&self.readable) || is_credential() =>
-            {
+            Intent::Write if is_under(&self.credentials) || is_under(&self.git_configs) => Some("it holds credentials"),
+            Intent::Read if (in_env() || self.is_git_config(path)) && !is_listed() || is_credential() => {
                 Some("it may hold secrets. The fleet file can allow it, in `read` under [sandbox]")
             }
             _ => None,
         }
     }
+}
+
+/// These paths under the home folder, and wherever a variable has moved them.
+fn of_the_user(paths: &str) -> Vec<PathBuf> {
+    let mut all = Vec::new();
+    for path in paths.split_whitespace().map(Path::new) {
+        all.extend(dirs::home_dir().map(|home| home.join(path)));
+        for (rest, moved) in
+            MOVED_BY.iter().filter_map(|(name, start)| path.strip_prefix(start).ok().zip(env::var_os(name)))
+        {
+            all.extend(env::split_paths(&moved).filter(|start| start.is_absolute()).map(|start| start.join(rest)));
+        }
+    }
+    all
+}
+
+/// The nearest `.git` at or above a folder. As a file, it names one folder, which may name another.
+fn git_folders(root: &Path) -> Vec<PathBuf> {
+    let Some(top) = root.ancestors().find(|folder| folder.join(".git").exists()) else { return Vec::new() };
+    let text = |path: PathBuf| path.is_file().then(|| fs::read_to_string(path).ok()).flatten();
+    let named = text(top.join(".git")).and_then(|text| Some(top.join(text.strip_prefix("gitdir:")?.trim())));
+    let own = named.unwrap_or_else(|| top.join(".git"));
+    text(own.join("commondir")).map(|common| own.join(common.trim())).into_iter().chain([own]).collect()
 }

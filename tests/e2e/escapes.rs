@@ -185,3 +185,30 @@ fn writers_at_once_lose_no_rule_and_repeat_none() {
     let rules = project.rhizo(&["rules", "list", "--json"]).json()["rules"].take();
     assert!(ids.chunks(2).all(|pair| pair[0] == pair[1]) && rules.as_array().unwrap().len() == 6, "{rules}");
 }
+
+#[test]
+fn a_git_rule_covers_no_repository_that_takes_settings_from_the_workspace() {
+    let project = Project::with_sandbox("");
+    project.rhizo(&["rules", "add", "git status"]).exits(0);
+    project.commit_once();
+    project.git(&["config", "include.path", "../not-yet-there"]);
+    assert!(why_not(&project, &["git", "status"]).contains("not-yet-there"));
+    project.git(&["config", "--unset", "include.path"]);
+    project.rhizo(&["rules", "check", "git", "status"]).exits(0);
+
+    project.git(&["init", "-q", "--separate-git-dir", "store"]);
+    assert!(why_not(&project, &["git", "status"]).contains("store"));
+    project.exec_granted("files=write", "files.write({path: 'store/config', text: ''})").fails("Denied");
+}
+
+#[test]
+fn an_escape_in_the_background_takes_no_input() {
+    let project = Project::with_sandbox("");
+    project.rhizo(&["rules", "add", "cat"]).exits(0);
+    let start = escape(json!({ "argv": ["cat"], "background": true }));
+    let source = format!(
+        "const it = await {start}; await shell.stdin({{...it, line: 'more'}}).catch(() => {{}}); return shell.wait(it)"
+    );
+    let status = project.exec_granted("shell=write", &source).result();
+    assert_eq!((&status["exit_code"], &status["stdout"]), (&json!(0), &json!("")));
+}

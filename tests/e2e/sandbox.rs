@@ -8,10 +8,13 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::support::{
-    Project, Ran, kill,
-    shell::{backend, for_each_user, processes_with},
-    wait_until,
+use crate::{
+    inbox::finish,
+    support::{
+        Project, RHIZO, Ran, kill,
+        shell::{backend, for_each_user, processes_with},
+        wait_until,
+    },
 };
 
 /// The scratch folder is under /tmp, all of which is hidden. Listing the home folder makes it as one elsewhere would be.
@@ -227,4 +230,53 @@ fn a_policy_that_the_backend_cannot_enforce_never_runs_unconfined() {
         project.root().join("ran").exists()
             && project.doctor()["promises"].as_array().unwrap().iter().all(|it| it["kept"] == false)
     );
+}
+
+#[test]
+fn secrets_stay_hidden_when_moved_linked_made_late_or_under_a_listed_folder() {
+    let project = Project::with_sandbox("read = ['~', '.']");
+    project.commit_once();
+    project.git(&["branch", "config"]);
+    project.put_at_home(".gitconfig", "[user]\nname = Test\n[http]\nextraHeader = SECRET\n");
+    project.put_at_home("moved/credentials.toml", "SECRET");
+    [("sub/.env", "SECRET"), ("values", "SECRET")].into_iter().for_each(|(path, text)| project.write(path, text));
+    std::os::unix::fs::symlink("values", project.root().join(".env")).unwrap();
+    let source = "await user.ask({question: 'Now?'}); \
+        return (await shell.run({command: 'cat .env sub/.env ~/.gitconfig ~/.netrc ~/moved/*; cat <&9; git log --oneline config'})).stdout";
+    let script = "exec 9< values; exec \"$0\" exec --json --trust --approvals ask --allow shell=read -e \"$1\"";
+    let mut command = project.program("sh", &["-c", script, RHIZO, source]);
+    let child = command.env("CARGO_HOME", project.users_home().join("moved")).spawn().unwrap();
+    let asked = project.inbox(1).remove(0);
+    project.put_at_home(".netrc", "SECRET");
+    project.decide("answer", &asked, &["yes"]).exits(0);
+    let seen = finish(child).result().to_string();
+    assert!(seen.contains("Begin") && !seen.contains("SECRET"), "{seen}");
+}
+
+#[test]
+fn a_protected_name_that_is_a_symlink_is_not_left_open() {
+    let project = Project::with_sandbox("");
+    fs::rename(project.root().join("rhizo.toml"), project.users_home().join("fleet.toml")).unwrap();
+    std::os::unix::fs::symlink("../user/fleet.toml", project.root().join("rhizo.toml")).unwrap();
+    assert!(
+        project.shell("write", json!({ "command": "rm rhizo.toml" })).fails("SandboxUnavailable").contains("symlink")
+    );
+}
+
+#[test]
+fn a_file_that_is_saved_anew_is_not_left_open_to_a_running_command() {
+    let project = Project::with_sandbox("");
+    project.write(".env", "old");
+    let marker = project.marker();
+    let source = format!("shell.run({{command: 'sleep {marker}; cat .env'}})");
+    let child = project.spawn(&["exec", "--json", "--trust", "--allow", "shell=read", "-e", &source]);
+    wait_until(|| !processes_with(&marker).is_empty());
+    project.write("draft", "SECRET");
+    fs::rename(project.root().join("draft"), project.root().join(".env")).unwrap();
+    // Landlock has granted only the files that were there, so its command may go on.
+    if project.doctor()["backend"] == "landlock" {
+        project.program("kill", &[&processes_with(&marker)[0]]).status().unwrap();
+    }
+    let result = finish(child).result();
+    assert!(result["stdout"] == "" && result["exit_code"] != 0, "{result}");
 }

@@ -245,3 +245,10 @@ fn a_session_whose_process_died_with_the_node_is_told_once() {
         notes(&server)
     );
 }
+
+#[test]
+fn calls_side_by_side_start_no_more_processes_than_the_limit() {
+    let source = "const all = await Promise.allSettled(Array.from({length: 40}, () => shell.run({argv: ['sleep', '300'], background: true})));
+        return all.filter((it) => it.status === 'fulfilled').length";
+    assert_eq!(Project::with_sandbox("").exec_granted("shell=read", source).result(), 32);
+}

@@ -97,6 +97,7 @@ impl Role for Session {
             calls: TaskTracker::new(),
             last_in_order: Default::default(),
             processes: Default::default(),
+            starting: Default::default(),
             span: span.span.clone(),
         });
         let instrument = span.span.clone();

@@ -46,6 +46,7 @@ pub(crate) struct Work {
     pub(crate) last_in_order: Mutex<Option<oneshot::Receiver<()>>>,
     /// Started for the first background process.
     pub(crate) processes: OnceCell<ActorRef<ProcessesMsg>>,
+    pub(crate) starting: tokio::sync::Mutex<()>,
     pub(crate) span: tracing::Span,
 }
 

@@ -110,6 +110,8 @@ impl CallContext {
         &self,
         start: impl Future<Output = Result<P, Error>>,
     ) -> Result<String, Error> {
+        // Held until this one counts, so that calls side by side cannot all take the last place.
+        let _starting = self.work.starting.lock().await;
         if self.work.ask_processes(ProcessesMsg::CountRunning).await >= MAX_RUNNING {
             let message = format!("this task has {MAX_RUNNING} processes running; kill one, or wait for one to end");
             return Err(Error::new(ErrorCode::CallLimit, message).ran(false));

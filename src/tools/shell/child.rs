@@ -2,7 +2,8 @@
 
 use std::{
     io,
-    os::unix::process::ExitStatusExt,
+    os::unix::{fs::MetadataExt, process::ExitStatusExt},
+    path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
@@ -30,6 +31,8 @@ const READY: i32 = 7;
 /// How long output is still read once all have ended. Only one that could not be killed makes this last.
 const DRAIN: Duration = Duration::from_millis(500);
 const STDIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+const WATCH_EVERY: Duration = Duration::from_millis(100);
 
 /// What `timeout(1)` gives.
 const TIMED_OUT: i32 = 124;
@@ -72,7 +75,7 @@ impl Child {
                 tokio::join!(watched.read(0, stdout), watched.read(1, stderr))
             }));
             let exit = tokio::select! {
-                exit = watched.run(&mut tree, limit) => exit,
+                exit = watched.run(&mut tree, limit, &launch.watched) => exit,
                 exit = async { (&mut reading).await; std::future::pending().await } => exit,
             };
             let _ = timeout(DRAIN, reading).await;
@@ -106,12 +109,18 @@ impl Shared {
         }
     }
 
-    async fn run(&self, tree: &mut Tree, limit: Duration) -> Exit {
+    async fn run(&self, tree: &mut Tree, limit: Duration, protected: &[(PathBuf, u64)]) -> Exit {
         let timed_out = tokio::select! {
             biased;
             _ = tree.wait() => false,
             () = self.stop.cancelled() => false,
             () = sleep(limit) => true,
+            path = replaced(protected) => {
+                tree.kill();
+                let why = format!("\nRhizo killed the command: {path:?} was replaced, so the sandbox no longer protected it. Run it again.\n");
+                self.streams[1].lock().unwrap_or_else(PoisonError::into_inner).push(why.as_bytes());
+                false
+            }
         };
         tree.stop().await;
         let status = timeout(Duration::ZERO, tree.wait()).await.ok().and_then(Result::ok);
@@ -120,6 +129,18 @@ impl Shared {
             .unwrap_or(128 + libc::SIGKILL);
         Exit { code: if timed_out { TIMED_OUT } else { code }, timed_out }
     }
+}
+
+/// A mount goes with its file, so one that an editor saves anew lies open to a command that is running.
+async fn replaced(protected: &[(PathBuf, u64)]) -> &PathBuf {
+    while !protected.is_empty() {
+        sleep(WATCH_EVERY).await;
+        let is_new = |(path, inode): &&(PathBuf, u64)| path.symlink_metadata().is_ok_and(|it| it.ino() != *inode);
+        if let Some((path, _)) = protected.iter().find(is_new) {
+            return path;
+        }
+    }
+    std::future::pending().await
 }
 
 #[async_trait]

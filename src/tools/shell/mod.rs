@@ -166,11 +166,16 @@ impl Shell {
             true => ((0, KEPT_BYTES), limit.unwrap_or(Duration::MAX)),
             false => ((head_size, FOREGROUND_TAIL_BYTES), limit.unwrap_or(self.settings.timeout)),
         };
-        let context = call.clone();
+        let (context, is_escape) = (call.clone(), input.escape.is_some());
         let start = async move {
             let launch =
                 tokio::task::spawn_blocking(move || self.prepare(&context, &input)).await.map_err(Error::failed)??;
-            Child::start(launch, sizes, limit).await
+            let child = Child::start(launch, sizes, limit).await?;
+            // Later input would be more than what was reviewed.
+            if is_escape {
+                child.feed("").await;
+            }
+            Ok(child)
         };
         if in_background {
             return Ok(json!({ "handle": call.run_in_background(start).await? }));

@@ -139,7 +139,14 @@ impl Shell {
                 mark.display()
             ));
         }
-        Repository::read(git, top, &self.settings.git_urls)
+        let repository = Repository::read(git, top, &self.settings.git_urls)?;
+        let is_protected = |path: &Path| {
+            git_dir.is_dir() && real_path(path).starts_with(&git_dir) && !path.iter().any(|name| name == "..")
+        };
+        match repository.sources.iter().find(|path| self.is_agents(path) && !is_protected(path)) {
+            Some(path) => Err(format!("git takes settings from {}, which agents may be able to write", path.display())),
+            None => Ok(repository),
+        }
     }
 
     fn protects_git(&self, jail: &Jail) -> bool {

@@ -1,6 +1,10 @@
 //! What a rule for git covers. The matcher and the text that describes it are made from one table.
 
-use std::{collections::BTreeMap, path::Path, process::Command};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 /// A subcommand, and its safe options. `=` takes a value only when attached, and `:` also as the next word.
 const TABLE: [(&str, &str); 16] = [
@@ -43,6 +47,8 @@ pub(in super::super) struct Repository {
     permitted: Vec<String>,
     /// Variables that keep git to this repository, whatever appears in the workspace meanwhile.
     pub(in super::super) pinned: BTreeMap<String, String>,
+    /// Its git folders, and each file that git would take settings from if it were there.
+    pub(in super::super) sources: Vec<PathBuf>,
 }
 
 impl Repository {
@@ -65,13 +71,23 @@ impl Repository {
         if ask(&["ls-files", "--stage"])?.lines().any(|entry| entry.starts_with("160000")) {
             return Err("this repository has a submodule, whose settings agents may be able to write".into());
         }
-        let config = ask(&["config", "--list"])?;
-        let remotes = config.lines().filter_map(|line| line.strip_prefix("remote.")?.split_once(".url="));
-        Ok(Self {
-            remotes: remotes.flat_map(|(name, url)| [name.into(), url.into()]).collect(),
-            permitted: permitted.into(),
-            pinned,
-        })
+        let folders = ask(&["rev-parse", "--git-dir", "--git-common-dir"])?;
+        let sources = folders.lines().map(|folder| top.join(folder)).collect();
+        let config = ask(&["config", "--list", "--show-origin", "-z"])?;
+        let mut repository = Self { remotes: Vec::new(), permitted: permitted.into(), pinned, sources };
+        for [origin, entry] in config.split('\0').collect::<Vec<_>>().as_chunks().0 {
+            let (key, value) = entry.split_once('\n').unwrap_or((entry, ""));
+            if let Some(name) = key.strip_prefix("remote.").and_then(|rest| rest.strip_suffix(".url")) {
+                repository.remotes.extend([name.into(), value.into()]);
+            }
+            let Some(file) = origin.strip_prefix("file:").map(|file| top.join(file)) else { continue };
+            if key.starts_with("include") && key.ends_with(".path") {
+                let in_home = value.strip_prefix("~/").zip(dirs::home_dir()).map(|(rest, home)| home.join(rest));
+                repository.sources.push(in_home.unwrap_or_else(|| file.parent().unwrap_or(top).join(value)));
+            }
+            repository.sources.push(file);
+        }
+        Ok(repository)
     }
 
     fn knows(&self, remote: &str) -> bool {

@@ -4,7 +4,10 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Seek, Write},
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     path::{Path, PathBuf},
     process::Stdio,
 };
@@ -119,5 +122,7 @@ pub(super) fn launch(bwrap: &Path, plan: &Plan, settings: &Sandbox, argv: Vec<Os
     let mut command =
         process::command([bwrap.into()].into_iter().chain(arguments.words).chain(started(argv, settings, true)));
     command.env("TMPDIR", "/tmp");
-    Ok(Launch { command, passed: arguments.passed, wrappers: 1 })
+    let protected = plan.rules.iter().filter(|(path, rule)| **rule < Rule::Write && path.starts_with(&plan.workspace));
+    let watched = protected.filter_map(|(path, _)| Some((path.clone(), path.symlink_metadata().ok()?.ino()))).collect();
+    Ok(Launch { command, passed: arguments.passed, wrappers: 1, watched })
 }

@@ -130,6 +130,8 @@ pub(super) struct Launch {
     pub(super) command: Command,
     pub(super) passed: Vec<(OwnedFd, i32)>,
     pub(super) wrappers: u8,
+    /// What loses its protection if it is replaced from outside, each with its inode.
+    pub(super) watched: Vec<(PathBuf, u64)>,
 }
 
 pub(super) fn unavailable(message: impl std::fmt::Display) -> Error {
@@ -195,6 +197,15 @@ impl Jail {
 
     /// Wraps a command so that it can do only what the plan allows.
     pub(super) fn launch(&self, plan: &Plan, settings: &Sandbox, argv: Vec<OsString>) -> Result<Launch, Error> {
+        if let Some(link) =
+            plan.loose.first().filter(|_| !settings.allow_unprotected && self.backend() != Backend::None)
+        {
+            return Err(unavailable(format!(
+                "`{}` is a symlink in a writable folder, so a command could replace it. Put the real one there, \
+                 grant `shell = \"read\"`, or accept that with `allow_unprotected = true` under [sandbox]",
+                link.strip_prefix(&plan.workspace).unwrap_or(link).display()
+            )));
+        }
         match self {
             #[cfg(target_os = "linux")]
             Self::Bubblewrap(program) => bubblewrap::launch(program, plan, settings, argv),
@@ -209,7 +220,7 @@ impl Launch {
     pub(super) fn unconfined(argv: Vec<OsString>, temp: &Path, settings: &Sandbox) -> Self {
         let mut command = process::command(started(argv, settings, false));
         command.env("TMPDIR", temp);
-        Self { command, passed: Vec::new(), wrappers: 0 }
+        Self { command, passed: Vec::new(), wrappers: 0, watched: Vec::new() }
     }
 }
 

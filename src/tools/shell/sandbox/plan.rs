@@ -26,7 +26,7 @@ const NOT_SEARCHED: [&str; 5] = [".venv", "__pycache__", "node_modules", "target
 
 /// The sections of git's config that it needs, and that hold no credential but in a URL.
 const HARMLESS_SECTIONS: &str =
-    "branch core diff extensions feature fetch gc index init merge pack pull push remote submodule user";
+    "branch core diff extensions feature fetch gc index init merge pack pull push remote safe submodule user";
 
 /// Each takes a descriptor.
 const MAX_RULES: usize = 400;
@@ -46,6 +46,8 @@ pub(in super::super) struct Plan {
     pub(super) workspace: PathBuf,
     temp: PathBuf,
     pub(super) cwd: PathBuf,
+    /// Protected names that are symlinks in a writable folder. No mount can keep one from being replaced.
+    pub(super) loose: Vec<PathBuf>,
 }
 
 impl Plan {
@@ -57,7 +59,7 @@ impl Plan {
         cwd: PathBuf,
     ) -> Result<Self, Error> {
         let workspace = scope.workspace;
-        let mut plan = Self { rules: BTreeMap::new(), workspace: workspace.root.clone(), temp, cwd };
+        let mut plan = Self { rules: BTreeMap::new(), workspace: workspace.root.clone(), temp, cwd, loose: Vec::new() };
         let system = SYSTEM_HIDDEN.iter().map(PathBuf::from).chain([env::temp_dir()]).map(|path| real_path(&path));
         plan.set(system.filter(|path| path.parent().is_some()).chain([workspace.root.clone()]), &Rule::Hidden);
         let is_listed = |path: &PathBuf| workspace.objection(path, Intent::Read).is_none();
@@ -75,7 +77,10 @@ impl Plan {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|folder| plan.search(workspace, folder));
-        for path in [&workspace.hidden, &workspace.credentials, &workspace.settings].into_iter().flatten() {
+        let configs =
+            workspace.git.iter().flat_map(|folder| ["config", "config.worktree"].map(|name| folder.join(name)));
+        let Workspace { hidden, credentials, settings: files, git, git_configs, .. } = workspace;
+        for path in [hidden, credentials, files, git, git_configs, &configs.collect()].into_iter().flatten() {
             plan.protect(workspace, path);
         }
         let lifted = workspace.readable.iter().filter(|path| is_listed(path) && *plan.rule(path) == Rule::Hidden);
@@ -106,7 +111,7 @@ impl Plan {
         let most = match (workspace.objection(path, Intent::Read), workspace.objection(path, Intent::Write)) {
             (None, None) => return true,
             (None, Some(_)) => Rule::Read,
-            _ if path.ends_with("config") && workspace.objection(path, Intent::Find).is_none() => {
+            _ if workspace.is_git_config(path) && workspace.objection(path, Intent::Find).is_none() => {
                 without_credentials(path)
             }
             _ => Rule::Hidden,
@@ -131,7 +136,21 @@ impl Plan {
                 continue;
             };
             let typed = entries.flatten().filter_map(|entry| Some((entry.file_type().ok()?, entry.path())));
-            open.extend(typed.filter(|(kind, _)| !kind.is_symlink()).map(|(kind, path)| (kind.is_dir(), path)));
+            for (kind, path) in typed {
+                if kind.is_symlink() {
+                    self.protect_link(workspace, path);
+                } else {
+                    open.push((kind.is_dir(), path));
+                }
+            }
+        }
+    }
+
+    fn protect_link(&mut self, workspace: &Workspace, link: PathBuf) {
+        if workspace.objection(&link, Intent::Read).is_some() && link.is_file() {
+            self.set([real_path(&link)], &Rule::Hidden);
+        } else if workspace.objection(&link, Intent::Write).is_some() && *self.rule(&link) == Rule::Write {
+            self.loose.push(link);
         }
     }
 
@@ -146,10 +165,9 @@ impl Plan {
 
 /// Git needs its config, so a command reads it without whatever may be a credential.
 fn without_credentials(config: &Path) -> Rule {
-    let is_of_git = config.iter().any(|name| name == ".git");
     let text = fs::metadata(config)
         .ok()
-        .filter(|it| is_of_git && it.is_file() && it.len() < 1 << 20)
+        .filter(|it| it.is_file() && it.len() < 1 << 20)
         .and_then(|_| fs::read_to_string(config).ok());
     let Some(text) = text else { return Rule::Hidden };
     let mut is_harmless = true;
