@@ -16,12 +16,14 @@
 //! | `mcp` | MCP servers as modules |
 //! | `http` | the `http` module |
 //! | `images` | the `images` module |
-//! | `shell` | the `shell` module and its sandbox |
+//! | `shell` | the `shell` module and its sandbox; worktrees and fresh folders |
 //! | `sim` | deterministic simulation |
 //! | `cli` | the `rhizo` binary, with all of the above |
 //!
 //! All are on by default. Without them, agents are Rust handlers or [models](model::Model) of your own.
 
+#[cfg(feature = "cli")]
+mod acp;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -39,9 +41,13 @@ mod process;
 mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
+#[cfg(feature = "cli")]
+mod socket;
 mod state;
 mod system;
 mod tools;
+#[cfg(feature = "shell")]
+mod workspaces;
 
 pub use rhizo_actors::{
     Agent, CallContext, CallRecord, Context, Delegation, Events, Fleet, Member, Module, Task, Tool,
@@ -50,7 +56,7 @@ pub use rhizo_schemas::{
     Approval, ApprovalEnd, ApprovalId, ApprovalKind, CallSummary, CallVerdict, Decision, Error, ErrorCode, Event,
     EventKind, MailId, Name, Outcome, PassReport, PassStatus, Refusal, Review, SessionId, TaskId, TaskReport,
     Timestamp, Usage,
-    fleet::{Access, Allowance, Backend, Expose, Limits, PassLimits},
+    fleet::{Access, Allowance, Backend, Expose, Limits, PassLimits, Workspace},
 };
 
 #[cfg(feature = "mcp")]

@@ -27,6 +27,10 @@ pub enum Defect {
     IgnoreReservations,
     /// A model request that a crash cut off is not charged.
     ForgiveCutRequests,
+    /// A task takes a share to another node, and its root may still spend that.
+    LendWithoutSettingAside,
+    /// A workspace whose release a crash cut off stays leased.
+    ForgetLeases,
 }
 
 #[cfg(feature = "planted-defects")]

@@ -20,7 +20,7 @@ use crate::{
     api::OnCall,
     catalog::Library,
     fleet::Guard,
-    ports::{Approver, Clock, Engine, Entropy, Probe, Transport},
+    ports::{Approver, Clock, Engine, Entropy, Probe, Transport, Workspaces},
     rules::redact::Redactor,
 };
 
@@ -47,6 +47,11 @@ pub(crate) struct Env {
     pub(crate) entropy: Arc<dyn Entropy>,
     pub(crate) engine: Option<Arc<dyn Engine>>,
     pub(crate) transport: Option<Arc<dyn Transport>>,
+    pub(crate) workspaces: Option<Arc<dyn Workspaces>>,
+    /// Whether any agent works elsewhere than in the project's folder.
+    pub(crate) has_places: bool,
+    /// For each job that holds a workspace, the end of its latest session.
+    pub(crate) tenants: Mutex<BTreeMap<TaskId, CancellationToken>>,
     pub(crate) probe: Option<Arc<dyn Probe>>,
     pub(crate) approver: Option<Arc<Approver>>,
     pub(crate) on_call: Option<Arc<OnCall>>,

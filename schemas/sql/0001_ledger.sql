@@ -93,12 +93,24 @@ CREATE TABLE roots (
     paused INTEGER NOT NULL DEFAULT 0
 ) STRICT, WITHOUT ROWID;
 
--- What the mesh, an agent or a task with its own budget has spent since a time. Only such a task's has `nano_usd`.
+-- What the mesh, an agent or a task with its own budget has spent since a time. Only such a task's has `budget`.
 CREATE TABLE accounts (
-    name     TEXT PRIMARY KEY,
-    since    INTEGER NOT NULL,
-    spend    TEXT NOT NULL,
-    nano_usd TEXT
+    name   TEXT PRIMARY KEY,
+    since  INTEGER NOT NULL,
+    spend  TEXT NOT NULL,
+    budget TEXT
+) STRICT, WITHOUT ROWID;
+
+-- The share that each task has taken to another node, and the accounts that it came from. `lent` has their sums.
+CREATE TABLE loans (
+    task BLOB PRIMARY KEY,
+    loan TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE lent (
+    account TEXT PRIMARY KEY,
+    loans   INTEGER NOT NULL,
+    amount  TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 -- The most that each model request under way can cost, and the accounts that it counts against.
@@ -156,7 +168,17 @@ CREATE TABLE jobs (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX open_jobs_by_agent ON jobs (agent, mail) WHERE open;
 CREATE INDEX open_jobs_by_root ON jobs (root) WHERE open;
+CREATE INDEX open_notes_by_root ON jobs (root) WHERE open AND note;
 CREATE INDEX open_jobs_by_deadline ON jobs (deadline, mail) WHERE open;
+
+-- The jobs that work in a folder other than the project's. Several may share one.
+CREATE TABLE workspaces (
+    task   BLOB PRIMARY KEY,
+    place  TEXT NOT NULL,
+    branch TEXT,                       -- set once it exists
+    leased INTEGER NOT NULL DEFAULT 0  -- from before its session starts until its changes are committed
+) STRICT, WITHOUT ROWID;
+CREATE INDEX leased_workspaces ON workspaces (task) WHERE leased;
 
 -- Cancels that overtook their tasks.
 CREATE TABLE early_cancels (

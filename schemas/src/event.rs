@@ -166,7 +166,7 @@ pub enum EventKind {
         /// The tools that it called.
         calls: Vec<String>,
     },
-    /// A model request that gave no response was charged all the same.
+    /// An outside agent's run was charged, or a model request that gave no response.
     ModelCharged {
         /// What it used, or may have.
         usage: Usage,
@@ -177,6 +177,25 @@ pub enum EventKind {
     ModelRetried {
         /// Why it failed.
         reason: String,
+    },
+    /// An outside agent said or did something.
+    OutsideOutput {
+        /// Its words, or the title of its tool call.
+        text: String,
+    },
+    /// A session was given a folder of its own to work in.
+    WorkspaceLeased {
+        /// Where that is.
+        folder: String,
+        /// The branch of a worktree.
+        branch: Option<String>,
+        /// What its user should know.
+        warning: Option<String>,
+    },
+    /// It has given the folder back, and a worktree's changes are on its branch.
+    WorkspaceReleased {
+        /// Why they could not be committed. They are still in the folder.
+        problem: Option<String>,
     },
     /// An agent joined.
     AgentAdded {

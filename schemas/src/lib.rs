@@ -28,7 +28,7 @@ pub use event::{Event, EventKind};
 pub use frame::{Ack, Frame, Item, MAX_FRAME_BYTES, Verdict};
 pub use id::{Digest, MailId, SessionId, TaskId};
 pub use key::{Identity, MeshId, NodeId, PublicKey, SecretKey};
-pub use mail::{Address, Budget, Envelope, Kind, Link, MAX_CHAIN, MAX_MAIL_BYTES, Options, Share};
+pub use mail::{Address, Budget, Envelope, Kind, Link, MAX_CHAIN, MAX_MAIL_BYTES, Options, Remarks, Share};
 pub use membership::{MemberRecord, Roster, RosterNode};
 pub use name::Name;
 pub use refusal::Refusal;

@@ -33,7 +33,7 @@ pub struct Envelope {
     pub expires: Timestamp,
     /// What may be spent, or what was.
     pub budget: Budget,
-    /// [`Options`], as JSON text.
+    /// [`Options`], or a reply's [`Remarks`], as JSON text.
     pub options: String,
     /// JSON text: an input, a note's text, a result or an error.
     pub body: String,
@@ -166,4 +166,19 @@ pub struct Options {
     /// The billionths of a US dollar that it and its descendants may spend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nano_usd: Option<u64>,
+    /// The task whose workspace it is to work in. Only a sender on the same node may ask.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<TaskId>,
+}
+
+/// What a reply says beside its result, in the place of [`Options`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Remarks {
+    /// The git branch that holds the work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    /// The part of the task's share that does not come back, since work that outlives the task may still spend it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Spend>,
 }

@@ -1,6 +1,9 @@
 //! How tasks end, and what they cost.
 
-use std::{fmt, ops::AddAssign};
+use std::{
+    fmt,
+    ops::{Add, AddAssign},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -54,6 +57,9 @@ pub struct TaskReport {
     pub error: Option<Error>,
     /// What it and its descendants spent.
     pub usage: Usage,
+    /// The git branch that holds its work, if it had a worktree.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
 }
 
 impl TaskReport {
@@ -64,7 +70,7 @@ impl TaskReport {
             Ok(result) => (result, None),
             Err(error) => (Value::Null, Some(error)),
         };
-        Self { task, outcome, result, error, usage }
+        Self { task, outcome, result, error, usage, branch: None }
     }
 
     /// The result, or the error.
@@ -83,7 +89,7 @@ pub struct Usage {
     pub output_tokens: u64,
     /// US dollars, or null where a price is unknown.
     pub cost_usd: Option<f64>,
-    /// Whether some of it was never reported, and counts as the most that it could have been.
+    /// Whether some of it is an outside agent's, or was never reported and counts as the most that it could have been.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
 }
@@ -126,6 +132,15 @@ impl AddAssign for Spend {
         self.nano_usd = self.nano_usd.saturating_add(other.nano_usd);
         self.unpriced = self.unpriced.max(other.unpriced);
         self.estimated = self.estimated.max(other.estimated);
+    }
+}
+
+impl Add for Spend {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
+        self += other;
+        self
     }
 }
 

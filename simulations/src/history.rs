@@ -75,6 +75,9 @@ pub(crate) enum What {
         results: String,
         notes: Vec<String>,
     },
+    /// The workspace that was made for this task is wanted by a session.
+    Acquiring(TaskId),
+    Released(TaskId),
     /// All work has ended, and its sessions have had time to.
     Settled,
     /// A tool was executed.

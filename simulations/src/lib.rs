@@ -20,6 +20,7 @@ mod sim;
 mod stubs;
 mod sweep;
 mod timeline;
+mod workspaces;
 mod world;
 
 pub use rhizo_schemas::scenario::FaultKind;

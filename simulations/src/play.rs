@@ -22,6 +22,7 @@ use crate::{
     network, operator, person, shell,
     sim::{is_built_in, last_cue},
     stubs::StubbedModel,
+    workspaces,
     world::{World, key, lock},
 };
 
@@ -85,6 +86,7 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         config.built_ins = Fleet::fill(built_ins.iter().cloned().chain(shell).collect(), stubs);
         config.engine.clone_from(&world.engine);
         config.transport = Some(ports.clone());
+        config.workspaces = Some(Arc::new(workspaces::Simulated { world: world.clone(), node: place }));
         config.probe = Some(ports);
         let asked = world.clone();
         config.approver = Some(Arc::new(move |approval| Box::pin(person::answer(asked.clone(), place, approval))));
@@ -156,8 +158,8 @@ async fn stir(world: &Arc<World>) {
         world.broken(None, LIVENESS, format!("{}s after the last fault, {stuck}", sim.settle.as_secs()));
     }
     (0..world.machines.len()).for_each(|node| network::check_disk(world, node));
-    if sim.tools.contains_key(shell::RUN) {
-        sleep(Duration::from_secs(2)).await;
+    if sim.tools.contains_key(shell::RUN) || sim.fleet.first_with_place().is_some() {
+        sleep(Duration::from_secs(10)).await;
     }
     world.see(None, What::Settled);
 }

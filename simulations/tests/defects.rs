@@ -2,13 +2,15 @@
 
 #![allow(clippy::unwrap_used)]
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use rhizo_actors::{
     Agent, Context, Fleet, Tool,
     defects::{Defect, plant},
     ports::{Model, ModelError, ModelRequest, ModelResponse, ToolCall},
 };
-use rhizo_schemas::fleet::{Access, Limits, Price};
+use rhizo_schemas::fleet::{Access, Limits, Price, Workspace};
 use rhizo_sim::{Adapters, FaultKind, ModelStub, Sim, SimTask, ToolStub};
 use serde_json::{Value, json};
 
@@ -79,6 +81,33 @@ fn builds() -> Sim {
     .task(SimTask::new("a", "build"))
 }
 
+/// The same, with all of them on two other nodes.
+fn far_spenders() -> Sim {
+    let names = |node| (0..50).filter(move |number| number % 2 == node).map(|number| format!("m{number}"));
+    spenders(|limits| limits.tokens = 60_000).node("a", ["lead"]).node("b", names(0)).node("c", names(1))
+}
+
+/// Coders in worktrees, of whom some run out of time, and a reviewer in each one's.
+fn coders() -> Sim {
+    let lead = Agent::handler("lead", async |cx: Context, (): ()| {
+        let reviewed = async |seconds: u64| {
+            let coding = cx.delegate("coder", seconds).timeout(Duration::from_secs(8)).start().await?;
+            coding.wait().await?;
+            cx.delegate("reviewer", ()).workspace_of(coding.id()).result::<()>().await
+        };
+        Ok(join_all([1, 2, 20, 30].map(reviewed)).await.len())
+    });
+    let coder = Agent::handler("coder", async |_, seconds: u64| {
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        Ok(())
+    });
+    let fleet = Fleet::new()
+        .agent(lead.replay_safe())
+        .agent(coder.workspace(Workspace::Worktree))
+        .agent(Agent::handler("reviewer", async |_, (): ()| Ok(())));
+    rhizo_sim::new(fleet, |_| Adapters::default()).task(SimTask::new("lead", ()))
+}
+
 fn pay() -> Tool {
     Tool::new("bank.pay", "", async |_, n: u32| Ok(n))
 }
@@ -96,6 +125,8 @@ fn is_caught(defect: Defect, invariant: &str) {
         Defect::ForgetLostProcesses => builds(),
         Defect::IgnoreReservations => spenders(|limits| limits.tokens = 40_000),
         Defect::ForgiveCutRequests => spenders(|_| {}),
+        Defect::LendWithoutSettingAside => far_spenders(),
+        Defect::ForgetLeases => coders(),
         _ => workload(pay()),
     };
     let broken = |seed| broken(&sim, seed);
@@ -163,6 +194,25 @@ fn not_charging_a_request_that_a_crash_cut_off() {
 }
 
 #[test]
+fn sending_a_share_to_another_node_and_keeping_it_too() {
+    is_caught(Defect::LendWithoutSettingAside, "G5 bounded");
+}
+
+#[test]
+fn not_releasing_a_workspace_after_a_crash() {
+    is_caught(Defect::ForgetLeases, "workspaces are released");
+}
+
+#[test]
+fn agents_on_other_nodes_spend_only_their_shares_and_the_root_is_charged() {
+    let sim = far_spenders();
+    (0..8).for_each(|seed| assert_eq!(broken(&sim, seed), None, "seed {seed}"));
+    let calm = sim.random_faults([]).run(0).unwrap();
+    let report = calm.tasks()[0].as_ref().unwrap();
+    assert!((1..50).contains(&report.result.as_u64().unwrap()) && report.usage.output_tokens > 5_000, "{report:?}");
+}
+
+#[test]
 fn fifty_agents_that_spend_at_once_pass_no_limit_and_the_books_balance() {
     let limits: [fn(&mut Limits); 3] =
         [|it| it.tokens = 80_000, |it| it.cost_usd = Some(0.75), |it| it.mesh.requests = Some(110)];
@@ -180,4 +230,5 @@ fn without_a_defect_the_same_seeds_pass() {
     workload(pay()).check(0..100);
     workload(pay().confirm()).check(0..100);
     builds().check(0..300);
+    coders().check(0..200);
 }

@@ -35,8 +35,12 @@ pub(super) struct Global {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Write a starter fleet that surveys the folder
-    Init,
+    /// Write a starter fleet for the keys, local servers and coding agents at hand
+    Init {
+        /// Look for none, and write script agents that survey the folder
+        #[arg(long)]
+        scripts: bool,
+    },
     /// Give the fleet a task and wait for its result
     #[command(
         after_help = "Examples:\n  rhizo run \"Summarise README.md\"\n  rhizo run --to counter --input-json '[1, 2]' --id nightly-17"
@@ -110,6 +114,26 @@ pub(super) enum Command {
         /// Its id, the start of its id, or its --id key [default: the latest]
         task: Option<String>,
     },
+    /// Show what each agent has spent, and how much of each limit that is
+    #[command(after_help = "Examples:\n  rhizo cost\n  rhizo cost nightly-17 --json")]
+    Cost {
+        /// Only this task and all that it delegated [default: the whole project]
+        task: Option<String>,
+    },
+    /// Show what a task has changed in its worktree
+    #[command(after_help = "Example:\n  rhizo diff 019b5c | less")]
+    Diff {
+        /// Its id, the start of its id, or its --id key. A root stands for the one worktree under it
+        task: String,
+    },
+    /// Merge a task's branch into yours, or leave your tree as it is
+    #[command(after_help = "Example:\n  rhizo merge 019b5c --check 'cargo test --offline'")]
+    Merge(Merge),
+    /// Remove the workspaces whose work is merged, or that have none
+    Gc,
+    /// Offer the fleet to an MCP client
+    #[command(subcommand)]
+    Mcp(Mcp),
     /// Run a fleet on virtual time under seeded faults, and check its guarantees
     #[command(
         after_help = "Examples:\n  rhizo sim rhizo.toml --task \"*.md\"\n  rhizo sim refunds.toml --seeds 1000\n  rhizo sim refunds.toml --seed 17"
@@ -118,6 +142,38 @@ pub(super) enum Command {
     /// Check the ledger
     #[command(subcommand)]
     Audit(Audit),
+}
+
+#[derive(Args)]
+pub(super) struct Merge {
+    /// As for `diff`
+    pub(super) task: String,
+    /// Shell text that must succeed on the merged files, in the sandbox
+    #[arg(long, value_name = "CMD")]
+    pub(super) check: Option<String>,
+    #[command(flatten)]
+    pub(super) authority: Authority,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Mcp {
+    /// Serve `delegate`, `wait`, `members` and `execute` on standard input and output
+    #[command(after_help = "Example:\n  claude mcp add rhizo -- rhizo -C ~/project mcp serve")]
+    Serve(Serve),
+}
+
+#[derive(Args)]
+pub(super) struct Serve {
+    /// Give `execute` this agent's tools [default: the default grants]
+    #[arg(long = "as", value_name = "AGENT")]
+    pub(super) agent: Option<String>,
+    /// Pass on to the server of an outside agent's session
+    #[arg(long, hide = true)]
+    pub(super) socket: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) attendance: Attendance,
+    #[command(flatten)]
+    pub(super) authority: Authority,
 }
 
 #[derive(Subcommand)]

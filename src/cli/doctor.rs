@@ -10,16 +10,23 @@ use super::{
 };
 use crate::settings::Overrides;
 
+const BEYOND_REACH: &str = "It has all of your rights and your whole environment. Rhizo's sandbox, grants, guards and masking of \
+    secrets do not reach inside it, it asks only when it chooses to, and its spend is an estimate.";
+
 pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
     let settings = project.settings(false, Overrides::from_environment()?)?;
     let (fleet, shell) = (settings.fleet(&project.root), rules::shell(project, &settings)?);
     let jail = shell.jail();
     let backend = jail.as_ref().ok().map(|jail| json!(jail.backend()));
-    let checks = [
+    let mut checks = vec![
         ("settings", fleet.map(|fleet| output::count(fleet.names().count() as u64, "agent"))),
         ("keys", settings.check_keys().map(|()| "none is missing".into())),
         ("sandbox", jail.clone().map(|_| backend.iter().filter_map(|name| name.as_str()).collect())),
     ];
+    let outside = |(name, found): (_, Result<String, Error>)| {
+        ("outside agent", found.map(|program| format!("`{name}` runs {program}. {BEYOND_REACH}")))
+    };
+    checks.splice(2..2, settings.outside_programs().map(outside));
     let promises: Vec<_> = jail.iter().flat_map(|jail| jail.promises()).collect();
     if json {
         let check = |(name, found): &(&str, Result<String, Error>)| json!({ "name": name, "ok": found.is_ok(), "detail": found.as_ref().unwrap_or_else(|error| &error.message) });

@@ -94,7 +94,7 @@ fn cannot_start(error: io::Error) -> Error {
     Error::new(ErrorCode::Stopped, format!("the runtime cannot start: {error}"))
 }
 
-pub(super) fn block_on(command: impl Future<Output = Result<Status, Error>>) -> Result<Status, Error> {
+pub(super) fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
     let status = runtime.block_on(command);
     // A tool that ignores its cancel signal must not keep the process alive.

@@ -39,7 +39,12 @@ pub(super) fn trace(project: &Project, task: Option<&str>, json: bool) -> Result
 fn describe(lines: &str, row: &Row, now: Timestamp) -> Vec<String> {
     // Sixteen digits are the time and two random bytes: enough to name a task to any command.
     let first = format!("{:.16}  {lines}{}", row.task, clip(&row.summary(now), 100));
-    let details = row.logs.iter().map(|line| format!("log: {line}")).chain(row.error.iter().map(Error::to_string));
+    let details = row
+        .branch
+        .iter()
+        .map(|branch| format!("branch: {branch}"))
+        .chain(row.logs.iter().map(|line| format!("log: {line}")))
+        .chain(row.error.iter().map(Error::to_string));
     [first]
         .into_iter()
         .chain(details.map(|detail| format!("{:16}  {}  {}", "", continued(lines), one_line(&detail))))

@@ -3,11 +3,13 @@
 mod args;
 mod attend;
 mod control;
+mod cost;
 mod doctor;
 mod follow;
 mod inbox;
 mod init;
 mod inspect;
+mod mcp;
 mod output;
 mod progress;
 mod project;
@@ -18,6 +20,7 @@ mod sim;
 mod tools;
 mod tree;
 mod trust;
+mod work;
 
 use std::{io::IsTerminal, process::ExitCode};
 
@@ -27,7 +30,7 @@ use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
 use self::{
-    args::{Audit, Cli, Command},
+    args::{Audit, Cli, Command, Mcp, Serve},
     output::Status,
     project::Project,
 };
@@ -59,7 +62,10 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
-    let (project, json) = (Project::find(&global, !matches!(command, Command::Init))?, global.json);
+    if let Command::Mcp(Mcp::Serve(Serve { socket: Some(path), .. })) = &command {
+        return mcp::relay(path);
+    }
+    let (project, json) = (Project::find(&global, !matches!(command, Command::Init { .. }))?, global.json);
     match command {
         Command::Run(args) => run::run(&project, args, json),
         Command::Exec(args) => run::exec(&project, args, json),
@@ -79,7 +85,12 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
         Command::Trust { yes } => trust::trust(&project, yes, json),
         Command::Trace { task } => inspect::trace(&project, task.as_deref(), json),
         Command::Audit(Audit::Verify) => inspect::audit(&project, json),
-        Command::Init => init::init(&project, json),
+        Command::Init { scripts } => init::init(&project, scripts, json),
+        Command::Cost { task } => cost::cost(&project, task.as_deref(), json),
+        Command::Diff { task } => work::diff(&project, &task, json),
+        Command::Merge(args) => work::merge(&project, args, json),
+        Command::Gc => work::gc(&project, json),
+        Command::Mcp(Mcp::Serve(args)) => mcp::serve(&project, args),
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     sync::OnceLock,
 };
 
-use console::style;
+use console::{Alignment, measure_text_width, pad_str, style};
 use rhizo_schemas::{Error, ErrorCode};
 use serde_json::Value;
 
@@ -50,10 +50,15 @@ static UNWRITTEN: OnceLock<io::Error> = OnceLock::new();
 
 /// Writes a line to standard output. A pipe gets the exact text.
 pub(super) fn print(text: &str) {
+    let text = if io::stdout().is_terminal() { harmless(text) } else { text.to_owned() };
+    write(format!("{}\n", text.strip_suffix('\n').unwrap_or(&text)).as_bytes());
+}
+
+/// Writes to a standard output that is no terminal, or what is harmless already.
+pub(super) fn write(bytes: &[u8]) {
     let mut out = io::stdout().lock();
-    let text = if out.is_terminal() { harmless(text) } else { text.to_owned() };
     // A reader that has seen enough, such as `head`, is no failure.
-    if let Err(error) = writeln!(out, "{}", text.strip_suffix('\n').unwrap_or(&text)).and_then(|()| out.flush())
+    if let Err(error) = out.write_all(bytes).and_then(|()| out.flush())
         && error.kind() != io::ErrorKind::BrokenPipe
     {
         let _ = UNWRITTEN.set(error);
@@ -131,4 +136,17 @@ pub(super) fn count(number: impl Into<u64>, noun: &str) -> String {
         1 => format!("1 {noun}"),
         number => format!("{number} {noun}s"),
     }
+}
+
+/// Rows in columns, each cell on one line. The last column is not padded.
+pub(super) fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows: Vec<Vec<String>> = rows.into_iter().map(|row| row.iter().map(|cell| one_line(cell)).collect()).collect();
+    let width =
+        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max();
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

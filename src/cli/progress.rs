@@ -99,6 +99,15 @@ impl Progress {
             EventKind::EngineFault { engine, detail } => {
                 warn(format!("the JavaScript engine ({engine}) failed: {detail}"))
             }
+            EventKind::OutsideOutput { text } => quote(&row.to, text),
+            EventKind::WorkspaceLeased { branch, folder, warning } => {
+                warning.iter().for_each(|warning| warn(warning.clone()));
+                let place = branch.as_ref().map_or(format!("in {folder}"), |branch| format!("on the branch {branch}"));
+                self.live.suspend(|| output::say(&format!("`{}` works {place}, as task {:.16}", row.to, row.task)));
+            }
+            EventKind::WorkspaceReleased { problem: Some(problem) } => {
+                warn(format!("the work of `{}` is in its folder, and not on its branch: {problem}", row.to))
+            }
             EventKind::ModelRetried { reason } => warn(format!("asking the model of `{}` again: {reason}", row.to)),
             _ => {}
         }

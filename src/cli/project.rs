@@ -74,7 +74,7 @@ impl Project {
         let imported = if ignore_own { Default::default() } else { import::read(&self.root, &mut warnings)? };
         let instructions = if ignore_own { String::new() } else { read_instructions(&self.root, &mut warnings) };
         warnings.iter().for_each(|warning| output::warn(warning));
-        Ok(Settings { user, project, imported, instructions, overrides })
+        Ok(Settings { user, project, imported, instructions, overrides, state: self.state.clone() })
     }
 
     pub(super) fn has_ledger(&self) -> bool {

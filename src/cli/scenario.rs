@@ -95,6 +95,7 @@ fn settings(project: &Project, path: &Path) -> Result<Settings, Error> {
         imported,
         instructions: String::new(),
         overrides: Overrides::default(),
+        state: project.state.clone(),
     })
 }
 

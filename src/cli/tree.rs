@@ -27,6 +27,7 @@ pub(super) struct Row {
     pub(super) calls: u32,
     pub(super) restarts: u32,
     pub(super) logs: Vec<String>,
+    pub(super) branch: Option<String>,
     #[serde(skip)]
     children: Vec<TaskId>,
 }
@@ -78,6 +79,7 @@ impl Tree {
                 calls: 0,
                 restarts: 0,
                 logs: Vec::new(),
+                branch: None,
                 children: Vec::new(),
             };
             self.rows.insert(task, row);
@@ -97,6 +99,8 @@ impl Tree {
                 row.calls += report.calls.len() as u32 + report.calls_omitted;
                 row.logs.extend(report.logs.iter().cloned());
             }
+            EventKind::OutsideOutput { text } => row.logs.push(text.clone()),
+            EventKind::WorkspaceLeased { branch, .. } => row.branch.clone_from(branch),
             EventKind::ModelCharged { usage } => add(&mut row.usage, *usage),
             EventKind::ModelResponded { usage, calls } => {
                 row.calls += calls.iter().filter(|name| *name != "execute").count() as u32;
@@ -149,7 +153,7 @@ pub(super) fn continued(lines: &str) -> String {
     lines.replace("├─ ", "│  ").replace("└─ ", "   ")
 }
 
-fn add(total: &mut Usage, more: Usage) {
+pub(super) fn add(total: &mut Usage, more: Usage) {
     total.input_tokens = total.input_tokens.saturating_add(more.input_tokens);
     total.output_tokens = total.output_tokens.saturating_add(more.output_tokens);
     total.cost_usd = total.cost_usd.zip(more.cost_usd).map(|(total, more)| total + more);

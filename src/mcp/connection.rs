@@ -31,13 +31,10 @@ use rmcp::{
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{
-    McpServer, Place,
-    streams::{Tail, repaired},
-};
+use super::{McpServer, Place, streams::repaired};
 use crate::{
     net::{self, innermost},
-    process::{self, Pipes, Tree},
+    process::{self, Pipes, Tail, Tree},
 };
 
 /// Room for a few images in one result.

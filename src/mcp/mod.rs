@@ -2,8 +2,10 @@
 
 mod connection;
 mod result;
+#[cfg(feature = "cli")]
+pub(crate) mod serve;
 mod source;
-mod streams;
+pub(crate) mod streams;
 
 use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, sync::Arc, time::Duration};
 

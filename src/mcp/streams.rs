@@ -1,47 +1,15 @@
 //! What a server's program writes.
 
-use std::sync::{Arc, Mutex, PoisonError};
-
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream},
-    process::{ChildStderr, ChildStdout},
+    process::ChildStdout,
 };
-
-const TAIL_BYTES: usize = 1000;
 
 /// A longer line is passed on in pieces, and left as it is.
 const MAX_REPAIRED_BYTES: u64 = 4 << 20;
 
-/// The end of what a program has written to its standard error.
-#[derive(Clone, Default)]
-pub(super) struct Tail(Arc<Mutex<Vec<u8>>>);
-
-impl Tail {
-    pub(super) async fn follow(self, id: String, mut stderr: ChildStderr) {
-        let mut chunk = [0; 4096];
-        while let Ok(size @ 1..) = stderr.read(&mut chunk).await {
-            tracing::debug!(server = id, text = ?String::from_utf8_lossy(&chunk[..size]));
-            let mut tail = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            tail.extend(&chunk[..size]);
-            let excess = tail.len().saturating_sub(TAIL_BYTES);
-            tail.drain(..excess);
-        }
-    }
-
-    /// The end of a sentence.
-    pub(super) fn quoted(&self) -> String {
-        let tail = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        // The first word may be the end of a secret, which nothing would know to mask.
-        let start = tail.iter().position(|byte| tail.len() < TAIL_BYTES || byte.is_ascii_whitespace());
-        match String::from_utf8_lossy(&tail[start.unwrap_or(tail.len())..]).trim() {
-            "" => String::new(),
-            text => format!("; it last wrote: {text}"),
-        }
-    }
-}
-
 /// A server in JavaScript that cuts text can leave half of a surrogate pair, for which the whole reply would be dropped.
-pub(super) fn repaired(stdout: ChildStdout) -> DuplexStream {
+pub(crate) fn repaired(stdout: ChildStdout) -> DuplexStream {
     let (mut stdout, (mut writer, reader)) = (BufReader::new(stdout), tokio::io::duplex(64 * 1024));
     tokio::spawn(async move {
         let (mut line, mut starts_line) = (Vec::new(), true);

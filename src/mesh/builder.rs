@@ -132,6 +132,10 @@ impl MeshBuilder {
         config.owner = Some(owner);
         config.built_ins.clone_from(&machine.modules);
         config.approver = self.approver.map(|approver| remembering(approver, machine.clone()));
+        #[cfg(feature = "shell")]
+        if let Some((project, state)) = self.machine.workspace.as_ref().zip(self.state_dir.as_ref()) {
+            config.workspaces = Some(Arc::new(crate::workspaces::Places::new(project, state)));
+        }
         config.on_call = self.on_call;
         config.fleet_name = self.project.fleet_name;
         config.operator_grants = self.project.operator_grants;
@@ -151,6 +155,12 @@ impl MeshBuilder {
     fn check(&self) -> Result<(), Error> {
         let invalid = |message: String| Err(Error::new(ErrorCode::InvalidConfig, message));
         self.fleet.check(cfg!(feature = "js"))?;
+        let has_places = cfg!(feature = "shell") && self.state_dir.is_some() && self.machine.workspace.is_some();
+        if let Some(agent) = self.fleet.first_with_place().filter(|_| !has_places && !self.project.on_request) {
+            return invalid(format!(
+                "`{agent}` has a workspace of its own, which takes a `workspace`, a `state_dir` and the `shell` feature"
+            ));
+        }
         match (&self.state_dir, self.in_memory, &self.machine.workspace) {
             (Some(_), true, _) => invalid("`state_dir` and `in_memory` conflict; choose one".into()),
             (None, false, _) => {

@@ -1,5 +1,7 @@
 //! Starting a program so that none of its descendants can outlive it, its handle, or this process.
 
+mod tail;
+
 use std::{
     env,
     ffi::{OsStr, OsString},
@@ -13,6 +15,8 @@ use tokio::{
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
     time::timeout,
 };
+
+pub(crate) use self::tail::Tail;
 
 const KEEPER: &str = include_str!("keeper.sh");
 const LIFELINE: i32 = 3;

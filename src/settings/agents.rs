@@ -42,7 +42,7 @@ impl Settings {
             .limits(|limits| *limits = self.limits())
             .instructions(&self.instructions);
         for (name, table, layer) in self.agents() {
-            fleet = fleet.agent(self.agent(name, table, layer)?);
+            fleet = fleet.agent(self.agent(name, table, layer, workspace)?);
         }
         fleet.check(true).map_err(|flaw| self.place(flaw))?;
         for (name, table, layer) in self.agents() {
@@ -127,10 +127,22 @@ impl Settings {
         table.model.as_ref().map(|own| self.overrides.model.as_ref().unwrap_or(own).as_str())
     }
 
-    fn agent(&self, name: &Name, table: &AgentTable, layer: &Layer) -> Result<Agent, Error> {
+    fn agent(&self, name: &Name, table: &AgentTable, layer: &Layer, workspace: &Path) -> Result<Agent, Error> {
         let name = name.as_str();
         let error = |keys: &[&str], message: String| layer.source.error(&[&["agents", name], keys].concat(), message);
+        let of_acp = [
+            ("mode", table.mode.is_some()),
+            ("idle_timeout", table.idle_timeout.is_some()),
+            ("estimate", table.estimate.is_some()),
+        ];
+        if let Some((key, _)) = of_acp.into_iter().find(|(_, is_set)| *is_set && table.acp.is_none()) {
+            return Err(error(&[key], "it is only for an agent with `acp`".into()));
+        }
         let mut agent = match (self.model_name(table), &table.script) {
+            (None, None) if table.acp.is_some() => self.outside_agent(name, table, layer, workspace)?,
+            _ if table.acp.is_some() => {
+                return Err(error(&["acp"], "an agent with `acp` has no `model` or `script`".into()));
+            }
             (None, Some(script)) => {
                 let source = read_text(&layer.beside(script))
                     .map_err(|problem| error(&["script"], format!("`{script}`: {problem}")))?;
@@ -143,12 +155,16 @@ impl Settings {
             (Some(_), Some(_)) => {
                 return Err(error(&["script"], "an agent has a `model` or a `script`, not both".into()));
             }
-            (None, None) => return Err(error(&[], "give it a `model` or a `script`".into())),
+            (None, None) => {
+                return Err(error(&[], "give it a `model` or a `script`, or name an outside agent in `acp`".into()));
+            }
         };
         agent = agent
             .description(table.description.clone().unwrap_or_default())
             .instructions(table.instructions.clone().unwrap_or_default())
             .expose(table.expose.unwrap_or_default())
+            .workspace(table.workspace.unwrap_or_default())
+            .setup(self.setup_of(name))
             .limits(table.limits.clone());
         for (module, access) in table.tools.iter().chain(&self.overrides.grants) {
             agent = agent.grant(module, *access);

@@ -1,8 +1,10 @@
 //! Settings, layered as defaults < user < project < environment < flags, and the fleet that they amount to.
 
 mod agents;
+mod commands;
 pub(crate) mod import;
 mod modules;
+mod outside;
 pub(crate) mod trust;
 
 use std::{
@@ -14,7 +16,7 @@ use std::{
 
 use rhizo_schemas::{
     Error, ErrorCode, Name,
-    fleet::{Access, AgentTable, FleetFile, Limits, LimitsTable, McpTable, Source},
+    fleet::{Access, AgentTable, Allowance, CommandLine, FleetFile, Limits, LimitsTable, McpTable, Source},
     text::normalise,
 };
 
@@ -90,6 +92,8 @@ pub(crate) struct Settings {
     /// The project's AGENTS.md.
     pub(crate) instructions: String,
     pub(crate) overrides: Overrides,
+    /// The project's state folder.
+    pub(crate) state: PathBuf,
 }
 
 impl Settings {
@@ -122,6 +126,18 @@ impl Settings {
         let all =
             self.layers().flat_map(|layer| layer.file.agents.iter().map(move |(name, table)| (name, table, layer)));
         all.filter(move |(name, _, layer)| !is_replaced(name, layer))
+    }
+
+    /// The mesh's, and each agent's under its name.
+    pub(crate) fn allowances(&self) -> impl Iterator<Item = (Option<&str>, Allowance)> {
+        [(None, self.limits().mesh)]
+            .into_iter()
+            .chain(self.agents().map(|(name, table, _)| (Some(name.as_str()), table.limits.allowance())))
+    }
+
+    pub(crate) fn setup_of(&self, agent: &str) -> Vec<String> {
+        let table = self.agents().find(|(name, ..)| name.as_str() == agent).map(|(_, table, _)| table);
+        table.and_then(|table| table.setup.as_ref()).map(CommandLine::words).unwrap_or_default()
     }
 
     /// Lets `--model` work where no file has an agent.

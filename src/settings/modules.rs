@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
-    io::{self, BufRead},
+    env,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -14,13 +13,12 @@ use rhizo_schemas::{
     fleet::{HttpTable, McpTable},
 };
 
-use sha2::{Digest, Sha256};
-
-use super::{Layer, Settings, import};
+use super::{
+    Layer, Settings,
+    commands::{self, content_hash},
+    import,
+};
 use crate::{HttpAccess, McpServer, Sandbox, mesh::machine::MachineOptions, state::real_path};
-
-/// The endings of files that a server is given to write to, and whose contents trust therefore cannot pin.
-const DATA: [&str; 7] = ["csv", "db", "duckdb", "jsonl", "log", "sqlite", "sqlite3"];
 
 /// An MCP server in force.
 pub(crate) struct Server<'a> {
@@ -52,27 +50,7 @@ impl Server<'_> {
     pub(super) fn named_files(&self) -> Vec<PathBuf> {
         let Ok((table, _)) = self.expanded() else { return Vec::new() };
         let cwd = self.folder.join(table.cwd.unwrap_or_default());
-        let words = table.command.iter().flatten().enumerate();
-        let paths = words.flat_map(|(place, word)| {
-            let start = if place == 0 { &self.folder } else { &cwd };
-            [start.join(word), start.join(word.rsplit('=').next().unwrap_or(word))]
-        });
-        let mut files: Vec<PathBuf> = paths
-            .filter(|path| path.is_file() || !path.exists() && path.extension().is_some())
-            .map(|path| real_path(&path))
-            .collect();
-        files.dedup();
-        files
-    }
-
-    /// Those of them that may be code, each with a hash of what it holds now.
-    pub(super) fn pinned_files(&self) -> Vec<(PathBuf, Option<String>)> {
-        let is_data = |path: &PathBuf| path.extension().is_some_and(|ending| DATA.iter().any(|data| ending == *data));
-        self.named_files()
-            .into_iter()
-            .filter(|path| !is_data(path))
-            .map(|path| (path.clone(), content_hash(&path).ok()))
-            .collect()
+        commands::named_files(&table.command.unwrap_or_default(), &self.folder, &cwd)
     }
 
     /// The server, and its secrets besides those that it masks itself.
@@ -167,7 +145,7 @@ impl Settings {
             // A variable that is not set matters only once the server is needed.
             let (built, secrets) =
                 server.build(id).unwrap_or_else(|reason| (McpServer::unusable(id, reason), Vec::new()));
-            let mut pinned = server.pinned_files();
+            let mut pinned = commands::pinned(server.named_files());
             pinned.retain(|(path, _)| path.starts_with(workspace));
             let mut built = built.description(server.table.description.unwrap_or_default());
             built.check =
@@ -184,7 +162,9 @@ impl Settings {
 
     /// What agents can reach of this machine. They must not write `fleet_file`.
     pub(crate) fn machine(&self, workspace: &Path, fleet_file: Option<PathBuf>) -> Result<MachineOptions, Error> {
-        let protected = self.servers(workspace).values().flat_map(Server::named_files).chain(fleet_file).collect();
+        let of_agents = self.agents().flat_map(|(_, table, layer)| commands::of_acp(table, layer));
+        let protected =
+            self.servers(workspace).values().flat_map(Server::named_files).chain(of_agents).chain(fleet_file).collect();
         Ok(MachineOptions { workspace: Some(workspace.into()), protected, http: self.http()?, sandbox: self.sandbox() })
     }
 
@@ -224,13 +204,4 @@ impl Settings {
         }
         Ok(of(&all))
     }
-}
-
-fn content_hash(path: &Path) -> io::Result<String> {
-    let (mut file, mut hasher) = (io::BufReader::new(fs::File::open(path)?), Sha256::new());
-    while let size @ 1.. = file.fill_buf()?.len() {
-        hasher.update(file.buffer());
-        file.consume(size);
-    }
-    Ok(format!("sha256 {}", hex::encode(hasher.finalize())))
 }

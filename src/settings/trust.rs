@@ -13,7 +13,7 @@ use rhizo_schemas::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Settings, import, is_script};
+use super::{Settings, commands, import, is_script};
 use crate::{
     Sandbox,
     model::known,
@@ -86,6 +86,32 @@ impl Settings {
                 .filter(|model| known::table(model).is_ok_and(|it| it.api_key_env.is_some()))
             {
                 claim(format!("agents.{name}.model"), json!(model).to_string(), "spends with your key");
+            }
+            let estimate = agent
+                .estimate
+                .map(|it| json!({ "tokens": it.tokens, "cost_usd": it.cost_usd.map(|dollars| dollars.0) }));
+            for (key, value, effect, files) in [
+                ("acp", json!(agent.acp), "starts a program with all of your rights", commands::of_acp(agent, project)),
+                ("mode", json!(agent.mode), "says what that program may do without asking", Vec::new()),
+                ("estimate", json!(estimate), "sets what counts against a budget", Vec::new()),
+                (
+                    "setup",
+                    json!(agent.setup),
+                    "runs a command with all of your rights",
+                    commands::of_setup(agent, workspace),
+                ),
+            ] {
+                Some(value)
+                    .filter(|value| !value.is_null())
+                    .into_iter()
+                    .for_each(|value| claim(format!("agents.{name}.{key}"), value.to_string(), effect));
+                for (file, hash) in commands::pinned(files) {
+                    if let Some((file, hash)) =
+                        own_folders.iter().find_map(|folder| file.strip_prefix(folder).ok()).zip(hash)
+                    {
+                        claim(format!("agents.{name}.{key}: {}", file.display()), hash, "is named by that command");
+                    }
+                }
             }
             if agent.remote == Some(true) {
                 claim(format!("agents.{name}.remote"), "true".into(), "opens an agent to other nodes");
@@ -162,7 +188,7 @@ impl Settings {
             value.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !unset.contains(value)));
             let effect = if command.is_some() { "starts a program" } else { "names an endpoint" };
             claims.push(Claim { key: key.clone(), value: value.to_string(), effect });
-            for (file, hash) in server.pinned_files() {
+            for (file, hash) in commands::pinned(server.named_files()) {
                 if let Some(value) = hash
                     && let Some(name) = own_folders.iter().find_map(|folder| file.strip_prefix(folder).ok())
                 {

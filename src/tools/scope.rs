@@ -26,11 +26,15 @@ pub(super) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
+    /// All of it, for no call.
+    pub(super) fn whole(workspace: &'a Workspace) -> Result<Self, Error> {
+        let dir = Dir::open_ambient_dir(&workspace.root, ambient_authority()).map_err(|error| failed(".", &error))?;
+        Ok(Self { workspace, dir, folder: PathBuf::new(), real: workspace.root.clone(), call: String::new(), room: 0 })
+    }
+
     /// Opens each folder from within the one before, so that no symlink can lead out of any of them.
     pub(super) fn open(workspace: &'a Workspace, context: &CallContext) -> Result<Self, Error> {
-        let dir = Dir::open_ambient_dir(&workspace.root, ambient_authority()).map_err(|error| failed(".", &error))?;
-        let (call, room) = (context.idempotency_key(), context.room());
-        let mut scope = Self { workspace, dir, folder: PathBuf::new(), real: workspace.root.clone(), call, room };
+        let mut scope = Self { call: context.idempotency_key(), room: context.room(), ..Self::whole(workspace)? };
         for folder in context.folders() {
             let failed = |error| failed(&folder.to_string_lossy(), &error);
             let inner = scope.resolve(folder.strip_prefix(&scope.folder).unwrap_or(folder)).map_err(failed)?;

@@ -3,7 +3,10 @@
 use std::{
     env, fs,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex},
 };
+
+use rhizo_actors::ports::Leased;
 
 use super::overlay::Overlay;
 use crate::state::{self, real_path};
@@ -55,8 +58,11 @@ pub(crate) struct Workspace {
     pub(crate) settings: Vec<PathBuf>,
     /// Secrets that the fleet file allows to be read.
     pub(crate) readable: Vec<PathBuf>,
+    /// For a session's own workspace: the project that it is kept out of, and the top of its worktree.
+    #[cfg_attr(not(feature = "shell"), expect(dead_code))]
+    pub(crate) apart: Option<(PathBuf, PathBuf)>,
     /// Held from an edit's read to its write, so that parallel edits of a file all land.
-    pub(crate) writing: std::sync::Mutex<()>,
+    pub(crate) writing: Arc<Mutex<()>>,
     /// In a simulation, where writes go. Calls then run on the caller's thread.
     pub(crate) overlay: Option<Overlay>,
 }
@@ -76,6 +82,24 @@ impl Workspace {
             root,
             ..Self::default()
         }
+    }
+
+    /// The same protections around a session's own folder, if it has one. A simulation has only the one overlay.
+    pub(crate) fn within(self: &Arc<Self>, leased: Option<&Leased>) -> Arc<Self> {
+        let Some(Leased { top, folder, .. }) = leased.filter(|_| self.overlay.is_none()) else { return self.clone() };
+        let moved = |path: &PathBuf| path.strip_prefix(&self.root).map_or(path.clone(), |rest| folder.join(rest));
+        Arc::new(Self {
+            root: folder.clone(),
+            hidden: self.hidden.clone(),
+            credentials: self.credentials.clone(),
+            git: self.git.clone(),
+            git_configs: self.git_configs.clone(),
+            settings: self.settings.iter().map(moved).chain(self.settings.clone()).collect(),
+            readable: self.readable.iter().map(moved).collect(),
+            apart: Some((self.root.clone(), top.clone())),
+            writing: self.writing.clone(),
+            overlay: None,
+        })
     }
 
     /// Whether git reads its settings from this file. A branch may be named `config` too.
@@ -100,7 +124,11 @@ impl Workspace {
 
     /// Why this real, absolute path may not be used.
     pub(super) fn objection(&self, path: &Path, intent: Intent) -> Option<&'static str> {
-        let is_under = |folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(folder));
+        // A session's own folder lies in Rhizo's state, and is no part of it.
+        let holds = |folder: &PathBuf| {
+            path.starts_with(folder) && !(path.starts_with(&self.root) && self.root.starts_with(folder))
+        };
+        let is_under = |folders: &[PathBuf]| folders.iter().any(holds);
         if is_under(&self.hidden) {
             return Some("it holds Rhizo's own state");
         }
@@ -115,7 +143,7 @@ impl Workspace {
         };
         let is_wide = |listed: &Path| self.root.starts_with(listed) || is_under(&self.git_configs) && listed != path;
         let is_listed = || self.readable.iter().any(|listed| path.starts_with(listed) && !is_wide(listed));
-        let is_credential = || self.credentials.iter().any(|secret| path.starts_with(secret) && !is_lifted(secret));
+        let is_credential = || self.credentials.iter().any(|secret| holds(secret) && !is_lifted(secret));
         match intent {
             Intent::Write if self.is_in_git(path) => Some("agents never write inside .git"),
             Intent::Write

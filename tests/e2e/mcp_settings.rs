@@ -30,7 +30,7 @@ fn servers_are_imported_with_their_variables_and_the_fleet_file_can_label_them()
 fn an_imported_server_needs_trust_which_init_does_not_give() {
     let project = imported();
     project.rhizo(&["tools", "list"]).exits(2).says(".mcp.json: my-srv = ").says("starts a program");
-    project.rhizo(&["init"]).exits(0);
+    project.rhizo(&["init", "--scripts"]).exits(0);
     project.rhizo(&["exec", "-e", "1"]).exits(2).says(".mcp.json: my-srv");
     assert!(project.rhizo(&["tools", "list", "my_srv", "--no-project-config"]).exits(0).stdout.is_empty());
     assert_eq!(project.server_saw("initialize"), 0);

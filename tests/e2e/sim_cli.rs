@@ -48,7 +48,7 @@ fn the_naive_refund_is_caught_and_the_printed_command_replays_it() {
 #[test]
 fn a_plain_fleet_file_runs_under_the_default_faults_with_one_hash_for_a_seed() {
     let project = Project::new();
-    project.rhizo(&["init"]).exits(0);
+    project.rhizo(&["init", "--scripts"]).exits(0);
     project.rhizo(&["sim", "rhizo.toml"]).exits(2).says("--task");
     let hash = |seed| {
         project.rhizo(&["sim", "rhizo.toml", "--task", "*.toml", "--seed", seed, "--json"]).exits(0).json()["trace_hash"].take()

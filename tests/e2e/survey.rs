@@ -67,9 +67,9 @@ fn awkward_files_are_counted_like_any_other() {
 fn init_writes_a_fleet_that_runs_and_overwrites_nothing() {
     let project = Project::new();
     project.write("notes.md", "TODO: water the plants\n");
-    project.rhizo(&["init"]).exits(0);
+    project.rhizo(&["init", "--scripts"]).exits(0);
     assert!(project.rhizo(&["run", "*.md"]).exits(0).stdout.contains("notes.md:1: TODO: water the plants"));
     project.write("rhizo.toml", "# mine");
-    project.rhizo(&["init"]).exits(2).says("rhizo.toml exists");
+    project.rhizo(&["init", "--scripts"]).exits(2).says("rhizo.toml exists");
     assert_eq!(project.read("rhizo.toml"), "# mine");
 }

@@ -17,7 +17,7 @@ use crate::{
     transitions::{
         end::{self, Ending},
         seal,
-        send::{self, Letter, Prepared},
+        send::{self, Letter, Prepared, Signature},
         start::Job,
     },
 };
@@ -69,7 +69,7 @@ impl Role for Mailbox {
         match message {
             MailboxMsg::Send(letter, reply) => {
                 let (env, key) = (cx.env.clone(), self.key.clone());
-                cx.background(async move { drop(reply.send(sign_and_send(&env, id, &key, letter).await)) });
+                cx.background(async move { drop(reply.send(sign_and_send(&env, id, key, letter).await)) });
             }
             MailboxMsg::Wait(task, reply) => self.wait(cx, task, reply),
             MailboxMsg::Cancel(task, reply) => {
@@ -98,15 +98,17 @@ impl Role for Mailbox {
 async fn sign_and_send(
     env: &Arc<Env>,
     sender: Identity,
-    key: &SecretKey,
+    key: Arc<SecretKey>,
     letter: Arc<Letter>,
 ) -> Result<TaskId, Error> {
     let draft = letter.clone();
     match env.transact(move |tx| send::prepare(tx, sender, &draft)).await? {
         Prepared::Decided(decided) => decided,
         Prepared::Unsigned(mail) => {
-            let sealed = seal(env, &mail, key);
-            env.transact(move |tx| send::send(tx, &letter, &mail, sealed)).await?
+            let is_local = mail.recipient.member.node == env.node;
+            let signature =
+                if is_local { Signature::Made(seal(env, &mail, &key).map(Box::new)) } else { Signature::Later(key) };
+            env.transact(move |tx| send::send(tx, &letter, &mail, &signature)).await?
         }
     }
 }

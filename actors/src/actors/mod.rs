@@ -20,3 +20,4 @@ pub(crate) mod router;
 pub(crate) mod session;
 pub(crate) mod slot;
 pub(crate) mod supervision;
+mod tenant;

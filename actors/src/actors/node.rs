@@ -12,6 +12,7 @@ use super::{
     mailbox::MailboxMsg,
     router::{Router, RouterMsg},
     supervision::{Cx, Restarts, Role, escalation},
+    tenant,
 };
 use crate::{ledger::Effect, ports::ActorKind, transitions::end};
 
@@ -135,6 +136,7 @@ impl NodeActor {
                 Effect::JobEnded(job) => {
                     drop(self.awake.get(&job.agent).map(|awake| awake.actor.cast(AgentMsg::Ended(job))))
                 }
+                Effect::Release(task) => cx.background(tenant::release_left(cx.env.clone(), task)),
                 Effect::Outbox(node, seq) => queued.push((node, seq)),
                 Effect::Deadline(at) if self.alarm.is_none_or(|alarm| at < alarm) => self.set_alarm(cx, at),
                 Effect::Deadline(_) | Effect::Settled(..) => {}

@@ -15,6 +15,7 @@ use super::{
     processes::{Processes, ProcessesMsg},
     slot::Slot,
     supervision::{Cx, Role},
+    tenant,
 };
 use crate::{
     calls::{GRACE, Work},
@@ -80,7 +81,15 @@ impl Role for Session {
         let (task, name) = (self.task, self.profile.name.clone());
         // Taken before the start is committed, so that a shutdown cannot fall between the two.
         let irreplaceable = executors::is_irreplaceable(&self.profile.template).then(|| cx.env.irreplaceable.token());
-        let Some(job) = cx.env.transact(move |tx| start::begin(tx, task, name)).await? else {
+        let gone = self.gone.clone();
+        let beginning = cx.env.transact(move |tx| {
+            let job = start::begin(tx, task, name)?;
+            if job.as_ref().is_some_and(|job| job.place.is_some()) {
+                lock(&tx.env.tenants).insert(task, gone);
+            }
+            Ok(job)
+        });
+        let Some(job) = beginning.await? else {
             cx.stop();
             return Ok(());
         };
@@ -98,12 +107,22 @@ impl Role for Session {
             last_in_order: Default::default(),
             processes: Default::default(),
             starting: Default::default(),
+            leased: Default::default(),
             span: span.span.clone(),
         });
         let instrument = span.span.clone();
         let running = async move {
-            let ending = Box::new(Ending::of(executors::run(&work).await));
+            let ending = Box::new(Ending::of(
+                async {
+                    work.acquire().await?;
+                    executors::run(&work).await
+                }
+                .await,
+            ));
             work.close_processes().await;
+            if work.job.place.is_some() && !work.cancelled.is_cancelled() {
+                let _ = tenant::release(&work.env, task).await;
+            }
             let _ =
                 work.mailbox.ask(&work.env, |reply| MailboxMsg::Finish(work.job.clone(), ending.clone(), reply)).await;
             drop(irreplaceable);

@@ -15,7 +15,7 @@ use crate::{
     catalog::{self, Library},
     env::{Env, SteadyClock},
     fleet::Executor,
-    ports::{Approver, Clock, Engine, Entropy, Probe, Transport},
+    ports::{Approver, Clock, Engine, Entropy, Probe, Transport, Workspaces},
     transitions::agents::OPERATOR_SALT,
 };
 
@@ -59,6 +59,8 @@ pub struct NodeConfig {
     pub engine: Option<Arc<dyn Engine>>,
     /// Reaches other nodes.
     pub transport: Option<Arc<dyn Transport>>,
+    /// Makes fresh folders and worktrees.
+    pub workspaces: Option<Arc<dyn Workspaces>>,
     /// Injects faults.
     pub probe: Option<Arc<dyn Probe>>,
     /// Asks a person. Without it, whatever needs one is denied.
@@ -93,6 +95,7 @@ impl NodeConfig {
             entropy,
             engine: None,
             transport: None,
+            workspaces: None,
             probe: None,
             approver: None,
             on_call: None,
@@ -115,6 +118,7 @@ impl NodeConfig {
         let (library, redactor) = (Library::new(modules), self.fleet.redactor());
         let providers =
             self.fleet.providers().into_iter().map(|(name, most)| (name, Semaphore::new(most as usize))).collect();
+        let has_places = self.fleet.first_with_place().is_some();
         let hosted = self
             .fleet
             .agents
@@ -138,6 +142,9 @@ impl NodeConfig {
             entropy: self.entropy,
             engine: self.engine,
             transport: self.transport,
+            workspaces: self.workspaces,
+            has_places,
+            tenants: Default::default(),
             probe: self.probe,
             approver: self.approver,
             on_call: self.on_call,

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    path::Path,
     sync::{Arc, Mutex},
 };
 
@@ -9,7 +10,7 @@ use rhizo_schemas::{Digest, Error, ErrorCode, Options, TaskId, Timestamp};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Delegation, delegation::Via};
+use super::{Delegation, Task, delegation::Via};
 use crate::{calls::Work, env::lock, rules::json};
 
 /// A handler's view of its task, and its way to tools and other agents. Its agent's grants apply.
@@ -50,6 +51,11 @@ impl Context {
         self.work.job.row.deadline
     }
 
+    /// Its worktree or fresh folder, unless it works in the mesh's own workspace.
+    pub fn workspace(&self) -> Option<&Path> {
+        self.work.leased.get().map(|leased| leased.folder.as_path())
+    }
+
     /// Resolves when the task has ended elsewhere. The handler then has a second before it is dropped.
     pub async fn cancelled(&self) {
         self.work.cancelled.cancelled().await;
@@ -58,6 +64,12 @@ impl Context {
     /// Prepares a task for another agent.
     pub fn delegate(&self, to: impl Into<String>, input: impl Serialize) -> Delegation {
         Delegation::new(Via::Agent(self.clone()), to.into(), &input, Options::default())
+    }
+
+    /// A handle on a task that this agent has sent.
+    #[doc(hidden)]
+    pub fn sent(&self, task: TaskId) -> Task {
+        Task::new(Via::Agent(self.clone()), task)
     }
 
     /// Sends a note, which gets no reply.

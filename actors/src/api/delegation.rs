@@ -75,6 +75,12 @@ impl Delegation {
         self
     }
 
+    /// Has it work in the worktree or fresh folder of the sender's own task, or of one that the sender has sent.
+    pub fn workspace_of(mut self, task: TaskId) -> Self {
+        self.options.workspace = Some(task);
+        self
+    }
+
     /// Sends it. When this returns, the task is on disk.
     pub async fn start(self) -> Result<Task, Error> {
         let Self { via, to, input, options, key, timeout } = self;
@@ -105,7 +111,7 @@ impl Delegation {
             }
             Via::Agent(context) => {
                 let timeout_ms = timeout.map(|timeout| u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX));
-                let Options { continues, interrupt, schema, nano_usd, .. } = options;
+                let Options { continues, interrupt, schema, nano_usd, workspace, .. } = options;
                 let mut asked = json!({ "to": to, "input": input, "timeout_ms": timeout_ms });
                 let budget = nano_usd.map(|nano| nano as f64 / 1e9);
                 let more = [
@@ -113,6 +119,7 @@ impl Delegation {
                     ("interrupt", json!(interrupt.then_some(true))),
                     ("schema", json!(schema)),
                     ("budget_usd", json!(budget)),
+                    ("workspace", json!(workspace)),
                 ];
                 more.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(key, value)| asked[key] = value);
                 let started = context.call_keyed(key, "mesh.start", asked);

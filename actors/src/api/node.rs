@@ -20,9 +20,10 @@ use crate::{
     },
     calls::GRACE,
     env::{Env, lock},
+    ledger::Tx,
     transitions::{
         agents::{self, Spawn},
-        approve, directory, end, exchange, spend, start,
+        approve, directory, end, exchange, lease, spend, start,
     },
 };
 
@@ -44,6 +45,7 @@ impl Node {
             }
             tx.hold_open_roots(!resume_all)?;
             tx.reserving_tasks()?.into_iter().try_for_each(|task| spend::charge_unanswered(tx, task, None))?;
+            lease::recover(tx)?;
             agents::sync(tx)?;
             end::expire(tx)?;
             tx.agents_with_runnable_jobs()
@@ -85,11 +87,13 @@ impl Node {
         self.0.transact(move |tx| start::pause(tx, root)).await
     }
 
-    /// Waits until a tree has no open work on this node. Its notes can outlast its root.
+    /// Waits until a tree has no open work on this node, and holds no workspace. Its notes can outlast its root.
     pub async fn quiet(&self, root: TaskId) -> Result<(), Error> {
-        self.0
-            .when_logged(|| self.0.transact(move |tx| Ok(tx.first_open_job_under(root)?.is_none().then_some(()))))
-            .await
+        let look = move |tx: &mut Tx<'_>| {
+            let is_busy = tx.first_open_job_under(root)?.is_some() || tx.unreleased()?.iter().any(|it| it.root == root);
+            Ok((!is_busy).then_some(()))
+        };
+        self.0.when_logged(|| self.0.transact(look)).await
     }
 
     /// Follows the event log, of one tree or of the whole node, from its start.

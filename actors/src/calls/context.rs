@@ -9,7 +9,10 @@ use rhizo_schemas::{Approval, ApprovalId, Decision, Digest, Error, ErrorCode, Ta
 use tokio_util::sync::CancellationToken;
 
 use super::{Execution, Work};
-use crate::{catalog::Catalog, ports::Image};
+use crate::{
+    catalog::Catalog,
+    ports::{Image, Leased},
+};
 
 /// Providers refuse a request with many more, and each costs as much as pages of text.
 const MAX_IMAGES: u32 = 8;
@@ -149,6 +152,12 @@ impl CallContext {
     #[doc(hidden)]
     pub fn folders(&self) -> &[std::path::PathBuf] {
         &self.work.profile.authority.folders
+    }
+
+    /// The session's own workspace.
+    #[doc(hidden)]
+    pub fn leased(&self) -> Option<&Leased> {
+        self.work.leased.get()
     }
 
     pub(crate) fn catalog(&self) -> &Catalog {

@@ -49,6 +49,8 @@ struct Delegate {
     interrupt: Option<bool>,
     #[schemars(range(min = 0))]
     budget_usd: Option<f64>,
+    /// Have it work in the worktree of a task that you sent, or in yours with "own"
+    workspace: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -109,6 +111,7 @@ pub(crate) fn module() -> Module {
             "from": text,
             "outcome": { "enum": ["completed", "failed", "cancelled", "undeliverable"] },
             "result": true,
+            "branch": { "type": ["string", "null"] },
             "error": { "anyOf": [record(json!({ "code": text, "message": text })), { "type": "null" }] },
             "usage": record(json!({ "input_tokens": count, "output_tokens": count, "cost_usd": { "type": ["number", "null"] } })),
         }));
@@ -146,10 +149,13 @@ impl CallContext {
     }
 
     async fn post_task(&self, task: Delegate) -> Result<TaskId, Error> {
-        let Delegate { to, input, timeout_ms, schema, continues, interrupt, budget_usd } = task;
+        let Delegate { to, input, timeout_ms, schema, continues, interrupt, budget_usd, workspace } = task;
+        let workspace = workspace.map(|task| if task == "own" { Ok(self.task()) } else { task.parse() });
+        let workspace = workspace.transpose().map_err(|error: Error| error.ran(false))?;
         let continues = continues.map(|task| task.parse()).transpose().map_err(|error: Error| error.ran(false))?;
         let nano_usd = budget_usd.map(|dollars| Dollars(dollars).nano());
-        let options = Options { exec: false, continues, interrupt: interrupt == Some(true), schema, nano_usd };
+        let options =
+            Options { exec: false, continues, interrupt: interrupt == Some(true), schema, nano_usd, workspace };
         check_options(&options)?;
         self.post(Kind::Task, to, &input, options, timeout_ms).await
     }
@@ -203,8 +209,10 @@ async fn wait(context: CallContext, About { task }: About) -> Result<Value, Erro
         .env
         .transact(move |tx| tx.delegation(task)?.map(|sent| tx.label(sent.recipient)).transpose())
         .await?;
-    let TaskReport { outcome, result, error, usage, .. } = report;
-    Ok(json!({ "task": task, "from": from, "outcome": outcome, "result": result, "error": error, "usage": usage }))
+    let TaskReport { outcome, result, error, usage, branch, .. } = report;
+    Ok(
+        json!({ "task": task, "from": from, "outcome": outcome, "result": result, "error": error, "branch": branch, "usage": usage }),
+    )
 }
 
 async fn cancel(context: CallContext, About { task }: About) -> Result<Value, Error> {

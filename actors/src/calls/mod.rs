@@ -10,11 +10,12 @@ mod record;
 mod stopwatch;
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
 use ractor::ActorRef;
+use rhizo_schemas::{Error, ErrorCode};
 use tokio::sync::{OnceCell, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -23,7 +24,12 @@ pub(crate) use self::{execution::Execution, record::Called, stopwatch::Stopwatch
 use crate::{
     actors::{address::Address, mailbox::MailboxMsg, processes::ProcessesMsg, session::SessionMsg, slot::Slot},
     env::Env,
-    transitions::{directory::Profile, start::Job},
+    ports::Leased,
+    transitions::{
+        directory::Profile,
+        spend::{self, Wanted},
+        start::Job,
+    },
 };
 
 /// How long a call may go on after its cancel signal.
@@ -47,6 +53,8 @@ pub(crate) struct Work {
     /// Started for the first background process.
     pub(crate) processes: OnceCell<ActorRef<ProcessesMsg>>,
     pub(crate) starting: tokio::sync::Mutex<()>,
+    /// Its own workspace, once that is ready.
+    pub(crate) leased: OnceLock<Leased>,
     pub(crate) span: tracing::Span,
 }
 
@@ -55,6 +63,25 @@ impl Work {
     pub(crate) async fn unless_draining(&self) {
         if self.env.draining.is_cancelled() {
             std::future::pending().await
+        }
+    }
+
+    pub(crate) async fn unless_cancelled<T>(&self, step: impl Future<Output = T>) -> Result<T, Error> {
+        self.cancelled
+            .run_until_cancelled(step)
+            .await
+            .ok_or_else(|| Error::new(ErrorCode::Cancelled, "the task has ended"))
+    }
+
+    /// Waits until the limits leave room, and returns the output that a request may have.
+    pub(crate) async fn reserve(&self, wanted: Wanted) -> Result<u32, Error> {
+        loop {
+            self.unless_draining().await;
+            let (settled, job, agent) = (self.env.settled.notified(), self.job.clone(), self.profile.template.clone());
+            match self.env.transact(move |tx| spend::reserve(tx, &job, &agent, wanted)).await?? {
+                Some(output) => return Ok(output),
+                None => self.unless_cancelled(settled).await?,
+            }
         }
     }
 }

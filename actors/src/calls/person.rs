@@ -1,6 +1,9 @@
 //! The part of the pipeline that asks a person, and the `user` module.
 
-use std::{panic::AssertUnwindSafe, sync::LazyLock};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, LazyLock},
+};
 
 use futures_util::FutureExt;
 use rhizo_schemas::{Approval, ApprovalEnd, ApprovalKind, Decision, Error};
@@ -9,7 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::{CallContext, Called, record::Record};
+use super::{
+    CallContext, Called, Execution, Work,
+    record::{Begun, Record, Terms},
+};
 use crate::{Clearance, Module, Tool, transitions::approve};
 
 impl CallContext {
@@ -21,18 +27,15 @@ impl CallContext {
             Clearance::Question => (ApprovalKind::Question, None, None),
             Clearance::Escape(review, rule) => (ApprovalKind::Escape, Some(*review), rule),
         };
-        let job = &self.work.job;
-        let (now, chain) = (self.work.env.clock.now(), job.chain.iter().map(|link| link.agent.to_string()).collect());
-        let mut approval = Approval::new(
-            self.approval_id(),
-            now,
-            (job.row.root, job.task()),
-            chain,
-            self.operation.clone(),
-            input.clone(),
-        );
+        let mut approval = self.approval(input.clone());
         (approval.kind, approval.review) = (kind, review);
         Ok((Some(approval), rule))
+    }
+
+    fn approval(&self, input: Value) -> Approval {
+        let job = &self.work.job;
+        let (now, chain) = (self.work.env.clock.now(), job.chain.iter().map(|link| link.agent.to_string()).collect());
+        Approval::new(self.approval_id(), now, (job.row.root, job.task()), chain, self.operation.clone(), input)
     }
 
     /// Waits until a decision is stored, from the approver or from anywhere else. Otherwise returns how the call ended.
@@ -68,6 +71,29 @@ impl CallContext {
         env.transact(move |tx| record.withdraw(tx, &approval, how))
             .await
             .unwrap_or_else(|stopped| Some(Called::refused(stopped)))
+    }
+}
+
+impl Work {
+    /// Asks about something that an outside agent will do by itself.
+    pub(crate) async fn confirm(self: &Arc<Self>, key: String, operation: &str, input: Value) -> Result<(), Error> {
+        let execution = Execution::new(self, key.clone(), self.catalog(|_| false).await, None);
+        let call = CallContext::new(self, &Arc::new(execution), key, operation);
+        let (record, approval) = (Record::of(&call), Some(call.approval(input)));
+        loop {
+            let (opened, terms) =
+                (record.clone(), Terms { replay_safe: false, approval: approval.clone(), rule: None });
+            let ended = match self.env.transact(move |tx| opened.begin(tx, Ok(terms))).await? {
+                Begun::Started(_) => {
+                    return self.env.transact(move |tx| record.finish(tx, &Called::ran(Ok(Value::Null)))).await;
+                }
+                Begun::Waiting(approval, decided) => call.await_person(&record, *approval, decided).await,
+                Begun::Replayed(called) | Begun::Ended(called) => Some(called),
+            };
+            if let Some(called) = ended {
+                return called.answer.map(drop);
+            }
+        }
     }
 }
 

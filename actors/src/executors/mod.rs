@@ -1,7 +1,10 @@
-//! What drives a session: a script, a Rust handler or a model.
+//! What drives a session: a script, a Rust handler, a model or an outside agent.
 
+mod brief;
 mod model;
+pub(crate) mod outside;
 pub(crate) mod pass;
+mod transcript;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
@@ -17,16 +20,17 @@ use crate::{
 
 /// Whether a session of this agent is lost if it is cut off.
 pub(crate) fn is_irreplaceable(agent: &Agent) -> bool {
-    matches!(agent.executor, Executor::Handler(_)) && !agent.replay_safe
+    matches!(agent.executor, Executor::Handler(_) | Executor::Outside(..)) && !agent.replay_safe
 }
 
 /// Runs a job to its result, from wherever the ledger says that it stood.
 pub(crate) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
     let (job, agent) = (&work.job, &work.profile);
     let is_handler = matches!(agent.template.executor, Executor::Handler(_)) && !job.options.exec;
-    if is_handler && job.row.started && !agent.template.replay_safe {
+    if job.row.started && !job.options.exec && is_irreplaceable(&agent.template) {
+        let what = if is_handler { "handler" } else { "run" };
         let message =
-            format!("a crash cut off the handler of `{}`; check what it did before sending the task again", agent.name);
+            format!("a crash cut off the {what} of `{}`; check what it did before sending the task again", agent.name);
         return Err(Error::new(ErrorCode::OutcomeUnknown, message));
     }
     let mut running = checked(work.clone()).boxed();
@@ -54,7 +58,7 @@ pub(crate) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
 /// Holds a task to what its sender asked for.
 async fn checked(work: Arc<Work>) -> Result<Value, Error> {
     let (options, name) = (&work.job.options, &work.profile.name);
-    if options.continues.is_some() && !matches!(work.profile.template.executor, Executor::Model(_)) {
+    if options.continues.is_some() && !work.profile.template.converses() {
         return Err(Error::new(
             ErrorCode::InvalidInput,
             format!("`{name}` has no model, and so no conversation to continue"),
@@ -80,6 +84,7 @@ async fn drive(work: Arc<Work>) -> Result<Value, Error> {
         }
         Executor::Handler(handler) => return handler(Context::new(work.clone()), job.input.clone()).await,
         Executor::Model(model) => return model::run(&work, model.as_ref()).await,
+        Executor::Outside(program, estimate) => return outside::run(&work, program.as_ref(), *estimate).await,
         // A note to the operator is in the event log, and needs nothing more.
         Executor::Operator => return Ok(Value::Null),
     };

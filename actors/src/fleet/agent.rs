@@ -4,13 +4,17 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use rhizo_schemas::{
-    Error, ErrorCode,
-    fleet::{Access, AgentLimits, Allowance, Dollars, Expose, Price, Reasoning, Span},
+    Error, ErrorCode, Spend,
+    fleet::{Access, AgentLimits, Allowance, Dollars, Expose, Price, Reasoning, Span, Workspace},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{Context, ports::Model, rules::json};
+use crate::{
+    Context,
+    ports::{Model, Outsider},
+    rules::json,
+};
 
 pub(crate) type HandlerFn = dyn Fn(Context, Value) -> BoxFuture<'static, Result<Value, Error>> + Send + Sync;
 
@@ -20,6 +24,8 @@ pub(crate) enum Executor {
     Script(Arc<str>),
     Handler(Arc<HandlerFn>),
     Model(Arc<dyn Model>),
+    /// With what one run of it counts as.
+    Outside(Arc<dyn Outsider>, Spend),
     /// The operator runs only its own `exec` passes.
     Operator,
 }
@@ -45,6 +51,8 @@ pub struct Agent {
     pub(crate) concurrency: u32,
     pub(crate) grants: BTreeMap<String, Access>,
     pub(crate) folder: Option<PathBuf>,
+    pub(crate) workspace: Workspace,
+    pub(crate) setup: Vec<String>,
     pub(crate) delegates_to: Option<Vec<String>>,
     pub(crate) remote: bool,
     pub(crate) replay_safe: bool,
@@ -61,6 +69,8 @@ impl Agent {
             concurrency: 4,
             grants: BTreeMap::new(),
             folder: None,
+            workspace: Workspace::Project,
+            setup: Vec::new(),
             delegates_to: None,
             remote: false,
             replay_safe: false,
@@ -97,6 +107,21 @@ impl Agent {
         Self::new(name, Executor::Model(Arc::new(model)))
     }
 
+    /// An agent that is another program. Each run is admitted on these estimates.
+    #[doc(hidden)]
+    pub fn outside(name: impl Into<String>, program: impl Outsider + 'static, tokens: u32, cost_usd: Dollars) -> Self {
+        let (input_tokens, output_tokens) = ((tokens - tokens / 10).into(), (tokens / 10).into());
+        let estimate = Spend {
+            requests: 1,
+            input_tokens,
+            output_tokens,
+            nano_usd: cost_usd.nano(),
+            unpriced: false,
+            estimated: true,
+        };
+        Self::new(name, Executor::Outside(Arc::new(program), estimate))
+    }
+
     /// What the other agents are told of it.
     pub fn description(self, description: impl Into<String>) -> Self {
         Self { description: description.into(), ..self }
@@ -116,6 +141,16 @@ impl Agent {
     /// Keeps `files` to this part of the workspace.
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// Gives each of its sessions a fresh folder or a git worktree, under the mesh's state folder.
+    pub fn workspace(self, workspace: Workspace) -> Self {
+        Self { workspace, ..self }
+    }
+
+    /// A program and its arguments that prepare each of those, outside the sandbox and before the agent has written there.
+    pub fn setup(self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { setup: command.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// The members that it may address, besides those that it spawns. Default: all.
@@ -197,6 +232,10 @@ impl Agent {
     pub fn image_input(mut self) -> Self {
         self.model.images = true;
         self
+    }
+
+    pub(crate) fn converses(&self) -> bool {
+        matches!(self.executor, Executor::Model(_) | Executor::Outside(..))
     }
 
     /// Whether images may be collected for it. Only a model can object to one.

@@ -14,7 +14,7 @@ use std::{
 
 use rhizo_schemas::{
     Error, ErrorCode, Name,
-    fleet::{Access, BUILT_IN_MODULES, Expose, Limits},
+    fleet::{Access, BUILT_IN_MODULES, Expose, Limits, Workspace},
     text::suggest,
 };
 use serde_json::Value;
@@ -180,6 +180,12 @@ impl Fleet {
         self.agents.iter().find(|agent| wants(agent)).map(|agent| agent.name.as_str())
     }
 
+    /// The first agent that has a workspace of its own.
+    #[doc(hidden)]
+    pub fn first_with_place(&self) -> Option<&str> {
+        self.agents.iter().find(|agent| agent.workspace != Workspace::Project).map(|agent| agent.name.as_str())
+    }
+
     /// Finds the first thing that would keep this fleet from working.
     #[doc(hidden)]
     pub fn check(&self, has_engine: bool) -> Result<(), Flaw> {
@@ -215,6 +221,9 @@ impl Fleet {
         if agent.folder.as_deref().is_some_and(|folder| relative_path(folder).is_none()) {
             return flaw(&["folder"], "must be a relative path inside the workspace");
         }
+        if !agent.setup.is_empty() && agent.workspace == Workspace::Project {
+            return flaw(&["setup"], "is only for a `workspace` that is \"worktree\" or \"fresh\"");
+        }
         let known = |name: &str| name.contains('@') || name == "operator" || names.contains(name);
         if let Some(unknown) = agent.delegates_to.iter().flatten().find(|name| !known(name)) {
             return flaw(
@@ -243,6 +252,11 @@ impl Fleet {
                 flaw(&["price"], "must not be negative")
             }
             Executor::Model(_) => Ok(()),
+            Executor::Outside(..)
+                if ModelSettings { instructions: String::new(), ..agent.model.clone() } == ModelSettings::default() =>
+            {
+                Ok(())
+            }
             _ if agent.model != ModelSettings::default() => flaw(
                 &[],
                 "`instructions`, `expose`, `reasoning` and other settings of a model are only for an agent with a model",

@@ -2,10 +2,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use rhizo_schemas::fleet::{Access, Allowance, Limits, Price};
+use async_trait::async_trait;
+use rhizo_schemas::{
+    Error, ErrorCode, Spend,
+    fleet::{Access, Allowance, Limits, Price},
+};
 
 use super::{Executor, Fleet, Module, Tool, gather};
-use crate::{executors::is_irreplaceable, ports::Model};
+use crate::{
+    Assignment,
+    executors::is_irreplaceable,
+    ports::{Message, Model, ModelRequest, Outsider},
+};
 
 /// A fleet's settings, without its code.
 #[derive(Clone, Debug)]
@@ -33,7 +41,7 @@ pub struct AgentOutline {
     pub allowance: Allowance,
     /// What its model costs.
     pub price: Option<Price>,
-    /// Whether a model drives it.
+    /// Whether a model or an outside agent drives it.
     pub has_model: bool,
 }
 
@@ -49,7 +57,7 @@ impl Fleet {
                 runs_once: is_irreplaceable(agent),
                 allowance: agent.limits.allowance(),
                 price: agent.model.price,
-                has_model: matches!(agent.executor, Executor::Model(_)),
+                has_model: agent.converses(),
             };
             (agent.name.clone(), outline)
         });
@@ -79,9 +87,36 @@ impl Fleet {
         for module in &mut self.modules {
             (module.source, module.secrets) = (None, Vec::new());
         }
-        for agent in self.agents.iter_mut().filter(|agent| matches!(agent.executor, Executor::Model(_))) {
-            Arc::make_mut(agent).executor = Executor::Model(model(&agent.name));
+        for agent in self.agents.iter_mut().filter(|agent| agent.converses()) {
+            let model = model(&agent.name);
+            Arc::make_mut(agent).executor = match agent.executor {
+                Executor::Outside(_, estimate) => Executor::Outside(Arc::new(Played(model, estimate)), estimate),
+                _ => Executor::Model(model),
+            };
         }
         self
+    }
+}
+
+/// An outside agent whose whole run is one response of a model.
+struct Played(Arc<dyn Model>, Spend);
+
+#[async_trait]
+impl Outsider for Played {
+    async fn run(&self, assignment: &Assignment) -> Result<String, Error> {
+        let request = ModelRequest {
+            system: assignment.instructions.clone(),
+            messages: vec![Message::User { text: assignment.task.clone() }],
+            tools: Vec::new(),
+            max_output_tokens: (self.1.output_tokens as u32).max(1),
+            reasoning: None,
+            context_window: None,
+            task: Some(assignment.context.task()),
+        };
+        assignment.report(|run| run.began = true);
+        let response =
+            self.0.respond(&request).await.map_err(|error| Error::new(ErrorCode::ModelFailed, error.message))?;
+        assignment.report(|run| run.tokens = response.tokens.map(|tokens| (tokens.input, tokens.output)));
+        Ok(response.text)
     }
 }

@@ -1,9 +1,10 @@
-//! Accounts other than a root's, and the reservations of model requests.
+//! Accounts other than a root's, the reservations of model requests, and the shares that are at other nodes.
 
 use rhizo_schemas::{Spend, TaskId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Sql, Tx, sql::Json};
+use super::{Db, Sql, Tx, sql::Json};
+use crate::rules::spending::Caps;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reservation {
@@ -11,16 +12,37 @@ pub(crate) struct Reservation {
     pub(crate) at: Timestamp,
     /// Each account's name, and the start of its period.
     pub(crate) accounts: Vec<(String, Timestamp)>,
+    /// Whether the root's account is one of them. It is not below a task that came from another node.
+    pub(crate) of_root: bool,
+    pub(crate) is_outside: bool,
     pub(crate) spend: Spend,
 }
 
-impl Tx<'_> {
+/// What one task and its descendants may spend.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct OwnBudget {
+    pub(crate) caps: Caps,
+    /// It came from another node, where its ancestors have set it aside.
+    pub(crate) is_share: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Loan {
+    /// Those of tasks.
+    pub(crate) accounts: Vec<String>,
+    pub(crate) of_root: bool,
+    pub(crate) amount: Spend,
+}
+
+impl Db<'_> {
     /// What an account has spent in the period that starts then.
     pub(crate) fn spent(&self, name: &str, since: Timestamp) -> Sql<Spend> {
         let row = self.first("SELECT spend FROM accounts WHERE name = ? AND since = ?", &[&name, &since])?;
         Ok(row.map(|Json(spend)| spend).unwrap_or_default())
     }
+}
 
+impl Tx<'_> {
     pub(crate) fn period_of(&self, name: &str) -> Sql<Option<Timestamp>> {
         self.first("SELECT since FROM accounts WHERE name = ?", &[&name])
     }
@@ -30,18 +52,35 @@ impl Tx<'_> {
         self.run(sql, &[&name, &since, &Json(spend)]).map(drop)
     }
 
-    pub(crate) fn own_budget(&self, name: &str) -> Sql<Option<u64>> {
-        Ok(self
-            .first("SELECT nano_usd FROM accounts WHERE name = ? AND nano_usd IS NOT NULL", &[&name])?
-            .map(|Json(cap)| cap))
+    pub(crate) fn own_budget(&self, name: &str) -> Sql<Option<OwnBudget>> {
+        let row = self.first("SELECT budget FROM accounts WHERE name = ? AND budget IS NOT NULL", &[&name])?;
+        Ok(row.map(|Json(budget)| budget))
     }
 
-    pub(crate) fn store_own_budget(&self, name: &str, nano_usd: u64) -> Sql<()> {
-        self.run(
-            "INSERT OR IGNORE INTO accounts VALUES (?, 0, ?, ?)",
-            &[&name, &Json(Spend::default()), &Json(nano_usd)],
-        )
-        .map(drop)
+    pub(crate) fn store_own_budget(&self, name: &str, budget: OwnBudget) -> Sql<()> {
+        let sql = "INSERT INTO accounts VALUES (?1, 0, ?2, ?3) ON CONFLICT DO UPDATE SET budget = ?3";
+        self.run(sql, &[&name, &Json(Spend::default()), &Json(budget)]).map(drop)
+    }
+
+    /// How many loans of an account are open, and how much of it is at other nodes.
+    pub(crate) fn lent(&self, account: &str) -> Sql<(u32, Spend)> {
+        let row = self.first("SELECT loans, amount FROM lent WHERE account = ?", &[&account])?;
+        Ok(row.map(|(loans, Json(amount))| (loans, amount)).unwrap_or_default())
+    }
+
+    pub(crate) fn store_lent(&self, account: &str, loans: u32, amount: Spend) -> Sql<()> {
+        if loans == 0 && amount == Spend::default() {
+            return self.run("DELETE FROM lent WHERE account = ?", &[&account]).map(drop);
+        }
+        self.run("INSERT OR REPLACE INTO lent VALUES (?, ?, ?)", &[&account, &loans, &Json(amount)]).map(drop)
+    }
+
+    pub(crate) fn store_loan(&self, task: TaskId, loan: &Loan) -> Sql<()> {
+        self.run("INSERT INTO loans VALUES (?, ?)", &[&task, &Json(loan)]).map(drop)
+    }
+
+    pub(crate) fn take_loan(&self, task: TaskId) -> Sql<Option<Loan>> {
+        Ok(self.all("DELETE FROM loans WHERE task = ? RETURNING loan", &[&task])?.pop().map(|Json(loan)| loan))
     }
 
     pub(crate) fn reservations(&self) -> Sql<Vec<Reservation>> {

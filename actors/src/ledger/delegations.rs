@@ -158,11 +158,18 @@ impl Tx<'_> {
         // The root's account also holds what was spent on notes.
         let spend =
             if task.parent.is_none() { self.account(task.root)?.map(|account| account.spend) } else { task.spend };
-        let end = match task.reply {
-            Some(seq) => self.mail(seq)?.and_then(|reply| outcome::of_reply(&reply)),
-            None => Err(task.error.ok_or(rusqlite::Error::QueryReturnedNoRows)?),
+        let reply = task.reply.map(|seq| self.mail(seq)).transpose()?;
+        let named = reply.as_ref().and_then(|reply| outcome::remarks(reply.as_ref().ok()?).branch);
+        let (end, branch) = match reply {
+            Some(reply) => (reply.and_then(|reply| outcome::of_reply(&reply)), named),
+            None => (
+                Err(task.error.ok_or(rusqlite::Error::QueryReturnedNoRows)?),
+                self.tenancy(task.task)?.and_then(|it| it.branch),
+            ),
         };
         let outcome = if stored == Outcome::Completed && end.is_err() { Outcome::Failed } else { stored };
-        Ok(Some(TaskReport::new(task.task, outcome, end, spend.unwrap_or_default().into())))
+        let mut report = TaskReport::new(task.task, outcome, end, spend.unwrap_or_default().into());
+        report.branch = branch;
+        Ok(Some(report))
     }
 }

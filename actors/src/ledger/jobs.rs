@@ -76,6 +76,10 @@ impl Db<'_> {
         self.first("SELECT * FROM jobs WHERE open AND root = ? LIMIT 1", &[&root])
     }
 
+    pub(crate) fn has_open_note_under(&self, root: TaskId) -> Sql<bool> {
+        Ok(self.first::<bool>("SELECT 1 FROM jobs WHERE open AND note AND root = ?", &[&root])?.is_some())
+    }
+
     /// An open task from this member or, if it is a node, from any of its members.
     pub(crate) fn first_open_task_from(&self, from: Identity) -> Sql<Option<JobRow>> {
         let sql = "SELECT * FROM jobs INDEXED BY open_jobs_by_deadline

@@ -15,13 +15,14 @@ mod records;
 mod roots;
 mod sql;
 mod store;
+mod workspaces;
 
 use std::ops::Deref;
 
 use rhizo_schemas::{NodeId, PublicKey, TaskId, Timestamp};
 
 pub(crate) use self::{
-    accounts::Reservation,
+    accounts::{Loan, OwnBudget, Reservation},
     delegations::{DelegationRow, Request, Settlement},
     jobs::{JobRef, JobRow},
     members::{AgentRow, MemberRow},
@@ -33,6 +34,7 @@ pub use self::{
     audit::{Audit, Problem},
     records::Records,
     store::Store,
+    workspaces::Tenancy,
 };
 use crate::env::Env;
 
@@ -77,6 +79,8 @@ pub(crate) enum Effect {
     Settled(PublicKey, TaskId),
     /// This entry of the outbox is for that node.
     Outbox(NodeId, i64),
+    /// This job has ended, and still holds its workspace.
+    Release(TaskId),
     /// Something expires then.
     Deadline(Timestamp),
 }

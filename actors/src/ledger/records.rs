@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use rhizo_schemas::{Approval, Digest, Error, ErrorCode, Event, MailId, MeshId, PublicKey, TaskId, text::clip};
+use rhizo_schemas::{
+    Approval, Digest, Error, ErrorCode, Event, MailId, MeshId, PublicKey, Share, Spend, TaskId, Timestamp, Usage,
+    fleet::Allowance, text::clip,
+};
 
-use super::{Audit, Db, Sql, Store};
-use crate::api::operator_key;
+use super::{Audit, Db, Sql, Store, Tenancy, sql::Json};
+use crate::{api::operator_key, transitions::spend};
 
 /// A view of a ledger that changes nothing.
 pub struct Records(Store);
@@ -79,6 +82,33 @@ impl Records {
         let sql = "SELECT task FROM delegations d WHERE parent IS NULL
                    AND (NOT ? OR EXISTS (SELECT 1 FROM jobs WHERE open AND root = d.task)) ORDER BY task DESC LIMIT 1";
         self.0.with(|db| db.first(sql, &[&open]))
+    }
+
+    /// Each job that works, or has worked, in a place of its own.
+    pub fn tenancies(&self) -> Result<Vec<Tenancy>, Error> {
+        self.0.with(|db| db.tenancies())
+    }
+
+    /// Each charge on this node, with its task and the name of its agent.
+    pub fn charges(&self, root: Option<TaskId>) -> Result<Vec<(TaskId, String, Usage)>, Error> {
+        let sql = format!(
+            "SELECT e.task, name, kind -> 'usage' FROM events e CROSS JOIN jobs j USING (task) JOIN members ON key = agent
+             WHERE kind ->> 'event' IN ('model_responded', 'model_charged') AND {}",
+            if root.is_some() { "e.root = ?" } else { "? IS NULL" }
+        );
+        let rows: Vec<(_, _, Json<_>)> = self.0.with(|db| db.all(&sql, &[&root]))?;
+        Ok(rows.into_iter().map(|(task, agent, usage)| (task, agent, usage.0)).collect())
+    }
+
+    /// What a root task's whole tree has spent, on other nodes too, and what it may.
+    pub fn root_account(&self, root: TaskId) -> Result<Option<(Spend, Share)>, Error> {
+        Ok(self.0.with(|db| db.account(root))?.map(|account| (account.spend, account.share)))
+    }
+
+    /// What an agent of a fleet, or else the mesh, has spent in the current period of its allowance.
+    pub fn spent(&self, agent: Option<(&str, &str)>, allowance: Allowance, now: Timestamp) -> Result<Spend, Error> {
+        let name = agent.map_or(spend::MESH_ACCOUNT.into(), |(fleet, agent)| spend::agent_account(fleet, agent));
+        self.0.with(|db| db.spent(&name, spend::period_start(now, allowance)))
     }
 
     /// The number of the latest event.

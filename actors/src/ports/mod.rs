@@ -2,9 +2,11 @@
 
 mod engine;
 mod model;
+mod outside;
 mod probe;
 mod process;
 mod source;
+mod workspaces;
 
 use futures_util::future::BoxFuture;
 use rhizo_schemas::{Approval, Decision, NodeId, Timestamp};
@@ -12,9 +14,11 @@ use rhizo_schemas::{Approval, Decision, NodeId, Timestamp};
 pub use self::{
     engine::{Engine, Input, Output, Sandbox, Start, Step, Stepped},
     model::{Image, Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall, ToolSpec},
+    outside::{Outsider, Reported},
     probe::{ActorKind, CallSeen, INJECTED, Probe, Running, SessionSeen},
     process::{Exit, Process, Tail},
     source::{Listing, ToolSource},
+    workspaces::{Leased, Place, Workspaces},
 };
 
 /// The wall clock. Waiting uses tokio's timers, which a simulation pauses.

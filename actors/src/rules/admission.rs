@@ -86,7 +86,8 @@ pub(crate) fn judge(mail: &Verified<Envelope>, facts: &Facts) -> Result<Admissio
 
 /// Rules 4 and 5.
 fn judge_work(mail: &Envelope, facts: &Facts) -> Result<(), Refusal> {
-    let exec = options(mail)?.exec;
+    let Options { exec, workspace, .. } = options(mail)?;
+    require(workspace.is_none() || mail.sender.node == facts.operator.node, Refusal::NotAddressable)?;
     require(facts.may_address && (!exec || mail.sender == facts.operator), Refusal::NotAddressable)?;
     // The operator reads notes, but has no executor to give a task to.
     require(mail.recipient.member != facts.operator || mail.kind == Kind::Note || exec, Refusal::NotAddressable)?;

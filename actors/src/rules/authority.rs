@@ -6,7 +6,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use rhizo_schemas::fleet::{Access, DEFAULT_GRANTS};
+use rhizo_schemas::fleet::{Access, DEFAULT_GRANTS, Workspace};
 
 use crate::{
     Agent, Module,
@@ -22,6 +22,8 @@ pub(crate) struct Authority {
     templates: BTreeSet<String>,
     /// Its own folder and its creators', widest first. It must stay inside each, symlinks and all.
     pub(crate) folders: Vec<PathBuf>,
+    /// An agent that is kept out of the project's folder spawns none that is not.
+    pub(crate) workspace: Workspace,
     /// `None` means every member.
     addressees: Option<BTreeSet<String>>,
 }
@@ -34,6 +36,7 @@ impl Authority {
             caps: agent.grants.clone(),
             templates: [agent.name.clone()].into(),
             folders: agent.folder.as_deref().and_then(relative_path).into_iter().collect(),
+            workspace: agent.workspace,
             addressees: agent.delegates_to.as_ref().map(|names| names.iter().cloned().collect()),
         }
     }
@@ -53,6 +56,9 @@ impl Authority {
         if self.folders.windows(2).any(|pair| !pair[1].starts_with(&pair[0])) {
             // The folders have nothing in common.
             self.grants.retain(|module, _| !["files", "shell"].contains(&module.as_str()));
+        }
+        if self.workspace == Workspace::Project {
+            self.workspace = creator.workspace;
         }
         self.addressees = match (self.addressees, &creator.addressees) {
             (Some(own), Some(theirs)) => Some(&own & theirs),

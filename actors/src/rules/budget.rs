@@ -19,7 +19,7 @@ impl Account {
         Self { share, tasks: 0, notes: 0, agents: 0, spend: Spend::default() }
     }
 
-    /// The share that a task takes to another node.
+    /// What is left of it.
     pub(crate) fn remaining(&self) -> Share {
         Share {
             depth: self.share.depth,

@@ -1,6 +1,6 @@
 //! What a task's end means to its sender.
 
-use rhizo_schemas::{Envelope, Error, ErrorCode, Kind, Outcome, TaskId, TaskReport};
+use rhizo_schemas::{Envelope, Error, ErrorCode, Kind, Outcome, Remarks, TaskId, TaskReport};
 use serde_json::Value;
 
 use super::json;
@@ -13,6 +13,10 @@ pub(crate) fn of_reply(reply: &Envelope) -> Result<Value, Error> {
     // A newer node may use a code that this one lacks.
     Err(serde_json::from_str(&reply.body)
         .map_or_else(|_| Error::new(ErrorCode::TaskFailed, &reply.body).ran(true), bounded))
+}
+
+pub(crate) fn remarks(reply: &Envelope) -> Remarks {
+    serde_json::from_str(&reply.options).unwrap_or_default()
 }
 
 /// What an agent that delegated to `to` gets: a failure becomes `TaskFailed`, unless a limit caused it.

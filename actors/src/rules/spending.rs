@@ -1,9 +1,10 @@
 //! Whether a model request fits what is left of its accounts, and what it costs.
 
 use rhizo_schemas::{
-    Spend,
+    Share, Spend,
     fleet::{Allowance, Dollars, Price},
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
     defects::{Defect, planted},
@@ -13,7 +14,7 @@ use crate::{
 /// A response that must be shorter than this is not worth asking for.
 const MIN_OUTPUT: u64 = 256;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Caps {
     pub(crate) requests: Option<u64>,
     pub(crate) tokens: Option<u64>,
@@ -26,8 +27,63 @@ impl From<Allowance> for Caps {
     }
 }
 
+impl From<Share> for Caps {
+    fn from(Share { requests, tokens, nano_usd, .. }: Share) -> Self {
+        Self { requests: Some(requests), tokens: Some(tokens), nano_usd }
+    }
+}
+
+impl Caps {
+    /// One of so many equal parts of what is left beside `used`.
+    pub(crate) fn part(self, used: Spend, parts: u64) -> Self {
+        let part = |cap: Option<u64>, used: u64| cap.map(|cap| cap.saturating_sub(used) / parts);
+        Self {
+            requests: part(self.requests, used.requests),
+            tokens: part(self.tokens, used.tokens()),
+            nano_usd: part(self.nano_usd, used.nano_usd),
+        }
+    }
+
+    pub(crate) fn least(self, other: Self) -> Self {
+        let least = |a: Option<u64>, b| a.into_iter().chain(b).min();
+        Self {
+            requests: least(self.requests, other.requests),
+            tokens: least(self.tokens, other.tokens),
+            nano_usd: least(self.nano_usd, other.nano_usd),
+        }
+    }
+
+    /// What using all of it would count as.
+    pub(crate) fn amount(self) -> Spend {
+        let [requests, input_tokens, nano_usd] =
+            [self.requests, self.tokens, self.nano_usd].map(Option::unwrap_or_default);
+        Spend { requests, input_tokens, nano_usd, ..Spend::default() }
+    }
+
+    /// The key of a cap that `used` is over.
+    fn passed_by(self, used: Spend) -> Option<&'static str> {
+        let all = [
+            (self.requests, used.requests, "requests"),
+            (self.tokens, used.tokens(), "tokens"),
+            (self.nano_usd, used.nano_usd, "cost_usd"),
+        ];
+        all.into_iter().find(|(cap, used, _)| cap.is_some_and(|cap| *used > cap)).map(|(.., key)| key)
+    }
+}
+
+/// What is left of an amount.
+pub(crate) fn less(amount: Spend, taken: Spend) -> Spend {
+    Spend {
+        requests: amount.requests.saturating_sub(taken.requests),
+        input_tokens: amount.tokens().saturating_sub(taken.tokens()),
+        nano_usd: amount.nano_usd.saturating_sub(taken.nano_usd),
+        ..Spend::default()
+    }
+}
+
 pub(crate) struct Balance {
     pub(crate) caps: Caps,
+    /// With what no wait would bring back: loans to other nodes, and outside runs, which may wait for this very request.
     pub(crate) spent: Spend,
     /// By the requests under way.
     pub(crate) reserved: Spend,
@@ -111,14 +167,21 @@ impl Need {
             if alone < MIN_OUTPUT.min(self.output.into()) {
                 return Fit::Refused(place, key);
             }
-            let mut used = *spent;
-            used += *reserved;
             waits |= reserved.requests > 0
-                && self.room(*caps, used).0 < self.output.into()
+                && self.room(*caps, *spent + *reserved).0 < self.output.into()
                 && !planted(Defect::IgnoreReservations);
             output = output.min(alone);
         }
         if waits { Fit::Wait } else { Fit::Output(output as u32) }
+    }
+}
+
+/// An outside run cannot be made shorter, so its whole estimate must fit.
+pub(crate) fn fit_run(estimate: Spend, balances: &[Balance]) -> Fit {
+    match balances.iter().enumerate().find_map(|(place, it)| Some((place, it.caps.passed_by(it.spent + estimate)?))) {
+        Some((place, key)) => Fit::Refused(place, key),
+        None if balances.iter().any(|it| it.caps.passed_by(it.spent + it.reserved + estimate).is_some()) => Fit::Wait,
+        None => Fit::Output(0),
     }
 }
 

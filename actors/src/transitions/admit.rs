@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     directory,
     end::{self, Ending},
-    spend,
+    lease, loans,
 };
 use crate::{
     ledger::{AgentRow, JobRow, Sql, Tx},
@@ -99,7 +99,8 @@ fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Res
     log_opened(tx, mail)?;
     tx.insert_job(mail, seq, mail.expires.min(tx.now + limits.timeout))?;
     let options = admission::options(mail).unwrap_or_default();
-    options.nano_usd.map(|budget| tx.store_own_budget(&spend::task_account(mail.task), budget)).transpose()?;
+    loans::receive(tx, mail, &options)?;
+    lease::assign(tx, mail, agent.member.id.key, &options)?;
     if let Some(earlier) = options.continues.filter(|earlier| options.interrupt && *earlier != mail.task)
         && let Some(earlier) = tx.open_job(earlier)?.filter(|it| may_continue(tx, it, mail.sender, agent.member.id.key))
     {

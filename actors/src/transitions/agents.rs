@@ -11,6 +11,7 @@ use super::{
     start::Job,
 };
 use crate::{
+    fleet::Executor,
     ledger::{AgentRow, MemberRow, Sql, Tx},
     rules::budget::{Account, show_chain},
 };
@@ -76,6 +77,12 @@ pub(crate) fn spawn(tx: &mut Tx<'_>, creator: PublicKey, job: Option<&Job>, spaw
         return fail(
             ErrorCode::Denied,
             format!("`{}` may not address `{template}`, so it may not copy it", creator.name),
+        );
+    }
+    if job.is_some() && tx.env.templates.get(&template).is_some_and(|it| matches!(it.executor, Executor::Outside(..))) {
+        return fail(
+            ErrorCode::Denied,
+            format!("no grant binds `{template}`, an outside agent, so only the operator may copy it"),
         );
     }
     if spawn.name.is_operator() || tx.agent_named(spawn.name.as_str())?.is_some() {

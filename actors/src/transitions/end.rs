@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use rhizo_schemas::{
     Address, ApprovalEnd, Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, MAX_MAIL_BYTES, Outcome,
-    Spend, TaskId, Timestamp, Verified,
+    Remarks, Spend, TaskId, Timestamp, Verified,
 };
 use serde_json::Value;
 
-use super::{admit, envelope, seal, send::post};
+use super::{admit, envelope, lease, loans, seal, send::post};
 use crate::{
     env::Env,
     ledger::{DelegationRow, Effect, JobRow, Settlement, Sql, Tx},
@@ -88,25 +88,29 @@ pub(crate) fn finish(tx: &mut Tx<'_>, job: &JobRow, mut ending: Ending) -> Sql<(
     if job.note || job.sender.member.node != tx.env.node {
         tx.log(job.root, task, EventKind::WorkEnded { outcome: ending.outcome, error: ending.error.clone() })?;
     }
+    let mut remarks = Remarks { branch: lease::end(tx, task)?, kept: None };
+    if !job.note && job.sender.member.node != tx.env.node {
+        (spend, remarks.kept) = loans::close(tx, job)?;
+    }
     match ending.sealed.take() {
         _ if job.note => Ok(()),
-        Some(reply) if reply.budget == Budget::Settled(spend) => post(tx, &reply),
-        _ => sign_and_post(tx, &ending.reply(tx.env, job, spend)),
+        Some(reply) if reply.budget == Budget::Settled(spend) && remarks == Remarks::default() => post(tx, &reply),
+        _ => sign_and_post(tx, &Envelope { options: json::text(&remarks), ..ending.reply(tx.env, job, spend) }),
     }
 }
 
 /// Applies an admitted reply. The first outcome stands.
 pub(crate) fn take_reply(tx: &mut Tx<'_>, reply: &Envelope, seq: i64, outcome: Outcome) -> Sql<()> {
     let Some(task) = tx.delegation(reply.task)? else { return Ok(()) };
-    if let (Budget::Settled(spend), None) = (reply.budget, task.spend)
-        && spend != Spend::default()
-    {
+    let spend = if let Budget::Settled(spend) = reply.budget { spend } else { Spend::default() };
+    if task.spend.is_none() && spend != Spend::default() {
         tx.store_settled_spend(task.task, spend)?;
         task.parent.map(|parent| tx.charge_job(parent, spend)).transpose()?;
-        // Spending on this node was charged to the root as it happened.
-        if task.recipient.node != tx.env.node {
-            tx.charge_root(task.root, spend)?;
-        }
+    }
+    // This node's own word that it has given up says nothing of what the other has spent, unless the task never ran.
+    let never_ran = || outcome::of_reply(reply).is_err_and(|error| error.may_have_run == Some(false));
+    if task.recipient.node != tx.env.node && (reply.sender.node == task.recipient.node || never_ran()) {
+        loans::settle(tx, task.root, task.task, spend, outcome::remarks(reply).kept.unwrap_or_default())?;
     }
     if task.outcome.is_none() && tx.now < task.deadline {
         let error = (outcome != Outcome::Completed).then(|| outcome::of_reply(reply).err()).flatten();

@@ -9,6 +9,8 @@ pub(crate) mod approve;
 pub(crate) mod directory;
 pub(crate) mod end;
 pub(crate) mod exchange;
+pub(crate) mod lease;
+mod loans;
 pub(crate) mod send;
 pub(crate) mod spend;
 pub(crate) mod start;

@@ -1,14 +1,14 @@
-//! Sending tasks and notes. The Mailbox signs between the two steps, off the ledger's thread.
+//! Sending tasks and notes. The Mailbox signs local mail between the two steps, off the ledger's thread.
 
 use std::{sync::Arc, time::Duration};
 
 use rhizo_schemas::{
-    Address, Budget, Envelope, Error, ErrorCode, Identity, Item, Kind, Options, Refusal, SessionId, TaskId, Verified,
-    text::clip,
+    Address, Budget, Envelope, Error, ErrorCode, Identity, Item, Kind, Options, Refusal, SecretKey, SessionId, TaskId,
+    Verified, text::clip,
 };
 use serde_json::Value;
 
-use super::{admit, directory, envelope, start::Job};
+use super::{admit, directory, envelope, lease, loans, seal, start::Job};
 use crate::{
     ledger::{Request, Sql, Tx},
     rules::{admission::Standing, json},
@@ -64,6 +64,9 @@ pub(crate) fn prepare(tx: &mut Tx<'_>, sender: Identity, letter: &Letter) -> Sql
         Err(error) => return Ok(Prepared::Decided(Err(error.ran(false)))),
     };
     let job = letter.origin.as_deref();
+    if let Err(error) = lease::check_given(tx, sender, job, recipient, &letter.options)? {
+        return Ok(Prepared::Decided(Err(error.ran(false))));
+    }
     // A note can outlive its sender's task, so it has as long as their root.
     let root = job.filter(|_| letter.kind == Kind::Note).map(|job| tx.job(job.row.root)).transpose()?.flatten();
     let latest =
@@ -81,20 +84,26 @@ pub(crate) fn prepare(tx: &mut Tx<'_>, sender: Identity, letter: &Letter) -> Sql
     Ok(Prepared::Unsigned(Box::new(mail)))
 }
 
-/// Commits the signed mail, or explains why it was refused.
+pub(crate) enum Signature {
+    Made(Result<Box<Verified<Envelope>>, Refusal>),
+    /// Mail for another node is signed in the transaction that sets its share aside.
+    Later(Arc<SecretKey>),
+}
+
+/// Commits the mail, or explains why it was refused.
 pub(crate) fn send(
     tx: &mut Tx<'_>,
     letter: &Letter,
     unsigned: &Envelope,
-    sealed: Result<Verified<Envelope>, Refusal>,
+    signature: &Signature,
 ) -> Sql<Result<TaskId, Error>> {
     if let Some(decided) = decided(tx, letter)? {
         return Ok(decided);
     }
-    let posted = match &sealed {
-        Ok(mail) if mail.recipient.member.node == tx.env.node => admit::admit(tx, mail)?,
-        Ok(mail) => send_away(tx, mail, &letter.to)?.map(Some),
-        Err(refusal) => admit::log_refusal(tx, Some(unsigned), *refusal).map(|()| Err(*refusal))?,
+    let posted = match signature {
+        Signature::Made(Ok(mail)) => admit::admit(tx, mail)?,
+        Signature::Made(Err(refusal)) => admit::log_refusal(tx, Some(unsigned), *refusal).map(|()| Err(*refusal))?,
+        Signature::Later(key) => send_away(tx, unsigned.clone(), letter, key)?.map(Some),
     };
     match posted {
         Ok(Some(seq)) if letter.kind == Kind::Task => tx.insert_delegation(unsigned, seq)?,
@@ -128,23 +137,26 @@ fn decided(tx: &Tx<'_>, letter: &Letter) -> Sql<Option<Result<TaskId, Error>>> {
 }
 
 /// Applies the sender's share of the rules to a task or note for another node, and queues it.
-fn send_away(tx: &mut Tx<'_>, mail: &Verified<Envelope>, typed: &str) -> Sql<Result<i64, Refusal>> {
+fn send_away(tx: &mut Tx<'_>, mut mail: Envelope, letter: &Letter, key: &SecretKey) -> Sql<Result<i64, Refusal>> {
     let to = mail.recipient.member;
     let account = if tx.standing(to)? != Standing::Current {
         Err(Refusal::WrongRecipient)
-    } else if !directory::may_address_remote(tx, mail.sender.key, typed, to)? {
+    } else if !directory::may_address_remote(tx, mail.sender.key, &letter.to, to)? {
         Err(Refusal::NotAddressable)
     } else if tx.backlog(to.node)? >= MAX_BACKLOG {
         Err(Refusal::MailboxFull)
     } else {
-        admit::account(tx, mail)?.with(mail)
+        admit::account(tx, &mail)?.with(&mail)
     };
-    match account {
-        Ok(account) => tx.store_account(mail.root(), &account)?,
-        Err(refusal) => return admit::log_refusal(tx, Some(mail), refusal).map(|()| Err(refusal)),
-    }
-    admit::log_opened(tx, mail)?;
-    queue(tx, mail).map(Ok)
+    let loan = loans::offer(tx, &mut mail, &letter.options)?;
+    let (account, sealed) = match account.and_then(|account| Ok((account, seal(tx.env, &mail, key)?))) {
+        Ok(both) => both,
+        Err(refusal) => return admit::log_refusal(tx, Some(&mail), refusal).map(|()| Err(refusal)),
+    };
+    tx.store_account(mail.root(), &account)?;
+    loans::make(tx, &mail, &loan)?;
+    admit::log_opened(tx, &mail)?;
+    queue(tx, &sealed).map(Ok)
 }
 
 /// Sends a reply or a cancel, to this node or another.

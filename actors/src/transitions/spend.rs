@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rhizo_schemas::{
-    Error, ErrorCode, EventKind, Spend, TaskId, Timestamp,
+    Error, ErrorCode, EventKind, Link, Spend, TaskId, Timestamp,
     fleet::{Allowance, Span},
 };
 
@@ -11,17 +11,17 @@ use super::start::Job;
 use crate::{
     Agent,
     defects::{Defect, planted},
-    ledger::{Reservation, Sql, Tx},
+    ledger::{OwnBudget, Reservation, Sql, Tx},
     rules::{
         budget::show_chain,
-        spending::{Balance, Caps, Fit, Need},
+        spending::{Balance, Caps, Fit, Need, fit_run},
     },
 };
 
 /// One of the limits that a request counts against.
-struct Limit {
+pub(super) struct Limit {
     /// `None` for the root's, which is kept with the rest of its tree's account.
-    account: Option<(String, Timestamp)>,
+    pub(super) account: Option<(String, Timestamp)>,
     caps: Caps,
     /// Whose it is, and the table that sets it, for a message.
     owner: String,
@@ -29,82 +29,137 @@ struct Limit {
     per: Option<Duration>,
 }
 
+/// What is to be admitted.
+#[derive(Clone, Copy)]
+pub(crate) enum Wanted {
+    Request(Need),
+    /// Of an outside agent, with its estimate.
+    Run(Spend),
+}
+
 pub(crate) fn task_account(task: TaskId) -> String {
     format!("task {task}")
 }
 
-fn limits(tx: &Tx<'_>, job: &Job, agent: &Agent, root: Caps) -> Sql<Vec<Limit>> {
-    let periodic = |name: String, owner, table, allowance: Allowance| {
-        let since = tx.now.millis() - tx.now.millis() % (allowance.per.as_millis() as u64).max(1);
-        Limit {
-            account: Some((name, since.into())),
-            caps: allowance.into(),
-            owner,
-            table: Some(table),
-            per: Some(allowance.per),
+/// The name under which a root's loans are summed.
+pub(super) fn root_account(root: TaskId) -> String {
+    format!("root {root}")
+}
+
+pub(crate) fn agent_account(fleet: &str, agent: &str) -> String {
+    format!("agent {agent} of {fleet}")
+}
+
+pub(crate) const MESH_ACCOUNT: &str = "mesh";
+
+pub(crate) fn period_start(now: Timestamp, allowance: Allowance) -> Timestamp {
+    (now.millis() - now.millis() % (allowance.per.as_millis() as u64).max(1)).into()
+}
+
+/// The limits of the last of a chain, up to its root or to the nearest task that came from another node.
+pub(super) fn limits_of_tree(tx: &Tx<'_>, root: TaskId, chain: &[Link]) -> Sql<Vec<Limit>> {
+    let mut limits = Vec::new();
+    for link in chain.iter().rev() {
+        let name = task_account(link.task);
+        if let Some(OwnBudget { caps, is_share }) = tx.own_budget(&name)? {
+            let owner = format!(
+                "the {} `{}`",
+                if is_share { "share that another node sent with the task for" } else { "task for" },
+                link.agent
+            );
+            let table = is_share.then(|| "limits".into());
+            limits.push(Limit { account: Some((name, Timestamp::default())), caps, owner, table, per: None });
+            if is_share {
+                return Ok(limits);
+            }
         }
+    }
+    let caps = tx.account(root)?.map_or(tx.env.limits.share(), |account| account.share).into();
+    limits.push(Limit { account: None, caps, owner: "this root task".into(), table: Some("limits".into()), per: None });
+    Ok(limits)
+}
+
+fn limits(tx: &Tx<'_>, job: &Job, agent: &Agent) -> Sql<Vec<Limit>> {
+    let periodic = |name: String, owner, table, allowance: Allowance| Limit {
+        account: Some((name, period_start(tx.now, allowance))),
+        caps: allowance.into(),
+        owner,
+        table: Some(table),
+        per: Some(allowance.per),
     };
-    let name = &agent.name;
-    let mut limits = vec![
-        Limit { account: None, caps: root, owner: "this root task".into(), table: Some("limits".into()), per: None },
+    let (name, mut limits) = (&agent.name, limits_of_tree(tx, job.row.root, &job.chain)?);
+    limits.extend([
         periodic(
-            format!("agent {name} of {}", tx.env.fleet),
+            agent_account(&tx.env.fleet, name),
             format!("`{name}`"),
             format!("agents.{name}.limits"),
             agent.limits.allowance(),
         ),
-        periodic("mesh".into(), "the mesh".into(), "limits.mesh".into(), tx.env.limits.mesh),
-    ];
-    for link in &job.chain {
-        let name = task_account(link.task);
-        if let Some(nano_usd) = tx.own_budget(&name)? {
-            let (caps, owner) =
-                (Caps { nano_usd: Some(nano_usd), ..Caps::default() }, format!("the task for `{}`", link.agent));
-            limits.push(Limit { account: Some((name, Timestamp::default())), caps, owner, table: None, per: None });
-        }
-    }
+        periodic(MESH_ACCOUNT.into(), "the mesh".into(), "limits.mesh".into(), tx.env.limits.mesh),
+    ]);
     Ok(limits)
 }
 
-/// Returns the output that the request may have, or `None` if it must wait for others to be settled.
-pub(crate) fn reserve(tx: &mut Tx<'_>, job: &Job, agent: &Agent, need: Need) -> Sql<Result<Option<u32>, Error>> {
-    let (Some(_), Some(root)) = (tx.open_job(job.task())?, tx.account(job.row.root)?) else {
+/// Returns the output that a request may have, or `None` if it must wait for others to be settled.
+pub(crate) fn reserve(tx: &mut Tx<'_>, job: &Job, agent: &Agent, wanted: Wanted) -> Sql<Result<Option<u32>, Error>> {
+    if tx.open_job(job.task())?.is_none() {
         return Ok(Err(Error::new(ErrorCode::Cancelled, "the task has ended")));
-    };
-    let caps =
-        Caps { requests: Some(root.share.requests), tokens: Some(root.share.tokens), nano_usd: root.share.nano_usd };
-    let (limits, open, mut balances) = (limits(tx, job, agent, caps)?, tx.reservations()?, Vec::new());
-    if need.price.is_none() && limits.iter().any(|limit| limit.caps.nano_usd.is_some()) {
+    }
+    let (root, limits, open) = (job.row.root, limits(tx, job, agent)?, tx.reservations()?);
+    if matches!(wanted, Wanted::Request(Need { price: None, .. }))
+        && limits.iter().any(|limit| limit.caps.nano_usd.is_some())
+    {
         let message = format!("a limit in dollars needs the `price` of the model of `{}`", agent.name);
         return Ok(Err(Error::new(ErrorCode::InvalidConfig, message)));
     }
-    for Limit { account, caps, .. } in &limits {
-        let counts = |other: &&Reservation| {
-            account
-                .as_ref()
-                .map_or(other.root == job.row.root, |(name, _)| other.accounts.iter().any(|it| it.0 == *name))
-        };
-        let mut reserved = Spend::default();
-        open.iter().filter(counts).for_each(|other| reserved += other.spend);
-        let spent = account.as_ref().map_or(Ok(root.spend), |(name, since)| tx.spent(name, *since))?;
-        balances.push(Balance { caps: *caps, spent, reserved });
-    }
-    match need.fit(&balances) {
-        Fit::Wait => Ok(Ok(None)),
-        Fit::Refused(place, key) => Ok(Err(limits[place].explain(key, job))),
-        Fit::Output(output) => {
-            let accounts = limits.into_iter().filter_map(|limit| limit.account).collect();
-            tx.store_reservation(
-                job.task(),
-                &Reservation { root: job.row.root, at: tx.now, accounts, spend: need.reservation(output) },
-            )?;
-            Ok(Ok(Some(output)))
-        }
-    }
+    let balances = limits.iter().map(|limit| limit.balance(tx, root, &open)).collect::<Sql<Vec<_>>>()?;
+    let is_outside = matches!(wanted, Wanted::Run(_));
+    let fit = match wanted {
+        Wanted::Request(need) => need.fit(&balances),
+        Wanted::Run(estimate) => fit_run(estimate, &balances),
+    };
+    let (output, spend) = match (fit, wanted) {
+        (Fit::Wait, _) => return Ok(Ok(None)),
+        (Fit::Refused(place, key), _) => return Ok(Err(limits[place].explain(key, job, is_outside))),
+        (Fit::Output(output), Wanted::Request(need)) => (output, need.reservation(output)),
+        (Fit::Output(output), Wanted::Run(estimate)) => (output, estimate),
+    };
+    let of_root = limits.iter().any(|limit| limit.account.is_none());
+    let accounts = limits.into_iter().filter_map(|limit| limit.account).collect();
+    tx.store_reservation(job.task(), &Reservation { root, at: tx.now, accounts, of_root, is_outside, spend })?;
+    Ok(Ok(Some(output)))
+}
+
+/// Raises an outside run's reservation to the dollars that it has reported so far.
+pub(crate) fn raise(tx: &mut Tx<'_>, task: TaskId, nano_usd: u64) -> Sql<()> {
+    let Some(mut reservation) = tx.take_reservation(task)? else { return Ok(()) };
+    reservation.spend.nano_usd = reservation.spend.nano_usd.max(nano_usd);
+    tx.store_reservation(task, &reservation)
 }
 
 impl Limit {
-    fn explain(&self, key: &str, job: &Job) -> Error {
+    pub(super) fn name(&self, root: TaskId) -> String {
+        self.account.as_ref().map_or_else(|| root_account(root), |(name, _)| name.clone())
+    }
+
+    pub(super) fn balance(&self, tx: &Tx<'_>, root: TaskId, open: &[Reservation]) -> Sql<Balance> {
+        let counts = |other: &&Reservation| match &self.account {
+            Some((name, _)) => other.accounts.iter().any(|it| it.0 == *name),
+            None => other.of_root && other.root == root,
+        };
+        let spent = match &self.account {
+            Some((name, since)) => tx.spent(name, *since)?,
+            None => tx.account(root)?.map(|account| account.spend).unwrap_or_default(),
+        };
+        let mut balance =
+            Balance { caps: self.caps, spent: spent + tx.lent(&self.name(root))?.1, reserved: Spend::default() };
+        for other in open.iter().filter(counts) {
+            *(if other.is_outside { &mut balance.spent } else { &mut balance.reserved }) += other.spend;
+        }
+        Ok(balance)
+    }
+
+    fn explain(&self, key: &str, job: &Job, is_outside: bool) -> Error {
         let Caps { requests, tokens, nano_usd } = self.caps;
         let amount = match key {
             "requests" => format!("{} model requests", requests.unwrap_or_default()),
@@ -113,8 +168,9 @@ impl Limit {
         };
         let per = self.per.map(|per| format!(" for each {}", Span(per))).unwrap_or_default();
         let setting = self.table.as_ref().map_or("budget_usd".into(), |table| format!("{table}.{key}"));
+        let wanted = if is_outside { "the `estimate` of another run" } else { "another request" };
         let message = format!(
-            "{} has too little left of its {amount}{per} for another request; raise `{setting}`, and continue task {}. Chain: {}",
+            "{} has too little left of its {amount}{per} for {wanted}; raise `{setting}`, and continue task {}. Chain: {}",
             self.owner,
             job.task(),
             show_chain(&job.chain, None)
@@ -125,16 +181,18 @@ impl Limit {
 
 /// Replaces a task's reservation with what was `reported`, or charges it as it stands. Returns the charge, if it had one.
 pub(crate) fn settle(tx: &mut Tx<'_>, task: TaskId, reported: Option<Spend>) -> Sql<Option<Spend>> {
-    let Some(Reservation { root, at, accounts, spend }) = tx.take_reservation(task)? else { return Ok(None) };
+    let Some(Reservation { root, at, accounts, of_root, spend, .. }) = tx.take_reservation(task)? else {
+        return Ok(None);
+    };
     let spend = reported.unwrap_or(spend);
     tx.charge_job(task, spend)?;
-    tx.charge_root(root, spend)?;
+    if of_root {
+        tx.charge_root(root, spend)?;
+    }
     for (name, since) in accounts {
         // A request that ends after another has begun a new period counts in that one.
         let since = tx.period_of(&name)?.filter(|latest| *latest > at).unwrap_or(since);
-        let mut total = tx.spent(&name, since)?;
-        total += spend;
-        tx.store_spent(&name, since, total)?;
+        tx.store_spent(&name, since, tx.spent(&name, since)? + spend)?;
     }
     // Those that wake look again in a later transaction.
     tx.env.settled.notify_waiters();
@@ -145,7 +203,7 @@ pub(crate) fn settle(tx: &mut Tx<'_>, task: TaskId, reported: Option<Spend>) -> 
 pub(crate) fn charge_unanswered(tx: &mut Tx<'_>, task: TaskId, reported: Option<Spend>) -> Sql<()> {
     let reported = reported.or(planted(Defect::ForgiveCutRequests).then(Spend::default));
     match (settle(tx, task, reported)?, tx.job(task)?) {
-        (Some(spend), Some(job)) if spend.tokens() > 0 => {
+        (Some(spend), Some(job)) if spend.tokens() > 0 || spend.nano_usd > 0 => {
             tx.log(job.root, task, EventKind::ModelCharged { usage: spend.into() })
         }
         _ => Ok(()),

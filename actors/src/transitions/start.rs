@@ -5,11 +5,12 @@ use serde_json::Value;
 
 use super::{
     end::{self, Ending},
-    spend,
+    lease, spend,
 };
 use crate::{
     defects::{Defect, planted},
     ledger::{Effect, JobRow, Sql, Tx},
+    ports::Place,
     rules::{admission, json},
 };
 
@@ -25,6 +26,8 @@ pub(crate) struct Job {
     pub(crate) options: Options,
     /// Its ancestors and itself: the chain of whatever it sends.
     pub(crate) chain: Vec<Link>,
+    /// Where it works, if not in the project's folder.
+    pub(crate) place: Option<Place>,
 }
 
 impl Job {
@@ -72,7 +75,7 @@ pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Jo
     }
     let options = admission::options(&mail).unwrap_or_default();
     let chain = [mail.chain, vec![Link { task, agent, note: row.note }]].concat();
-    Ok(Some(Job { from: tx.label(mail.sender)?, input, options, chain, row }))
+    Ok(Some(Job { from: tx.label(mail.sender)?, input, options, chain, place: lease::begin(tx, task)?, row }))
 }
 
 /// A session's processes end with it, so those that were not seen to end died when it was cut off.

@@ -48,7 +48,7 @@ pub struct FleetFile {
     pub limits: LimitsTable,
 }
 
-/// An agent. It has either a `model` or a `script`.
+/// An agent. It has one of `model`, `script` and `acp`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AgentTable {
@@ -56,7 +56,7 @@ pub struct AgentTable {
     pub description: Option<String>,
     /// The name of a table under `models`, or such as "anthropic/NAME", "openai/NAME", "gemini/NAME" or "ollama/NAME".
     pub model: Option<String>,
-    /// What its model is told before any task.
+    /// What its model, or its outside agent, is told before any task.
     pub instructions: Option<String>,
     /// How hard its model thinks, in place of what the model's table says.
     pub reasoning: Option<Reasoning>,
@@ -64,6 +64,18 @@ pub struct AgentTable {
     pub expose: Option<Expose>,
     /// A JavaScript file, relative to the fleet file.
     pub script: Option<String>,
+    /// An outside coding agent: a program that speaks the Agent Client Protocol, and its arguments.
+    pub acp: Option<Vec<String>>,
+    /// Which of that program's own modes it runs in. Default: as it sees fit.
+    pub mode: Option<String>,
+    /// The longest that it may be silent. Default "10m".
+    pub idle_timeout: Option<Span>,
+    /// What one run of it counts as, until it reports its use.
+    pub estimate: Option<EstimateTable>,
+    /// Where it works. Default: the project's folder.
+    pub workspace: Option<Workspace>,
+    /// Shell text that prepares each new workspace, outside the sandbox, such as "cargo fetch".
+    pub setup: Option<CommandLine>,
     /// The members that it may address. Default: all.
     pub delegates_to: Option<Vec<String>>,
     /// How many tasks it works on at once. Default: 4.
@@ -76,6 +88,50 @@ pub struct AgentTable {
     pub tools: BTreeMap<String, Access>,
     /// Its own limits.
     pub limits: AgentLimits,
+}
+
+/// Where an agent works.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Workspace {
+    /// In the project's own folder.
+    #[default]
+    Project,
+    /// In an empty folder for each session.
+    Fresh,
+    /// In a git worktree for each session, on a branch of its own.
+    Worktree,
+}
+
+/// Shell text, or a program and its arguments.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "shell text, or a list of a program and its arguments")]
+pub enum CommandLine {
+    /// For `sh`.
+    Text(String),
+    /// A program and its arguments.
+    Words(Vec<String>),
+}
+
+impl CommandLine {
+    /// As a program and its arguments.
+    pub fn words(&self) -> Vec<String> {
+        match self {
+            Self::Text(text) => ["/bin/sh", "-c", text].map(String::from).into(),
+            Self::Words(words) => words.clone(),
+        }
+    }
+}
+
+/// What one run of an outside agent counts as.
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct EstimateTable {
+    /// Default 100,000.
+    pub tokens: Option<u32>,
+    /// Default 0.50.
+    pub cost_usd: Option<Dollars>,
 }
 
 /// How a model is offered its tools.

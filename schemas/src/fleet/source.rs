@@ -11,10 +11,10 @@ use crate::{
 };
 
 /// Ignoring a misspelt key under one of these would drop a protection.
-const STRICT_TABLES: [&str; 5] = ["http", "limits", "mcp", "price", "sandbox"];
+const STRICT_TABLES: [&str; 6] = ["estimate", "http", "limits", "mcp", "price", "sandbox"];
 
 /// Keys that are kept for features which this release lacks. Ignoring one would mislead.
-const RESERVED: [&str; 3] = ["node", "acp", "workspace"];
+const RESERVED: [&str; 1] = ["node"];
 
 /// The text of a settings file, and what to call it in messages.
 #[derive(Clone, Debug)]

@@ -4,6 +4,7 @@ mod authentic;
 mod authority;
 mod bounded;
 mod confirmed;
+mod leases;
 mod once;
 mod processes;
 mod spending;
@@ -25,6 +26,7 @@ pub(crate) const BOUNDED: &str = "G5 bounded";
 pub(crate) const LEAST_AUTHORITY: &str = "G6 least authority";
 const CONFIRMED: &str = "confirmed";
 const PROCESSES: &str = "processes";
+const LEASES: &str = "workspaces are released";
 const BOOKS: &str = "the books balance";
 pub(crate) const LIVENESS: &str = "liveness";
 pub(crate) const RUNTIME: &str = "the runtime stays up";
@@ -48,7 +50,7 @@ pub(crate) fn bare(label: &str) -> &str {
 pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)> {
     let mut authority = authority::Authority::new(world);
     let (mut confirmed, mut processes) = (confirmed::Confirmed::default(), processes::Processes::default());
-    let mut spending = spending::Spending::default();
+    let (mut spending, mut leases) = (spending::Spending::default(), leases::Leases::default());
     let (mut once, mut authentic, mut bounded) =
         (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
     history.iter().enumerate().find_map(|(place, seen)| {
@@ -60,6 +62,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
             authority.take(seen)?;
             confirmed.take(seen)?;
             processes.take(seen)?;
+            leases.take(seen)?;
             spending.take(seen, &world.sim.outline, world.machines.len())?;
             once.take(seen, &authority)?;
             bounded.take(seen, &world.sim.outline.limits)

@@ -75,7 +75,7 @@ impl Spending {
                 let (limits, here) = (&fleet.limits, |request: &Request| request.node == seen.node);
                 within(
                     "its root's",
-                    self.billed(|it| here(it) && it.root == root),
+                    self.billed(|it| it.root == root),
                     (Some(limits.requests), Some(limits.tokens), limits.cost_usd),
                 )?;
                 for (whose, allowance, all) in

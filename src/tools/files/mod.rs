@@ -75,6 +75,6 @@ async fn in_scope<T: Send + 'static>(
     run: impl FnOnce(&Scope<'_>) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     let inline = workspace.overlay.is_some();
-    let work = move || run(&Scope::open(&workspace, &call)?);
+    let work = move || run(&Scope::open(&workspace.within(call.leased()), &call)?);
     if inline { work() } else { tokio::task::spawn_blocking(work).await.map_err(Error::failed)? }
 }

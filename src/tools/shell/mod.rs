@@ -114,6 +114,8 @@ pub(crate) struct Shell {
     /// A mesh that keeps nothing has none.
     pub(crate) rules: Option<Rules>,
     temp: TempFolders,
+    /// Where sessions' own workspaces are.
+    places: Option<PathBuf>,
     jail: OnceLock<Result<Jail, Error>>,
 }
 
@@ -124,6 +126,7 @@ impl Shell {
             settings,
             rules: state.map(Rules::in_folder),
             temp: TempFolders::new(state),
+            places: state.map(crate::workspaces::folder_in),
             jail: OnceLock::new(),
         })
     }
@@ -192,23 +195,49 @@ impl Shell {
     }
 
     fn prepare(&self, call: &CallContext, input: &Run) -> Result<Launch, Error> {
-        let scope = Scope::open(&self.workspace, call)?;
+        let workspace = self.workspace.within(call.leased());
+        let scope = Scope::open(&workspace, call)?;
         let no_temp = |error| Error::failed(format!("its temporary folder cannot be made: {error}")).ran(false);
         let (cwd, temp) = (input.cwd(&scope)?, self.temp.of(call).map_err(no_temp)?);
-        let mut launch = match call.cleared().and_then(|(approval, _)| approval.review.as_ref()) {
+        let launch = match call.cleared().and_then(|(approval, _)| approval.review.as_ref()) {
             Some(review) => self.escaped(review, &cwd, &temp)?,
             None if input.escape.is_some() => {
                 return Err(Error::new(ErrorCode::Denied, "the escape was not reviewed").ran(false));
             }
             None => self.confined(&scope, call.granted() == Access::Write, input.words()?, cwd.clone(), temp)?,
         };
+        Ok(self.equipped(launch, &cwd))
+    }
+
+    fn equipped(&self, mut launch: Launch, cwd: &Path) -> Launch {
         let names = TOOLCHAINS.split_whitespace().chain(self.settings.pass_env.iter().map(String::as_str));
         launch
             .command
             .envs(passed_on(names))
             .envs([("TERM", "dumb"), ("NO_COLOR", "1"), ("GIT_TERMINAL_PROMPT", "0")])
             .current_dir(cwd);
-        Ok(launch)
+        launch
+    }
+
+    /// Runs the user's shell text in the sandbox, on what agents have written. Returns what `shell.run` would.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn check(
+        &self,
+        leased: &rhizo_actors::ports::Leased,
+        temp: PathBuf,
+        text: &str,
+    ) -> Result<Value, Error> {
+        let workspace = self.workspace.within(Some(leased));
+        let words = [program::shell(), "-c", "--", text].map(String::from).into();
+        let launch = self.confined(&Scope::whole(&workspace)?, true, words, leased.folder.clone(), temp)?;
+        let child = Child::start(
+            self.equipped(launch, &leased.folder),
+            (KEPT_BYTES, FOREGROUND_TAIL_BYTES),
+            self.settings.timeout,
+        )
+        .await?;
+        child.feed("").await;
+        Ok(report(&child, child.ended().await.fields(), 64 * 1024))
     }
 
     fn confined(
@@ -253,7 +282,10 @@ impl Shell {
     /// Whether an agent can write this path.
     fn is_agents(&self, path: &Path) -> bool {
         let writable = self.settings.write.iter().map(|path| self.workspace.resolve(path));
-        writable.chain([self.workspace.root.clone()]).any(|folder| program::is_inside(path, &folder))
+        writable
+            .chain([self.workspace.root.clone()])
+            .chain(self.places.clone())
+            .any(|folder| program::is_inside(path, &folder))
     }
 }
 

@@ -9,18 +9,18 @@ use std::{
 use crate::state::real_path;
 
 /// The absolute folders of `PATH`.
-pub(super) fn folders() -> Vec<PathBuf> {
+pub(crate) fn folders() -> Vec<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute()).collect()
 }
 
 /// The first program of this name in the folders of `PATH` that are `usable`.
-pub(super) fn on_path(name: &str, usable: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+pub(crate) fn on_path(name: &str, usable: impl Fn(&Path) -> bool) -> Option<PathBuf> {
     let runs = |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
     folders().into_iter().filter(|folder| usable(folder)).map(|folder| folder.join(name)).find(runs)
 }
 
 /// Whether a path is in this real folder, by its name or by where any part of it leads.
-pub(super) fn is_inside(path: &Path, folder: &Path) -> bool {
+pub(crate) fn is_inside(path: &Path, folder: &Path) -> bool {
     path.ancestors().any(|part| real_path(part).starts_with(folder))
 }
 

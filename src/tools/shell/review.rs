@@ -52,7 +52,7 @@ impl Shell {
                 "a person must be able to read all of an escape, so it has no `stdin` and at most 8 KiB",
             ));
         }
-        let cwd = run.cwd(&Scope::open(&self.workspace, call)?)?;
+        let cwd = run.cwd(&Scope::open(&self.workspace.within(call.leased()), call)?)?;
         let Finding { offer, rule, repository } = self.examine(run.argv.as_deref(), &cwd)?;
         let is_git = argv[0] == "git";
         if !argv[0].contains('/') {

@@ -132,7 +132,10 @@ impl Project {
     pub(crate) fn program(&self, program: &str, args: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(args).current_dir(self.root()).env_clear().env("RHIZO_HOME", self.home());
-        command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.users_home());
+        command
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("HOME", self.users_home())
+            .env("RHIZO_LOCAL_SERVERS", "");
         self.become_user(&mut command);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

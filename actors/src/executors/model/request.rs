@@ -12,7 +12,7 @@ use crate::{
         json,
         spending::{Need, cost},
     },
-    transitions::spend,
+    transitions::spend::{self, Wanted},
 };
 
 const MAX_ATTEMPTS: u32 = 6;
@@ -123,7 +123,9 @@ impl Asker<'_> {
             env.submit(move |tx| tx.log(root, task, EventKind::ModelRetried { reason }));
             // Jitter keeps the sessions that failed together from returning together.
             let backoff = (FIRST_RETRY * (1 << (attempts - 1))).mul_f64(0.5 + f64::from(env.random::<1>()[0]) / 512.0);
-            self.unless_cancelled(tokio::time::sleep(error.retry_after.unwrap_or(backoff).min(LONGEST_RETRY))).await?;
+            self.work
+                .unless_cancelled(tokio::time::sleep(error.retry_after.unwrap_or(backoff).min(LONGEST_RETRY)))
+                .await?;
         }
     }
 
@@ -136,16 +138,9 @@ impl Asker<'_> {
         let (work, env) = (self.work, &self.work.env);
         work.slot.hold().await;
         let places = self.model.provider().and_then(|(name, _)| env.providers.get(&name));
-        let _place = self.unless_cancelled(OptionFuture::from(places.map(|places| places.acquire()))).await?;
-        request.max_output_tokens = loop {
-            work.unless_draining().await;
-            let (settled, job, agent) = (env.settled.notified(), work.job.clone(), work.profile.template.clone());
-            match env.transact(move |tx| spend::reserve(tx, &job, &agent, need)).await?? {
-                Some(output) => break output,
-                None => self.unless_cancelled(settled).await?,
-            }
-        };
-        match self.unless_cancelled(self.model.respond(request)).await? {
+        let _place = self.work.unless_cancelled(OptionFuture::from(places.map(|places| places.acquire()))).await?;
+        request.max_output_tokens = work.reserve(Wanted::Request(need)).await?;
+        match self.work.unless_cancelled(self.model.respond(request)).await? {
             Ok(response) => self.record(response, request.messages.len(), keep).await,
             Err(error) => {
                 let (task, refused) = (work.job.task(), Spend { requests: 1, ..Spend::default() });
@@ -184,13 +179,5 @@ impl Asker<'_> {
             Ok(if is_empty { Err(ModelError::temporary("its response was empty")) } else { Ok(response) })
         });
         recording.await
-    }
-
-    async fn unless_cancelled<T>(&self, step: impl Future<Output = T>) -> Result<T, Error> {
-        self.work
-            .cancelled
-            .run_until_cancelled(step)
-            .await
-            .ok_or_else(|| Error::new(ErrorCode::Cancelled, "the task has ended"))
     }
 }

@@ -124,9 +124,14 @@ async fn reply(work: &Work, key: String, reply: &Value, budget: usize) -> Result
     let parent = work.job.task();
     let labelling = work.env.transact(move |tx| {
         let sent = tx.request(Some(parent), &key)?.map(|(_, task)| tx.delegation(task)).transpose()?.flatten();
-        sent.map(|sent| Ok(format!("Reply from {} to task {}:\n", tx.label(sent.recipient)?, sent.task))).transpose()
+        let Some(sent) = sent else { return Ok(String::new()) };
+        let (from, task, branch) =
+            (tx.label(sent.recipient)?, sent.task, tx.report(sent)?.and_then(|report| report.branch));
+        let branch =
+            branch.map(|branch| format!(", whose work is on the branch {:?}", clip(&branch, 200))).unwrap_or_default();
+        Ok(format!("Reply from {from} to task {task}{branch}:\n"))
     });
-    let (label, reply) = (labelling.await?.unwrap_or_default(), json::plain(reply));
+    let (label, reply) = (labelling.await?, json::plain(reply));
     if label.len() + reply.len() <= budget {
         return Ok(label + &reply);
     }

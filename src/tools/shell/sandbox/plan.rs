@@ -62,6 +62,12 @@ impl Plan {
         let mut plan = Self { rules: BTreeMap::new(), workspace: workspace.root.clone(), temp, cwd, loose: Vec::new() };
         let system = SYSTEM_HIDDEN.iter().map(PathBuf::from).chain([env::temp_dir()]).map(|path| real_path(&path));
         plan.set(system.filter(|path| path.parent().is_some()).chain([workspace.root.clone()]), &Rule::Hidden);
+        if let Some((project, top)) = &workspace.apart {
+            plan.set([project.clone()], &Rule::Hidden);
+            // A worktree is nothing to git without its repository.
+            let needed = workspace.git.iter().chain([top]).filter(|path| **path != workspace.root);
+            plan.set(needed.cloned(), &Rule::Read);
+        }
         let is_listed = |path: &PathBuf| workspace.objection(path, Intent::Read).is_none();
         plan.set(
             workspace.readable.iter().filter(|path| is_listed(path) && !path.starts_with(&scope.real)).cloned(),

@@ -1,0 +1,61 @@
+//! Acquiring and releasing a session's workspace. A session that cannot release its own leaves that to the Node.
+
+use std::sync::Arc;
+
+use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId, text::clip};
+use serde_json::Value;
+
+use crate::{
+    calls::Work,
+    env::{Env, lock},
+    rules::json,
+};
+
+impl Work {
+    pub(super) async fn acquire(&self) -> Result<(), Error> {
+        let Some(place) = &self.job.place else { return Ok(()) };
+        let missing =
+            || Error::new(ErrorCode::InvalidConfig, "the task has a workspace of its own, and this mesh can make none");
+        let setup = self.env.templates.get(&place.agent).map_or(&[][..], |agent| &agent.setup);
+        let leased =
+            self.unless_cancelled(self.env.workspaces.as_ref().ok_or_else(missing)?.acquire(place, setup)).await??;
+        let (root, task, leased) = (self.job.row.root, self.job.task(), self.leased.get_or_init(|| leased).clone());
+        let recording = self.env.transact(move |tx| {
+            tx.store_branch(task, leased.branch.as_deref())?;
+            let folder = leased.folder.to_string_lossy().into_owned();
+            tx.log(root, task, EventKind::WorkspaceLeased { folder, branch: leased.branch, warning: leased.warning })
+        });
+        recording.await
+    }
+}
+
+/// Waits for the job's session to be gone, so that nothing writes after the commit.
+pub(super) async fn release_left(env: Arc<Env>, task: TaskId) {
+    let (session, _awaited) = (lock(&env.tenants).get(&task).cloned(), env.irreplaceable.token());
+    if let Some(gone) = session {
+        gone.cancelled().await;
+    }
+    let _ = release(&env, task).await;
+}
+
+/// A failure ends the lease too. The work stays in its folder, and the event says why.
+pub(super) async fn release(env: &Arc<Env>, task: TaskId) -> Result<(), Error> {
+    let looking = env.transact(move |tx| {
+        let mail = tx.job(task)?.map(|job| tx.mail(job.id.mail)).transpose()?.and_then(Result::ok);
+        Ok(tx.tenancy(task)?.map(|tenancy| (tenancy, mail.map(|mail| mail.body).unwrap_or_default())))
+    });
+    let (Some((tenancy, input)), Some(workspaces)) = (looking.await?, &env.workspaces) else { return Ok(()) };
+    let input = env.redactor().text(json::plain(&serde_json::from_str::<Value>(&input).unwrap_or_default()));
+    let subject = input.split(char::is_control).map(str::trim).find(|line| !line.is_empty()).unwrap_or("Work");
+    let message = format!("{}\n\nRhizo-Task: {task}", clip(subject, 72));
+    let problem = workspaces.release(&tenancy.place, &message).await.err().map(|error| error.message);
+    let ending = env.transact(move |tx| {
+        lock(&tx.env.tenants).remove(&task);
+        if tx.set_leased(task, false)? {
+            tx.log(tenancy.root, task, EventKind::WorkspaceReleased { problem })
+        } else {
+            Ok(())
+        }
+    });
+    ending.await
+}

@@ -1,0 +1,41 @@
+//! Workspaces that take virtual time to make and to release, and may fail at either. All stand for the one overlay.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use rhizo_actors::ports::{Leased, Place, Workspaces};
+use rhizo_schemas::{Error, fleet::Workspace};
+use tokio::time::sleep;
+
+use crate::{FaultKind, dice::Site, history::What, world::World};
+
+pub(crate) struct Simulated {
+    pub(crate) world: Arc<World>,
+    pub(crate) node: usize,
+}
+
+impl Simulated {
+    async fn work(&self, what: &str) -> Result<(), Error> {
+        let site = Site::Node(self.node);
+        sleep(self.world.dice.luck(site).span(Duration::from_millis(10), Duration::from_secs(2))).await;
+        let failure =
+            self.world.strikes(FaultKind::FailingTool, site, self.node, || format!("a workspace cannot be {what}"));
+        failure.map_or(Ok(()), |_| Err(Error::failed(format!("simulated: the workspace cannot be {what}"))))
+    }
+}
+
+#[async_trait]
+impl Workspaces for Simulated {
+    async fn acquire(&self, place: &Place, _: &[String]) -> Result<Leased, Error> {
+        self.world.see(Some(self.node), What::Acquiring(place.id));
+        self.work("made").await?;
+        let branch = (place.kind == Workspace::Worktree).then(|| format!("rhizo/{}-{}", place.agent, place.id));
+        Ok(Leased { branch, ..Leased::default() })
+    }
+
+    async fn release(&self, place: &Place, _: &str) -> Result<(), Error> {
+        let released = self.work("committed").await;
+        self.world.see(Some(self.node), What::Released(place.id));
+        released
+    }
+}

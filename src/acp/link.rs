@@ -1,0 +1,150 @@
+//! JSON-RPC with an agent's program, a line for each message, and the deadline for its silence.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use rhizo_schemas::{Error, ErrorCode, fleet::Span, text::clip};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::{ChildStdin, ChildStdout},
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::timeout,
+};
+
+use crate::mcp::streams::repaired;
+
+const MAX_LINE_BYTES: u64 = 32 << 20;
+const MAX_OPEN_REQUESTS: usize = 128;
+
+const NEEDS_LOGIN: i64 = -32000;
+const NO_SUCH_METHOD: i64 = -32601;
+
+/// Counts the agent's waits for a person or for the fleet, during which it may be silent.
+#[derive(Default)]
+pub(super) struct Activity(watch::Sender<usize>);
+
+impl Activity {
+    pub(super) async fn during<T>(&self, wait: impl Future<Output = T>) -> T {
+        struct Waiting<'a>(&'a Activity);
+
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.0.send_modify(|waits| *waits -= 1);
+            }
+        }
+
+        self.0.send_modify(|waits| *waits += 1);
+        let _waiting = Waiting(self);
+        wait.await
+    }
+
+    /// Resolves once it has not waited for so long.
+    async fn idle(&self, limit: Duration) {
+        let mut waits = self.0.subscribe();
+        while timeout(limit, waits.changed()).await.is_ok() || *waits.borrow() > 0 {}
+    }
+}
+
+/// Takes what the agent sends by itself.
+pub(super) trait Listener: Send {
+    /// For a request, gives the future of its result, unless there is no such method.
+    fn take(&mut self, method: &str, params: Value) -> Option<BoxFuture<'static, Value>>;
+}
+
+pub(super) struct Link {
+    outgoing: mpsc::UnboundedSender<Value>,
+    incoming: mpsc::Receiver<Value>,
+    answers: FuturesUnordered<BoxFuture<'static, Value>>,
+    activity: Arc<Activity>,
+    idle: Duration,
+    sent: u64,
+    _pumps: JoinSet<()>,
+}
+
+fn failed(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::ModelFailed, message)
+}
+
+impl Link {
+    pub(super) fn new(mut stdin: ChildStdin, stdout: ChildStdout, activity: Arc<Activity>, idle: Duration) -> Self {
+        let ((outgoing, mut queued), (arrived, incoming)) = (mpsc::unbounded_channel::<Value>(), mpsc::channel(16));
+        let mut pumps = JoinSet::new();
+        pumps.spawn(async move {
+            while let Some(mut message) = queued.recv().await {
+                message["jsonrpc"] = "2.0".into();
+                let _ = stdin.write_all(format!("{message}\n").as_bytes()).await;
+            }
+        });
+        pumps.spawn(async move {
+            let (mut stdout, mut line) = (BufReader::new(repaired(stdout)), Vec::new());
+            while let Ok(1..) = (&mut stdout).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
+                // Anything else is a log line.
+                if let Ok(message @ Value::Object(_)) = serde_json::from_slice(&std::mem::take(&mut line)) {
+                    let _ = arrived.send(message).await;
+                }
+            }
+        });
+        Self { outgoing, incoming, answers: FuturesUnordered::new(), activity, idle, sent: 0, _pumps: pumps }
+    }
+
+    pub(super) fn notify(&self, method: &str, params: Value) {
+        let _ = self.outgoing.send(json!({ "method": method, "params": params }));
+    }
+
+    pub(super) async fn request(
+        &mut self,
+        method: &str,
+        params: Value,
+        listener: &mut impl Listener,
+    ) -> Result<Value, Error> {
+        self.sent += 1;
+        let _ = self.outgoing.send(json!({ "id": self.sent, "method": method, "params": params }));
+        self.response(listener).await
+    }
+
+    /// Waits for the response to the latest request. Safe to cancel.
+    pub(super) async fn response(&mut self, listener: &mut impl Listener) -> Result<Value, Error> {
+        loop {
+            let mut message = tokio::select! {
+                Some(answer) = self.answers.next() => {
+                    let _ = self.outgoing.send(answer);
+                    continue;
+                }
+                message = self.incoming.recv() => message.ok_or_else(|| failed("it ended before it had answered"))?,
+                () = self.activity.idle(self.idle) => {
+                    let message = format!("it was silent for {}; raise its `idle_timeout` if it needs longer", Span(self.idle));
+                    return Err(Error::new(ErrorCode::DeadlineExceeded, message));
+                }
+            };
+            let (id, params) = (message["id"].take(), message["params"].take());
+            match (message["method"].as_str(), &message["error"]) {
+                (Some(method), _) => self.serve(id, listener.take(method, params)),
+                _ if id != self.sent => {}
+                (None, Value::Null) => return Ok(message["result"].take()),
+                (None, error) if error["code"] == NEEDS_LOGIN => {
+                    return Err(failed("it needs you to log in; run it by itself once to do that"));
+                }
+                (None, error) => {
+                    return Err(failed(format!("it answered with an error: {}", clip(&error.to_string(), 1000))));
+                }
+            }
+        }
+    }
+
+    fn serve(&mut self, id: Value, result: Option<BoxFuture<'static, Value>>) {
+        let activity = self.activity.clone();
+        match result.filter(|_| self.answers.len() < MAX_OPEN_REQUESTS) {
+            _ if id.is_null() => {}
+            Some(result) => {
+                self.answers.push(Box::pin(async move { json!({ "id": id, "result": activity.during(result).await }) }))
+            }
+            None => {
+                _ = self.outgoing.send(
+                    json!({ "id": id, "error": { "code": NO_SUCH_METHOD, "message": "Rhizo does not serve this" } }),
+                )
+            }
+        }
+    }
+}

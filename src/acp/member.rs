@@ -1,0 +1,35 @@
+//! The fleet's MCP server as an outside agent gets it: under that agent's own identity and grants.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rhizo_actors::Assignment;
+use rhizo_schemas::{Error, TaskId, TaskReport};
+use serde_json::{Value, json};
+
+use super::link::Activity;
+use crate::mcp::serve::{Caller, Delegate};
+
+pub(super) struct Member {
+    pub(super) assignment: Assignment,
+    pub(super) activity: Arc<Activity>,
+}
+
+#[async_trait]
+impl Caller for Member {
+    async fn delegate(&self, task: Delegate) -> Result<TaskId, Error> {
+        self.activity.during(task.clone().start(self.assignment.context.delegate(task.to, task.input))).await
+    }
+
+    async fn wait(&self, task: TaskId) -> Result<TaskReport, Error> {
+        self.activity.during(self.assignment.context.sent(task).wait()).await
+    }
+
+    async fn members(&self) -> Result<Value, Error> {
+        self.assignment.context.call("mesh.members", json!({})).await
+    }
+
+    async fn execute(&self, code: String) -> Result<(String, bool), Error> {
+        Ok(self.activity.during(self.assignment.execute(code)).await)
+    }
+}

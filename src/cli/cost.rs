@@ -1,0 +1,133 @@
+//! `rhizo cost`: what each agent has spent, and how much of each limit that is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rhizo_actors::{Records, ports::Clock};
+use rhizo_schemas::{
+    Error, Spend, TaskId, Usage,
+    fleet::{Allowance, Span},
+};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    output::{self, Status},
+    project::Project,
+    tree::{Tree, add},
+};
+use crate::{
+    settings::{Overrides, Settings},
+    system::SystemClock,
+};
+
+const OF_ESTIMATES: &str = "~ is an estimate: of a request whose use was never reported, or of an outside agent. \
+    Rhizo bounds such an agent's runs and time, and not its spend, which can overshoot a limit.";
+
+#[derive(Serialize)]
+pub(super) struct Costs {
+    agents: BTreeMap<String, Usage>,
+    total: Usage,
+    limits: Vec<Gauge>,
+}
+
+#[derive(Serialize)]
+struct Gauge {
+    /// Its key in the fleet file.
+    limit: String,
+    used: f64,
+    most: f64,
+    per: Option<String>,
+}
+
+fn gauges(
+    table: &str,
+    spent: Spend,
+    (requests, tokens, dollars): (Option<u64>, Option<u64>, Option<f64>),
+    per: Option<String>,
+) -> Vec<Gauge> {
+    let all = [
+        ("requests", spent.requests as f64, requests.map(|most| most as f64)),
+        ("tokens", spent.tokens() as f64, tokens.map(|most| most as f64)),
+        ("cost_usd", spent.nano_usd as f64 / 1e9, dollars),
+    ];
+    all.into_iter()
+        .filter_map(|(key, used, most)| {
+            Some(Gauge { limit: format!("{table}.{key}"), used, most: most?, per: per.clone() })
+        })
+        .collect()
+}
+
+impl Costs {
+    /// Of a task, with its root, and all that it delegated. Without one, of the whole project.
+    pub(super) fn of(
+        records: &Records,
+        settings: &Settings,
+        fleet: &str,
+        task: Option<(TaskId, TaskId)>,
+    ) -> Result<Self, Error> {
+        let mut costs = Self { agents: BTreeMap::new(), total: Usage::default(), limits: Vec::new() };
+        let mut charges = records.charges(task.map(|(_, root)| root))?;
+        if let Some((task, root)) = task.filter(|(task, root)| task != root) {
+            let mut tree = Tree::default();
+            records.events(Some(root), 0)?.iter().for_each(|event| tree.take(event));
+            let below: BTreeSet<_> = tree.walk(Some(task), &|_| true).iter().map(|(_, row)| row.task).collect();
+            charges.retain(|(task, ..)| below.contains(task));
+        }
+        for (_, agent, usage) in charges {
+            add(costs.agents.entry(agent).or_default(), usage);
+            add(&mut costs.total, usage);
+        }
+        if let Some((spent, share)) = task.map(|(_, root)| records.root_account(root)).transpose()?.flatten() {
+            let most = (Some(share.requests), Some(share.tokens), share.nano_usd.map(|nano| nano as f64 / 1e9));
+            costs.limits = gauges("limits", spent, most, None);
+            costs.total = if task.is_some_and(|(task, root)| task == root) { spent.into() } else { costs.total };
+        }
+        for (agent, allowance @ Allowance { requests, tokens, cost_usd, per, .. }) in settings.allowances() {
+            let spent = records.spent(agent.map(|agent| (fleet, agent)), allowance, SystemClock.now())?;
+            let table = agent.map_or("limits.mesh".into(), |agent| format!("agents.{agent}.limits"));
+            costs.limits.extend(gauges(&table, spent, (requests, tokens, cost_usd), Some(Span(per).to_string())));
+        }
+        Ok(costs)
+    }
+}
+
+pub(super) fn dollars(usage: Usage) -> String {
+    usage
+        .cost_usd
+        .map_or("unpriced".into(), |dollars| format!("{}${dollars:.4}", if usage.estimated { "~" } else { "" }))
+}
+
+pub(super) fn cost(project: &Project, task: Option<&str>, json: bool) -> Result<Status, Error> {
+    let (records, settings) = (project.records()?, project.settings(false, Overrides::from_environment()?)?);
+    let costs =
+        Costs::of(&records, &settings, &project.fleet_name(false), task.map(|typed| records.find(typed)).transpose()?)?;
+    if json {
+        output::print_json(&json!(costs));
+        return Ok(Status::Completed);
+    }
+    let row = |(name, usage): (&str, &Usage)| {
+        let mark = if usage.estimated { "~" } else { "" };
+        vec![
+            name.into(),
+            format!("{mark}{}", usage.input_tokens),
+            format!("{mark}{}", usage.output_tokens),
+            dollars(*usage),
+        ]
+    };
+    let rows =
+        costs.agents.iter().map(|(name, usage)| (name.as_str(), usage)).chain([("total", &costs.total)]).map(row);
+    let mut parts = vec![output::table(
+        [["AGENT", "TOKENS IN", "TOKENS OUT", "COST"].map(String::from).into()].into_iter().chain(rows),
+    )];
+    let gauge = |Gauge { limit, used, most, per }: &Gauge| {
+        vec![
+            limit.clone(),
+            format!("{} of {most}", (used * 1e4).round() / 1e4),
+            per.as_ref().map(|per| format!("in this {per}")).unwrap_or_default(),
+        ]
+    };
+    parts.extend((!costs.limits.is_empty()).then(|| output::table(costs.limits.iter().map(gauge))));
+    parts.extend(costs.total.estimated.then(|| OF_ESTIMATES.into()));
+    output::print(&parts.join("\n\n"));
+    Ok(Status::Completed)
+}

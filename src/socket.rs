@@ -1,0 +1,73 @@
+//! Unix sockets in the state folder, which only the user can open.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rhizo_schemas::Error;
+use tokio::{
+    net::{UnixListener, UnixStream},
+    task::JoinSet,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::state::{create_private, unusable};
+
+/// The longest path that every system takes for a socket.
+const MAX_PATH_BYTES: usize = 100;
+
+/// Serves until it is dropped.
+pub(crate) struct Listening {
+    path: PathBuf,
+    _accepting: AbortOnDropHandle<()>,
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// The path, by way of its open folder if it would be too long.
+fn address(path: &Path) -> io::Result<(PathBuf, File)> {
+    let folder = File::open(path.parent().unwrap_or(Path::new(".")))?;
+    let short = Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(path.file_name().unwrap_or_default());
+    Ok((if path.as_os_str().len() <= MAX_PATH_BYTES { path.into() } else { short }, folder))
+}
+
+/// Only the owner of the ledger's lock may call this, so a socket that is there already is stale.
+pub(crate) fn listen<F>(path: PathBuf, serve: impl Fn(UnixStream) -> F + Send + 'static) -> Result<Listening, Error>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let _ = fs::remove_file(&path);
+    let bind = || {
+        path.parent().map_or(Ok(()), create_private)?;
+        let listener = address(&path).and_then(|(address, _folder)| UnixListener::bind(address))?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map(|()| listener)
+    };
+    let listener = bind().map_err(|error| unusable(&path, error))?;
+    let accepting = tokio::spawn(async move {
+        let (mut serving, user) = (JoinSet::new(), rustix::process::geteuid().as_raw());
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| peer.uid() == user) => {
+                    drop(serving.spawn(serve(stream)))
+                }
+                Ok(_) => {}
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+            while serving.try_join_next().is_some() {}
+        }
+    });
+    Ok(Listening { path, _accepting: AbortOnDropHandle::new(accepting) })
+}
+
+pub(crate) async fn connect(path: &Path) -> io::Result<UnixStream> {
+    let (address, _folder) = address(path)?;
+    UnixStream::connect(address).await
+}

@@ -1,0 +1,159 @@
+//! The host's own calls of git. Agents write the files that it handles, so it runs no hook or program that they could reach.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io::{Seek, Write},
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Command, Output},
+};
+
+use rhizo_schemas::{Error, text::clip};
+
+use crate::tools::shell::program;
+
+const ALWAYS: [(&str, &str); 8] = [
+    ("commit.gpgSign", "false"),
+    ("core.fsmonitor", "false"),
+    ("core.hooksPath", "/dev/null"),
+    ("core.splitIndex", "false"),
+    ("gc.auto", "0"),
+    ("maintenance.auto", "false"),
+    ("merge.verifySignatures", "false"),
+    ("submodule.recurse", "false"),
+];
+
+/// Without these filters a commit would hold a large file whole, or a secret in the clear.
+const NEEDED_FILTERS: [&str; 2] = ["git-crypt", "git-lfs"];
+
+/// Git, held to one git folder and one tree, whatever a `.git` in that tree has come to say.
+#[derive(Clone)]
+pub(super) struct Git {
+    program: PathBuf,
+    path: OsString,
+    dir: Option<PathBuf>,
+    pub(super) tree: PathBuf,
+    config: Vec<(String, String)>,
+    env: Vec<(&'static str, OsString)>,
+}
+
+impl Git {
+    /// The repository that a project is part of.
+    pub(super) fn of(project: &Path) -> Result<Self, Error> {
+        let is_safe = |folder: &Path| !program::is_inside(folder, project);
+        let mut git = Self {
+            program: program::on_path("git", is_safe)
+                .ok_or_else(|| Error::failed("a worktree needs git, which is not on the PATH"))?,
+            path: env::join_paths(program::folders().into_iter().filter(|folder| is_safe(folder))).unwrap_or_default(),
+            dir: None,
+            tree: project.into(),
+            config: Vec::new(),
+            env: Vec::new(),
+        };
+        let none =
+            |error: Error| Error::failed(format!("a worktree needs a git repository with a commit; {}", error.message));
+        let [dir, tree] =
+            ["--absolute-git-dir", "--show-toplevel"].map(|part| git.path_from(["rev-parse", part]).map_err(none));
+        git = git.at(dir?, tree?)?;
+        git.resolve("HEAD").map_err(none).map(|_| git)
+    }
+
+    pub(super) fn at(&self, dir: PathBuf, tree: PathBuf) -> Result<Self, Error> {
+        let mut git = Self { dir: Some(dir), tree, config: Vec::new(), env: Vec::new(), ..self.clone() };
+        let mut config: Vec<_> = ALWAYS.map(|(key, value)| (key.into(), value.into())).into();
+        for (key, value) in git.run(["config", "--list", "-z"])?.split('\0').filter_map(|entry| entry.split_once('\n'))
+        {
+            let Some((table, name)) = key.rsplit_once('.') else { continue };
+            let is_needed =
+                value.split(' ').next().is_some_and(|word| NEEDED_FILTERS.contains(&word.trim_matches('"')));
+            let off: &[_] = match (table.split('.').next(), name) {
+                (Some("filter"), "clean" | "smudge" | "process") if !is_needed => &[(name, ""), ("required", "false")],
+                (Some("merge"), "driver") => &[(name, "false")],
+                (Some("hook"), "command") => &[("enabled", "false")],
+                _ => &[],
+            };
+            config.extend(off.iter().map(|(name, value)| (format!("{table}.{name}"), (*value).into())));
+        }
+        git.config = config;
+        Ok(git)
+    }
+
+    pub(super) fn with(&self, name: &'static str, value: impl Into<OsString>) -> Self {
+        let mut git = self.clone();
+        git.env.push((name, value.into()));
+        git
+    }
+
+    /// Commits under this name, and not the user's.
+    pub(super) fn as_agent(&self, agent: &str) -> Self {
+        let (name, address) = (format!("{agent} (Rhizo)"), format!("{agent}@rhizo.invalid"));
+        let author = self.with("GIT_AUTHOR_NAME", &name).with("GIT_AUTHOR_EMAIL", &address);
+        author.with("GIT_COMMITTER_NAME", name).with("GIT_COMMITTER_EMAIL", address)
+    }
+
+    pub(super) fn output(
+        &self,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+        input: &[u8],
+    ) -> Result<Output, Error> {
+        let mut command = Command::new(&self.program);
+        for name in
+            ["GIT_COMMON_DIR", "GIT_CONFIG", "GIT_CONFIG_PARAMETERS", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"]
+        {
+            command.env_remove(name);
+        }
+        for (place, (key, value)) in self.config.iter().enumerate() {
+            command.env(format!("GIT_CONFIG_KEY_{place}"), key).env(format!("GIT_CONFIG_VALUE_{place}"), value);
+        }
+        if let Some(dir) = &self.dir {
+            command.env("GIT_DIR", dir).env("GIT_WORK_TREE", &self.tree);
+        }
+        command.env("GIT_CONFIG_COUNT", self.config.len().to_string()).env("PATH", &self.path).envs(self.env.clone());
+        // In a group of its own, so that Ctrl-C does not cut a commit in half.
+        command.envs([("GIT_OPTIONAL_LOCKS", "0"), ("GIT_TERMINAL_PROMPT", "0")]).process_group(0);
+        command.args(arguments).current_dir(&self.tree);
+        let mut run = || {
+            if !input.is_empty() {
+                let mut file = tempfile::tempfile()?;
+                file.write_all(input).and_then(|()| file.rewind())?;
+                command.stdin(file);
+            }
+            command.output()
+        };
+        run().map_err(|error| Error::failed(format!("git cannot be run in {}: {error}", self.tree.display())))
+    }
+
+    pub(super) fn bytes(
+        &self,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+        input: &[u8],
+    ) -> Result<Vec<u8>, Error> {
+        let Output { status, stdout, stderr } = self.output(arguments, input)?;
+        let said = || Error::failed(format!("git said: {}", clip(String::from_utf8_lossy(&stderr).trim(), 2000)));
+        if status.success() { Ok(stdout) } else { Err(said()) }
+    }
+
+    pub(super) fn run(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.bytes(arguments, b"")?).trim_end().into())
+    }
+
+    pub(super) fn path_from(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<PathBuf, Error> {
+        let line = self.bytes(arguments, b"")?;
+        Ok(OsStr::from_bytes(line.strip_suffix(b"\n").unwrap_or(&line)).into())
+    }
+
+    pub(super) fn resolve(&self, name: &str) -> Result<String, Error> {
+        self.run(["rev-parse", "--verify", name])
+    }
+
+    pub(super) fn contains(&self, commit: &str, ancestor: &str) -> bool {
+        self.run(["merge-base", "--is-ancestor", ancestor, commit]).is_ok()
+    }
+
+    pub(super) fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String, Error> {
+        self.run(
+            ["commit-tree", tree, "-m", message].into_iter().chain(parents.iter().flat_map(|parent| ["-p", parent])),
+        )
+    }
+}
