@@ -132,6 +132,8 @@ declare const mesh: {
     /** Cancel that task if it is still open */
     interrupt?: boolean | null;
     budget_usd?: number | null;
+    /** Have it work in the worktree of a task that you sent, or in yours with "own" */
+    workspace?: string | null;
   }): Promise<any>;
   /** List the agents that you may address. */
   members(input?: {}): Promise<{ name: string; description: string }[]>;
@@ -165,6 +167,8 @@ declare const mesh: {
     /** Cancel that task if it is still open */
     interrupt?: boolean | null;
     budget_usd?: number | null;
+    /** Have it work in the worktree of a task that you sent, or in yours with "own" */
+    workspace?: string | null;
   }): Promise<{ task: string }>;
   /** Wait for a started task. */
   wait(input: {
@@ -175,6 +179,7 @@ declare const mesh: {
     from: string;
     outcome: "completed" | "failed" | "cancelled" | "undeliverable";
     result: any;
+    branch: string | null;
     error: { code: string; message: string } | null;
     usage: { input_tokens: number; output_tokens: number; cost_usd: number | null };
   }>;

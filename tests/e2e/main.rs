@@ -2,11 +2,14 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod acp;
 mod agents;
 mod approvals;
 mod catalog;
 mod code_mode;
+mod conversations;
 mod crashes;
+mod dialects;
 mod embedding;
 mod escapes;
 mod files;
@@ -30,3 +33,4 @@ mod sim_cli;
 mod support;
 mod survey;
 mod terminal;
+mod workspaces;

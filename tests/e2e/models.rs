@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use crate::support::{
     Project, Ran, kill,
-    model_server::{ModelServer, answer, calls, delta, failure, finish, raw_stream, stream},
+    model_server::{ModelServer, SILENCE, answer, calls, delta, failure, finish, stream},
     wait_until,
 };
 
-fn fleet(server: &ModelServer, model: &str, lead: &str, worker: &str) -> Project {
+pub(crate) fn fleet(server: &ModelServer, model: &str, lead: &str, worker: &str) -> Project {
     let preamble = format!(
         "[models.m]\napi = 'openai-chat'\nname = 'scripted'\nbase_url = '{}'\n{model}\n[agents.lead]\nmodel = 'm'\n{lead}",
         server.url
@@ -16,7 +16,7 @@ fn fleet(server: &ModelServer, model: &str, lead: &str, worker: &str) -> Project
     Project::of_scripts(&preamble, &[("worker", "description = 'Counts words'", worker)])
 }
 
-fn plain(server: &ModelServer) -> Project {
+pub(crate) fn plain(server: &ModelServer) -> Project {
     fleet(server, "", "", "task.input.split(' ').length")
 }
 
@@ -43,10 +43,7 @@ fn a_model_lead_delegates_to_a_worker_and_answers_from_the_reply() {
     assert_eq!(ran.result(), "There are 3 words.");
 
     let (requests, worker) = (server.requests(), project.tasks()[1]["task"].clone());
-    assert_eq!(
-        (&requests[0]["model"], &requests[0]["authorization"]),
-        (&json!("scripted"), &json!("Bearer sk-secret"))
-    );
+    assert!(requests[0]["model"] == "scripted" && server.head().contains("authorization: Bearer sk-secret"));
     let system = requests[0]["messages"][0]["content"].as_str().unwrap();
     assert!(system.contains("Never count yourself.") && system.contains("- worker: Counts words"), "{system}");
     assert_eq!(requests[0]["messages"][1]["content"], "Task from operator:\nCount: one two three");
@@ -168,20 +165,6 @@ fn calls_without_an_index_are_separate_and_a_vendors_field_goes_back_unchanged()
 }
 
 #[test]
-fn streams_recorded_from_ollama_and_llama_cpp_are_read() {
-    for (recording, input) in
-        [(include_str!("streams/ollama-chat.sse"), 323), (include_str!("streams/llama-server-chat.sse"), 358)]
-    {
-        let server = ModelServer::start([raw_stream(recording), answer("ok")]);
-        let usage = plain(&server).run(&["go"]).exits(0).json()["usage"].take();
-        assert_eq!((&usage["input_tokens"], &usage["output_tokens"]), (&json!(input + 100), &json!(41)));
-        let function = server.requests()[1]["messages"][2]["tool_calls"][0]["function"].take();
-        let arguments: Value = serde_json::from_str(function["arguments"].as_str().unwrap()).unwrap();
-        assert_eq!((&function["name"], arguments), (&json!("get_weather"), json!({"city": "Paris"})));
-    }
-}
-
-#[test]
 fn a_killed_conversation_goes_on_without_asking_or_writing_again() {
     let code = "await files.edit({path: 'log', old: 'end', new: 'once end'}); return mesh.delegate({to: 'worker'})";
     let server = ModelServer::start([
@@ -198,4 +181,43 @@ fn a_killed_conversation_goes_on_without_asking_or_writing_again() {
     assert_eq!(project.run(&["--id", "k", "go"]).result(), "done");
     assert_eq!((server.requests().len(), project.tasks().len(), project.read("log").as_str()), (2, 3, "once end"));
     assert_eq!(server.results(1)[0], r#"{"result":"passed"}"#);
+}
+
+#[test]
+fn a_silent_stream_is_given_up_and_asked_for_again() {
+    let server = ModelServer::start([SILENCE.into(), answer("ok")]);
+    let ran = fleet(&server, "idle_timeout = '300ms'", "", "").run(&["go"]).says("silent for");
+    assert!(ran.json()["usage"]["estimated"] == true && ran.result() == "ok");
+}
+
+#[test]
+fn the_fleet_has_no_more_requests_at_a_provider_than_its_cap() {
+    let server = ModelServer::start(vec![SILENCE.into(); 4]);
+    let project = fleet(
+        &server,
+        "concurrency = 2",
+        "",
+        "Promise.all([1, 2, 3, 4].map(() => mesh.delegate({to: 'lead', input: 'go'})))",
+    );
+    let child = project.spawn(&["run", "--trust", "--to", "worker"]);
+    wait_until(|| server.requests().len() >= 2 && project.count_events("session_started") == 5);
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    kill(child);
+    assert_eq!(server.requests().len(), 2);
+}
+
+#[test]
+fn a_named_model_needs_no_fleet_file_but_its_key_and_gets_the_projects_instructions() {
+    let (server, project) = (ModelServer::start([answer("hello")]), Project::new());
+    project.write("AGENTS.md", "\u{feff}Use tabs.\r\n");
+    let run = ["run", "--json", "--model", "openrouter/some/model", "go"];
+    assert!(project.rhizo(&run).exits(2).fails("InvalidConfig").contains("OPENROUTER_API_KEY") && !project.has_state());
+    let keyed =
+        project.command(&run).envs([("OPENROUTER_API_KEY", "k"), ("OPENROUTER_BASE_URL", &server.url)]).output();
+    assert_eq!(Ran::from(keyed.unwrap()).result(), "hello");
+    let request = server.requests().remove(0);
+    assert!(
+        request["model"] == "some/model"
+            && request["messages"][0]["content"].as_str().unwrap().contains("\n\nUse tabs.")
+    );
 }

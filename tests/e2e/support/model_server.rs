@@ -1,4 +1,4 @@
-//! A scripted model: a real HTTP server on loopback that speaks `openai-chat`.
+//! A scripted model: a real HTTP server on loopback. The helpers here speak `openai-chat`.
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
@@ -8,30 +8,46 @@ use std::{
 
 use serde_json::{Value, json};
 
+/// In place of a response: the connection stays open, and nothing is sent.
+pub(crate) const SILENCE: &str = "";
+
 pub(crate) struct ModelServer {
     pub(crate) url: String,
-    requests: Arc<Mutex<Vec<Value>>>,
+    requests: Arc<Mutex<Vec<(String, Value)>>>,
 }
 
 impl ModelServer {
     /// Answers the requests in turn with these raw HTTP responses, and then with 400.
     pub(crate) fn start(responses: impl IntoIterator<Item = String>) -> Self {
+        let mut responses = Vec::from_iter(responses).into_iter();
+        Self::with(move |_| responses.next().unwrap_or_else(|| failure(400, "", "the script has run out")))
+    }
+
+    /// Answers each request by its body.
+    pub(crate) fn with(mut respond: impl FnMut(&Value) -> String + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { url: format!("http://{}/v1", listener.local_addr().unwrap()), requests: Arc::default() };
-        let (requests, mut responses) = (server.requests.clone(), Vec::from_iter(responses).into_iter());
+        let (requests, mut silent) = (server.requests.clone(), Vec::new());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                requests.lock().unwrap().push(read_request(&stream));
-                let response = responses.next().unwrap_or_else(|| failure(400, "", "the script has run out"));
+                let (head, body) = read_request(&stream);
+                let response = respond(&body);
+                requests.lock().unwrap().push((head, body));
                 let _ = stream.write_all(response.as_bytes());
+                silent.extend((response == SILENCE).then_some(stream));
             }
         });
         server
     }
 
-    /// The bodies received, each with its `authorization` header added as a field.
+    /// The bodies received.
     pub(crate) fn requests(&self) -> Vec<Value> {
-        self.requests.lock().unwrap().clone()
+        self.requests.lock().unwrap().iter().map(|(_, body)| body.clone()).collect()
+    }
+
+    /// The request line and headers of the first.
+    pub(crate) fn head(&self) -> String {
+        self.requests.lock().unwrap()[0].0.clone()
     }
 
     /// The text of the tool results in one request.
@@ -45,16 +61,13 @@ impl ModelServer {
     }
 }
 
-fn read_request(stream: &TcpStream) -> Value {
+fn read_request(stream: &TcpStream) -> (String, Value) {
     let mut reader = BufReader::new(stream);
     let head: Vec<String> = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-    assert_eq!(head[0], "POST /v1/chat/completions HTTP/1.1");
-    let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
-    let mut body = vec![0; header("content-length: ").unwrap().parse().unwrap()];
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
+    let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body).unwrap();
-    let mut request: Value = serde_json::from_slice(&body).unwrap();
-    request["authorization"] = json!(header("authorization: "));
-    request
+    (head.join("\n"), serde_json::from_slice(&body).unwrap_or_default())
 }
 
 pub(crate) fn failure(status: u16, headers: &str, message: &str) -> String {
