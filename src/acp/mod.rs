@@ -85,9 +85,14 @@ impl AcpAgent {
         };
         let Assignment { instructions, earlier, task, .. } = assignment;
         let text = if is_loaded { task.clone() } else { format!("{instructions}\n\n{earlier}{task}") };
-        assignment.report(|run| (run.began, run.memento) = (true, session.clone()));
-        let (mut turn, prompt) =
-            (Turn::new(assignment), json!({ "sessionId": session, "prompt": [{ "type": "text", "text": text }] }));
+        let spent = assignment.memento["cost_usd"].as_f64().filter(|_| is_loaded).unwrap_or(0.0);
+        let memento = json!({ "session": session, "cost_usd": spent });
+        assignment.keep(memento.clone());
+        assignment.report(|run| (run.began, run.memento) = (true, memento));
+        let (mut turn, prompt) = (
+            Turn::new(assignment, spent),
+            json!({ "sessionId": session, "prompt": [{ "type": "text", "text": text }] }),
+        );
         let ended = tokio::select! {
             ended = link.request("session/prompt", prompt, &mut turn) => ended,
             () = assignment.context.cancelled() => {
@@ -135,16 +140,17 @@ impl AcpAgent {
         let server = json!({ "name": "rhizo", "command": rhizo.to_string_lossy(), "args": ["mcp", "serve", "--socket", socket], "env": [] });
         let new = json!({ "cwd": cwd.to_string_lossy(), "mcpServers": [server] });
         let mut loaded = None;
-        if assignment.memento.is_string() && agent["agentCapabilities"]["loadSession"] == true {
+        let earlier = &assignment.memento["session"];
+        if earlier.is_string() && agent["agentCapabilities"]["loadSession"] == true {
             let mut load = new.clone();
-            load["sessionId"] = assignment.memento.clone();
+            load["sessionId"] = earlier.clone();
             loaded = link.request("session/load", load, &mut ()).await.ok();
         }
         let (is_loaded, session) = match loaded {
             Some(session) => (true, session),
             None => (false, link.request("session/new", new, &mut ()).await?),
         };
-        let id = if is_loaded { &assignment.memento } else { &session["sessionId"] };
+        let id = if is_loaded { earlier } else { &session["sessionId"] };
         if let Some(mode) = &self.mode {
             let modes = session["modes"]["availableModes"]
                 .as_array()

@@ -16,6 +16,8 @@ const MAX_KNOWN_CALLS: usize = 64;
 
 pub(super) struct Turn<'a> {
     assignment: &'a Assignment,
+    /// What its session had cost before this turn. It reports the total.
+    spent: f64,
     /// Since its last tool call.
     saying: String,
     said: String,
@@ -31,8 +33,8 @@ impl Listener for () {
 }
 
 impl<'a> Turn<'a> {
-    pub(super) fn new(assignment: &'a Assignment) -> Self {
-        Self { assignment, saying: String::new(), said: String::new(), calls: VecDeque::new() }
+    pub(super) fn new(assignment: &'a Assignment, spent: f64) -> Self {
+        Self { assignment, spent, saying: String::new(), said: String::new(), calls: VecDeque::new() }
     }
 
     /// The last thing that it said.
@@ -75,8 +77,11 @@ impl<'a> Turn<'a> {
             }
             "tool_call_update" => drop(self.call(update)),
             "usage_update" if update["cost"]["currency"] == "USD" => {
-                let dollars = update["cost"]["amount"].as_f64().filter(|dollars| *dollars >= 0.0);
-                self.assignment.report(|run| run.cost_usd = dollars.or(run.cost_usd));
+                let Some(total) = update["cost"]["amount"].as_f64().filter(|dollars| *dollars >= 0.0) else { return };
+                // A lower total is of an agent that counts anew in each process.
+                self.spent = if total < self.spent { 0.0 } else { self.spent };
+                self.assignment
+                    .report(|run| (run.cost_usd, run.memento["cost_usd"]) = (Some(total - self.spent), total.into()));
             }
             _ => {}
         }

@@ -48,6 +48,7 @@ fn is_used(records: &Records, place: &Place) -> bool {
 pub(super) fn diff(project: &Project, task: &str, json: bool) -> Result<Status, Error> {
     let (places, place) = (Places::new(&project.root, &project.state), place_of(&project.records()?, task)?);
     let (branch, patch) = places.diff(&place)?;
+    places.left_out(&place).iter().for_each(|problem| output::warn(problem));
     if json {
         let folder = places.top(&place).to_string_lossy().into_owned();
         output::print_json(
@@ -86,6 +87,7 @@ pub(super) fn merge(project: &Project, Merge { task, check, authority }: Merge, 
     });
     follow::block_on(async {
         let (branch, merged) = places.merge(&place, check).await?;
+        places.left_out(&place).iter().for_each(|problem| output::warn(problem));
         let untouched = "Your tree is as it was";
         let (outcome, text, more) = match &merged {
             Merged::Already => ("unchanged", format!("{branch} has nothing to merge."), None),

@@ -22,6 +22,10 @@ use super::{
 };
 use crate::net::{self, innermost};
 
+/// The codes of errors in a stream that another try would meet again.
+const LASTING: [&str; 5] =
+    ["authentication_error", "insufficient_quota", "invalid_prompt", "invalid_request", "permission_error"];
+
 /// Each token comes wrapped in a few hundred bytes, so this is far more than any real response.
 const MAX_STREAM_BYTES: usize = 64 << 20;
 const MAX_ERROR_BYTES: usize = 16 * 1024;
@@ -150,7 +154,14 @@ impl HttpModel {
             .map_err(|error| ModelError::temporary(format!("its stream is not JSON: {error}")))?;
         let failure = [&event["error"], &event["response"]["error"]].into_iter().find(|error| !error.is_null());
         match failure.or((event["type"] == "error").then_some(&event)) {
-            Some(failure) => Err(self.failure("its stream reported", &failure.to_string(), &complaint(failure), true)),
+            Some(failure) => {
+                let whole = failure.to_string();
+                let is_lasting = LASTING.iter().any(|code| whole.contains(code));
+                let error = self.failure("its stream reported", &whole, &complaint(failure), !is_lasting);
+                reading.is_unbilled =
+                    is_lasting && reading.response.text.is_empty() && reading.response.calls.is_empty();
+                Err(error)
+            }
             None => {
                 self.dialect.take(&event, reading);
                 Ok(())
@@ -209,8 +220,9 @@ impl Model for HttpModel {
         let read = self.read(response, &mut reading).await;
         // A count in the middle of a stream is not the last.
         let tokens = reading.response.tokens.filter(|_| read.is_ok() && reading.end.is_some());
+        let is_unbilled = reading.is_unbilled;
         read.and_then(|()| reading.finish(self.dialect, &self.name)).map_err(|mut error| {
-            (error.accepted, error.tokens) = (!error.overflow, tokens);
+            (error.accepted, error.tokens) = (!error.overflow && !is_unbilled, tokens);
             error
         })
     }

@@ -35,6 +35,8 @@ pub(super) struct Git {
     dir: Option<PathBuf>,
     pub(super) tree: PathBuf,
     config: Vec<(String, String)>,
+    /// The filters that are off, though the repository cannot do without them.
+    missed: Vec<String>,
     env: Vec<(&'static str, OsString)>,
 }
 
@@ -49,6 +51,7 @@ impl Git {
             dir: None,
             tree: project.into(),
             config: Vec::new(),
+            missed: Vec::new(),
             env: Vec::new(),
         };
         let none =
@@ -61,10 +64,14 @@ impl Git {
 
     pub(super) fn at(&self, dir: PathBuf, tree: PathBuf) -> Result<Self, Error> {
         let mut git = Self { dir: Some(dir), tree, config: Vec::new(), env: Vec::new(), ..self.clone() };
-        let mut config: Vec<_> = ALWAYS.map(|(key, value)| (key.into(), value.into())).into();
+        let mut config: Vec<(String, String)> = ALWAYS.map(|(key, value)| (key.into(), value.into())).into();
+        let mut required = Vec::new();
         for (key, value) in git.run(["config", "--list", "-z"])?.split('\0').filter_map(|entry| entry.split_once('\n'))
         {
             let Some((table, name)) = key.rsplit_once('.') else { continue };
+            required.extend(
+                table.strip_prefix("filter.").filter(|_| (name, value) == ("required", "true")).map(String::from),
+            );
             let is_needed =
                 value.split(' ').next().is_some_and(|word| NEEDED_FILTERS.contains(&word.trim_matches('"')));
             let off: &[_] = match (table.split('.').next(), name) {
@@ -75,8 +82,25 @@ impl Git {
             };
             config.extend(off.iter().map(|(name, value)| (format!("{table}.{name}"), (*value).into())));
         }
-        git.config = config;
+        required.retain(|name| config.iter().any(|(key, _)| *key == format!("filter.{name}.required")));
+        (git.config, git.missed) = (config, required);
         Ok(git)
+    }
+
+    /// Fails if a file that differs between these two needs a filter that is off. It may be one that encrypts.
+    pub(super) fn check_filters(&self, from: &str, to: &str) -> Result<(), Error> {
+        if self.missed.is_empty() {
+            return Ok(());
+        }
+        let changed = self.bytes(["diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", from, to], b"")?;
+        let listed = self.bytes(["check-attr", "-z", "--stdin", "filter"], &changed)?;
+        let parts: Vec<_> = listed.split(|byte| *byte == 0).map(String::from_utf8_lossy).collect();
+        match parts.as_chunks().0.iter().find(|[_, _, filter]| self.missed.iter().any(|name| name == filter)) {
+            Some([path, _, filter]) => Err(Error::failed(format!(
+                "{path} needs the filter `{filter}`, which Rhizo does not run; look at the folder, and commit there yourself"
+            ))),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn with(&self, name: &'static str, value: impl Into<OsString>) -> Self {

@@ -53,9 +53,23 @@ impl Places {
     /// Its branch, and the patch from where it began to how it stands now, committed or not.
     pub(crate) fn diff(&self, place: &Place) -> Result<(String, Vec<u8>), Error> {
         let (worktree, git) = (self.worktree(place)?, Git::of(&self.project)?);
-        let now = self.snapshot(&git, place, &worktree)?.map_or(worktree.reference(), |snapshot| snapshot.tree);
+        let now = match self.snapshot(&git, place, &worktree)? {
+            Some(Snapshot { tree, .. })
+                if worktree.is_unsaved(&git.at(worktree.git_dir.clone(), self.top(place))?, &tree)? =>
+            {
+                tree
+            }
+            _ => worktree.reference(),
+        };
         let options = ["diff-tree", "--patch", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv"];
         Ok((worktree.branch.clone(), git.bytes(options.into_iter().chain([worktree.base.as_str(), &now]), b"")?))
+    }
+
+    /// What neither its diff nor its merge has.
+    pub(crate) fn left_out(&self, place: &Place) -> Option<String> {
+        let (worktree, git) = self.worktree(place).ok().zip(Git::of(&self.project).ok())?;
+        let problem = worktree.left_out(&self.snapshot(&git, place, &worktree).ok()??)?;
+        Some(format!("{problem}; that stays in {}", self.top(place).display()))
     }
 
     /// The merge is made and checked elsewhere. The user's tree only ever moves forward to it.
@@ -131,7 +145,7 @@ impl Places {
             match self.note(place)? {
                 Some(Note { worktree: Some(worktree) }) => self.remove_worktree(place, &worktree)?,
                 Some(_) if top.exists() => fs::remove_dir(&top).map_err(|_| Error::failed("it has files in it"))?,
-                _ => self.save(place, "")?,
+                _ => drop(self.save(place, "")?),
             }
             let _ = ["json", "lock"].map(|ending| fs::remove_file(top.with_extension(ending)));
             Ok(())
@@ -141,22 +155,30 @@ impl Places {
 
     fn remove_worktree(&self, place: &Place, worktree: &Worktree) -> Result<(), Error> {
         let (git, top, kept) = (Git::of(&self.project)?, self.top(place), |why: &str| Err(Error::failed(why)));
-        let is_merged = |commit: &str| commit == worktree.base || git.contains("HEAD", commit);
+        // A checkout of the branch itself, or of its commit, keeps nothing once the branch is gone.
+        let is_elsewhere = git.run(["symbolic-ref", "HEAD"]).is_ok_and(|branch| branch != worktree.reference());
+        let is_merged = |commit: &str| commit == worktree.base || (is_elsewhere && git.contains("HEAD", commit));
         let tip = git.resolve(&worktree.reference()).ok();
         if tip.as_deref().is_some_and(|tip| !is_merged(tip)) {
             return kept("its branch is not merged");
         }
         let _removing = self.lock("git")?;
-        if let Some(Snapshot { tree, has_nested, .. }) = self.snapshot(&git, place, worktree)? {
+        if let Some(Snapshot { tree, nested, .. }) = self.snapshot(&git, place, worktree)? {
             let own = git.at(worktree.git_dir.clone(), top.clone())?;
-            if has_nested || own.resolve("HEAD^{tree}")? != tree {
+            if !nested.is_empty() || (own.resolve("HEAD^{tree}")? != tree && worktree.is_unsaved(&own, &tree)?) {
                 return kept("it has changes that are not committed");
+            }
+            if let Some(name) = worktree.first_ignored(&own)?.filter(|_| tip.as_ref() == Some(&worktree.base)) {
+                return kept(&format!(
+                    "its only work is what git ignores, such as {name}; delete that if it is not wanted"
+                ));
             }
             if !is_merged(&own.resolve("HEAD")?) {
                 return kept("it has a commit that is not merged");
             }
-            // Without --force, git looks once more for anything that would be lost.
-            git.run([OsStr::new("worktree"), "remove".as_ref(), top.as_os_str()])?;
+            // Without --force git looks once more for anything that would be lost, which includes what a setup has left.
+            let force = (!worktree.left.is_empty()).then_some("--force");
+            git.run(["worktree", "remove"].into_iter().chain(force).map(OsStr::new).chain([top.as_os_str()]))?;
         }
         worktree::destroy(&git, &top);
         let is_checked_out = git

@@ -129,7 +129,7 @@ impl Places {
         let warning = is_dirty
             .then(|| "the project has uncommitted changes, and a worktree starts from HEAD without them".into());
         let leased = Leased { branch: Some(branch.clone()), warning, ..self.leased(top, Some(&git))? };
-        Ok((leased, Some(Note { worktree: Some(Worktree { branch, base, git_dir }) })))
+        Ok((leased, Some(Note { worktree: Some(Worktree { branch, base, git_dir, left: Default::default() }) })))
     }
 
     /// Runs as the user, with the project's own folder in `RHIZO_PROJECT`.
@@ -155,13 +155,13 @@ impl Places {
         }
     }
 
-    /// The caller holds the place's lock.
-    fn save(&self, place: &Place, message: &str) -> Result<(), Error> {
+    /// Returns what could not be committed. The caller holds the place's lock.
+    fn save(&self, place: &Place, message: &str) -> Result<Option<String>, Error> {
         let top = self.top(place);
         match self.note(place)? {
             Some(Note { worktree: Some(worktree) }) if top.exists() => worktree
                 .commit(&Git::of(&self.project)?.at(worktree.git_dir.clone(), top)?.as_agent(&place.agent), message),
-            Some(_) => Ok(()),
+            Some(_) => Ok(None),
             // It was never ready, so nothing of it is work.
             None => {
                 if let Some(git) = Git::of(&self.project).ok().filter(|_| place.kind == Workspace::Worktree) {
@@ -170,7 +170,7 @@ impl Places {
                     git.run(["update-ref", "-d", &format!("refs/heads/{}", Self::branch(place))])?;
                 }
                 let _ = (fs::remove_dir_all(&top), fs::remove_file(top.with_extension("lock")));
-                Ok(())
+                Ok(None)
             }
         }
     }
@@ -182,16 +182,25 @@ impl Workspaces for Places {
         let (places, wanted) = (self.clone(), place.clone());
         let making = blocking(move || Ok((places.lock(&wanted.id.to_string())?, places.make(&wanted)?)));
         let (lock, (leased, note)) = making.await?;
-        if let Some(note) = note {
+        if let Some(mut note) = note {
             self.set_up(&leased.folder, setup).await?;
-            let (places, place) = (self.clone(), place.clone());
-            blocking(move || places.write_note(&place, &note).map(|()| drop(lock))).await?;
+            let (places, place, was_set_up) = (self.clone(), place.clone(), !setup.is_empty());
+            let noting = blocking(move || {
+                if let Some(worktree) = note.worktree.as_mut().filter(|_| was_set_up) {
+                    worktree
+                        .note_setup(&Git::of(&places.project)?.at(worktree.git_dir.clone(), places.top(&place))?)?;
+                }
+                places.write_note(&place, &note).map(|()| drop(lock))
+            });
+            noting.await?;
         }
         Ok(leased)
     }
 
     async fn release(&self, place: &Place, message: &str) -> Result<(), Error> {
         let (places, place, message) = (self.clone(), place.clone(), message.to_owned());
-        blocking(move || places.lock(&place.id.to_string()).and_then(|_held| places.save(&place, &message))).await
+        let saving =
+            blocking(move || places.lock(&place.id.to_string()).and_then(|_held| places.save(&place, &message)));
+        saving.await?.map_or(Ok(()), |left_out| Err(Error::failed(left_out)))
     }
 }

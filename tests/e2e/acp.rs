@@ -288,3 +288,20 @@ fn outside_codex_on_a_scripted_model_changes_a_file_that_merge_lands() {
     project.rhizo(&["merge", "k", "--check", "grep hello b.txt", "--trust"]).exits(0);
     assert_eq!(project.read("b.txt"), "hello\n");
 }
+
+#[test]
+fn runs_wait_for_room_and_a_continued_one_is_charged_only_its_own_turn() {
+    let project = fleet("--loads", "");
+    let costing =
+        |total: f64| format!("update({{sessionUpdate: 'usage_update', cost: {{currency: 'USD', amount: {total}}}}})");
+    project.run(&["--id", "k", &costing(0.25)]).exits(0);
+    assert_eq!(project.run(&["--continue", "k", &costing(0.375)]).json()["usage"]["cost_usd"], 0.125);
+    let four = format!(
+        "await Promise.all([1, 2, 3, 4].map(() => mesh.delegate({{to: 'coder', input: {:?}}})))",
+        costing(0.125)
+    );
+    assert_eq!(
+        project.rhizo(&["exec", "--json", "--trust", "--budget", "1", "-e", &four]).exits(0).json()["usage"]["cost_usd"],
+        0.5
+    );
+}

@@ -150,12 +150,38 @@ fn in_each_api_a_stream_that_is_cut_runs_no_call() {
 }
 
 #[test]
+fn chat_reasoning_goes_back_with_its_call_and_a_failed_response_is_no_answer() {
+    use crate::support::model_server::{delta, finish, stream};
+    let thought = |more: Value| delta(json!({ "reasoning_content": "hm ", "reasoning_details": [more] }));
+    let call = json!({ "tool_calls": [{ "id": "c", "function": { "name": "mesh_members", "arguments": "" } }] });
+    let chunks = [
+        thought(json!({ "type": "reasoning.text", "text": "a", "index": 0 })),
+        thought(json!({ "type": "reasoning.text", "text": "b", "signature": "s", "index": 0 })),
+        delta(call),
+        finish("tool_calls", 1, 1),
+    ];
+    let sent = &converse("openai-chat", stream(&chunks)).0.requests()[1]["messages"][2];
+    assert_eq!(
+        sent["reasoning_details"],
+        json!([{ "type": "reasoning.text", "text": "ab", "index": 0, "signature": "s" }])
+    );
+    assert_eq!(sent["reasoning_content"], "hm hm ");
+    converse("openai-chat", stream(&[delta(json!({ "content": "half an ans" })), finish("error", 1, 1)]));
+
+    let (server, project) =
+        (ModelServer::start([stream(&[json!({ "error": { "code": "insufficient_quota" } })])]), Project::new());
+    let model = format!("base_url = '{}'\nname = 'm'\nprice = {{ input = 10, output = 50 }}", server.url);
+    project.write("rhizo.toml", format!("[models.m]\napi = 'openai-chat'\n{model}\n[agents.a]\nmodel = 'm'"));
+    assert_eq!((&project.run(&["go"]).exits(1).json()["usage"]["cost_usd"], server.requests().len()), (&json!(0.0), 1));
+}
+
+#[test]
 fn streams_recorded_from_ollama_and_llama_cpp_are_read() {
     for (api, recording, input) in [
         ("openai-chat", include_str!("streams/ollama-chat.sse"), 323),
         ("openai-chat", include_str!("streams/llama-server-chat.sse"), 358),
         ("anthropic", include_str!("streams/ollama-messages.sse"), 323),
-        ("anthropic", include_str!("streams/llama-server-messages.sse"), 1),
+        ("anthropic", include_str!("streams/llama-server-messages.sse"), 13),
         ("openai-responses", include_str!("streams/ollama-responses.sse"), 323),
         ("openai-responses", include_str!("streams/llama-server-responses.sse"), 1),
     ] {

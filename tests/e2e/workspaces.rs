@@ -234,3 +234,44 @@ fn a_project_inside_a_repository_is_the_same_part_of_its_worktree() {
     project.merge(&["-C", "part", "k"]).exits(0);
     assert_eq!(project.read("part/b.txt"), "b");
 }
+
+#[test]
+fn a_release_never_undoes_what_is_on_the_branch_and_survives_a_rename() {
+    let project = repository("setup = 'echo secret > local.cfg'");
+    let branch = project.code("k", &writing("w.txt", "w"))["branch"].as_str().unwrap().to_owned();
+    let folder = project.folder_of("k");
+    let there = |args: &[&str]| project.git(&[&["-C", folder.to_str().unwrap()], args].concat());
+    assert_eq!(project.git(&["show", "--format=", "--name-only", &branch]), "w.txt\n");
+    there(&["branch", "-m", "fix-it"]);
+    there(&["checkout", "-q", "--detach"]);
+    project.merge(&["k", "--check", "false"]).exits(1);
+    there(&["checkout", "-q", "HEAD~1"]);
+    assert!(project.rhizo(&["diff", "k"]).stdout.contains("w.txt"));
+
+    let main = project.git(&["branch", "--show-current"]);
+    project.git(&["checkout", "-q", "--detach", &branch]);
+    assert_eq!(project.rhizo(&["gc", "--json"]).json()["removed"], json!([]));
+    project.git(&["checkout", "-q", main.trim()]);
+    assert_eq!(project.merge(&["k"]).exits(0).json()["outcome"], "merged");
+    assert!(project.read("w.txt") == "w" && !project.root().join("local.cfg").exists());
+    assert_eq!(project.rhizo(&["gc", "--json"]).json()["kept"], json!([]));
+}
+
+#[test]
+fn work_that_no_commit_can_hold_is_named_and_kept() {
+    let project = repository("");
+    project.write(".gitattributes", "*.sec filter=cipher\n");
+    project.git(&["add", ".gitattributes"]);
+    project.git(&["commit", "-qm", "Encrypt"]);
+    project.git(&["config", "filter.cipher.clean", "tr a-z n-za-m"]);
+    project.git(&["config", "filter.cipher.required", "true"]);
+    project.run(&["--id", "clear", &writing("n.sec", "password")]).says("needs the filter `cipher`");
+    project.merge(&["clear"]).exits(1);
+    project.code("ignored", &writing("ignored", "the report"));
+    project.code("nested", &writing("app/main.py", ""));
+    let folder = project.folder_of("nested");
+    fs::create_dir(folder.join("lib")).unwrap();
+    project.git(&["init", "-q", folder.join("lib").to_str().unwrap()]);
+    project.merge(&["nested"]).says("as in lib/").exits(0);
+    assert_eq!(project.rhizo(&["gc", "--json"]).json()["kept"].as_array().unwrap().len(), 3);
+}

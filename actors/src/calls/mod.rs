@@ -80,6 +80,7 @@ impl Work {
             let (settled, job, agent) = (self.env.settled.notified(), self.job.clone(), self.profile.template.clone());
             match self.env.transact(move |tx| spend::reserve(tx, &job, &agent, wanted)).await?? {
                 Some(output) => return Ok(output),
+                None if matches!(wanted, Wanted::Run(_)) => self.unless_cancelled(self.slot.away(settled)).await?,
                 None => self.unless_cancelled(settled).await?,
             }
         }

@@ -28,9 +28,13 @@ pub(crate) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
     let (job, agent) = (&work.job, &work.profile);
     let is_handler = matches!(agent.template.executor, Executor::Handler(_)) && !job.options.exec;
     if job.row.started && !job.options.exec && is_irreplaceable(&agent.template) {
-        let what = if is_handler { "handler" } else { "run" };
-        let message =
-            format!("a crash cut off the {what} of `{}`; check what it did before sending the task again", agent.name);
+        let (name, task) = (&agent.name, job.task());
+        let message = match is_handler {
+            true => format!("a crash cut off the handler of `{name}`; check what it did before sending the task again"),
+            false => format!(
+                "a stop or a crash cut off the run of `{name}`; check what it did, then go on with `rhizo run --continue {task}`"
+            ),
+        };
         return Err(Error::new(ErrorCode::OutcomeUnknown, message));
     }
     let mut running = checked(work.clone()).boxed();

@@ -83,6 +83,13 @@ impl Assignment {
         (shown.text, shown.failed)
     }
 
+    /// Stores its memento now, for a follow-up to a run that is cut off.
+    pub fn keep(&self, memento: Value) {
+        let (mut response, session) = (ModelResponse::default(), self.run.work.job.row.session);
+        response.opaque.insert(MEMENTO.into(), memento);
+        self.run.work.env.submit(move |tx| tx.append_transcript(session, &[Message::Assistant(response)]));
+    }
+
     /// Adds to what is known of the run. If it is cut off, it is charged the more of these dollars and its estimate.
     pub fn report(&self, change: impl FnOnce(&mut Reported)) {
         let mut reported = lock(&self.run.reported);
@@ -103,6 +110,7 @@ pub(super) async fn run(work: &Arc<Work>, program: &dyn Outsider, estimate: Spen
     let before = &messages[..messages.len().saturating_sub(1)];
     let said = |message: &Message| match message {
         Message::User { text } => Some(format!("{text}\n\n")),
+        Message::Assistant(response) if response.text.is_empty() => None,
         Message::Assistant(response) => Some(format!("Your answer:\n{}\n\n", response.text)),
         Message::Tool { .. } => None,
     };

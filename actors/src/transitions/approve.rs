@@ -52,10 +52,11 @@ pub(crate) fn ask(tx: &mut Tx<'_>, asked: Approval, rule: Option<String>) -> Sql
     Ok(Standing::Waiting(Box::new(approval), decided))
 }
 
-/// What "for this task" covers: an operation, but of escapes only one command in one folder.
+/// What "for this task" covers: an operation, but of escapes and of an outside agent's commands only the same one.
 fn scope(approval: &Approval) -> Digest {
     let command = approval.review.as_ref().map(|review| (&review.argv, &review.env, &review.cwd));
-    Digest::of(&[json::text(&(approval.kind, &approval.operation, command)).as_bytes()])
+    let input = ["acp.execute", "acp.other"].contains(&approval.operation.as_str()).then_some(&approval.input);
+    Digest::of(&[json::text(&(approval.kind, &approval.operation, command, input)).as_bytes()])
 }
 
 /// Stores a person's decision.

@@ -105,7 +105,13 @@ pub(crate) fn reserve(tx: &mut Tx<'_>, job: &Job, agent: &Agent, wanted: Wanted)
     if tx.open_job(job.task())?.is_none() {
         return Ok(Err(Error::new(ErrorCode::Cancelled, "the task has ended")));
     }
-    let (root, limits, open) = (job.row.root, limits(tx, job, agent)?, tx.reservations()?);
+    let (root, limits, mut open) = (job.row.root, limits(tx, job, agent)?, tx.reservations()?);
+    // An outside run may be waiting for its own descendants, so only a run that is none can wait for the others.
+    if matches!(wanted, Wanted::Run(_))
+        && !tx.reserving_tasks()?.iter().any(|task| job.chain.iter().any(|it| it.task == *task))
+    {
+        open.iter_mut().for_each(|other| other.is_outside = false);
+    }
     if matches!(wanted, Wanted::Request(Need { price: None, .. }))
         && limits.iter().any(|limit| limit.caps.nano_usd.is_some())
     {

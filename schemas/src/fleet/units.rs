@@ -23,7 +23,11 @@ impl FromStr for Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
+        match self.0.as_secs() {
+            // Its months and years are not whole days.
+            seconds if seconds >= 86_400 && seconds % 3600 == 0 => write!(f, "{}h", seconds / 3600),
+            _ => humantime::format_duration(self.0).fmt(f),
+        }
     }
 }
 

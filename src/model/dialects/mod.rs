@@ -62,6 +62,8 @@ pub(super) struct Reading {
     pub(super) end: Option<End>,
     /// Nothing more will come.
     pub(super) is_closed: bool,
+    /// The provider refused it before it had generated anything.
+    pub(super) is_unbilled: bool,
     /// The response in the API's own parts. They are kept only if `is_signed`.
     parts: Vec<Value>,
     is_signed: bool,

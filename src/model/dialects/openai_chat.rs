@@ -16,7 +16,7 @@ impl Dialect for OpenAiChat {
     fn body(&self, model: &str, url: &Url, request: &ModelRequest) -> Value {
         let mut messages = vec![json!({ "role": "system", "content": request.system })];
         for turn in turns(&request.messages) {
-            messages.extend(turn.iter().filter_map(message));
+            messages.extend(turn.iter().filter_map(|it| message(it, model)));
             let parts = images(turn).flat_map(|(label, image)| {
                 [
                     json!({ "type": "text", "text": label }),
@@ -54,12 +54,18 @@ impl Dialect for OpenAiChat {
         );
         reading.response.text.extend(["content", "refusal"].map(|key| text(&choice["delta"][key])));
         items(&choice["delta"]["tool_calls"]).iter().for_each(|part| reading.take_call(part));
+        reading.take_reasoning(&choice["delta"]);
         reading.end = Some(match text(&choice["finish_reason"]) {
             "" => return,
             "length" => End::AtOutputLimit,
             "content_filter" => End::Refused("its content filter".into()),
+            "error" => End::Spoilt("the provider failed in the middle of it".into()),
             _ => End::Whole,
         });
+    }
+
+    fn opaque_key(&self, model: &str) -> Option<String> {
+        Some(format!("openai-chat {model}"))
     }
 }
 
@@ -67,7 +73,7 @@ pub(super) fn function(tool: &ToolSpec) -> Value {
     json!({ "type": "function", "function": { "name": tool.name, "description": tool.description, "parameters": tool.schema } })
 }
 
-fn message(message: &Message) -> Option<Value> {
+fn message(message: &Message, model: &str) -> Option<Value> {
     Some(match message {
         Message::User { text, .. } => json!({ "role": "user", "content": text }),
         Message::Tool { call, text, .. } => json!({ "role": "tool", "tool_call_id": call, "content": text }),
@@ -75,6 +81,14 @@ fn message(message: &Message) -> Option<Value> {
             let mut message = json!({ "role": "assistant", "content": response.text });
             if !response.calls.is_empty() {
                 message["tool_calls"] = response.calls.iter().map(tool_call).collect();
+                for part in OpenAiChat.own_parts(model, response).unwrap_or_default() {
+                    match (part, &mut message["reasoning_details"]) {
+                        (part, Value::Array(details)) if part.is_object() => details.push(part),
+                        (part, none) if part.is_object() => *none = json!([part]),
+                        (thought, _) => message["reasoning_content"] = thought,
+                    }
+                }
+                message.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
             }
             message
         }
@@ -90,6 +104,31 @@ fn tool_call(call: &ToolCall) -> Value {
 }
 
 impl Reading {
+    /// Some servers refuse a call that comes back without the reasoning behind it: one text, or a list of objects.
+    fn take_reasoning(&mut self, delta: &Value) {
+        match (text(&delta["reasoning_content"]), self.parts.iter_mut().find(|part| part.is_string())) {
+            ("", _) => {}
+            (piece, Some(Value::String(thought))) => *thought += piece,
+            (piece, _) => self.parts.push(piece.into()),
+        }
+        for detail in items(&delta["reasoning_details"]).iter().filter_map(Value::as_object) {
+            // A text comes in pieces, and its signature with the last.
+            let is_same = |last: &&mut Value| {
+                detail.get("type").is_some_and(|kind| kind == "reasoning.text" && *kind == last["type"])
+                    && detail.get("index") == last.get("index")
+                    && text(&last["signature"]).is_empty()
+            };
+            let Some(last) = self.parts.last_mut().filter(is_same) else {
+                self.parts.push(detail.clone().into());
+                continue;
+            };
+            for (key, value) in detail.iter().filter(|(_, value)| !value.is_null()) {
+                last[key] = if key == "text" { [text(&last[key]), text(value)].concat().into() } else { value.clone() };
+            }
+        }
+        self.is_signed = !self.parts.is_empty();
+    }
+
     /// A new id starts a call. A part without one continues the call of its index, or else the latest.
     fn take_call(&mut self, part: &Value) {
         let (id, index) = (part["id"].as_str().unwrap_or_default(), part["index"].as_u64());

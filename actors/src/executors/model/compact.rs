@@ -9,9 +9,9 @@ use crate::{
 };
 
 const ASK: &str = "Summarise the conversation above for yourself, since you will go on from the summary alone. Say what was done and \
-    what it showed, what has taken effect and must not be repeated, what is left to do, and any names, paths and ids that you need.";
+    what it showed, what has taken effect and must not be repeated, what is left to do, and any names, paths and ids that you need. \
+    Use at most 1,000 words.";
 
-const MAX_SUMMARY_TOKENS: u32 = 4096;
 const MAX_RESTATED_TASKS: u32 = 100;
 
 /// A request for a summary that is still too long is halved so many times.
@@ -26,7 +26,7 @@ pub(super) async fn summary(asker: &Asker<'_>, task: &str, messages: &[Message])
     let summary = loop {
         let mut request =
             asker.request(vec![Message::User { text: format!("{}\n\n{ASK}", fitted(&entries, room)) }], Vec::new());
-        (request.max_output_tokens, request.reasoning) = (request.max_output_tokens.min(MAX_SUMMARY_TOKENS), None);
+        request.reasoning = None;
         match asker.ask(request, false).await {
             Ok(response) => break response.text,
             Err(Failure { overflow: true, .. }) if halvings.next().is_some() => room /= 2,

@@ -44,10 +44,10 @@ impl From<Error> for Failure {
     }
 }
 
-/// Whether the longest response would no longer fit the window.
+/// Whether the longest response, or one of a quarter of the window, would no longer fit.
 pub(super) fn is_crowded(request: &ModelRequest) -> bool {
     request.context_window.is_some_and(|window| {
-        input_tokens(request, BYTES_PER_TOKEN) + u64::from(request.max_output_tokens) > window.into()
+        input_tokens(request, BYTES_PER_TOKEN) + u64::from(request.max_output_tokens.min(window / 4)) > window.into()
     })
 }
 
@@ -97,6 +97,9 @@ impl Asker<'_> {
             let error =
                 failed(format!("has a window of {window} tokens, and its task takes about {sent}; send a smaller one"));
             return Err(Failure { error, overflow: true });
+        }
+        if let Some(window) = request.context_window {
+            request.max_output_tokens = request.max_output_tokens.min(window - sent as u32).max(1);
         }
         let price = work.profile.template.model.price;
         let need =

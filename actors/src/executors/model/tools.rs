@@ -39,14 +39,11 @@ struct Room {
 /// Runs calls of the response at place `turn`, side by side. Each gets exactly one result, which is stored at once.
 pub(super) async fn run(work: &Arc<Work>, offer: &Offer, turn: u32, calls: Vec<(usize, ToolCall)>) -> Vec<Message> {
     work.unless_draining().await;
-    let budget = work.limits().output as usize;
-    // All the replies of one turn take at most a quarter of the window.
+    // All the results of one turn take at most a quarter of the window.
     let window =
         work.profile.template.model.context_window.map_or(usize::MAX, |tokens| tokens as usize * BYTES_PER_TOKEN);
-    let room = Room {
-        result: budget,
-        preview: (window / 4 / calls.len()).clamp(MIN_PREVIEW_BYTES, PREVIEW_BYTES).min(budget),
-    };
+    let budget = (window / 4 / calls.len()).max(MIN_PREVIEW_BYTES).min(work.limits().output as usize);
+    let room = Room { result: budget, preview: budget.min(PREVIEW_BYTES) };
     let results = calls.iter().map(|&(index, ref call)| async move {
         let running = async {
             let (key, input) = (format!("turn:{turn}.{index}"), arguments(index, call)?);
