@@ -51,10 +51,9 @@ impl State {
         Ok(Self { owner, node, store: Store::memory()?, lock: None })
     }
 
-    /// Takes ownership of a folder, creating what it lacks.
-    pub(crate) fn open(folder: &Path) -> Result<Self, Error> {
-        create_private(folder).map_err(|error| unusable(folder, error))?;
-        let lock = lock(folder)?;
+    /// Takes ownership of a folder, unless its lock is `held` already, and creates what it lacks.
+    pub(crate) fn open(folder: &Path, held: Option<File>) -> Result<Self, Error> {
+        let lock = held.map_or_else(|| lock(folder), Ok)?;
         let ledger = folder.join(LEDGER);
         let key = |name| {
             let path = folder.join(name);
@@ -75,7 +74,8 @@ fn seed() -> [u8; 32] {
     seed
 }
 
-fn lock(folder: &Path) -> Result<File, Error> {
+pub(crate) fn lock(folder: &Path) -> Result<File, Error> {
+    create_private(folder).map_err(|error| unusable(folder, error))?;
     let path = folder.join("lock");
     let mut file =
         File::options().create(true).truncate(false).write(true).open(&path).map_err(|error| unusable(&path, error))?;

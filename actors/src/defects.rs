@@ -31,6 +31,8 @@ pub enum Defect {
     LendWithoutSettingAside,
     /// A workspace whose release a crash cut off stays leased.
     ForgetLeases,
+    /// The id of a pruned mail is forgotten before the mail has expired.
+    ForgetPrunedMail,
 }
 
 #[cfg(feature = "planted-defects")]

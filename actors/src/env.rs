@@ -1,7 +1,7 @@
 //! What all the actors of one node share.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, atomic::AtomicUsize},
 };
 
@@ -34,22 +34,17 @@ pub(crate) struct Env {
 
     /// Which of the project's fleet files is in force.
     pub(crate) fleet: String,
-    pub(crate) templates: BTreeMap<String, Arc<Agent>>,
-    /// What every model is told.
-    pub(crate) instructions: String,
+    pub(crate) hosts: Option<BTreeSet<String>>,
+    pub(crate) in_force: Mutex<Arc<InForce>>,
     pub(crate) library: Library,
-    pub(crate) guards: Vec<Guard>,
     /// An installed module can add secrets.
     pub(crate) redactor: Mutex<Arc<Redactor>>,
-    pub(crate) limits: Limits,
 
     pub(crate) clock: SteadyClock,
     pub(crate) entropy: Arc<dyn Entropy>,
     pub(crate) engine: Option<Arc<dyn Engine>>,
     pub(crate) transport: Option<Arc<dyn Transport>>,
     pub(crate) workspaces: Option<Arc<dyn Workspaces>>,
-    /// Whether any agent works elsewhere than in the project's folder.
-    pub(crate) has_places: bool,
     /// For each job that holds a workspace, the end of its latest session.
     pub(crate) tenants: Mutex<BTreeMap<TaskId, CancellationToken>>,
     pub(crate) probe: Option<Arc<dyn Probe>>,
@@ -65,8 +60,9 @@ pub(crate) struct Env {
     pub(crate) logged: Notify,
     /// Signalled when a reservation is settled.
     pub(crate) settled: Notify,
-    /// The places for requests at each model provider.
-    pub(crate) providers: BTreeMap<String, Semaphore>,
+    /// The roots that were paused since the node started, whose sessions may be running.
+    pub(crate) paused: Mutex<BTreeSet<TaskId>>,
+    pub(crate) resumed: Notify,
     /// Set at shutdown: nothing new starts.
     pub(crate) draining: CancellationToken,
     /// Running work that cannot be started again, which shutdown waits for.
@@ -80,7 +76,24 @@ pub(crate) struct Env {
     pub(crate) spans: Mutex<BTreeMap<TaskId, tracing::Span>>,
 }
 
+/// The fleet's settings. New ones replace them whole, and a running session keeps the agent that it began as.
+pub(crate) struct InForce {
+    pub(crate) templates: BTreeMap<String, Arc<Agent>>,
+    /// What every model is told.
+    pub(crate) instructions: String,
+    pub(crate) guards: Vec<Guard>,
+    pub(crate) limits: Limits,
+    /// Whether any agent works elsewhere than in the project's folder.
+    pub(crate) has_places: bool,
+    /// The places for requests at each model provider.
+    pub(crate) providers: BTreeMap<String, Arc<Semaphore>>,
+}
+
 impl Env {
+    pub(crate) fn in_force(&self) -> Arc<InForce> {
+        lock(&self.in_force).clone()
+    }
+
     pub(crate) fn random<const N: usize>(&self) -> [u8; N] {
         let mut bytes = [0; N];
         self.entropy.fill(&mut bytes);
@@ -98,7 +111,8 @@ impl Env {
 
     /// The limits of the agents that run this template.
     pub(crate) fn limits_of(&self, template: &str) -> Limits {
-        self.templates.get(template).map_or(self.limits, |agent| agent.limits.table().over(self.limits))
+        let InForce { templates, limits, .. } = &*self.in_force();
+        templates.get(template).map_or(*limits, |agent| agent.limits.table().over(*limits))
     }
 
     /// Stops the node where it stands, as a crash would. The first reason is kept.

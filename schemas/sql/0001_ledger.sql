@@ -55,14 +55,15 @@ CREATE TABLE agents (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX agents_by_request ON agents (creator, request) WHERE creator IS NOT NULL;
 
--- Mail sent from or admitted by this node, as signed.
+-- Mail sent from or admitted by this node, as signed. Of one that was pruned before it expired, `bytes` is only a hash.
 CREATE TABLE mail (
     seq       INTEGER PRIMARY KEY,
     id        BLOB NOT NULL,
     sender    BLOB NOT NULL,
     bytes     BLOB NOT NULL,
     signature BLOB NOT NULL,
-    refusal   TEXT  -- a task that was refused for good stays refused
+    refusal   TEXT,    -- a task that was refused for good stays refused
+    forget_at INTEGER  -- set once it is pruned
 ) STRICT;
 CREATE UNIQUE INDEX mail_by_id ON mail (id, sender);
 
@@ -189,9 +190,11 @@ CREATE TABLE early_cancels (
 
 -- Calls with effects of open jobs. One without a result has started and not finished.
 CREATE TABLE calls (
-    task   BLOB NOT NULL,
-    key    TEXT NOT NULL,
-    result TEXT,
+    task      BLOB NOT NULL,
+    key       TEXT NOT NULL,
+    result    TEXT,
+    operation TEXT,  -- these two are set until it has a result
+    since     INTEGER,
     PRIMARY KEY (task, key)
 ) STRICT;
 
@@ -221,9 +224,10 @@ CREATE TABLE processes (
 
 -- What a session's model is to be told before its next request.
 CREATE TABLE notices (
-    seq  INTEGER PRIMARY KEY,
-    task BLOB NOT NULL,
-    text TEXT NOT NULL
+    seq    INTEGER PRIMARY KEY,
+    task   BLOB NOT NULL,
+    text   TEXT NOT NULL,
+    steers INTEGER NOT NULL  -- the task does not end before its model has read it
 ) STRICT;
 CREATE INDEX notices_by_task ON notices (task);
 

@@ -145,6 +145,24 @@ pub enum EventKind {
         /// Null unless it ended by itself.
         exit_code: Option<i32>,
     },
+    /// A command has ended, and this is the end of what it wrote.
+    ProcessOutput {
+        /// The start of the command, or the handle of a background process.
+        command: String,
+        /// Its code.
+        exit_code: i32,
+        /// At most 2 KiB.
+        stdout: String,
+        /// At most 2 KiB.
+        stderr: String,
+    },
+    /// The operator gave a running model a note.
+    Steered {
+        /// The start of it.
+        preview: String,
+    },
+    /// Changed settings took effect.
+    FleetChanged {},
     /// The JavaScript engine failed. The script's author is told only that it did.
     EngineFault {
         /// The build of the engine.

@@ -99,6 +99,12 @@ macro_rules! ordered_id {
                 bytes[6..].copy_from_slice(&random);
                 Self(bytes)
             }
+
+            /// When its maker says that it was made.
+            #[doc(hidden)]
+            pub fn made_at(&self) -> Timestamp {
+                self.0[..6].iter().fold(0, |millis, byte| millis << 8 | u64::from(*byte)).into()
+            }
         }
     };
 }

@@ -118,6 +118,10 @@ pub enum FaultKind {
     CutStream,
     /// The person who is asked to confirm a call says no.
     Refusal,
+    /// A node forgets all the finished work that it may, as in `rhizo gc`.
+    Prune,
+    /// A node takes its fleet anew, as when the fleet file changes.
+    Reload,
 }
 
 impl FaultKind {
@@ -146,6 +150,8 @@ impl FaultKind {
         Self::Model500,
         Self::CutStream,
         Self::Refusal,
+        Self::Prune,
+        Self::Reload,
     ];
 }
 
@@ -163,7 +169,7 @@ pub struct FaultTable {
     pub at: Option<Moment>,
     /// What.
     pub kind: FaultKind,
-    /// The node of a `crash`, `clock_skew` or `revoke_node`.
+    /// The node of a `crash`, `clock_skew`, `revoke_node`, `prune` or `reload`.
     pub node: Option<String>,
     /// The sending end of a `partition`.
     pub from: Option<String>,

@@ -1,6 +1,6 @@
 //! Faults that happen at a time: scripted by the user, or drawn from the seed.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rhizo_schemas::{Name, RosterNode};
 use tokio::time::sleep;
@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use crate::{
     FaultKind,
     dice::{FaultId, Luck, Site},
+    network,
     world::World,
 };
 
@@ -54,6 +55,16 @@ pub enum Fault {
         /// Any node but the first.
         node: String,
     },
+    /// Has a node forget all finished work but the operator's own tasks, as `rhizo gc` would.
+    Prune {
+        /// The node.
+        node: String,
+    },
+    /// Has a node take its fleet anew, as when the fleet file changes. An agent that was removed joins again.
+    Reload {
+        /// The node.
+        node: String,
+    },
     /// Adds a node with no agents to the roster.
     JoinNode,
     /// Strikes the next frame, commit, message, call or request that this kind of fault can strike.
@@ -62,8 +73,8 @@ pub enum Fault {
 
 /// Whether a kind strikes something that the mesh does, as opposed to happening at a time.
 pub(crate) fn needs_occasion(kind: FaultKind) -> bool {
-    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, RemoveAgent, RevokeNode};
-    !matches!(kind, Crash | Partition | ClockSkew | RemoveAgent | RevokeNode | JoinNode)
+    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, Prune, Reload, RemoveAgent, RevokeNode};
+    !matches!(kind, Crash | Partition | ClockSkew | RemoveAgent | RevokeNode | JoinNode | Prune | Reload)
 }
 
 impl Fault {
@@ -75,6 +86,8 @@ impl Fault {
             Self::RemoveAgent { .. } => FaultKind::RemoveAgent,
             Self::RevokeNode { .. } => FaultKind::RevokeNode,
             Self::JoinNode => FaultKind::JoinNode,
+            Self::Prune { .. } => FaultKind::Prune,
+            Self::Reload { .. } => FaultKind::Reload,
             Self::Next(kind) => *kind,
         }
     }
@@ -85,7 +98,11 @@ impl Fault {
 
     pub(crate) fn nodes(&self) -> Vec<&str> {
         match self {
-            Self::Crash { node, .. } | Self::ClockSkew { node, .. } | Self::RevokeNode { node } => vec![node],
+            Self::Crash { node, .. }
+            | Self::ClockSkew { node, .. }
+            | Self::RevokeNode { node }
+            | Self::Prune { node }
+            | Self::Reload { node } => vec![node],
             Self::Partition { from, to, .. } => vec![from, to],
             _ => Vec::new(),
         }
@@ -126,6 +143,8 @@ fn draw(world: &World, kind: FaultKind, luck: &mut Luck) -> Option<Fault> {
             Fault::RemoveAgent { agent: luck.pick(&world.sim.fleet.names().collect::<Vec<_>>())?.to_string() }
         }
         FaultKind::RevokeNode => Fault::RevokeNode { node: luck.pick(&names[1..])?.to_string() },
+        FaultKind::Prune => Fault::Prune { node },
+        FaultKind::Reload => Fault::Reload { node },
         _ => Fault::JoinNode,
     })
 }
@@ -164,6 +183,20 @@ pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: 
         Fault::RevokeNode { node } => {
             world.fired(id, Some(0), format!("{node} is dropped from the roster"));
             world.change_roster(|roster| roster.retain(|listed| listed.name.as_str() != node)).await;
+        }
+        Fault::Prune { node } => {
+            world.fired(id, Some(place(&node)), "it forgets its finished work".into());
+            let (machine, mut keep) = (&world.machines[place(&node)], BTreeSet::new());
+            network::check_disk(&world, place(&node));
+            // The operator asks for these again at the end.
+            keep.extend(machine.records().keyed_tasks().unwrap_or_default());
+            if let Some(node) = machine.node() {
+                let _ = node.prune(Duration::from_millis(1), keep).await;
+            }
+        }
+        Fault::Reload { node } => {
+            world.fired(id, Some(place(&node)), "it takes its fleet anew".into());
+            world.machines[place(&node)].reload().await;
         }
         Fault::JoinNode => {
             let name = format!("joined-{}", world.network.ghost_count());

@@ -40,6 +40,7 @@ pub(crate) struct Machine {
 
 struct State {
     node: Option<Node>,
+    config: Option<NodeConfig>,
     random: ChaCha8Rng,
     skew_ms: i64,
     /// Set by a fault that stops the node: how long it stays down.
@@ -49,7 +50,7 @@ struct State {
 impl Machine {
     pub(crate) fn new(seed: u64, name: String, hosts: BTreeSet<String>) -> Result<Self, Error> {
         let random = ChaCha8Rng::from_seed(*Digest::of(&[b"entropy", &seed.to_le_bytes(), name.as_bytes()]).as_bytes());
-        let state = Mutex::new(State { node: None, random, skew_ms: 0, downtime: None });
+        let state = Mutex::new(State { node: None, config: None, random, skew_ms: 0, downtime: None });
         Ok(Self { key: key(seed, &name), name, hosts, store: Store::memory()?, state, started: Notify::new() })
     }
 
@@ -73,6 +74,15 @@ impl Machine {
     pub(crate) fn unplug(&self) {
         let node = lock(&self.state).node.take();
         node.inspect(Node::kill);
+        let config = lock(&self.state).config.take();
+        drop(config);
+    }
+
+    pub(crate) async fn reload(&self) {
+        let config = lock(&self.state).config.clone();
+        if let Some((node, config)) = self.node().zip(config) {
+            let _ = node.reconfigure(config.fleet, config.built_ins).await;
+        }
     }
 
     pub(crate) fn skew(&self, by_ms: i64) {
@@ -101,6 +111,7 @@ impl Machine {
 /// Runs the machine's node for the rest of the run.
 pub(crate) async fn keep_running(world: Arc<World>, place: usize, config: NodeConfig) {
     let machine = &world.machines[place];
+    lock(&machine.state).config = Some(config.clone());
     loop {
         let reason = match Node::start(config.clone()).await {
             Ok(node) => {

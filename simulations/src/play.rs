@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::future::{join, join_all};
-use rhizo_actors::{Fleet, NodeConfig};
+use rhizo_actors::{Fleet, NodeConfig, Records};
 use rhizo_schemas::{Error, ErrorCode, RosterNode};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -28,6 +28,13 @@ use crate::{
 
 /// Plays a seed on the calling thread. With `only`, no other random fault strikes.
 pub(crate) fn play(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Run, Error> {
+    play_and_keep(sim, seed, only).map(|(run, _)| run)
+}
+
+/// Each node's name and ledger.
+pub(crate) type Ledgers = Vec<(String, Records)>;
+
+pub(crate) fn play_and_keep(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<(Run, Ledgers), Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.map_err(|error| Error::new(ErrorCode::Stopped, error))?.block_on(async {
         let world = build(sim, seed, only)?;
@@ -37,7 +44,7 @@ pub(crate) fn play(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Res
         let run = Run::judge(&world);
         // The nodes hold the world through their ports, and the world holds the nodes.
         world.machines.iter().for_each(Machine::unplug);
-        Ok(run)
+        Ok((run, world.machines.iter().map(|machine| (machine.name.clone(), machine.records())).collect()))
     })
 }
 

@@ -149,6 +149,13 @@ impl Sim {
         self.flaw()?;
         play(self, seed, None)
     }
+
+    /// The same, with each node's name and ledger.
+    #[doc(hidden)]
+    pub fn run_and_keep(&self, seed: u64) -> Result<(Run, crate::play::Ledgers), Error> {
+        self.flaw()?;
+        crate::play::play_and_keep(self, seed, None)
+    }
 }
 
 /// Threads of its own also keep a run out of whatever runtime its caller is in.

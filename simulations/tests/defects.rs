@@ -11,7 +11,7 @@ use rhizo_actors::{
     ports::{Model, ModelError, ModelRequest, ModelResponse, ToolCall},
 };
 use rhizo_schemas::fleet::{Access, Limits, Price, Workspace};
-use rhizo_sim::{Adapters, FaultKind, ModelStub, Sim, SimTask, ToolStub};
+use rhizo_sim::{Adapters, Fault, FaultKind, ModelStub, Sim, SimTask, ToolStub};
 use serde_json::{Value, json};
 
 /// Has no expectation of its own, so only the built-in checkers can object.
@@ -146,6 +146,19 @@ fn acknowledging_before_the_commit() {
 #[test]
 fn no_deduplication() {
     is_caught(Defect::NoDeduplication, "G2 once");
+}
+
+#[test]
+fn forgetting_the_id_of_pruned_mail() {
+    let seconds = Duration::from_secs;
+    // No acknowledgement gets back, so the tasks are sent again after they were done and pruned.
+    let sim = workload(pay())
+        .random_faults([])
+        .fault(seconds(0), Fault::Partition { from: "b".into(), to: "a".into(), lasting: seconds(5) })
+        .fault(seconds(1), Fault::Prune { node: "b".into() });
+    assert_eq!(broken(&sim, 0), None);
+    plant(Some(Defect::ForgetPrunedMail));
+    assert_eq!(broken(&sim, 0).as_deref(), Some("G2 once"));
 }
 
 #[test]

@@ -1,110 +1,84 @@
-//! What `run` does with a call that needs a person: prompts, points to another terminal, or denies.
+//! What `run` does with a call that needs a person: prompts, or points to another terminal.
 
 use std::{
+    collections::BTreeSet,
     io::{self, IsTerminal, Write},
-    sync::Arc,
 };
 
-use rhizo_actors::{Node, ports::Approver};
-use rhizo_schemas::{Approval, ApprovalKind, Decision, text::clip};
-use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot};
+use rhizo_actors::Records;
+use rhizo_schemas::{Approval, ApprovalId, ApprovalKind, Decision, TaskId, text::clip};
+use tokio::sync::mpsc;
 
-use super::{args::Approvals, inbox, output, progress::Progress};
-
-/// Dropping the sender means that nobody can be asked.
-type Asked = (Approval, oneshot::Sender<Decision>);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
-    Prompt,
-    Inbox,
-    Deny,
-}
+use super::{args::Approvals, inbox, output, progress::Progress, service::Request};
 
 pub(super) struct Attendant {
-    mode: Mode,
-    asked: mpsc::UnboundedReceiver<Asked>,
-    prompting: Option<Asked>,
-    waiting: Vec<oneshot::Sender<Decision>>,
+    pub(super) choice: Approvals,
+    root: TaskId,
+    has_terminal: bool,
+    prompting: Option<Approval>,
+    announced: BTreeSet<ApprovalId>,
     lines: Option<mpsc::UnboundedReceiver<String>>,
-    /// What nobody could be asked about.
-    pub(super) denied: Vec<Value>,
 }
 
 impl Attendant {
-    pub(super) fn new(choice: Option<Approvals>) -> (Self, Arc<Approver>) {
-        let mode = match (choice, io::stdin().is_terminal() && io::stderr().is_terminal()) {
-            (Some(Approvals::Deny), _) | (None, false) => Mode::Deny,
-            (_, true) => Mode::Prompt,
-            (Some(Approvals::Ask), false) => Mode::Inbox,
-        };
-        let (queue, asked) = mpsc::unbounded_channel();
-        let approver: Arc<Approver> = Arc::new(move |approval| {
-            let (reply, decision) = oneshot::channel();
-            let _ = queue.send((approval, reply));
-            Box::pin(async { decision.await.ok() })
-        });
-        (Self { mode, asked, prompting: None, waiting: Vec::new(), lines: None, denied: Vec::new() }, approver)
+    pub(super) fn new(choice: Option<Approvals>, has_service: bool, root: TaskId) -> Self {
+        let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
+        let choice = choice.unwrap_or(if has_terminal || has_service { Approvals::Ask } else { Approvals::Deny });
+        Self { choice, root, has_terminal, prompting: None, announced: BTreeSet::new(), lines: None }
     }
 
     pub(super) fn is_prompting(&self) -> bool {
         self.prompting.is_some()
     }
 
-    /// Takes the next step. Safe to cancel.
-    pub(super) async fn attend(&mut self, node: &Node, progress: &mut Progress) {
-        let Some(((_, reply), lines)) = self.prompting.as_mut().zip(self.lines.as_mut()) else {
-            let Some(asked) = self.asked.recv().await else { return std::future::pending().await };
-            progress.hide();
-            return self.open(asked, node);
-        };
-        let line = tokio::select! {
-            () = reply.closed() => Err(()),
-            line = lines.recv() => Ok(line),
-        };
-        let Some((approval, reply)) = self.prompting.take() else { return };
-        match line.map(|line| line.map(|line| read_decision(&approval, line.trim()))) {
-            Ok(Some(Some(decision))) => drop(reply.send(decision)),
-            Ok(Some(None)) => self.prompt((approval, reply)),
-            Ok(None) => {
-                self.mode = Mode::Deny;
-                self.open((approval, reply), node);
-            }
-            Err(()) => output::say("\nThat was answered elsewhere, or is no longer wanted."),
+    /// Shows what is new in the tree's part of the inbox.
+    pub(super) fn look(&mut self, records: &Records, progress: &mut Progress) {
+        if self.choice == Approvals::Deny {
+            return;
         }
-    }
-
-    fn open(&mut self, (approval, reply): Asked, node: &Node) {
-        let Approval { id, chain, operation, input, review, .. } = &approval;
-        let summary = node.mask(review.as_ref().map_or_else(|| input.to_string(), |review| review.command.clone()));
-        let call = output::one_line(&format!("{}: {operation} {}", chain.join(" → "), clip(&summary, 300)));
-        match self.mode {
-            _ if reply.is_closed() => {}
-            Mode::Deny => {
-                output::warn(&format!("denied, since nobody can be asked (see --approvals): {call}"));
-                self.denied
-                    .push(json!({ "id": id, "chain": chain, "operation": operation, "summary": clip(&summary, 2000) }));
-            }
-            Mode::Inbox => {
-                output::say(&format!("Waiting for you, as {id:.8} in `rhizo approvals`: {call}"));
-                self.waiting.retain(|reply| !reply.is_closed());
-                self.waiting.push(reply);
-            }
-            Mode::Prompt => {
+        let mut waiting = records.approvals().unwrap_or_default();
+        waiting.retain(|approval| approval.root == self.root);
+        if self.prompting.take_if(|shown| !waiting.contains(shown)).is_some() {
+            output::say("\nThat was answered elsewhere, or is no longer wanted.");
+        }
+        for approval in waiting {
+            if self.has_terminal && !self.is_prompting() {
+                progress.hide();
                 output::say(&inbox::describe(&approval));
-                self.prompt((approval, reply));
+                self.prompt(approval);
+            } else if !self.has_terminal && self.announced.insert(approval.id) {
+                // Not its input, which may hold a secret, and this may be a log.
+                let call =
+                    output::one_line(&format!("{}: {}", approval.chain.join(" → "), clip(&approval.operation, 300)));
+                output::say(&format!("Waiting for you, as {:.8} in `rhizo approvals`: {call}", approval.id));
             }
         }
     }
 
-    fn prompt(&mut self, asked: Asked) {
+    /// What to ask of the node, once the person has answered or has left. Safe to cancel.
+    pub(super) async fn typed(&mut self) -> Request {
+        loop {
+            let Some(lines) = self.lines.as_mut().filter(|_| self.prompting.is_some()) else {
+                return std::future::pending().await;
+            };
+            let Some((line, approval)) = lines.recv().await.zip(self.prompting.take()) else {
+                self.choice = Approvals::Deny;
+                return Request::Unattended(self.root, true);
+            };
+            match read_decision(&approval, line.trim()) {
+                Some(decision) => return Request::Decide(approval.id, decision),
+                None => self.prompt(approval),
+            }
+        }
+    }
+
+    fn prompt(&mut self, asked: Approval) {
         // What was typed before the question was shown is no answer to it.
         let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
         let lines = self.lines.get_or_insert_with(read_lines);
         while lines.try_recv().is_ok() {}
-        let always = if asked.0.accepts(&Decision::AllowAlways).is_ok() { ", [a]lways" } else { "" };
-        let _ = match asked.0.kind {
+        let always = if asked.accepts(&Decision::AllowAlways).is_ok() { ", [a]lways" } else { "" };
+        let _ = match asked.kind {
             ApprovalKind::Question => write!(io::stderr(), "Your answer, or nothing to decline: "),
             _ => write!(io::stderr(), "Allow it? [y]es, for this [t]ask{always}, [N]o: "),
         };

@@ -31,7 +31,7 @@ pub(super) struct Costs {
 }
 
 #[derive(Serialize)]
-struct Gauge {
+pub(super) struct Gauge {
     /// Its key in the fleet file.
     limit: String,
     used: f64,
@@ -61,7 +61,7 @@ impl Costs {
     /// Of a task, with its root, and all that it delegated. Without one, of the whole project.
     pub(super) fn of(
         records: &Records,
-        settings: &Settings,
+        settings: Option<&Settings>,
         fleet: &str,
         task: Option<(TaskId, TaskId)>,
     ) -> Result<Self, Error> {
@@ -82,12 +82,21 @@ impl Costs {
             costs.limits = gauges("limits", spent, most, None);
             costs.total = if task.is_some_and(|(task, root)| task == root) { spent.into() } else { costs.total };
         }
-        for (agent, allowance @ Allowance { requests, tokens, cost_usd, per, .. }) in settings.allowances() {
+        costs.limits.extend(Self::allowances(records, settings, fleet)?);
+        Ok(costs)
+    }
+
+    /// How much of the mesh's and each agent's limits is used in this period.
+    pub(super) fn allowances(records: &Records, settings: Option<&Settings>, fleet: &str) -> Result<Vec<Gauge>, Error> {
+        let mut all = Vec::new();
+        for (agent, allowance @ Allowance { requests, tokens, cost_usd, per, .. }) in
+            settings.into_iter().flat_map(Settings::allowances)
+        {
             let spent = records.spent(agent.map(|agent| (fleet, agent)), allowance, SystemClock.now())?;
             let table = agent.map_or("limits.mesh".into(), |agent| format!("agents.{agent}.limits"));
-            costs.limits.extend(gauges(&table, spent, (requests, tokens, cost_usd), Some(Span(per).to_string())));
+            all.extend(gauges(&table, spent, (requests, tokens, cost_usd), Some(Span(per).to_string())));
         }
-        Ok(costs)
+        Ok(all)
     }
 }
 
@@ -99,8 +108,12 @@ pub(super) fn dollars(usage: Usage) -> String {
 
 pub(super) fn cost(project: &Project, task: Option<&str>, json: bool) -> Result<Status, Error> {
     let (records, settings) = (project.records()?, project.settings(false, Overrides::from_environment()?)?);
-    let costs =
-        Costs::of(&records, &settings, &project.fleet_name(false), task.map(|typed| records.find(typed)).transpose()?)?;
+    let costs = Costs::of(
+        &records,
+        Some(&settings),
+        &project.fleet_name(false),
+        task.map(|typed| records.find(typed)).transpose()?,
+    )?;
     if json {
         output::print_json(&json!(costs));
         return Ok(Status::Completed);

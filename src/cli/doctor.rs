@@ -4,9 +4,11 @@ use rhizo_schemas::Error;
 use serde_json::json;
 
 use super::{
+    follow::block_on,
     output::{self, Status},
     project::Project,
     rules,
+    service::{Role, greet},
 };
 use crate::settings::Overrides;
 
@@ -27,6 +29,17 @@ pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
         ("outside agent", found.map(|program| format!("`{name}` runs {program}. {BEYOND_REACH}")))
     };
     checks.splice(2..2, settings.outside_programs().map(outside));
+    if project.has_ledger() {
+        checks.push(("ledger", project.records().and_then(|records| records.check()).map(|()| "sound".into())));
+    }
+    let service = block_on(async {
+        let Some(hello) = greet(project).await?.map(|guest| guest.hello).filter(|hello| hello.role == Role::Service)
+        else {
+            return Ok("not running".into());
+        };
+        hello.problem.map_or(Ok(format!("version {}, process {}", hello.version, hello.pid)), Err)
+    });
+    checks.push(("service", service));
     let promises: Vec<_> = jail.iter().flat_map(|jail| jail.promises()).collect();
     if json {
         let check = |(name, found): &(&str, Result<String, Error>)| json!({ "name": name, "ok": found.is_ok(), "detail": found.as_ref().unwrap_or_else(|error| &error.message) });
@@ -40,10 +53,10 @@ pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
                 mark(found.is_ok()),
                 found.as_ref().unwrap_or_else(|error| &error.message)
             ));
+            for promise in promises.iter().filter(|_| *name == "sandbox") {
+                output::print(&format!("    {} a command {}", mark(promise.kept), promise.what));
+            }
         }
-        promises
-            .iter()
-            .for_each(|promise| output::print(&format!("    {} a command {}", mark(promise.kept), promise.what)));
     }
     Ok(if checks.iter().all(|(_, found)| found.is_ok()) { Status::Completed } else { Status::Failed })
 }

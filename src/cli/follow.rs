@@ -1,30 +1,25 @@
-//! Starting the project's node, seeing one task through, and stopping.
+//! Seeing one task through, on whichever process's node.
 
 use std::{io, time::Duration};
 
-use rhizo_actors::{Delegation, Node, Records, Task};
-use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId, TaskReport, Usage};
+use rhizo_actors::Records;
+use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId, TaskReport, Usage, text::clip};
 use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{
-    args::Attendance,
+    args::{Approvals, Attendance},
     attend::Attendant,
-    control,
     output::{self, Status},
     progress::Progress,
     project::Project,
+    service::{
+        Launch, Owner, Request, Role, Started, Wishes, Work,
+        background::{self, Job},
+    },
 };
-use crate::MeshBuilder;
 
-const REFRESH: Duration = Duration::from_millis(100);
-
-/// What to see through.
-pub(super) enum Request {
-    Task { to: String, input: Value, key: Option<String>, continues: Option<TaskId>, schema: Option<Value> },
-    Exec { agent: Option<String>, source: String },
-    Resume(TaskId),
-}
+pub(super) const REFRESH: Duration = Duration::from_millis(100);
 
 /// What `--json` prints when no task was sent.
 pub(super) fn unsent(error: &Error) -> Value {
@@ -36,57 +31,143 @@ fn unfinished(task: Option<TaskId>, outcome: &str, error: &Error, usage: Usage) 
 }
 
 /// Ctrl-C, or a supervisor's `SIGTERM`.
-struct Interrupts([Signal; 2]);
+pub(super) struct Interrupts([Signal; 2]);
 
 impl Interrupts {
-    fn listen() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    pub(super) fn listen() -> Result<Self, Error> {
+        let [interrupt, terminate] =
+            [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).map_err(cannot_start));
+        Ok(Self([interrupt?, terminate?]))
     }
 
-    async fn next(&mut self) {
+    pub(super) async fn next(&mut self) {
         futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }
 
-enum Ending {
+pub(super) enum Ending {
     Report(TaskReport),
     Interrupted,
     Halted(Error),
 }
 
+/// A service has limits of its own, so there the flags bound only the task.
+fn bounded(mut work: Work, wishes: &Wishes, owner: &Owner) -> Request {
+    if let (Work::Task(order), true) = (&mut work, owner.is_service()) {
+        (order.timeout, order.budget_usd) = (wishes.timeout, wishes.budget_usd);
+    }
+    Request::Start(work)
+}
+
 pub(super) fn see_through(
     project: &Project,
-    mut builder: MeshBuilder,
-    request: Request,
+    wishes: &Wishes,
+    work: Work,
     attendance: &Attendance,
     json: bool,
 ) -> Result<Status, Error> {
     block_on(async {
-        let mut interrupts = Interrupts::listen().map_err(cannot_start)?;
-        let (mut attendant, approver) = Attendant::new(attendance.approvals);
-        builder.approver = Some(approver);
-        let mesh = builder.state_dir(&project.state).start().await?;
-        let listening = control::listen(&mesh, &project.state).inspect_err(|error| output::warn(&error.message));
-        let (node, records) = mesh.parts();
-        let is_exec = matches!(request, Request::Exec { .. });
+        let mut owner = Owner::reach(project, wishes, Role::Run).await?;
+        let (mut interrupts, records) = (Interrupts::listen()?, owner.records(project)?);
+        let is_exec = matches!(&work, Work::Task(order) if order.exec);
         let mut progress = Progress::new(records.last_event()?, is_exec && json);
-        let task = send(node, request).await?;
-        let ending = follow(node, &records, &task, &mut progress, &mut attendant, &mut interrupts).await;
-        drop(listening);
-        let mut more = if is_exec { pass_report(&records, task.id()) } else { json!({}) };
-        if !attendant.denied.is_empty() {
-            more["denied"] = json!(attendant.denied);
-        }
-        let usage = progress.finish();
-        let stopped = tokio::select! {
-            biased;
-            stopped = mesh.shutdown() => stopped,
-            () = interrupts.next() => Ok(()),
+        let task = match owner.ask(bounded(work, wishes, &owner)).await {
+            Ok(Started::Task(task) | Started::Note(task) | Started::Steered(task)) => task,
+            Err(error) => return part(&owner, &mut interrupts, true).await.and(Err(error)),
         };
-        if let (Ending::Report(_), Err(error)) = (&ending, stopped) {
+        let ending = loop {
+            let mut attendant = Attendant::new(attendance.approvals, owner.is_service(), task);
+            match follow(&owner, &records, task, &mut progress, &mut attendant, &mut interrupts).await {
+                Ending::Halted(_) if matches!(owner, Owner::There(_)) && !owner.is_service() => {
+                    owner = take_over(project, wishes, task, Role::Run).await?
+                }
+                ending => break ending,
+            }
+        };
+        let records = owner.records(project)?;
+        let mut more = if is_exec { pass_report(&records, task) } else { json!({}) };
+        let usage = progress.finish();
+        let denied: Vec<Value> = owner.ask(Request::Denied(task)).await.unwrap_or_default();
+        denied.iter().for_each(warn_of_denial);
+        if !denied.is_empty() {
+            more["denied"] = denied.into();
+        }
+        let has_ended = matches!(ending, Ending::Report(_));
+        let status = conclude(task, ending, usage, more, json);
+        if let (true, Err(error)) = (has_ended, part(&owner, &mut interrupts, has_ended).await) {
             output::warn(&error.message);
         }
-        Ok(conclude(task.id(), ending, usage, more, json))
+        Ok(status)
+    })
+}
+
+/// Goes on with a tree whose node has stopped under it.
+async fn take_over(project: &Project, wishes: &Wishes, root: TaskId, role: Role) -> Result<Owner, Error> {
+    tokio::time::sleep(REFRESH).await;
+    let owner = Owner::reach(project, wishes, role).await?;
+    match owner.ask::<Started>(Request::Start(Work::Resume(root))).await {
+        Err(error) if error.code != ErrorCode::Stopped => Err(error),
+        _ => Ok(owner),
+    }
+}
+
+/// Leaves the node. If it is this command's and is not waited for, those who have joined it take over.
+pub(super) async fn part(owner: &Owner, interrupts: &mut Interrupts, wait_for_guests: bool) -> Result<(), Error> {
+    if wait_for_guests {
+        tokio::select! {
+            () = owner.linger() => {}
+            () = interrupts.next() => {}
+        }
+    }
+    tokio::select! {
+        biased;
+        stopped = owner.leave() => stopped,
+        () = interrupts.next() => Ok(()),
+    }
+}
+
+fn warn_of_denial(denied: &Value) {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let chain: Vec<String> = denied["chain"].as_array().into_iter().flatten().map(text).collect();
+    let call =
+        format!("{}: {} {}", chain.join(" → "), text(&denied["operation"]), clip(&text(&denied["summary"]), 300));
+    output::warn(&format!("denied, since nobody can be asked (see --approvals): {}", output::one_line(&call)));
+}
+
+/// Hands work to the service, or else to a process that ends with it. Only if `may_ask` is a terminal asked for trust.
+pub(super) async fn detach(project: &Project, wishes: &Wishes, work: Work, may_ask: bool) -> Result<Started, Error> {
+    if let Some(service) = Owner::service(project, wishes).await? {
+        return service.ask(bounded(work, wishes, &service)).await;
+    }
+    tokio::task::block_in_place(|| {
+        if may_ask {
+            Launch::new(project, wishes)?;
+        }
+        background::spawn(project, &Job::Work(wishes.clone(), work))
+    })
+}
+
+/// That process's own side. What needs a person waits in the inbox.
+pub(super) fn in_background(project: &Project, wishes: &Wishes, work: Work) -> Result<Status, Error> {
+    block_on(async {
+        let (mut owner, mut interrupts) = (Owner::reach(project, wishes, Role::Detached).await?, Interrupts::listen()?);
+        let started = owner.ask(bounded(work, wishes, &owner)).await;
+        background::answer(started.as_ref());
+        while let (Ok(Started::Task(root) | Started::Note(root)), false) = (&started, owner.is_service()) {
+            let ended = async {
+                let _ = owner.ask::<TaskReport>(Request::Outcome(*root)).await;
+                owner.ask::<()>(Request::Quiet(*root)).await
+            };
+            let is_cut_off = tokio::select! {
+                ended = ended => ended.is_err() && matches!(&owner, Owner::There(guest) if guest.hello.role == Role::Run),
+                () = interrupts.next() => return owner.leave().await.map(|()| Status::Interrupted),
+            };
+            if !is_cut_off {
+                break;
+            }
+            owner = take_over(project, wishes, *root, Role::Detached).await?;
+        }
+        part(&owner, &mut interrupts, true).await.map(|()| Status::Completed)
     })
 }
 
@@ -102,49 +183,41 @@ pub(super) fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Re
     status
 }
 
-async fn send(node: &Node, request: Request) -> Result<Task, Error> {
-    match request {
-        Request::Task { to, input, key, continues, schema } => {
-            let task = key.into_iter().fold(node.delegate(to, input), Delegation::key);
-            schema
-                .into_iter()
-                .fold(continues.into_iter().fold(task, Delegation::interrupting), Delegation::schema)
-                .start()
-                .await
-        }
-        Request::Exec { agent, source } => node.exec(agent.as_deref(), &source).start().await,
-        Request::Resume(root) => node.resume(root).await.map(|()| node.task(root)),
-    }
-}
-
 /// Waits for the task, and for the notes that it leaves behind.
 async fn follow(
-    node: &Node,
+    owner: &Owner,
     records: &Records,
-    task: &Task,
+    task: TaskId,
     progress: &mut Progress,
     attendant: &mut Attendant,
     interrupts: &mut Interrupts,
 ) -> Ending {
+    let is_unattended = attendant.choice == Approvals::Deny;
     let mut ended = std::pin::pin!(async {
-        task.wait().await?;
-        node.quiet(task.id()).await?;
+        owner.ask::<()>(Request::Unattended(task, is_unattended)).await?;
+        owner.ask::<TaskReport>(Request::Outcome(task)).await?;
+        owner.ask::<()>(Request::Quiet(task)).await?;
         // The notes may have added to its usage.
-        task.wait().await
+        owner.ask(Request::Outcome(task)).await
     });
     loop {
         let ending = tokio::select! {
             biased;
             report = &mut ended => Some(report.map_or_else(Ending::Halted, Ending::Report)),
-            () = interrupts.next() => Some(node.pause(task.id()).await.map_or_else(Ending::Halted, |()| Ending::Interrupted)),
-            () = attendant.attend(node, progress) => None,
+            () = interrupts.next() => Some(owner.ask(Request::Pause(task)).await.map_or_else(Ending::Halted, |()| Ending::Interrupted)),
+            request = attendant.typed() => {
+                // It may have been answered elsewhere in the same moment.
+                let _ = owner.ask::<()>(request).await;
+                None
+            }
             () = tokio::time::sleep(REFRESH) => None,
         };
         if ending.is_some() || !attendant.is_prompting() {
-            progress.update(records, task.id());
+            progress.update(records, task);
         }
-        if let Some(ending) = ending {
-            return ending;
+        match ending {
+            Some(ending) => return ending,
+            None => attendant.look(records, progress),
         }
     }
 }
@@ -181,7 +254,7 @@ fn resume_command(task: TaskId) -> String {
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }
 
-fn conclude(task: TaskId, ending: Ending, usage: Usage, more: Value, json: bool) -> Status {
+pub(super) fn conclude(task: TaskId, ending: Ending, usage: Usage, more: Value, json: bool) -> Status {
     let (mut object, error, status) = match ending {
         Ending::Report(report) => {
             let status = report.error.as_ref().map_or(Status::Completed, Status::of_failure);

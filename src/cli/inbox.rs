@@ -1,21 +1,15 @@
 //! `rhizo approvals`, `approve`, `deny` and `answer`.
 
-use std::time::Duration;
-
 use rhizo_schemas::{Approval, ApprovalKind, Decision, Error, ErrorCode, text::clip};
 use serde_json::json;
-use tokio::time::sleep;
 
 use super::{
-    control::{self, Request},
     follow::block_on,
     output::{self, Status},
     project::Project,
+    service::{Owner, Request},
 };
-use crate::{
-    Fleet, Mesh,
-    tools::shell::program::{quoted, visible},
-};
+use crate::tools::shell::program::{quoted, visible};
 
 fn waiting(project: &Project) -> Result<Vec<Approval>, Error> {
     if project.has_ledger() { project.records()?.approvals() } else { Ok(Vec::new()) }
@@ -30,8 +24,17 @@ pub(super) fn list(project: &Project, json: bool) -> Result<Status, Error> {
     Ok(Status::Completed)
 }
 
-/// All that a person needs to decide. An agent's words each stay on one labelled line.
-pub(super) fn describe(Approval { id, kind, chain, operation, input, review, .. }: &Approval) -> String {
+pub(super) fn describe(approval: &Approval) -> String {
+    let (wish, rows) = review(approval);
+    rows.iter().fold(format!("{:.8}  {} {wish}:", approval.id, approval.chain.join(" → ")), |text, (label, value)| {
+        format!("{text}\n  {label:8}  {value}")
+    })
+}
+
+/// What is wanted, and all that a person needs to decide. An agent's words each stay on one labelled line.
+pub(super) fn review(
+    Approval { kind, operation, input, review, .. }: &Approval,
+) -> (String, Vec<(&'static str, String)>) {
     let (wish, mut rows) = match (review, kind) {
         (Some(review), _) => {
             let always = match (&review.always_prefix, &review.always_covers) {
@@ -56,9 +59,7 @@ pub(super) fn describe(Approval { id, kind, chain, operation, input, review, .. 
     if review.is_some() && input["background"] == true {
         rows.insert(2, ("input", "it runs in the background, and the agent can write to it".into()));
     }
-    rows.iter().fold(format!("{id:.8}  {} {wish}:", chain.join(" → ")), |text, (label, value)| {
-        format!("{text}\n  {label:8}  {value}")
-    })
+    (wish, rows)
 }
 
 pub(super) fn decide(project: &Project, typed: &str, decision: Decision, json: bool) -> Result<Status, Error> {
@@ -72,13 +73,13 @@ pub(super) fn decide(project: &Project, typed: &str, decision: Decision, json: b
     };
     approval.accepts(&decision)?;
     let (id, end) = (approval.id, rhizo_schemas::ApprovalEnd::from(&decision));
-    let request = Request::Decide { id, decision };
+
     block_on(async {
-        let is_running = deliver(project, &request).await?;
+        let ((), is_running) = Owner::errand(project, Request::Decide(id, decision)).await?;
         let later = if is_running {
             String::new()
         } else {
-            format!(" Nothing is running; go on with `rhizo resume {}`.", approval.root)
+            format!(" Nothing is running; go on with `rhizo resume {}`, or `rhizo up`.", approval.root)
         };
         match json {
             true => output::print_json(&json!({ "id": id, "end": end })),
@@ -89,28 +90,4 @@ pub(super) fn decide(project: &Project, typed: &str, decision: Decision, json: b
         }
         Ok(Status::Completed)
     })
-}
-
-/// Returns whether a running node took it. One that is starting or stopping holds the ledger and does not listen.
-async fn deliver(project: &Project, request: &Request) -> Result<bool, Error> {
-    let mut tries = 0..50;
-    loop {
-        if let Some(answer) = control::ask(&project.state, request).await {
-            return answer.map(|_| true);
-        }
-        match serve_alone(project, request.clone()).await {
-            Err(busy) if busy.code == ErrorCode::LedgerBusy && tries.next().is_some() => {
-                sleep(Duration::from_millis(100)).await
-            }
-            served => return served.map(|()| false),
-        }
-    }
-}
-
-/// Opens the ledger with a fleet of no agents, which needs no trust and starts no work.
-async fn serve_alone(project: &Project, request: Request) -> Result<(), Error> {
-    let mut builder = Mesh::builder(Fleet::new()).state_dir(&project.state).workspace(&project.root);
-    (builder.project.fleet_name, builder.project.on_request) = ("no fleet".into(), true);
-    let mesh = builder.start().await?;
-    request.serve(&mesh).await.and(mesh.shutdown().await)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rhizo_schemas::{Error, ErrorCode, Timestamp, text::clip};
+use rhizo_schemas::{Error, Timestamp, text::clip};
 use serde_json::json;
 
 use super::{
@@ -14,11 +14,7 @@ use crate::state::{OWNER_KEY, read_key};
 
 pub(super) fn trace(project: &Project, task: Option<&str>, json: bool) -> Result<Status, Error> {
     let records = project.records()?;
-    let none = || Error::new(ErrorCode::UnknownTask, "no task has been sent yet; start with `rhizo run`");
-    let (task, root) = match task {
-        Some(typed) => records.find(typed)?,
-        None => records.latest(false)?.map(|root| (root, root)).ok_or_else(none)?,
-    };
+    let (task, root) = project.task_or_latest(&records, task)?;
     let mut events = records.events(Some(root), 0)?;
     let mut tree = Tree::default();
     events.iter().for_each(|event| tree.take(event));

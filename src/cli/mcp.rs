@@ -1,19 +1,18 @@
 //! `rhizo mcp serve`, on standard input and output.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use rhizo_actors::Node;
 use rhizo_schemas::{Error, TaskId, TaskReport};
 use serde_json::{Value, json};
 use tokio::io;
 
 use super::{
-    args::{Approvals, Bounds, Serve},
-    control, follow,
-    output::{self, Status},
+    args::{Approvals, Serve},
+    follow::{self, Interrupts},
+    output::Status,
     project::Project,
-    run,
+    service::{Order, Owner, Request, Role, Started, Wishes, Work},
 };
 use crate::{
     mcp::serve::{self, Caller, Delegate},
@@ -22,46 +21,73 @@ use crate::{
 };
 
 struct Operator {
-    node: Node,
-    /// Whose tools `execute` has.
-    agent: Option<String>,
+    project: Project,
+    wishes: Wishes,
+    approvals: Option<Approvals>,
+    owner: tokio::sync::Mutex<Arc<Owner>>,
+}
+
+impl Operator {
+    /// It may outlast the process that it had joined.
+    async fn owner(&self) -> Result<Arc<Owner>, Error> {
+        let mut owner = self.owner.lock().await;
+        if matches!(**owner, Owner::There(_)) && owner.ask::<Value>(Request::Hello).await.is_err() {
+            *owner = Arc::new(Owner::reach(&self.project, &self.wishes, Role::Run).await?);
+        }
+        Ok(owner.clone())
+    }
+
+    async fn start(&self, work: Work) -> Result<TaskId, Error> {
+        let owner = self.owner().await?;
+        let (Started::Task(task) | Started::Note(task) | Started::Steered(task)) =
+            owner.ask(Request::Start(work)).await?;
+        let is_unattended = self.approvals.map_or(!owner.is_service(), |choice| choice == Approvals::Deny);
+        owner.ask(Request::Unattended(task, is_unattended)).await.map(|()| task)
+    }
 }
 
 #[async_trait]
 impl Caller for Operator {
     async fn delegate(&self, task: Delegate) -> Result<TaskId, Error> {
-        task.clone().start(self.node.delegate(task.to, task.input)).await
+        let Delegate { to, input, schema, continues, workspace, budget_usd, timeout_ms, .. } = task;
+        let (schema, timeout) = (schema.map(Value::Object), timeout_ms.map(Duration::from_millis));
+        self.start(Work::Task(Box::new(Order {
+            to: Some(to),
+            input,
+            continues,
+            schema,
+            workspace,
+            budget_usd,
+            timeout,
+            ..Order::default()
+        })))
+        .await
     }
 
     async fn wait(&self, task: TaskId) -> Result<TaskReport, Error> {
-        self.node.resume(task).await?;
-        self.node.task(task).wait().await
+        self.start(Work::Resume(task)).await?;
+        self.owner().await?.ask(Request::Outcome(task)).await
     }
 
     async fn members(&self) -> Result<Value, Error> {
-        Ok(json!(self.node.members().await?))
+        self.owner().await?.ask(Request::Members).await
     }
 
     async fn execute(&self, code: String) -> Result<(String, bool), Error> {
-        let report = self.node.exec(self.agent.as_deref(), &code).start().await?.wait().await?;
+        let order = Order { to: self.wishes.agent.clone(), input: code.into(), exec: true, ..Order::default() };
+        let report = self.wait(self.start(Work::Task(Box::new(order))).await?).await?;
         let shown = report.error.as_ref().map_or(json!({ "result": report.result }), |error| json!({ "error": error }));
         Ok((shown.to_string(), report.error.is_some()))
     }
 }
 
 pub(super) fn serve(project: &Project, Serve { agent, attendance, authority, .. }: Serve) -> Result<Status, Error> {
-    let settings = project.settings(authority.no_project_config, run::overrides(&Bounds::default(), &authority)?)?;
-    settings.check_keys()?;
-    let mut builder = run::prepare(project, &settings, &authority, agent.as_deref())?;
-    if attendance.approvals == Some(Approvals::Ask) {
-        builder.approver = Some(Arc::new(|_| Box::pin(std::future::pending())));
-    }
+    let wishes = Wishes { agent, needs_keys: true, ..Wishes::of(authority) };
     follow::block_on(async {
-        let mesh = builder.state_dir(&project.state).start().await?;
-        let listening = control::listen(&mesh, &project.state).inspect_err(|error| output::warn(&error.message));
-        serve::serve(Arc::new(Operator { node: mesh.parts().0.clone(), agent }), (io::stdin(), io::stdout())).await;
-        drop(listening);
-        mesh.shutdown().await.map(|()| Status::Completed)
+        let owner = Arc::new(Owner::reach(project, &wishes, Role::Run).await?).into();
+        let operator = Arc::new(Operator { project: project.clone(), wishes, approvals: attendance.approvals, owner });
+        serve::serve(operator.clone(), (io::stdin(), io::stdout())).await;
+        follow::part(&*operator.owner.lock().await, &mut Interrupts::listen()?, true).await.map(|()| Status::Completed)
     })
 }
 

@@ -2,13 +2,13 @@
 
 mod args;
 mod attend;
-mod control;
 mod cost;
 mod doctor;
 mod follow;
 mod inbox;
 mod init;
 mod inspect;
+mod logs;
 mod mcp;
 mod output;
 mod progress;
@@ -16,15 +16,19 @@ mod project;
 mod rules;
 mod run;
 mod scenario;
+mod service;
 mod sim;
+mod status;
+mod steer;
 mod tools;
 mod tree;
 mod trust;
+mod ui;
 mod work;
 
 use std::{io::IsTerminal, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use rhizo_schemas::{Decision, Error, ErrorCode};
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
@@ -33,6 +37,7 @@ use self::{
     args::{Audit, Cli, Command, Mcp, Serve},
     output::Status,
     project::Project,
+    service::{Wishes, background, up},
 };
 
 /// Runs the command that the process was given.
@@ -48,8 +53,10 @@ pub fn main() -> ExitCode {
             .with_ansi(std::io::stderr().is_terminal())
             .init();
     }
-    let (json, runs_a_task) =
-        (cli.global.json, matches!(cli.command, Command::Run(_) | Command::Exec(_) | Command::Resume { .. }));
+    let (json, runs_a_task) = (
+        cli.global.json,
+        matches!(cli.command, Command::Run(_) | Command::Exec(_) | Command::Resume(_) | Command::Wait { .. }),
+    );
     let status = dispatch(cli).unwrap_or_else(|error| {
         if json {
             output::print_json(&if runs_a_task { follow::unsent(&error) } else { json!({ "error": error }) });
@@ -69,8 +76,26 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
     match command {
         Command::Run(args) => run::run(&project, args, json),
         Command::Exec(args) => run::exec(&project, args, json),
-        Command::Resume { task, model, attendance, authority } => {
-            run::resume(&project, task.as_deref(), model, &attendance, &authority, json)
+        Command::Resume(args) => run::resume(&project, args, json),
+        Command::Send(args) => run::send(&project, args, json),
+        Command::Up { detach, model, authority } => {
+            up::up(&project, Wishes { model, runs_agents: true, ..Wishes::of(authority) }, detach, json)
+        }
+        Command::Down { grace } => up::down(&project, grace.map_or(up::USUAL_GRACE, |span| span.0), json),
+        Command::Background => background::run(&project),
+        Command::Ps => status::ps(&project, json),
+        Command::Tasks(args) => status::tasks(&project, args, json),
+        Command::Config => status::config(&project, json),
+        Command::Logs(args) => logs::logs(&project, args, json),
+        Command::Ui(args) => ui::ui(&project, args, json),
+        Command::Wait { task, authority } => steer::wait(&project, task.as_deref(), authority, json),
+        Command::Cancel { task } => steer::cancel(&project, &task, json),
+        Command::Agent { command, authority } => steer::agent(&project, command, authority, json),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "rhizo", &mut script);
+            output::write(&script);
+            Ok(Status::Completed)
         }
         Command::Approvals => inbox::list(&project, json),
         Command::Approve { id, always: true, .. } => inbox::decide(&project, &id, Decision::AllowAlways, json),
@@ -89,7 +114,7 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
         Command::Cost { task } => cost::cost(&project, task.as_deref(), json),
         Command::Diff { task } => work::diff(&project, &task, json),
         Command::Merge(args) => work::merge(&project, args, json),
-        Command::Gc => work::gc(&project, json),
+        Command::Gc { older_than } => work::gc(&project, older_than.0, json),
         Command::Mcp(Mcp::Serve(args)) => mcp::serve(&project, args),
     }
 }

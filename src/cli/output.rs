@@ -57,12 +57,13 @@ pub(super) fn print(text: &str) {
 /// Writes to a standard output that is no terminal, or what is harmless already.
 pub(super) fn write(bytes: &[u8]) {
     let mut out = io::stdout().lock();
-    // A reader that has seen enough, such as `head`, is no failure.
-    if let Err(error) = out.write_all(bytes).and_then(|()| out.flush())
-        && error.kind() != io::ErrorKind::BrokenPipe
-    {
+    if let Err(error) = out.write_all(bytes).and_then(|()| out.flush()) {
         let _ = UNWRITTEN.set(error);
     }
+}
+
+pub(super) fn is_closed() -> bool {
+    UNWRITTEN.get().is_some()
 }
 
 pub(super) fn print_json(value: &Value) {
@@ -82,7 +83,8 @@ pub(super) fn print_value(value: &Value) {
 
 /// The status to exit with, given that the result may not have reached its reader.
 pub(super) fn finish(status: Status) -> Status {
-    let Some(error) = UNWRITTEN.get() else { return status };
+    // A reader that has seen enough, such as `head`, is no failure.
+    let Some(error) = UNWRITTEN.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) else { return status };
     say(&format!("error: the result could not be written: {error}"));
     Status::Failed
 }

@@ -2,8 +2,8 @@
 
 use std::{env, path::PathBuf};
 
-use rhizo_actors::Records;
-use rhizo_schemas::{Digest, Error, ErrorCode};
+use rhizo_actors::{Records, Store};
+use rhizo_schemas::{Digest, Error, ErrorCode, TaskId};
 
 use super::{args::Global, output};
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
 
 pub(super) const FLEET_FILE: &str = "rhizo.toml";
 
+#[derive(Clone)]
 pub(super) struct Project {
     /// Real and absolute. It is the agents' workspace.
     pub(super) root: PathBuf,
@@ -68,17 +69,44 @@ impl Project {
     /// Reads the user's settings and the project's, and prints their warnings.
     pub(super) fn settings(&self, ignore_own: bool, overrides: Overrides) -> Result<Settings, Error> {
         let mut warnings = Vec::new();
-        let mut read = |path: Option<PathBuf>| path.map(|path| Layer::read(&path, &mut warnings)).transpose();
+        self.read_settings(ignore_own, overrides, &mut warnings)
+            .inspect(|_| warnings.iter().for_each(|warning| output::warn(warning)))
+    }
+
+    /// For a command that only shows them, and works without.
+    pub(super) fn quiet_settings(&self) -> Option<Settings> {
+        self.read_settings(false, Overrides::from_environment().ok()?, &mut Vec::new()).ok()
+    }
+
+    fn read_settings(
+        &self,
+        ignore_own: bool,
+        overrides: Overrides,
+        warnings: &mut Vec<String>,
+    ) -> Result<Settings, Error> {
+        let mut read = |path: Option<PathBuf>| path.map(|path| Layer::read(&path, warnings)).transpose();
         let (user, project) =
             (read(state::user_config().filter(|path| path.exists()))?, read(self.fleet_file(ignore_own))?);
-        let imported = if ignore_own { Default::default() } else { import::read(&self.root, &mut warnings)? };
-        let instructions = if ignore_own { String::new() } else { read_instructions(&self.root, &mut warnings) };
-        warnings.iter().for_each(|warning| output::warn(warning));
+        let imported = if ignore_own { Default::default() } else { import::read(&self.root, warnings)? };
+        let instructions = if ignore_own { String::new() } else { read_instructions(&self.root, warnings) };
         Ok(Settings { user, project, imported, instructions, overrides, state: self.state.clone() })
     }
 
     pub(super) fn has_ledger(&self) -> bool {
         self.state.join(LEDGER).exists()
+    }
+
+    pub(super) fn records_or_empty(&self) -> Result<Records, Error> {
+        if self.has_ledger() { self.records() } else { Store::memory().map(|store| Records::of(&store)) }
+    }
+
+    /// A task and its root.
+    pub(super) fn task_or_latest(&self, records: &Records, typed: Option<&str>) -> Result<(TaskId, TaskId), Error> {
+        let none = || Error::new(ErrorCode::UnknownTask, "no task has been sent yet; start with `rhizo run`");
+        typed.map_or_else(
+            || records.latest(false)?.map(|root| (root, root)).ok_or_else(none),
+            |typed| records.find(typed),
+        )
     }
 
     /// The ledger, for reading. It may be in use.

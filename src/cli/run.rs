@@ -1,42 +1,28 @@
-//! `rhizo run`, `exec` and `resume`: what each asks for, and the checks that come first.
+//! `rhizo run`, `exec`, `resume` and `send`: what each asks for.
 
 use std::{io, path::Path};
 
-use rhizo_schemas::{Error, ErrorCode, fleet::LimitsTable, text::suggest};
-use serde_json::Value;
+use rhizo_schemas::{Error, ErrorCode};
+use serde_json::{Value, json};
 
 use super::{
-    args::{Attendance, Authority, Bounds, Exec, Run},
-    follow::{Request, see_through},
-    output::Status,
+    args::{Attendance, Exec, Resume, Run, Send},
+    follow::{self, block_on, see_through},
+    output::{self, Status},
     project::Project,
-    trust,
+    service::{Order, Started, Wishes, Work},
 };
-use crate::{
-    Mesh, MeshBuilder,
-    mesh::ProjectOptions,
-    settings::{self, Overrides, Settings},
-};
+use crate::settings::{self, Overrides};
 
 pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Error> {
-    let mut overrides = overrides(&args.bounds, &args.authority)?;
-    overrides.entry = args.to.clone().or(overrides.entry);
-    overrides.model = args.model.or(overrides.model);
     let continued = args.continues.as_ref().map(|typed| project.records()?.worker_of(typed)).transpose()?;
-    overrides.entry = continued.as_ref().map(|(_, agent)| agent.clone()).or(overrides.entry);
-    let mut settings = project.settings(args.authority.no_project_config, overrides)?;
-    settings.provide_assistant(&project.root)?;
-    let to = settings.entry().ok_or_else(|| {
-        let message =
-            format!("{} has no agents; `rhizo init` writes a starter fleet, or pass --model", project.root.display());
-        Error::new(ErrorCode::InvalidConfig, message)
-    })?;
-    settings.check_keys()?;
-    let builder = prepare(project, &settings, &args.authority, Some(&to))?;
+    let (interrupts, worker) = continued.unzip();
+    let to = worker.or(args.to.clone()).or(Overrides::from_environment()?.entry);
+    let wishes = Wishes { model: args.model, agent: to.clone(), runs_agents: true, ..Wishes::of(args.authority) }
+        .within(&args.bounds);
     let input = match (args.text.as_deref(), &args.input_json) {
         (_, Some(text)) => Some(serde_json::from_str(text).map_err(|error| invalid("--input-json", error))?),
-        (Some("-"), _) => Some(read(Path::new("-"))?.trim_end_matches('\n').into()),
-        (text, _) => text.map(Value::from),
+        (text, _) => text.map(typed).transpose()?.map(Value::from),
     };
     // A key alone names its task, so that the input need not be typed again.
     let earlier = match (&args.id, &input, &args.to) {
@@ -47,43 +33,95 @@ pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Er
     };
     let parse =
         |path: &Path| serde_json::from_str(&read(path)?).map_err(|error| invalid(&path.to_string_lossy(), error));
-    let (schema, continues) = (args.schema.as_deref().map(parse).transpose()?, continued.map(|(task, _)| task));
-    let input = input.unwrap_or_else(|| if continues.is_some() { "Go on." } else { "" }.into());
-    let request = earlier.map_or(Request::Task { to, input, key: args.id, continues, schema }, Request::Resume);
-    see_through(project, builder, request, &args.attendance, json)
+    let schema = args.schema.as_deref().map(parse).transpose()?;
+    let input = input.unwrap_or_else(|| if interrupts.is_some() { "Go on." } else { "" }.into());
+    let order = Order { to, input, key: args.id, interrupts, schema, ..Order::default() };
+    start(
+        project,
+        &wishes,
+        earlier.map_or(Work::Task(Box::new(order)), Work::Resume),
+        (!args.detach).then_some(&args.attendance),
+        json,
+    )
 }
 
 pub(super) fn exec(project: &Project, args: Exec, json: bool) -> Result<Status, Error> {
-    let settings = project.settings(args.authority.no_project_config, overrides(&args.bounds, &args.authority)?)?;
-    let builder = prepare(project, &settings, &args.authority, args.agent.as_deref())?;
+    let wishes = Wishes { agent: args.agent.clone(), ..Wishes::of(args.authority) }.within(&args.bounds);
     let source = args.code.map_or_else(|| read(&args.file.unwrap_or_default()), Ok)?;
-    see_through(project, builder, Request::Exec { agent: args.agent, source }, &args.attendance, json)
+    let order = Order { to: args.agent, input: source.into(), exec: true, ..Order::default() };
+    see_through(project, &wishes, Work::Task(Box::new(order)), &args.attendance, json)
 }
 
-pub(super) fn resume(
-    project: &Project,
-    task: Option<&str>,
-    model: Option<String>,
-    attendance: &Attendance,
-    authority: &Authority,
-    json: bool,
-) -> Result<Status, Error> {
-    let mut overrides = overrides(&Bounds::default(), authority)?;
-    overrides.model = model.or(overrides.model);
-    let mut settings = project.settings(authority.no_project_config, overrides)?;
-    settings.provide_assistant(&project.root)?;
-    let builder = prepare(project, &settings, authority, None)?;
-    settings.check_keys()?;
+pub(super) fn resume(project: &Project, args: Resume, json: bool) -> Result<Status, Error> {
     let nothing = || Error::new(ErrorCode::UnknownTask, "no task is unfinished, so there is nothing to resume");
-    let root = match task {
+    let root = match &args.task {
         Some(typed) => project.records()?.find(typed)?.1,
         None => project.records()?.latest(true)?.ok_or_else(nothing)?,
     };
-    see_through(project, builder, Request::Resume(root), attendance, json)
+    let wishes = Wishes { model: args.model, needs_keys: true, ..Wishes::of(args.authority) };
+    start(project, &wishes, Work::Resume(root), (!args.detach).then_some(&args.attendance), json)
+}
+
+pub(super) fn send(
+    project: &Project,
+    Send { to, text, interrupt, authority }: Send,
+    json: bool,
+) -> Result<Status, Error> {
+    let text = typed(&text.join(" "))?;
+    let records = project.records().ok();
+    let is_agent = records.iter().flat_map(|records| records.agents(None)).flatten().any(|agent| agent.name == to);
+    let is_task = !is_agent && records.as_ref().is_some_and(|records| records.find(&to).is_ok());
+    let work = match records.filter(|_| is_task).map(|records| records.worker_of(&to)).transpose()? {
+        Some((task, agent)) if interrupt => Work::Task(Box::new(Order {
+            to: Some(agent),
+            input: text.into(),
+            interrupts: Some(task),
+            ..Order::default()
+        })),
+        Some((task, agent)) => Work::Steer { task, agent, text },
+        None if interrupt => {
+            return Err(invalid("--interrupt", format!("`{to}` is no task; `rhizo ps` lists those that are open")));
+        }
+        None => Work::Note { to: to.clone(), text },
+    };
+    let wishes = Wishes { agent: (!is_task).then_some(to), runs_agents: true, ..Wishes::of(authority) };
+    start(project, &wishes, work, None, json)
+}
+
+/// Without `attendance`, nobody waits for it.
+fn start(
+    project: &Project,
+    wishes: &Wishes,
+    work: Work,
+    attendance: Option<&Attendance>,
+    json: bool,
+) -> Result<Status, Error> {
+    if let Some(attendance) = attendance {
+        return see_through(project, wishes, work, attendance, json);
+    }
+    let (task, sent, advice) = match block_on(follow::detach(project, wishes, work, true))? {
+        Started::Task(task) => (task, "task", format!("It is running; `rhizo wait {task}` gives its result.")),
+        Started::Note(note) => {
+            (note, "note", format!("The note is sent; `rhizo trace {note}` shows what comes of it."))
+        }
+        Started::Steered(task) => (task, "steer", "Its model reads that before its next step.".into()),
+    };
+    if json {
+        output::print_json(&json!({ "task": task, "outcome": "open", "sent": sent }));
+    } else {
+        output::print(&task.to_string());
+        output::say(&advice);
+    }
+    Ok(Status::Completed)
 }
 
 fn invalid(what: &str, problem: impl std::fmt::Display) -> Error {
     Error::new(ErrorCode::InvalidInput, format!("{what}: {problem}"))
+}
+
+/// The text itself, or for `-` standard input.
+fn typed(text: &str) -> Result<String, Error> {
+    Ok(if text == "-" { read(Path::new("-"))?.trim_end_matches('\n').into() } else { text.into() })
 }
 
 fn read(path: &Path) -> Result<String, Error> {
@@ -91,39 +129,4 @@ fn read(path: &Path) -> Result<String, Error> {
         return settings::decode(io::stdin()).map_err(|problem| invalid("standard input", problem));
     }
     settings::read_text(path).map_err(|problem| invalid(&path.to_string_lossy(), problem))
-}
-
-pub(super) fn overrides(bounds: &Bounds, authority: &Authority) -> Result<Overrides, Error> {
-    let mut overrides = Overrides::from_environment()?;
-    overrides.limits.push(LimitsTable { timeout: bounds.timeout, cost_usd: bounds.budget, ..LimitsTable::default() });
-    overrides.grants.extend(authority.allow.iter().cloned());
-    Ok(overrides)
-}
-
-/// Makes every check that needs no ledger, so that a mistake leaves no state behind.
-pub(super) fn prepare(
-    project: &Project,
-    settings: &Settings,
-    authority: &Authority,
-    agent: Option<&str>,
-) -> Result<MeshBuilder, Error> {
-    let fleet = settings.fleet(&project.root)?;
-    // With a ledger, the name may be that of a spawned agent.
-    if let Some(name) = agent.filter(|name| !project.has_ledger() && fleet.names().all(|known| known != *name)) {
-        return Err(Error::new(
-            ErrorCode::UnknownAgent,
-            format!("no agent is named `{name}`; {}", suggest(name, fleet.names())),
-        ));
-    }
-    if !authority.trust {
-        trust::require(project, settings)?;
-    }
-    let mut builder = Mesh::builder(fleet);
-    builder.machine = settings.machine(&project.root, project.fleet_file(false))?;
-    builder.project = ProjectOptions {
-        fleet_name: project.fleet_name(authority.no_project_config),
-        operator_grants: settings.overrides.grants.clone(),
-        on_request: true,
-    };
-    Ok(builder)
 }

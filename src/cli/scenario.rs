@@ -205,7 +205,7 @@ impl Scenario<'_> {
 
 /// The error names the keys that its kind takes.
 fn fault(table: FaultTable) -> Result<Fault, &'static str> {
-    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, RemoveAgent, RevokeNode};
+    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, Prune, Reload, RemoveAgent, RevokeNode};
     let FaultTable { kind, node, from, to, agent, lasting, by_ms, at: _ } = table;
     match (kind, node, (from, to), agent, lasting, by_ms) {
         (Crash, Some(node), (None, None), None, Some(Span(lasting)), None) => Ok(Fault::Crash { node, lasting }),
@@ -219,7 +219,9 @@ fn fault(table: FaultTable) -> Result<Fault, &'static str> {
         (RemoveAgent, None, (None, None), Some(agent), None, None) => Ok(Fault::RemoveAgent { agent }),
         (RemoveAgent, ..) => Err("`agent`"),
         (RevokeNode, Some(node), (None, None), None, None, None) => Ok(Fault::RevokeNode { node }),
-        (RevokeNode, ..) => Err("`node`"),
+        (Prune, Some(node), (None, None), None, None, None) => Ok(Fault::Prune { node }),
+        (Reload, Some(node), (None, None), None, None, None) => Ok(Fault::Reload { node }),
+        (RevokeNode | Prune | Reload, ..) => Err("`node`"),
         (_, None, (None, None), None, None, None) => {
             Ok(if kind == JoinNode { Fault::JoinNode } else { Fault::Next(kind) })
         }

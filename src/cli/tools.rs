@@ -5,12 +5,12 @@ use rhizo_schemas::{Error, ErrorCode, fleet::Access, text::clip};
 use serde_json::json;
 
 use super::{
-    args::{Bounds, ToolQuery, Tools},
+    args::{ToolQuery, Tools},
     follow,
     output::{self, Status},
     progress::warn_of_modules,
     project::Project,
-    run,
+    service::{Launch, Wishes},
 };
 
 const GLOBALS: &str = include_str!("globals.d.ts");
@@ -19,8 +19,7 @@ const GLOBALS: &str = include_str!("globals.d.ts");
 const MAX_NAME_COLUMN: usize = 40;
 
 pub(super) fn tools(project: &Project, Tools { query, agent, authority }: Tools, json: bool) -> Result<Status, Error> {
-    let settings = project.settings(authority.no_project_config, run::overrides(&Bounds::default(), &authority)?)?;
-    let builder = run::prepare(project, &settings, &authority, agent.as_deref())?.in_memory();
+    let builder = Launch::new(project, &Wishes { agent: agent.clone(), ..Wishes::of(authority) })?.builder.in_memory();
     follow::block_on(async {
         let mesh = builder.start().await?;
         let (node, records) = mesh.parts();

@@ -71,7 +71,7 @@ pub(super) fn require(project: &Project, settings: &Settings) -> Result<Vec<Clai
     pins.pin(&claims).map(|()| claims)
 }
 
-fn list(claims: &[Claim]) -> String {
+pub(super) fn list(claims: &[Claim]) -> String {
     let line = |Claim { key, value, effect }: &Claim| {
         format!("  {}", output::one_line(&format!("{key} = {value} ({effect})")))
     };

@@ -1,17 +1,21 @@
 //! `rhizo diff`, `merge` and `gc`. They need no running node, and work beside one.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
 use rhizo_actors::{Records, ports::Place};
 use rhizo_schemas::{Error, ErrorCode, fleet::Workspace};
 use serde_json::json;
 
 use super::{
-    args::{Bounds, Merge},
+    args::Merge,
     follow,
     output::{self, Status},
     project::Project,
-    rules, run,
+    rules,
+    service::{Launch, Owner, Request, Wishes},
 };
 use crate::workspaces::{
     Places,
@@ -74,9 +78,7 @@ pub(super) fn merge(project: &Project, Merge { task, check, authority }: Merge, 
         ));
     }
     let prepare = |_: &String| {
-        let settings =
-            project.settings(authority.no_project_config, run::overrides(&Bounds::default(), &authority)?)?;
-        run::prepare(project, &settings, &authority, None).map(drop)?;
+        let settings = Launch::new(project, &Wishes::of(authority.clone()))?.settings;
         Ok::<_, Error>((rules::shell(project, &settings)?, settings.setup_of(&place.agent)))
     };
     let prepared = check.as_ref().map(prepare).transpose()?;
@@ -129,8 +131,9 @@ pub(super) fn merge(project: &Project, Merge { task, check, authority }: Merge, 
     })
 }
 
-pub(super) fn gc(project: &Project, json: bool) -> Result<Status, Error> {
+pub(super) fn gc(project: &Project, age: Duration, json: bool) -> Result<Status, Error> {
     let (places, mut removed, mut kept) = (Places::new(&project.root, &project.state), Vec::new(), Vec::new());
+    let mut pruned = 0;
     if project.has_ledger() {
         let records = project.records()?;
         for place in records.tenancies()?.into_iter().filter(|it| it.task == it.place.id).map(|it| it.place) {
@@ -141,17 +144,25 @@ pub(super) fn gc(project: &Project, json: bool) -> Result<Status, Error> {
                 None => {}
             }
         }
+        // `diff` and `merge` find a workspace by its tasks.
+        let is_kept = |it: &rhizo_actors::Tenancy| kept.iter().any(|(place, ..)| *place == it.place.id);
+        let keep = records.tenancies()?.into_iter().filter(is_kept).map(|it| it.root).collect();
+        pruned = follow::block_on(Owner::errand::<u64>(project, Request::Prune { age, keep }))?.0;
     }
     if json {
         let kept: Vec<_> = kept
             .iter()
             .map(|(task, folder, reason)| json!({ "task": task, "folder": folder, "reason": reason }))
             .collect();
-        output::print_json(&json!({ "removed": removed, "kept": kept }));
+        output::print_json(&json!({ "removed": removed, "kept": kept, "pruned": pruned }));
     } else {
         kept.iter()
             .for_each(|(_, folder, reason)| output::print(&output::one_line(&format!("Kept {folder}: {reason}"))));
-        output::print(&format!("Removed {}.", output::count(removed.len() as u64, "workspace")));
+        output::print(&format!(
+            "Removed {}, and forgot {}.",
+            output::count(removed.len() as u64, "workspace"),
+            output::count(pruned, "finished task")
+        ));
     }
     Ok(Status::Completed)
 }

@@ -42,17 +42,17 @@ pub(crate) struct Delegate {
     /// What it should do: text, or any JSON
     pub(crate) input: Value,
     /// A JSON Schema that the result must fit
-    schema: Option<serde_json::Map<String, Value>>,
+    pub(crate) schema: Option<serde_json::Map<String, Value>>,
     /// An earlier task for this agent, whose conversation it goes on with
     #[serde(rename = "continue")]
-    continues: Option<TaskId>,
+    pub(crate) continues: Option<TaskId>,
     /// A task whose worktree it is to work in
-    workspace: Option<TaskId>,
+    pub(crate) workspace: Option<TaskId>,
     /// The most that it may spend
     #[schemars(range(min = 0))]
-    budget_usd: Option<f64>,
+    pub(crate) budget_usd: Option<f64>,
     /// The task's deadline
-    timeout_ms: Option<u64>,
+    pub(crate) timeout_ms: Option<u64>,
     /// How long this call waits. Default 50000
     wait_ms: Option<u64>,
 }

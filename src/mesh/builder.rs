@@ -40,6 +40,8 @@ pub(crate) struct ProjectOptions {
     pub(crate) operator_grants: BTreeMap<String, Access>,
     /// Work only on the tasks that are asked for.
     pub(crate) on_request: bool,
+    /// The state folder's, if it is taken already.
+    pub(crate) lock: Option<std::fs::File>,
 }
 
 impl MeshBuilder {
@@ -110,13 +112,17 @@ impl MeshBuilder {
     /// Starts the mesh on the current tokio runtime, which must have its timers enabled.
     ///
     /// Bad options are refused with `InvalidConfig` before anything is created.
-    pub async fn start(self) -> Result<Mesh, Error> {
+    pub async fn start(mut self) -> Result<Mesh, Error> {
         self.check()?;
         let machine = Arc::new(Machine::new(&self.machine, self.state_dir.as_deref())?);
         let folder = self.state_dir.clone();
-        let cleared = machine.clone();
-        let open =
-            move || folder.as_deref().map_or_else(State::in_memory, State::open).inspect(|_| cleared.clear_temp());
+        let (cleared, held) = (machine.clone(), self.project.lock.take());
+        let open = move || {
+            folder
+                .as_deref()
+                .map_or_else(State::in_memory, |folder| State::open(folder, held))
+                .inspect(|_| cleared.clear_temp())
+        };
         let opening = tokio::task::spawn_blocking(open);
         let State { owner, node, store, lock } =
             opening.await.map_err(|error| Error::new(ErrorCode::StorageFailed, error))??;
@@ -150,6 +156,14 @@ impl MeshBuilder {
             Ok(Mesh(Arc::new(Running { node, store, machine, lock: Mutex::new(Some(lock)), grace: self.grace })))
         });
         starting.await.map_err(|error| Error::new(ErrorCode::Stopped, error))?
+    }
+
+    /// Puts its fleet and its tools in force on a mesh that is running.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn apply_to(self, mesh: &Mesh) -> Result<(), Error> {
+        self.check()?;
+        let Machine { modules, secrets, .. } = Machine::new(&self.machine, self.state_dir.as_deref())?;
+        mesh.0.node.reconfigure(secrets.iter().fold(self.fleet, Fleet::secret), modules).await
     }
 
     fn check(&self) -> Result<(), Error> {

@@ -4,6 +4,7 @@ mod agents;
 mod commands;
 pub(crate) mod import;
 mod modules;
+mod origins;
 mod outside;
 pub(crate) mod trust;
 
@@ -111,7 +112,7 @@ impl Settings {
         self.user.as_ref().map_or(Limits::default(), |user| user.file.limits.over(Limits::default()))
     }
 
-    fn limits(&self) -> Limits {
+    pub(crate) fn limits(&self) -> Limits {
         let tables = self.project.iter().map(|project| &project.file.limits).chain(&self.overrides.limits);
         tables.fold(self.user_limits(), |limits, table| table.over(limits))
     }
@@ -133,6 +134,15 @@ impl Settings {
         [(None, self.limits().mesh)]
             .into_iter()
             .chain(self.agents().map(|(name, table, _)| (Some(name.as_str()), table.limits.allowance())))
+    }
+
+    /// Each agent's name and description.
+    pub(crate) fn members(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.agents().map(|(name, table, _)| (name.as_str(), table.description.as_deref().unwrap_or_default()))
+    }
+
+    pub(crate) fn scripts(&self) -> impl Iterator<Item = PathBuf> {
+        self.agents().filter_map(|(_, table, layer)| Some(layer.beside(table.script.as_ref()?)))
     }
 
     pub(crate) fn setup_of(&self, agent: &str) -> Vec<String> {

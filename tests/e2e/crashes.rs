@@ -123,7 +123,7 @@ fn the_same_id_returns_the_stored_result_and_refuses_other_input() {
 fn a_ledger_has_one_owner_and_can_be_read_meanwhile() {
     let project = gated(WAIT_AT_GATE);
     let child = start_gated(&project);
-    assert!(project.run(&["again"]).exits(1).fails("LedgerBusy").contains(&child.id().to_string()));
+    assert!(project.rhizo(&["up", "--json", "--trust"]).exits(1).fails("LedgerBusy").contains(&child.id().to_string()));
     assert_eq!(project.tasks()[1]["state"], "running");
     project.rhizo(&["audit", "verify"]).exits(0);
     project.write("open", "");

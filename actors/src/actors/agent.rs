@@ -8,7 +8,7 @@ use std::{
 
 use ractor::{ActorId, ActorRef};
 use rhizo_schemas::{Error, PublicKey, SecretKey};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::{
     address::Address,
@@ -37,6 +37,7 @@ pub(crate) enum AgentMsg {
     Retry(JobRef),
     SlotFree(Option<OwnedSemaphorePermit>),
     RestartMailbox,
+    FleetChanged,
     Lingered,
 }
 
@@ -95,6 +96,7 @@ impl Role for AgentActor {
             }
             AgentMsg::SlotFree(free) => (self.awaiting_slot, permit) = (false, free),
             AgentMsg::RestartMailbox => self.spawn_mailbox(cx).await?,
+            AgentMsg::FleetChanged => self.renew(cx).await?,
             AgentMsg::Lingered => {
                 self.lingering = false;
                 if self.is_idle() {
@@ -150,6 +152,24 @@ impl AgentActor {
     async fn spawn_mailbox(&self, cx: &Cx<AgentMsg>) -> Result<(), Error> {
         if let Some((profile, key)) = &self.member {
             self.mailbox.set(cx.spawn(Mailbox::new(profile.id, key.clone())).await?);
+        }
+        Ok(())
+    }
+
+    /// Takes its new settings, for the sessions that start from now on.
+    async fn renew(&mut self, cx: &mut Cx<AgentMsg>) -> Result<(), Error> {
+        let key = self.key;
+        let loading = cx.env.transact(move |tx| directory::profile(tx, key));
+        let (Some(new), Some((old, _))) = (loading.await?, &mut self.member) else { return Ok(()) };
+        let (more, fewer) = [(&new, &**old), (&**old, &new)]
+            .map(|(this, that)| this.template.concurrency.saturating_sub(that.template.concurrency))
+            .into();
+        *old = Arc::new(new);
+        self.slots.add_permits(more as usize);
+        let owed = fewer - self.slots.forget_permits(fewer as usize) as u32;
+        if owed > 0 {
+            let slots = self.slots.clone();
+            cx.background(async move { slots.acquire_many(owed).await.into_iter().for_each(SemaphorePermit::forget) });
         }
         Ok(())
     }

@@ -137,6 +137,9 @@ impl NodeActor {
                     drop(self.awake.get(&job.agent).map(|awake| awake.actor.cast(AgentMsg::Ended(job))))
                 }
                 Effect::Release(task) => cx.background(tenant::release_left(cx.env.clone(), task)),
+                Effect::FleetChanged => {
+                    self.awake.values().for_each(|awake| drop(awake.actor.cast(AgentMsg::FleetChanged)))
+                }
                 Effect::Outbox(node, seq) => queued.push((node, seq)),
                 Effect::Deadline(at) if self.alarm.is_none_or(|alarm| at < alarm) => self.set_alarm(cx, at),
                 Effect::Deadline(_) | Effect::Settled(..) => {}

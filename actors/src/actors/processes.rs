@@ -10,18 +10,41 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use rhizo_schemas::{Error, EventKind, TaskId, fleet::Span};
+use rhizo_schemas::{Error, EventKind, TaskId, fleet::Span, text::clip};
 use tokio::{sync::oneshot, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::supervision::{Cx, Role};
-use crate::ports::{ActorKind, Exit, Process};
+use crate::{
+    env::Env,
+    ports::{ActorKind, Exit, Process},
+};
 
 /// A process that has ended can be polled for this long, unless so many have ended since.
 const KEPT_FOR: Duration = Duration::from_secs(10 * 60);
 const MAX_KEPT: usize = 32;
 
 const NOTE_TAIL_BYTES: usize = 1024;
+
+const LOGGED_TAIL_BYTES: usize = 2048;
+
+/// Logs the end of what a process wrote.
+pub(crate) fn log_output(
+    env: &Env,
+    (root, task): (TaskId, TaskId),
+    command: &str,
+    exit_code: i32,
+    process: &dyn Process,
+) {
+    let redactor = env.redactor();
+    // Masked before it is cut, so that no part of a secret is left.
+    let [stdout, stderr] = process.tails(4 * LOGGED_TAIL_BYTES).map(|tail| {
+        let text = redactor.text(tail.text);
+        text[text.ceil_char_boundary(text.len().saturating_sub(LOGGED_TAIL_BYTES))..].to_owned()
+    });
+    let command = clip(&redactor.text(command.into()), 500).into_owned();
+    env.submit(move |tx| tx.log(root, task, EventKind::ProcessOutput { command, exit_code, stdout, stderr }));
+}
 
 pub(crate) struct Held {
     pub(crate) handle: String,
@@ -81,6 +104,7 @@ impl Processes {
         let (root, task, handle) = (self.root, self.task, held.handle.clone());
         let note = (!held.killed.load(Ordering::Relaxed)).then(|| cx.env.redactor().text(held.note(exit)));
         cx.after(KEPT_FOR, ProcessesMsg::Forget(handle.clone()));
+        log_output(&cx.env, (root, task), &handle, exit.code, &*held.process);
         cx.env.submit(move |tx| {
             if !tx.drop_process(task, &handle)? {
                 return Ok(());

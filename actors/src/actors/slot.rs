@@ -60,6 +60,11 @@ impl Slot {
         }
     }
 
+    /// Gives up the slot until it is next [held](Self::hold).
+    pub(crate) fn give_up(&self) {
+        lock(&self.state).permit = None;
+    }
+
     /// Gives up the slot for good, whoever still holds the session's context.
     pub(crate) fn leave(&self) {
         let mut state = lock(&self.state);

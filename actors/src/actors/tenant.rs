@@ -16,7 +16,8 @@ impl Work {
         let Some(place) = &self.job.place else { return Ok(()) };
         let missing =
             || Error::new(ErrorCode::InvalidConfig, "the task has a workspace of its own, and this mesh can make none");
-        let setup = self.env.templates.get(&place.agent).map_or(&[][..], |agent| &agent.setup);
+        let fleet = self.env.in_force();
+        let setup = fleet.templates.get(&place.agent).map_or(&[][..], |agent| &agent.setup);
         let leased =
             self.unless_cancelled(self.env.workspaces.as_ref().ok_or_else(missing)?.acquire(place, setup)).await??;
         let (root, task, leased) = (self.job.row.root, self.job.task(), self.leased.get_or_init(|| leased).clone());

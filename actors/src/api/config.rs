@@ -13,7 +13,7 @@ use crate::{
     actors::ledger::Ledger,
     calls::{mesh, person},
     catalog::{self, Library},
-    env::{Env, SteadyClock},
+    env::{Env, InForce, SteadyClock},
     fleet::Executor,
     ports::{Approver, Clock, Engine, Entropy, Probe, Transport, Workspaces},
     transitions::agents::OPERATOR_SALT,
@@ -111,19 +111,8 @@ impl NodeConfig {
             concurrency: OPERATOR_CONCURRENCY,
             ..Agent::new(Name::operator().as_str(), Executor::Operator)
         };
-        let modules = [mesh::module(), catalog::module(), person::module()]
-            .into_iter()
-            .chain(self.built_ins)
-            .chain(self.fleet.modules());
-        let (library, redactor) = (Library::new(modules), self.fleet.redactor());
-        let providers =
-            self.fleet.providers().into_iter().map(|(name, most)| (name, Semaphore::new(most as usize))).collect();
-        let has_places = self.fleet.first_with_place().is_some();
-        let hosted = self
-            .fleet
-            .agents
-            .into_iter()
-            .filter(|agent| self.hosts.as_ref().is_none_or(|hosts| hosts.contains(&agent.name)));
+        let redactor = self.fleet.redactor();
+        let (in_force, modules) = put_in_force(self.fleet, self.built_ins, self.hosts.as_ref(), Arc::new(operator));
         Ok(Env {
             mesh: self.mesh,
             node,
@@ -132,18 +121,15 @@ impl NodeConfig {
             key: self.key,
             owner: self.owner,
             fleet: self.fleet_name,
-            templates: hosted.chain([Arc::new(operator)]).map(|agent| (agent.name.clone(), agent)).collect(),
-            instructions: self.fleet.instructions,
-            library,
-            guards: self.fleet.guards,
+            hosts: self.hosts,
+            in_force: Arc::new(in_force).into(),
+            library: Library::new(modules),
             redactor: Arc::new(redactor).into(),
-            limits: self.fleet.limits,
             clock: SteadyClock::new(self.clock, floor),
             entropy: self.entropy,
             engine: self.engine,
             transport: self.transport,
             workspaces: self.workspaces,
-            has_places,
             tenants: Default::default(),
             probe: self.probe,
             approver: self.approver,
@@ -154,7 +140,8 @@ impl NodeConfig {
             operator_mailbox: Default::default(),
             logged: Default::default(),
             settled: Default::default(),
-            providers,
+            paused: Default::default(),
+            resumed: Default::default(),
             draining: Default::default(),
             irreplaceable: Default::default(),
             halted: Default::default(),
@@ -164,4 +151,22 @@ impl NodeConfig {
             spans: Default::default(),
         })
     }
+}
+
+/// A fleet's settings for this node, and all of its modules.
+pub(super) fn put_in_force(
+    fleet: Fleet,
+    built_ins: Vec<Module>,
+    hosts: Option<&BTreeSet<String>>,
+    operator: Arc<Agent>,
+) -> (InForce, Vec<Module>) {
+    let own = [mesh::module(), catalog::module(), person::module()];
+    let modules = own.into_iter().chain(built_ins).chain(fleet.modules()).collect();
+    let providers =
+        fleet.providers().into_iter().map(|(name, most)| (name, Semaphore::new(most as usize).into())).collect();
+    let has_places = fleet.first_with_place().is_some();
+    let Fleet { agents, instructions, guards, limits, .. } = fleet;
+    let hosted = agents.into_iter().filter(|agent| hosts.is_none_or(|hosts| hosts.contains(&agent.name)));
+    let templates = hosted.chain([operator]).map(|agent| (agent.name.clone(), agent)).collect();
+    (InForce { templates, instructions, guards, limits, has_places, providers }, modules)
 }

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use rhizo_schemas::{
-    Approval, ApprovalId, Decision, Error, ErrorCode, Frame, Name, NodeId, Options, RosterNode, TaskId, Verdict,
-    fleet::Access,
+    Approval, ApprovalId, Decision, Error, ErrorCode, Frame, Kind, MailId, Name, NodeId, Options, RosterNode, TaskId,
+    TaskReport, Verdict, fleet::Access,
 };
 use serde::Serialize;
 
@@ -23,7 +23,9 @@ use crate::{
     ledger::Tx,
     transitions::{
         agents::{self, Spawn},
-        approve, directory, end, exchange, lease, spend, start,
+        approve, directory, end, exchange, lease,
+        send::Letter,
+        spend, start, steer,
     },
 };
 
@@ -77,12 +79,43 @@ impl Node {
         Task::new(Via::Operator(self.clone()), id)
     }
 
+    /// Waits for the outcome of any task that this node has sent.
+    pub async fn outcome(&self, task: TaskId) -> Result<TaskReport, Error> {
+        let look = move |tx: &mut Tx<'_>| match tx.delegation(task)? {
+            Some(sent) => Ok(tx.report(sent)?.map(Ok)),
+            None => {
+                Ok(Some(Err(Error::new(ErrorCode::UnknownTask, format!("{task} is no task that this node has sent")))))
+            }
+        };
+        match self.task(task).wait().await {
+            Err(error) if error.code == ErrorCode::UnknownTask => self.0.when_logged(|| self.0.transact(look)).await?,
+            own => own,
+        }
+    }
+
+    /// Sends a note from the operator. It is the root of whatever it sets off.
+    pub async fn note(&self, to: &str, text: &str) -> Result<TaskId, Error> {
+        let key = format!("any:{}", self.0.id(MailId::new));
+        let letter = Arc::new(Letter::new(None, key, Kind::Note, to.into(), &text.into(), Options::default()));
+        self.ask(|reply| MailboxMsg::Send(letter.clone(), reply)).await
+    }
+
+    /// Gives the model of an open task a note to read before it ends. Returns false if the task has ended.
+    pub async fn steer(&self, task: TaskId, text: &str) -> Result<bool, Error> {
+        let text: Arc<str> = text.into();
+        let look = || {
+            let text = text.clone();
+            self.0.transact(move |tx| steer::steer(tx, task, &text))
+        };
+        self.0.when_logged(look).await?
+    }
+
     /// Lets a paused or held tree go on.
     pub async fn resume(&self, root: TaskId) -> Result<(), Error> {
         self.0.transact(move |tx| start::resume(tx, root)).await?
     }
 
-    /// Keeps a tree's queued work from starting until it is resumed, also after a restart.
+    /// Keeps a tree from starting anything until it is resumed, also after a restart.
     pub async fn pause(&self, root: TaskId) -> Result<(), Error> {
         self.0.transact(move |tx| start::pause(tx, root)).await
     }

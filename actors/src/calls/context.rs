@@ -10,8 +10,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Execution, Work};
 use crate::{
+    actors::processes::log_output,
     catalog::Catalog,
-    ports::{Image, Leased},
+    ports::{Image, Leased, Process},
 };
 
 /// Providers refuse a request with many more, and each costs as much as pages of text.
@@ -158,6 +159,12 @@ impl CallContext {
     #[doc(hidden)]
     pub fn leased(&self) -> Option<&Leased> {
         self.work.leased.get()
+    }
+
+    /// Logs the end of what a command wrote.
+    #[doc(hidden)]
+    pub fn log_output(&self, command: &str, exit_code: i32, process: &dyn Process) {
+        log_output(&self.work.env, (self.work.job.row.root, self.task()), command, exit_code, process);
     }
 
     pub(crate) fn catalog(&self) -> &Catalog {

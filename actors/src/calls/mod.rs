@@ -23,7 +23,7 @@ pub use self::{context::CallContext, record::CallRecord};
 pub(crate) use self::{execution::Execution, record::Called, stopwatch::Stopwatch};
 use crate::{
     actors::{address::Address, mailbox::MailboxMsg, processes::ProcessesMsg, session::SessionMsg, slot::Slot},
-    env::Env,
+    env::{Env, lock},
     ports::Leased,
     transitions::{
         directory::Profile,
@@ -59,8 +59,16 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    /// Never returns once the node is shutting down. Work that stops here is resumed from the ledger.
-    pub(crate) async fn unless_draining(&self) {
+    /// Waits while its tree is paused, and for ever once the node is shutting down. That work is resumed from the ledger.
+    pub(crate) async fn unless_held(&self) {
+        let is_paused = || lock(&self.env.paused).contains(&self.job.row.root) && !self.cancelled.is_cancelled();
+        while is_paused() {
+            let resumed = self.env.resumed.notified();
+            self.slot.give_up();
+            if is_paused() {
+                self.cancelled.run_until_cancelled(resumed).await;
+            }
+        }
         if self.env.draining.is_cancelled() {
             std::future::pending().await
         }
@@ -76,7 +84,7 @@ impl Work {
     /// Waits until the limits leave room, and returns the output that a request may have.
     pub(crate) async fn reserve(&self, wanted: Wanted) -> Result<u32, Error> {
         loop {
-            self.unless_draining().await;
+            self.unless_held().await;
             let (settled, job, agent) = (self.env.settled.notified(), self.job.clone(), self.profile.template.clone());
             match self.env.transact(move |tx| spend::reserve(tx, &job, &agent, wanted)).await?? {
                 Some(output) => return Ok(output),

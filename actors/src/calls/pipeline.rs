@@ -116,7 +116,8 @@ impl CallContext {
     fn admit(&self, input: Result<Value, Error>) -> Result<Admitted, Error> {
         let operation = self.catalog().authorise(&self.operation)?.clone();
         let (env, tool, input) = (&self.work.env, &operation.tool, input?);
-        let kept = (tool.may_ask() || !env.guards.is_empty() || env.probe.is_some()).then(|| input.clone());
+        let guards = &env.in_force().guards;
+        let kept = (tool.may_ask() || !guards.is_empty() || env.probe.is_some()).then(|| input.clone());
         let bound = catch_unwind(AssertUnwindSafe(|| tool.bind(input))).unwrap_or_else(|panic| {
             Err(Error::new(ErrorCode::InvalidInput, format!("reading the input panicked: {}", panic_message(&*panic))))
         });
@@ -124,7 +125,7 @@ impl CallContext {
             bound.map_err(|error| Error::new(error.code, format!("`{}`: {}", self.operation, error.message)))?;
         let mut terms = Terms { replay_safe: tool.replay_safe, approval: None, rule: None };
         let Some(input) = kept else { return Ok(Admitted { operation, invoke, terms }) };
-        for guard in &env.guards {
+        for guard in guards {
             catch_unwind(AssertUnwindSafe(|| guard(self, &input)))
                 .unwrap_or_else(|panic| Err(format!("a guard panicked: {}", panic_message(&*panic))))
                 .map_err(|reason| {
@@ -196,7 +197,7 @@ impl CallContext {
             if let Some(refused) = self.await_person(&record, *approval, decided).await {
                 return self.tell_host(refused);
             }
-            self.work.unless_draining().await;
+            self.work.unless_held().await;
         };
         self.cleared = terms.ok().and_then(|terms| terms.approval).zip(decision).map(Arc::new);
         let Some((operation, invoke)) = call else { return Called::ran(Err(lost())) };

@@ -149,7 +149,7 @@ impl Record {
     }
 
     fn start(&self, tx: &mut Tx<'_>, decision: Option<Decision>) -> Sql<Begun> {
-        tx.start_call(self.task, &self.key)?;
+        tx.start_call(self.task, &self.key, &self.operation)?;
         tx.log(self.root, self.task, EventKind::CallStarted { operation: self.operation.clone() })?;
         Ok(Begun::Started(decision))
     }

@@ -132,9 +132,16 @@ impl Feed {
 
 impl Library {
     pub(crate) fn new(modules: impl IntoIterator<Item = Module>) -> Self {
+        let library = Self { state: Arc::default(), leases: TaskTracker::new(), closing: CancellationToken::new() };
+        library.replace(modules);
+        library
+    }
+
+    /// Replaces every module, for the passes that start from now on.
+    pub(crate) fn replace(&self, modules: impl IntoIterator<Item = Module>) {
         let mut state = State::default();
         modules.into_iter().for_each(|module| state.put(module));
-        Self { state: Arc::new(Mutex::new(state)), leases: TaskTracker::new(), closing: CancellationToken::new() }
+        *lock(&self.state) = state;
     }
 
     /// Adds a module, or replaces the one with its id, for the passes that start from now on.

@@ -105,7 +105,7 @@ impl Audit {
     /// Returns the numbers of the mails that it reported.
     fn check_mail(&mut self, db: Db<'_>, mesh: MeshId, signers: &BTreeSet<Identity>) -> Sql<BTreeSet<i64>> {
         let mut refused = BTreeSet::new();
-        let sql = "SELECT seq, id, sender, bytes, signature FROM mail ORDER BY seq";
+        let sql = "SELECT seq, id, sender, bytes, signature FROM mail WHERE forget_at IS NULL ORDER BY seq";
         db.each(sql, |(seq, id, sender, bytes, signature): (i64, MailId, PublicKey, _, _)| {
             self.mail += 1;
             let problem = match verify::<Envelope>(bytes, signature, mesh) {

@@ -28,7 +28,7 @@ impl Db<'_> {
         self.read_events(sql, &[&after.cast_signed(), &last.cast_signed()])
     }
 
-    fn read_events(&self, sql: &str, params: &[&dyn Param]) -> Sql<Vec<Event>> {
+    pub(super) fn read_events(&self, sql: &str, params: &[&dyn Param]) -> Sql<Vec<Event>> {
         let rows: Vec<(i64, Timestamp, _, _, Json<EventKind>)> = self.all(sql, params)?;
         Ok(rows
             .into_iter()

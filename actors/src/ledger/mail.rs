@@ -1,13 +1,13 @@
 //! Stored mail.
 
-use rhizo_schemas::{Envelope, Error, ErrorCode, MailId, Refusal, Signed, Verified};
+use rhizo_schemas::{Digest, Envelope, Error, ErrorCode, MailId, Refusal, Signed, Verified};
 
 use super::{Db, Sql, Tx, sql::Json};
 use crate::rules::admission::Seen;
 
 impl Db<'_> {
     pub(super) fn signed_mail(&self, seq: i64) -> Sql<Option<(MailId, Signed<Envelope>)>> {
-        let row = self.first("SELECT id, bytes, signature FROM mail WHERE seq = ?", &[&seq])?;
+        let row = self.first("SELECT id, bytes, signature FROM mail WHERE seq = ? AND forget_at IS NULL", &[&seq])?;
         Ok(row.map(|(id, bytes, signature)| (id, Signed::from_parts(bytes, signature))))
     }
 
@@ -19,16 +19,17 @@ impl Db<'_> {
 
 impl Tx<'_> {
     pub(crate) fn seen(&self, mail: &Verified<Envelope>) -> Sql<Seen> {
-        let sql = "SELECT bytes = ?, refusal FROM mail WHERE id = ? AND sender = ?";
-        Ok(
-            match self
-                .first::<(bool, Option<Json<Refusal>>)>(sql, &[&mail.signed().bytes, &mail.id, &mail.sender.key])?
-            {
-                None => Seen::Never,
-                Some((true, refusal)) => Seen::Same(refusal.map(|refusal| refusal.0)),
-                Some((false, _)) => Seen::Other,
-            },
-        )
+        let sql =
+            "SELECT bytes = ?, iif(forget_at IS NULL, NULL, bytes), refusal FROM mail WHERE id = ? AND sender = ?";
+        type Columns = (bool, Option<Digest>, Option<Json<Refusal>>);
+        let bytes = &mail.signed().bytes;
+        Ok(match self.first::<Columns>(sql, &[bytes, &mail.id, &mail.sender.key])? {
+            None => Seen::Never,
+            Some((is_same, hash, refusal)) if is_same || hash == Some(Digest::of(&[bytes])) => {
+                Seen::Same(refusal.map(|refusal| refusal.0))
+            }
+            Some(_) => Seen::Other,
+        })
     }
 
     /// Drops all trace of a task that has been answered, so that a copy of it counts as new.

@@ -76,6 +76,15 @@ impl Db<'_> {
         self.first("SELECT name, current FROM nodes WHERE id = ?", &[&id])
     }
 
+    /// `name` for a member of this node and `name@node` for any other, so that none can pose as a local one.
+    pub(super) fn label_at(&self, here: NodeId, id: Identity) -> Sql<String> {
+        let name = self.member(id)?.map_or("unknown".into(), |member| member.name.to_string());
+        if id.node == here {
+            return Ok(name);
+        }
+        Ok(format!("{name}@{}", self.node(id.node)?.as_ref().map_or("unknown", |node| node.0.as_str())))
+    }
+
     pub(crate) fn epoch(&self) -> Sql<u32> {
         Ok(self.first("SELECT coalesce(max(epoch), 0) FROM rosters", &[])?.unwrap_or(0))
     }
@@ -151,13 +160,8 @@ impl Tx<'_> {
         Ok(current(self.member(id)?.map(|member| !member.removed)))
     }
 
-    /// `name` for a member of this node and `name@node` for any other, so that none can pose as a local one.
     pub(crate) fn label(&self, id: Identity) -> Sql<String> {
-        let name = self.member(id)?.map_or("unknown".into(), |member| member.name.to_string());
-        if id.node == self.env.node {
-            return Ok(name);
-        }
-        Ok(format!("{name}@{}", self.node(id.node)?.as_ref().map_or("unknown", |node| node.0.as_str())))
+        self.label_at(self.env.node, id)
     }
 
     pub(crate) fn store_member(&self, record: &Verified<MemberRecord>) -> Sql<()> {

@@ -9,9 +9,11 @@ mod jobs;
 mod mail;
 mod members;
 mod outbox;
+mod overview;
 mod processes;
 mod progress;
 mod records;
+mod retention;
 mod roots;
 mod sql;
 mod store;
@@ -32,6 +34,7 @@ pub(crate) use self::{
 };
 pub use self::{
     audit::{Audit, Problem},
+    overview::{Activity, AgentStatus, Edge, SessionView, TaskSummary},
     records::Records,
     store::Store,
     workspaces::Tenancy,
@@ -81,6 +84,8 @@ pub(crate) enum Effect {
     Outbox(NodeId, i64),
     /// This job has ended, and still holds its workspace.
     Release(TaskId),
+    /// Other settings are in force.
+    FleetChanged,
     /// Something expires then.
     Deadline(Timestamp),
 }

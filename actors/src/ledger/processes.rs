@@ -29,8 +29,17 @@ impl Tx<'_> {
     }
 
     pub(crate) fn store_notice(&self, task: TaskId, text: &str) -> Sql<()> {
-        self.run("INSERT INTO notices (task, text) SELECT task, ? FROM jobs WHERE task = ? AND open", &[&text, &task])
-            .map(drop)
+        self.insert_notice(task, text, false)
+    }
+
+    pub(crate) fn insert_notice(&self, task: TaskId, text: &str, steers: bool) -> Sql<()> {
+        let sql = "INSERT INTO notices (task, text, steers) SELECT task, ?, ? FROM jobs WHERE task = ? AND open";
+        self.run(sql, &[&text, &steers, &task]).map(drop)
+    }
+
+    /// How many of the operator's notes it has yet to read.
+    pub(crate) fn unread_notes(&self, task: TaskId) -> Sql<u32> {
+        Ok(self.first("SELECT count(*) FROM notices WHERE task = ? AND steers", &[&task])?.unwrap_or(0))
     }
 
     /// Removes a job's notices, and returns them oldest first.

@@ -21,13 +21,14 @@ impl Tx<'_> {
         })
     }
 
-    pub(crate) fn start_call(&self, task: TaskId, key: &str) -> Sql<()> {
-        self.run("INSERT OR IGNORE INTO calls VALUES (?, ?, NULL)", &[&task, &key]).map(drop)
+    pub(crate) fn start_call(&self, task: TaskId, key: &str, operation: &str) -> Sql<()> {
+        self.run("INSERT OR IGNORE INTO calls VALUES (?, ?, NULL, ?, ?)", &[&task, &key, &operation, &self.now])
+            .map(drop)
     }
 
     /// Records a result, unless the job has ended and nothing will ask for it.
     pub(crate) fn finish_call<T: Serialize>(&self, task: TaskId, key: &str, result: &T) -> Sql<()> {
-        let sql = "INSERT OR REPLACE INTO calls SELECT task, ?, ? FROM jobs WHERE task = ? AND open";
+        let sql = "INSERT OR REPLACE INTO calls SELECT task, ?, ?, NULL, NULL FROM jobs WHERE task = ? AND open";
         self.run(sql, &[&key, &Json(result), &task]).map(drop)
     }
 

@@ -11,7 +11,8 @@ use super::{Audit, Db, Sql, Store, Tenancy, sql::Json};
 use crate::{api::operator_key, transitions::spend};
 
 /// A view of a ledger that changes nothing.
-pub struct Records(Store);
+#[derive(Clone)]
+pub struct Records(pub(super) Store);
 
 impl Records {
     /// Opens a ledger's file, whether or not a node is using it.
@@ -35,6 +36,23 @@ impl Records {
         }
     }
 
+    /// The next few of those.
+    pub fn page_of_events(&self, root: Option<TaskId>, after: u64) -> Result<Vec<Event>, Error> {
+        self.0.with(|db| db.events(root, after))
+    }
+
+    /// The number of the event that comes before the last `count`, of one tree or of the whole node.
+    pub fn before_last(&self, root: Option<TaskId>, count: u32) -> Result<u64, Error> {
+        let filter = if root.is_some() { "root = ?" } else { "? IS NULL" };
+        let sql = format!("SELECT seq FROM events WHERE {filter} ORDER BY seq DESC LIMIT 1 OFFSET ?");
+        Ok(self.0.with(|db| db.first::<i64>(&sql, &[&root, &count]))?.unwrap_or(0).cast_unsigned())
+    }
+
+    /// Reads the whole file, and fails if it is damaged.
+    pub fn check(&self) -> Result<(), Error> {
+        self.0.with(|db| db.damage())?.map_or(Ok(()), |found| Err(self.0.error(&found)))
+    }
+
     /// The events that belong to no tree, from after the one numbered `after` up to `last`.
     pub fn rootless_events(&self, after: u64, last: u64) -> Result<Vec<Event>, Error> {
         self.0.with(|db| db.rootless_events(after, last))
@@ -50,6 +68,11 @@ impl Records {
         Ok(self.0.with(|db| db.request(None, &operator_key(key)))?.map(|(_, task)| task))
     }
 
+    /// Every task that the operator has sent under a key.
+    pub fn keyed_tasks(&self) -> Result<Vec<TaskId>, Error> {
+        self.0.with(|db| db.all("SELECT task FROM requests WHERE scope = x'' AND key BETWEEN 'id:' AND 'id;'", &[]))
+    }
+
     /// Finds a task by the operator's key, or by its id or a unique start of it. Returns it and its root.
     pub fn find(&self, typed: &str) -> Result<(TaskId, TaskId), Error> {
         let id = self.keyed(typed)?.map_or_else(|| typed.to_owned(), |task| task.to_string());
@@ -61,7 +84,7 @@ impl Records {
         };
         let problem = match found[..] {
             [one] => return Ok(one),
-            [] => "no task has this id or key; `rhizo trace` shows the latest",
+            [] => "no task has this id or key; `rhizo tasks` lists them",
             _ => "several tasks' ids start with this; type more of it",
         };
         Err(Error::new(ErrorCode::UnknownTask, format!("`{}`: {problem}", clip(typed, 80))))
@@ -74,6 +97,13 @@ impl Records {
             self.0.with(|db| db.first("SELECT name FROM jobs JOIN members ON key = agent WHERE task = ?", &[&task]))?;
         name.map(|name| (task, name)).ok_or_else(|| {
             Error::new(ErrorCode::UnknownTask, format!("no agent of this node has worked on task {task}"))
+        })
+    }
+
+    /// Whether a task or note has yet to end.
+    pub fn is_open(&self, task: TaskId) -> Result<bool, Error> {
+        self.0.with(|db| {
+            Ok(db.open_job(task)?.is_some() || db.delegation(task)?.is_some_and(|sent| sent.outcome.is_none()))
         })
     }
 

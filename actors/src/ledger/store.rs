@@ -14,6 +14,9 @@ use rusqlite_migration::{M, Migrations};
 use super::{Db, Sql, Tx};
 use crate::env::{Env, lock};
 
+/// A larger ledger is not read whole at each start. Damage in it is found when that part is read.
+const MAX_CHECKED_BYTES: u64 = 4 << 20;
+
 /// A ledger's database. Clones share one connection, so one in memory outlives the node that uses it.
 #[derive(Clone)]
 pub struct Store {
@@ -35,7 +38,17 @@ impl Store {
     fn open(connection: Sql<Connection>, path: Option<&Path>) -> Result<Self, Error> {
         let failed = |error: &dyn Display| storage_error(path, error);
         let mut connection = connection.map_err(|error| failed(&error))?;
+        // Until it has passed its checks, not even closing it may write to it.
+        let hold = |on| {
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, on).map_err(|error| failed(&error))
+        };
+        hold(true)?;
         check_version(&connection, path)?;
+        if path.and_then(|path| path.metadata().ok()).is_some_and(|file| (1..=MAX_CHECKED_BYTES).contains(&file.len()))
+        {
+            Db(&connection).damage().map_err(|error| failed(&error))?.map_or(Ok(()), |found| Err(failed(&found)))?;
+        }
+        hold(false)?;
         connection.set_prepared_statement_cache_capacity(128);
         // Otherwise a query that could use a partial index is planned again whenever its parameters change.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(|error| failed(&error))?;
@@ -110,7 +123,7 @@ impl Store {
         Ok(Self { connection: Arc::new(Mutex::new(Some(connection))), path: Some(path.to_owned()) })
     }
 
-    fn error(&self, cause: &dyn Display) -> Error {
+    pub(super) fn error(&self, cause: &dyn Display) -> Error {
         storage_error(self.path.as_deref(), cause)
     }
 }
@@ -144,7 +157,18 @@ fn check_version(connection: &Connection, path: Option<&Path>) -> Result<(), Err
         Some::<u32>(version) if version as usize > MIGRATIONS.len() => {
             Err(storage_error(path, &format!("a newer Rhizo wrote it (format {version}); upgrade Rhizo")))
         }
+        Some(0) if Db(connection).first::<bool>("SELECT 1 FROM sqlite_schema", &[]).is_ok_and(|row| row.is_some()) => {
+            Err(storage_error(path, &"it is a database of some other program; move it away"))
+        }
         _ => Ok(()),
+    }
+}
+
+impl Db<'_> {
+    /// Reads every page, and returns the first fault.
+    pub(super) fn damage(&self) -> Sql<Option<String>> {
+        let found = self.first::<String>("PRAGMA main.quick_check(1)", &[])?.filter(|finding| finding != "ok");
+        Ok(found.map(|finding| format!("it is malformed ({})", finding.lines().last().unwrap_or_default())))
     }
 }
 
@@ -153,6 +177,8 @@ pub(crate) fn storage_error(path: Option<&Path>, cause: &dyn Display) -> Error {
     let cause = cause.to_string();
     let advice = if cause.contains("disk is full") || cause.contains("I/O error") {
         ". Nothing unsaved was acknowledged: check that the disk has free space, then run again to go on"
+    } else if cause.contains("malformed") || cause.contains("not a database") {
+        ". It is damaged, and is left as it is: restore it from a backup, or move its folder away to start afresh"
     } else {
         ""
     };

@@ -29,10 +29,17 @@ impl Redactor {
         if secret.len() >= MIN_SECRET_BYTES {
             // A logged object shows its strings escaped.
             let quoted = json::text(&secret);
-            self.secrets.extend([quoted[1..quoted.len() - 1].to_owned(), secret]);
-            self.secrets.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
-            self.secrets.dedup();
+            self.add_secrets_of(Self {
+                secrets: vec![quoted[1..quoted.len() - 1].to_owned(), secret],
+                ..Self::default()
+            });
         }
+    }
+
+    pub(crate) fn add_secrets_of(&mut self, other: Self) {
+        self.secrets.extend(other.secrets);
+        self.secrets.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
+        self.secrets.dedup();
     }
 
     pub(crate) fn add_hook(&mut self, hook: Hook) {

@@ -81,7 +81,7 @@ fn gather(tx: &Tx<'_>, mail: &Verified<Envelope>, agent: Option<&AgentRow>) -> S
 
 /// The account of a mail's tree. A new one gets the share that came with it, within this node's limits.
 pub(crate) fn account(tx: &Tx<'_>, mail: &Envelope) -> Sql<Account> {
-    let own = tx.env.limits.share();
+    let own = tx.env.in_force().limits.share();
     let share = if let Budget::Share(share) = mail.budget { share.clamp_to(own) } else { own };
     Ok(tx.account(mail.root())?.unwrap_or(Account::new(share)))
 }

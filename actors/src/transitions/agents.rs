@@ -21,7 +21,7 @@ pub(crate) const OPERATOR_SALT: &[u8] = b"operator";
 
 /// Brings the members into line with the fleet. An agent keeps its key for as long as its name stays.
 pub(crate) fn sync(tx: &mut Tx<'_>) -> Sql<()> {
-    let templates = &tx.env.templates;
+    let templates = &tx.env.in_force().templates;
     for agent in tx.agents()? {
         let displaced = agent.creator.is_some() && templates.contains_key(agent.member.name.as_str());
         if displaced || !templates.contains_key(&agent.template) {
@@ -55,7 +55,8 @@ pub(crate) fn spawn(tx: &mut Tx<'_>, creator: PublicKey, job: Option<&Job>, spaw
         return fail(ErrorCode::Denied, "an agent that has been removed cannot spawn".into());
     };
     let Some(template) = tx.agent_named(&spawn.template)?.filter(|agent| agent.member.id != tx.env.operator) else {
-        let names = tx.env.templates.keys().map(String::as_str).filter(|name| *name != "operator");
+        let fleet = tx.env.in_force();
+        let names = fleet.templates.keys().map(String::as_str).filter(|name| *name != "operator");
         let advice = suggest(&spawn.template, names);
         return fail(
             ErrorCode::UnknownAgent,
@@ -79,7 +80,9 @@ pub(crate) fn spawn(tx: &mut Tx<'_>, creator: PublicKey, job: Option<&Job>, spaw
             format!("`{}` may not address `{template}`, so it may not copy it", creator.name),
         );
     }
-    if job.is_some() && tx.env.templates.get(&template).is_some_and(|it| matches!(it.executor, Executor::Outside(..))) {
+    if job.is_some()
+        && tx.env.in_force().templates.get(&template).is_some_and(|it| matches!(it.executor, Executor::Outside(..)))
+    {
         return fail(
             ErrorCode::Denied,
             format!("no grant binds `{template}`, an outside agent, so only the operator may copy it"),
@@ -125,7 +128,8 @@ fn add(tx: &mut Tx<'_>, name: Name, template: &str, spawned: Option<(&Profile, O
     let job = spawned.and_then(|(_, job, _)| job);
     let session = job.map(|job| job.row.session);
     tx.insert_agent(id.key, salt, template, spawned.map(|(creator, _, request)| (creator.id.key, session, request)))?;
-    let template = tx.env.templates.get(template);
+    let fleet = tx.env.in_force();
+    let template = fleet.templates.get(template);
     let description = template.map(|template| template.description.clone()).unwrap_or_default();
     // Only the fleet can open an agent to other nodes.
     let remote = spawned.is_none() && template.is_some_and(|template| template.remote);

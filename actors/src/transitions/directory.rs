@@ -40,7 +40,7 @@ pub(crate) fn profile(tx: &Tx<'_>, key: PublicKey) -> Sql<Option<Profile>> {
 
 /// Authority is worked out afresh, so a child loses whatever its creator loses.
 fn profile_of(tx: &Tx<'_>, agent: &AgentRow) -> Sql<Option<Profile>> {
-    let Some(template) = tx.env.templates.get(&agent.template).cloned() else { return Ok(None) };
+    let Some(template) = tx.env.in_force().templates.get(&agent.template).cloned() else { return Ok(None) };
     let (mut authority, mut creators) = (Authority::of(&template), Vec::new());
     if let Some(key) = agent.creator.filter(|_| agent.session.is_some()) {
         let Some(creator) = profile(tx, key)? else { return Ok(None) };

@@ -35,7 +35,7 @@ pub(super) fn check_given(
 
 /// The project's folder is never given, so that no sender can take an agent out of its worktree.
 pub(super) fn assign(tx: &Tx<'_>, mail: &Envelope, agent: PublicKey, options: &Options) -> Sql<()> {
-    if !tx.env.has_places {
+    if !tx.env.in_force().has_places {
         return Ok(());
     }
     let continued = options.continues.map(|earlier| tx.job(earlier)).transpose()?.flatten();

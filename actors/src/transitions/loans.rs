@@ -74,7 +74,7 @@ pub(super) fn receive(tx: &Tx<'_>, mail: &Envelope, options: &Options) -> Sql<()
     let asked = Caps { nano_usd: options.nano_usd, ..Caps::default() };
     let budget = match mail.budget {
         Budget::Share(share) if mail.sender.node != tx.env.node => {
-            OwnBudget { caps: asked.least(share.clamp_to(tx.env.limits.share()).into()), is_share: true }
+            OwnBudget { caps: asked.least(share.clamp_to(tx.env.in_force().limits.share()).into()), is_share: true }
         }
         _ if options.nano_usd.is_some() => OwnBudget { caps: asked, is_share: false },
         _ => return Ok(()),

@@ -11,9 +11,11 @@ pub(crate) mod end;
 pub(crate) mod exchange;
 pub(crate) mod lease;
 mod loans;
+pub(crate) mod prune;
 pub(crate) mod send;
 pub(crate) mod spend;
 pub(crate) mod start;
+pub(crate) mod steer;
 
 use rhizo_schemas::{
     Address, Budget, Envelope, Identity, Kind, MailId, Refusal, SecretKey, Signed, TaskId, Timestamp, Verified,

@@ -38,7 +38,9 @@ impl Letter {
         input: &Value,
         options: Options,
     ) -> Self {
-        let fingerprint = json::fingerprint(&format!("{to} {}", json::text(&options)), input);
+        // A budget is a bound, like a timeout, and does not make it another task.
+        let asked = Options { nano_usd: None, ..options.clone() };
+        let fingerprint = json::fingerprint(&format!("{to} {}", json::text(&asked)), input);
         let request = Request { scope: origin.as_ref().map(|job| job.task()), key, fingerprint };
         Self { kind, to, body: input.to_string(), options, timeout: None, request, origin }
     }
@@ -69,8 +71,10 @@ pub(crate) fn prepare(tx: &mut Tx<'_>, sender: Identity, letter: &Letter) -> Sql
     }
     // A note can outlive its sender's task, so it has as long as their root.
     let root = job.filter(|_| letter.kind == Kind::Note).map(|job| tx.job(job.row.root)).transpose()?.flatten();
-    let latest =
-        root.map(|root| root.expires).or(job.map(|job| job.row.deadline)).unwrap_or(tx.now + tx.env.limits.timeout);
+    let latest = root
+        .map(|root| root.expires)
+        .or(job.map(|job| job.row.deadline))
+        .unwrap_or(tx.now + tx.env.in_force().limits.timeout);
     let expires = letter.timeout.map_or(latest, |timeout| latest.min(tx.now + timeout));
     let session = job.map_or_else(|| tx.env.id(SessionId::new), |job| job.row.session);
     let mut mail = Envelope {
@@ -123,6 +127,10 @@ fn decided(tx: &Tx<'_>, letter: &Letter) -> Sql<Option<Result<TaskId, Error>>> {
                 format!("the key `{key}` already names task {task}, with another input or recipient; use a new key");
             Error::new(ErrorCode::KeyConflict, message).ran(false)
         };
+        if scope.is_none() && letter.kind == Kind::Task && tx.delegation(task)?.is_none() {
+            let message = format!("the key was used for task {task}, which has ended and been pruned; use a new key");
+            return Ok(Some(Err(Error::new(ErrorCode::KeyConflict, message).ran(false))));
+        }
         return Ok(Some(if earlier == *fingerprint { Ok(task) } else { Err(conflict()) }));
     }
     // A child sent now would miss the cancel that its parent's end has already sent out.

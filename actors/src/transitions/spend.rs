@@ -74,7 +74,7 @@ pub(super) fn limits_of_tree(tx: &Tx<'_>, root: TaskId, chain: &[Link]) -> Sql<V
             }
         }
     }
-    let caps = tx.account(root)?.map_or(tx.env.limits.share(), |account| account.share).into();
+    let caps = tx.account(root)?.map_or(tx.env.in_force().limits.share(), |account| account.share).into();
     limits.push(Limit { account: None, caps, owner: "this root task".into(), table: Some("limits".into()), per: None });
     Ok(limits)
 }
@@ -95,7 +95,7 @@ fn limits(tx: &Tx<'_>, job: &Job, agent: &Agent) -> Sql<Vec<Limit>> {
             format!("agents.{name}.limits"),
             agent.limits.allowance(),
         ),
-        periodic(MESH_ACCOUNT.into(), "the mesh".into(), "limits.mesh".into(), tx.env.limits.mesh),
+        periodic(MESH_ACCOUNT.into(), "the mesh".into(), "limits.mesh".into(), tx.env.in_force().limits.mesh),
     ]);
     Ok(limits)
 }

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     defects::{Defect, planted},
+    env::lock,
     ledger::{Effect, JobRow, Sql, Tx},
     ports::Place,
     rules::{admission, json},
@@ -107,9 +108,10 @@ pub(crate) fn crashed(tx: &mut Tx<'_>, task: TaskId, reason: &str) -> Sql<Option
     end::finish(tx, &job, Ending::error(Outcome::Failed, error.ran(job.started))).map(|()| None)
 }
 
-/// Keeps a tree's queued work from starting, now and after a restart.
+/// Keeps a tree from starting a session, a call or a request, now and after a restart.
 pub(crate) fn pause(tx: &mut Tx<'_>, root: TaskId) -> Sql<()> {
     if tx.first_open_job_under(root)?.is_some() && tx.set_paused(root, true)? {
+        lock(&tx.env.paused).insert(root);
         tx.log(root, root, EventKind::Paused {})?;
     }
     Ok(())
@@ -125,6 +127,8 @@ pub(crate) fn resume(tx: &mut Tx<'_>, root: TaskId) -> Sql<Result<(), Error>> {
         return Ok(Err(Error::new(ErrorCode::InvalidConfig, message)));
     }
     tx.set_paused(root, false)?;
+    lock(&tx.env.paused).remove(&root);
+    tx.env.resumed.notify_waiters();
     tx.log(root, root, EventKind::Resumed {})?;
     let jobs = tx.open_jobs_under(root)?;
     tx.effects.extend(jobs.into_iter().map(Effect::Work));

@@ -63,6 +63,34 @@ impl Limits {
         Share { depth, tasks, notes, agents, requests, tokens, nano_usd }
     }
 
+    /// Each limit that is set: its key, and its value as it would be typed.
+    #[doc(hidden)]
+    pub fn entries(&self) -> Vec<(&'static str, String)> {
+        let (pass, mesh, quoted) = (self.pass, self.mesh, |time| format!("\"{}\"", Span(time)));
+        let counts = [
+            ("depth", Some(self.depth.into())),
+            ("tasks", Some(self.tasks.into())),
+            ("notes", Some(self.notes.into())),
+            ("agents", Some(self.agents.into())),
+            ("requests", Some(self.requests)),
+            ("tokens", Some(self.tokens)),
+            ("mailbox", Some(self.mailbox.into())),
+            ("pass.calls", Some(pass.calls.into())),
+            ("pass.concurrency", Some(pass.concurrency.into())),
+            ("mesh.requests", mesh.requests),
+            ("mesh.tokens", mesh.tokens),
+        ];
+        let dollars = [("cost_usd", self.cost_usd), ("mesh.cost_usd", mesh.cost_usd)];
+        (counts.into_iter().filter_map(|(key, count)| Some((key, count?.to_string()))))
+            .chain(dollars.into_iter().filter_map(|(key, dollars)| Some((key, dollars?.to_string()))))
+            .chain(
+                [("timeout", self.timeout), ("pass.timeout", pass.timeout), ("mesh.per", mesh.per)]
+                    .map(|(key, time)| (key, quoted(time))),
+            )
+            .chain(pass.sizes().map(|(key, size, ..)| (key, format!("\"{}\"", super::Bytes(size)))))
+            .collect()
+    }
+
     /// The first limit that cannot work: its key, and what it must be.
     #[doc(hidden)]
     pub fn flaw(&self) -> Option<(&'static str, String)> {

@@ -57,7 +57,7 @@ impl Default for PassLimits {
 
 impl PassLimits {
     /// Each size: its key, its value, and the least and the most that it may be.
-    fn sizes(&self) -> [(&'static str, u64, u64, u64); 7] {
+    pub(super) fn sizes(&self) -> [(&'static str, u64, u64, u64); 7] {
         [
             ("pass.memory", self.memory, MIB, 1024 * MIB),
             ("pass.source", self.source, 1, 16 * MIB),

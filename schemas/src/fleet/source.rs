@@ -67,6 +67,23 @@ impl Source {
         DeTable::parse_recoverable(&self.text).0.get_ref().contains_key(key)
     }
 
+    /// Each value as it was typed, with its key and `file:line`.
+    pub fn entries(&self) -> Vec<(Vec<String>, String, String)> {
+        let mut entries = Vec::new();
+        let mut tables = vec![(Vec::new(), DeTable::parse_recoverable(&self.text).0.into_inner())];
+        while let Some((path, table)) = tables.pop() {
+            for (key, value) in table {
+                let (path, span) = ([&path[..], &[key.get_ref().to_string()]].concat(), value.span());
+                let place = format!("{}:{}", self.label, self.line_at(span.start));
+                match value.into_inner() {
+                    DeValue::Table(inner) => tables.push((path, inner)),
+                    _ => entries.push((path, self.text.get(span).unwrap_or_default().into(), place)),
+                }
+            }
+        }
+        entries
+    }
+
     /// A complaint about the key at `path`.
     pub fn error(&self, path: &[&str], message: impl std::fmt::Display) -> Error {
         Error::new(ErrorCode::InvalidConfig, format!("{}: `{}`: {message}", self.place(path), path.join(".")))

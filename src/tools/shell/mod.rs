@@ -170,6 +170,7 @@ impl Shell {
             false => ((head_size, FOREGROUND_TAIL_BYTES), limit.unwrap_or(self.settings.timeout)),
         };
         let (context, is_escape) = (call.clone(), input.escape.is_some());
+        let shown = input.command.clone().or(input.argv.as_deref().map(program::quoted)).unwrap_or_default();
         let start = async move {
             let launch =
                 tokio::task::spawn_blocking(move || self.prepare(&context, &input)).await.map_err(Error::failed)??;
@@ -185,7 +186,10 @@ impl Shell {
         }
         let child = start.await?;
         tokio::select! {
-            exit = child.ended() => Ok(report(&child, exit.fields(), call.room())),
+            exit = child.ended() => {
+                call.log_output(&shown, exit.code, &child);
+                Ok(report(&child, exit.fields(), call.room()))
+            }
             () = async { child.feed(&stdin).await; std::future::pending().await } => unreachable!("it never ends"),
             () = call.cancelled() => {
                 child.kill().await;

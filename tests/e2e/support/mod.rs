@@ -3,6 +3,7 @@
 pub(crate) mod embedded;
 pub(crate) mod mcp;
 pub(crate) mod model_server;
+pub(crate) mod service;
 pub(crate) mod shell;
 
 use std::{

@@ -35,7 +35,7 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
     let asker = Asker {
         work,
         model,
-        system: instructions(work, &work.env.instructions, if offer.may_delegate { &members } else { &[] }),
+        system: instructions(work, &work.env.in_force().instructions, if offer.may_delegate { &members } else { &[] }),
     };
     loop {
         if let Some((turn, calls)) = transcript.unanswered() {
@@ -44,7 +44,10 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
             offer = Offer::to(work).await;
             continue;
         }
-        if let Some(Message::Assistant(response)) = transcript.messages.last() {
+        let id = work.job.task();
+        if let Some(Message::Assistant(response)) = transcript.messages.last()
+            && work.env.transact(move |tx| tx.unread_notes(id)).await? == 0
+        {
             let is_correction =
                 |message: &&Message| matches!(message, Message::User { text } if text.starts_with(CORRECTION));
             let corrected =

@@ -139,9 +139,11 @@ impl Asker<'_> {
         keep: bool,
     ) -> Result<Result<ModelResponse, ModelError>, Error> {
         let (work, env) = (self.work, &self.work.env);
+        work.unless_held().await;
         work.slot.hold().await;
-        let places = self.model.provider().and_then(|(name, _)| env.providers.get(&name));
-        let _place = self.work.unless_cancelled(OptionFuture::from(places.map(|places| places.acquire()))).await?;
+        let places = self.model.provider().and_then(|(name, _)| env.in_force().providers.get(&name).cloned());
+        let _place =
+            self.work.unless_cancelled(OptionFuture::from(places.map(|places| places.acquire_owned()))).await?;
         request.max_output_tokens = work.reserve(Wanted::Request(need)).await?;
         match self.work.unless_cancelled(self.model.respond(request)).await? {
             Ok(response) => self.record(response, request.messages.len(), keep).await,

@@ -38,7 +38,7 @@ struct Room {
 
 /// Runs calls of the response at place `turn`, side by side. Each gets exactly one result, which is stored at once.
 pub(super) async fn run(work: &Arc<Work>, offer: &Offer, turn: u32, calls: Vec<(usize, ToolCall)>) -> Vec<Message> {
-    work.unless_draining().await;
+    work.unless_held().await;
     // All the results of one turn take at most a quarter of the window.
     let window =
         work.profile.template.model.context_window.map_or(usize::MAX, |tokens| tokens as usize * BYTES_PER_TOKEN);

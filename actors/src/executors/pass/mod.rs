@@ -193,7 +193,7 @@ impl Pass {
 
     /// Launches the script's new calls, as far as there is room.
     async fn dispatch(&mut self, with_waits: bool) -> Result<(), Error> {
-        self.work.unless_draining().await;
+        self.work.unless_held().await;
         let places = self.execution.limits.concurrency;
         let new = self.book.calls_from(self.next_call).map(|(id, operation)| (id, self.weight(operation)));
         for (id, weight) in new.collect::<Vec<_>>() {

@@ -1,0 +1,62 @@
+//! Keeping a service's fleet as its files say.
+
+use std::{path::PathBuf, time::Duration};
+
+use rhizo_schemas::{Digest, Error, ErrorCode};
+
+use super::{Launch, Wishes, launch::stamp};
+use crate::{
+    cli::{project::Project, trust},
+    settings::trust::{Claim, Pins},
+};
+
+/// Editors write a file in several steps, and a part of a fleet file can be a fleet.
+const SETTLE: Duration = Duration::from_millis(200);
+
+pub(super) struct Watch {
+    project: Project,
+    wishes: Wishes,
+    /// What the service was started with, which `--trust` may have let pass.
+    accepted: Vec<Claim>,
+    files: Vec<PathBuf>,
+    seen: Digest,
+    is_broken: bool,
+}
+
+impl Watch {
+    pub(super) fn new(project: &Project, wishes: &Wishes, launch: &Launch) -> Self {
+        let (files, accepted) = (launch.files.clone(), launch.claims(project));
+        let seen = launch.terms.files.unwrap_or_else(|| stamp(&files));
+        Self { project: project.clone(), wishes: wishes.clone(), accepted, files, seen, is_broken: false }
+    }
+
+    /// The settings, if they have changed. While they are refused, `insist` reads them again: what mends them may be elsewhere.
+    pub(super) async fn changed(&mut self, insist: bool) -> Option<Result<Launch, Error>> {
+        let mut now = stamp(&self.files);
+        if now == self.seen && !(insist && self.is_broken) {
+            return None;
+        }
+        while now != self.seen {
+            tokio::time::sleep(SETTLE).await;
+            (self.seen, now) = (now, stamp(&self.files));
+        }
+        let read = tokio::task::block_in_place(|| self.read());
+        self.is_broken = read.is_err();
+        if let Some(launch) = read.as_ref().ok().filter(|launch| launch.files != self.files) {
+            (self.files, self.seen) = (launch.files.clone(), launch.terms.files.unwrap_or(now));
+        }
+        Some(read)
+    }
+
+    fn read(&self) -> Result<Launch, Error> {
+        Launch::trusting(&self.project, &self.wishes, |settings| {
+            let pins = Pins::read(&self.project.state, &self.project.fleet_name(false))?;
+            let mut new = settings.claims(&self.project.root);
+            new.retain(|claim| {
+                !pins.holds(claim) && !self.accepted.iter().any(|it| (&it.key, &it.value) == (&claim.key, &claim.value))
+            });
+            let message = || format!("these settings need your trust; run `rhizo trust`:\n{}", trust::list(&new));
+            if new.is_empty() { Ok(()) } else { Err(Error::new(ErrorCode::Untrusted, message())) }
+        })
+    }
+}

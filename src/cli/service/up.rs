@@ -1,0 +1,137 @@
+//! `rhizo up` and `down`.
+
+use std::time::Duration;
+
+use rhizo_schemas::{Error, ErrorCode};
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    Hello, Launch, Request, Role, Wishes,
+    background::{self, Job},
+    greet,
+    host::Host,
+    owner::{Found, Guest, RETRY, find},
+};
+use crate::{
+    cli::{
+        follow::{Interrupts, block_on},
+        output::{self, Status},
+        project::Project,
+    },
+    state,
+};
+
+pub(in crate::cli) const USUAL_GRACE: Duration = Duration::from_secs(10);
+
+/// What closing takes beyond the grace: MCP servers, and the last commit.
+const CLOSING: Duration = Duration::from_secs(10);
+const LOOK_AT_FILES: Duration = Duration::from_millis(500);
+
+pub(in crate::cli) fn up(project: &Project, wishes: Wishes, detach: bool, json: bool) -> Result<Status, Error> {
+    let announce = |hello: &Hello, more: &str| match json {
+        true => output::print_json(&json!({ "pid": hello.pid, "fleet": hello.terms.fleet, "since": hello.since })),
+        false => output::print(&format!("The service is running, as process {}. {more}", hello.pid)),
+    };
+    if !detach {
+        return serve(project, &wishes, |hello| announce(hello, "Ctrl-C stops it."));
+    }
+    let running = block_on(async {
+        let service = super::Owner::service(project, &wishes).await?;
+        Ok(if let Some(super::Owner::There(guest)) = service { Some(guest.hello) } else { None })
+    });
+    match running? {
+        Some(hello) => announce(&hello, "It was already."),
+        None => {
+            // Here there may be a terminal to ask for trust.
+            Launch::new(project, &wishes)?;
+            announce(&background::spawn(project, &Job::Serve(wishes))?, "`rhizo down` stops it.");
+        }
+    }
+    Ok(Status::Completed)
+}
+
+/// Runs the service in this process, until it is told to stop.
+pub(super) fn serve(project: &Project, wishes: &Wishes, ready: impl FnOnce(&Hello)) -> Result<Status, Error> {
+    let launch = Launch::new(project, wishes)?;
+    block_on(async {
+        let held = loop {
+            match find(project).await? {
+                Found::Lock(held) => break held,
+                Found::Owner(guest) if guest.hello.role == Role::Detached => stop(project, *guest, USUAL_GRACE).await?,
+                Found::Owner(guest) => return Err(busy(&guest.hello)),
+            }
+        };
+        let mut interrupts = Interrupts::listen()?;
+        let host = Host::start(project, wishes, launch, Role::Service, held).await?;
+        ready(&host.hello());
+        let watching = async {
+            loop {
+                sleep(LOOK_AT_FILES).await;
+                host.refresh(false).await;
+            }
+        };
+        let draining = async {
+            interrupts.next().await;
+            output::say("Stopping. Open work goes on at the next `rhizo up`.");
+            tokio::select! {
+                _ = host.node().stop(USUAL_GRACE) => {}
+                () = interrupts.next() => host.node().kill(),
+            }
+        };
+        tokio::select! {
+            () = watching => {}
+            () = draining => {}
+            _ = host.node().stopped() => {}
+        }
+        timeout(CLOSING, host.stop()).await.unwrap_or(Ok(())).map(|()| Status::Completed)
+    })
+}
+
+fn busy(Hello { pid, role, .. }: &Hello) -> Error {
+    let what = if *role == Role::Service {
+        "the service; `rhizo down` stops it"
+    } else {
+        "a rhizo command in this project; let it end, or interrupt it"
+    };
+    Error::new(ErrorCode::LedgerBusy, format!("process {pid} is {what}"))
+}
+
+pub(in crate::cli) fn down(project: &Project, grace: Duration, json: bool) -> Result<Status, Error> {
+    block_on(async {
+        let found = if project.has_ledger() { Some(find(project).await?) } else { None };
+        let pid = match found {
+            Some(Found::Owner(guest)) if guest.hello.role == Role::Run => return Err(busy(&guest.hello)),
+            Some(Found::Owner(guest)) => {
+                Some(guest.hello.pid).zip(Some(stop(project, *guest, grace).await?)).map(|(pid, ())| pid)
+            }
+            _ => None,
+        };
+        match pid {
+            _ if json => output::print_json(&json!({ "stopped": pid })),
+            Some(pid) => {
+                output::print(&format!("Process {pid} has stopped. Open work goes on at the next `rhizo up`."))
+            }
+            None => output::print("Nothing is running."),
+        }
+        Ok(Status::Completed)
+    })
+}
+
+/// Returns once it has let go of the ledger.
+async fn stop(project: &Project, guest: Guest, grace: Duration) -> Result<(), Error> {
+    let (pid, give_up) = (guest.hello.pid, Instant::now() + grace + 2 * CLOSING);
+    // It may be gone before it has answered.
+    let _ = timeout(CLOSING, guest.ask::<()>(&Request::Down { grace })).await;
+    drop(guest);
+    while let Err(busy) = state::lock(&project.state) {
+        if greet(project).await?.is_some_and(|next| next.hello.pid != pid) {
+            break;
+        }
+        if Instant::now() > give_up {
+            return Err(busy);
+        }
+        sleep(RETRY).await;
+    }
+    Ok(())
+}
