@@ -1,0 +1,174 @@
+// The dashboard as a person uses it. The tests share one fleet, and run in order.
+
+import assert from "node:assert/strict";
+import { createRequire } from "node:module";
+import { after, afterEach, before, beforeEach, describe, test } from "node:test";
+import { fileURLToPath } from "node:url";
+
+import { Fleet, MARKUP } from "./fleet.mjs";
+
+// Unlike `import`, this looks in NODE_PATH.
+const { chromium } = createRequire(import.meta.url)("playwright-core");
+
+const FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
+const SCENARIO = fileURLToPath(new URL("../../simulations/scenarios/refund-naive.toml", import.meta.url));
+
+describe("the dashboard", { timeout: 600_000 }, () => {
+  const fleet = new Fleet();
+  /** @type {import("playwright-core").Browser} */
+  let browser;
+  /** @type {import("playwright-core").Page} */
+  let page;
+  /** @type {string} */
+  let url;
+  /** Console errors, and requests that leave the page's own address. @type {string[]} */
+  let complaints;
+
+  const region = (/** @type {string} */ name) => page.getByRole("region", { name, exact: true });
+  const button = (/** @type {string} */ name) => page.getByRole("button", { name, exact: true });
+  const tab = (/** @type {string} */ name) => page.getByRole("navigation").getByRole("link", { name });
+  const row = (/** @type {string} */ agent) => region("Timeline").getByRole("link", { name: new RegExp(`^${agent}`) });
+  const card = (/** @type {string} */ text) => page.getByRole("article").filter({ hasText: text });
+  /** @param {import("playwright-core").Locator} place @param {string | RegExp} text */
+  const shows = (place, text) => place.filter({ hasText: text }).first().waitFor();
+  const ask = async (/** @type {string} */ question) => (await fleet.rhizo("run", "-d", "--to", "asker", question)).task;
+
+  /** @param {string} address */
+  async function open(address, route = "") {
+    page.on("request", (request) => request.url().startsWith(address) || complaints.push(`a request for ${request.url()}`));
+    await page.goto(address + route);
+  }
+
+  before(async () => {
+    await fleet.start();
+    ({ url } = await fleet.dashboard());
+    browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: FLAGS });
+  });
+  after(() => Promise.all([browser?.close(), fleet.stop()]));
+
+  beforeEach(async () => {
+    complaints = [];
+    page = await browser.newPage();
+    page.setDefaultTimeout(60_000);
+    page.on("console", (message) => message.type() === "error" && complaints.push(message.text()));
+    page.on("pageerror", (error) => complaints.push(String(error)));
+  });
+  afterEach(async () => {
+    await page.close();
+    assert.deepEqual(complaints, []);
+  });
+
+  test("sends a task, follows it live, approves its command and shows its result as text", async () => {
+    await open(url);
+    await shows(page.getByRole("banner"), "Service up");
+    await shows(region("Tasks"), "No task yet");
+    await page.getByRole("textbox", { name: "Task" }).fill("Write the notes");
+    await button("Send").click();
+
+    await row("writer").click();
+    await shows(region("Transcript"), "return 6 * 7;");
+    await shows(region("Passes"), "counting");
+    await shows(region("Waits for"), "its model");
+    await page.getByText(/^\d+ events$/).click();
+    await region("Input").locator("pre").selectText();
+    fleet.releaseModel();
+    await shows(row("writer"), "completed");
+    await shows(row("shipper"), "needs you");
+    assert.equal(await page.evaluate("getSelection().toString()"), "Write the notes");
+    assert.ok(await page.getByText(/task_ended/).isVisible(), "the events stay unfolded");
+
+    await page.getByRole("link", { name: "Review in the inbox" }).click();
+    await shows(card("echo shipped"), MARKUP);
+    assert.equal(await page.locator("img").count(), 0);
+    await button("Approve").click();
+    await shows(card("echo shipped"), "Approved.");
+
+    await tab("Overview").click();
+    await shows(region("Agents").getByRole("option"), "shipper");
+    await shows(region("Tasks").getByRole("row"), /completed.*Write the notes.*\$0\.20/);
+    await page.getByRole("link", { name: "Write the notes" }).click();
+    assert.equal(await region("Result").locator("pre").textContent(), `${MARKUP}\\u{202e}\\u{1b}[2J / shipped`);
+    assert.equal(await page.locator("img").count(), 0);
+    await row("shipper").click();
+    await shows(region("Process output"), /exit 0.*shipped/);
+
+    await tab("Spend").click();
+    await shows(region("By agent").getByRole("row"), /writer.*1,800.*200.*\$0\.20/);
+    await shows(region("Limits"), "$0.20 of $10.00");
+  });
+
+  test("cancels a task only once that is confirmed", async () => {
+    await open(url, `#/task/${await ask("Shall I go on?")}`);
+    await button("Cancel task").click();
+    await button("Keep it").click();
+    await shows(row("asker"), "needs you");
+    await button("Cancel task").click();
+    await button("Yes, cancel it").click();
+    await shows(row("asker"), "cancelled");
+    assert.deepEqual((await fleet.rhizo("tasks", "--open")).tasks, []);
+  });
+
+  test("keeps a half-typed answer and its buttons in place while requests come and go", async () => {
+    await open(url, "#/inbox");
+    const first = await ask("Which size?");
+    await card("Which size?").waitFor();
+    const second = await ask("Which colour?");
+    const answer = card("Which colour?").getByRole("button", { name: "Answer" });
+    await card("Which colour?").getByRole("textbox").pressSequentially("bl");
+    const place = await answer.boundingBox();
+
+    await fleet.rhizo("cancel", first);
+    const third = await ask("Which shape?");
+    await shows(card("Which size?"), "no longer waits");
+    await card("Which shape?").waitFor();
+    assert.deepEqual(await answer.boundingBox(), place);
+    await page.keyboard.type("ue");
+    await answer.click();
+    assert.equal((await fleet.rhizo("wait", second)).result, "blue");
+
+    // Clearing moves the buttons that are left, so they are held. One script does both, to beat the hold's timer.
+    await shows(card("Which colour?"), "Answered.");
+    await card("Which shape?").getByRole("button", { name: "Deny" }).click({ trial: true });
+    const isHeld = await button("Clear ended").evaluate((clear) => {
+      clear.click();
+      return clear.ownerDocument.querySelector("article button").ariaDisabled;
+    });
+    assert.equal(isHeld, "true");
+    await button("Deny").click();
+    await shows(card("Which shape?"), "Denied.");
+    await assert.rejects(fleet.rhizo("wait", third));
+  });
+
+  test("opens a simulation, with nothing to steer", async () => {
+    await open((await fleet.dashboard("--sim", SCENARIO, "--seed", "0")).url);
+    await shows(region("Simulation"), /seed 0.*no refund is paid twice/);
+    await page.getByText("Timeline of all nodes").click();
+    await shows(region("Simulation").locator("pre"), "FAULT");
+    assert.equal(await page.locator("form").count(), 0);
+    await page.getByLabel("Node").selectOption("office");
+    await page.waitForURL(/node=office/);
+    await region("Tasks").getByRole("link").first().click();
+    await row("payer").first().waitFor();
+    assert.equal(await page.getByRole("button").count(), 0);
+  });
+
+  test("says when the settings are broken, when nothing runs and when its server is gone", async () => {
+    const own = await fleet.dashboard();
+    await open(own.url, "#/inbox");
+    await ask("Still there?");
+    await card("Still there?").getByRole("textbox").fill("yes");
+
+    await fleet.write("rhizo.toml", "[broken", "a");
+    await shows(page.getByRole("alert"), "keeps its old settings");
+
+    await fleet.rhizo("down", "--grace", "1s");
+    await shows(page.getByRole("banner"), "Not running");
+    await button("Answer").click();
+    await shows(card("Still there?"), "Answered. Nothing is running");
+
+    assert.deepEqual(complaints, []);
+    await own.stop();
+    await shows(page.getByRole("alert"), "server is gone");
+    complaints = complaints.filter((text) => !text.includes("net::ERR_"));
+  });
+});
