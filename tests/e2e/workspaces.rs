@@ -82,7 +82,7 @@ fn a_change_is_made_on_a_branch_shown_checked_merged_and_cleaned_up() {
     );
     assert!(project.read("a.txt") == "two\n" && project.git(&["status", "--porcelain"]) == "?? draft\n");
     assert_eq!(project.merge(&["k"]).exits(0).json()["outcome"], "unchanged");
-    assert_eq!(project.rhizo(&["gc"]).stdout, "Removed 1 workspace.\n");
+    assert_eq!(project.rhizo(&["gc"]).stdout, "Removed 1 workspace, and forgot 0 finished tasks.\n");
     assert!(project.branches().is_empty() && project.git(&["worktree", "list"]).lines().count() == 1);
 }
 
