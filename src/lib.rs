@@ -17,8 +17,10 @@
 //! | `http` | the `http` module |
 //! | `images` | the `images` module |
 //! | `shell` | the `shell` module and its sandbox; worktrees and fresh folders |
+//! | `quic` | a mesh of several nodes |
+//! | `nats` | the same, through a NATS server |
 //! | `sim` | deterministic simulation |
-//! | `cli` | the `rhizo` binary, with all of the above |
+//! | `cli` | the `rhizo` binary, with all of the above but `nats` |
 //!
 //! All are on by default. Without them, agents are Rust handlers or [models](model::Model) of your own.
 
@@ -35,6 +37,8 @@ mod mesh;
 pub mod model;
 #[cfg(any(feature = "http", feature = "mcp", feature = "models"))]
 mod net;
+#[cfg(feature = "quic")]
+mod network;
 #[cfg(any(feature = "mcp", feature = "shell"))]
 mod process;
 #[cfg(feature = "cli")]
@@ -62,7 +66,11 @@ pub use rhizo_schemas::{
 #[cfg(feature = "mcp")]
 pub use crate::mcp::McpServer;
 pub use crate::mesh::{Mesh, MeshBuilder};
+#[cfg(feature = "quic")]
+pub use crate::network::Network;
 #[cfg(feature = "http")]
 pub use crate::tools::http::HttpAccess;
 #[cfg(feature = "shell")]
 pub use crate::tools::shell::sandbox::Sandbox;
+#[cfg(feature = "quic")]
+pub use rhizo_actors::NodeStatus;

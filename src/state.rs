@@ -9,13 +9,16 @@ use std::{
 };
 
 use rhizo_actors::{Store, ports::Entropy};
-use rhizo_schemas::{Error, ErrorCode, SecretKey};
+use rhizo_schemas::{Error, ErrorCode, Greeting, MeshId, Roster, SecretKey, Signed};
 
 use crate::system::SystemEntropy;
 
 pub(crate) const LEDGER: &str = "ledger.db";
 pub(crate) const OWNER_KEY: &str = "owner.key";
-const NODE_KEY: &str = "node.key";
+pub(crate) const NODE_KEY: &str = "node.key";
+
+/// In place of the owner's key: the answer that let this node into another's mesh.
+pub(crate) const JOINED: &str = "joined";
 
 /// `$RHIZO_HOME`, if it is set.
 pub(crate) fn home_override() -> Option<PathBuf> {
@@ -38,7 +41,10 @@ pub(crate) fn cache() -> Option<PathBuf> {
 
 /// One node's keys and ledger.
 pub(crate) struct State {
-    pub(crate) owner: SecretKey,
+    pub(crate) mesh: MeshId,
+    /// The node has this or a roster, as it began its mesh or joined one.
+    pub(crate) owner: Option<SecretKey>,
+    pub(crate) roster: Option<Signed<Roster>>,
     pub(crate) node: SecretKey,
     pub(crate) store: Store,
     /// The kernel releases it when the process ends, however that happens.
@@ -48,24 +54,53 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn in_memory() -> Result<Self, Error> {
         let [owner, node] = [(); 2].map(|()| SecretKey::from_seed(seed()));
-        Ok(Self { owner, node, store: Store::memory()?, lock: None })
+        Ok(Self { mesh: owner.public(), owner: Some(owner), roster: None, node, store: Store::memory()?, lock: None })
     }
 
     /// Takes ownership of a folder, unless its lock is `held` already, and creates what it lacks.
     pub(crate) fn open(folder: &Path, held: Option<File>) -> Result<Self, Error> {
         let lock = held.map_or_else(|| lock(folder), Ok)?;
         let ledger = folder.join(LEDGER);
-        let key = |name| {
-            let path = folder.join(name);
-            // New keys for an old ledger would orphan all that it holds.
-            if !path.exists() && !ledger.exists() {
-                write_private(&path, |file| writeln!(file, "{}", hex::encode(seed())))
-                    .map_err(|error| unusable(&path, error))?;
-            }
-            read_key(&path)
-        };
-        Ok(Self { owner: key(OWNER_KEY)?, node: key(NODE_KEY)?, store: Store::file(&ledger)?, lock: Some(lock) })
+        // New keys for an old ledger would orphan all that it holds.
+        let key = |name| if ledger.exists() { read_key(&folder.join(name)) } else { key_or_new(&folder.join(name)) };
+        let roster = joined(folder)?;
+        let owner = roster.is_none().then(|| key(OWNER_KEY)).transpose()?;
+        Ok(Self {
+            mesh: mesh_id(folder)?,
+            owner,
+            roster,
+            node: key(NODE_KEY)?,
+            store: Store::file(&ledger)?,
+            lock: Some(lock),
+        })
     }
+}
+
+fn joined(folder: &Path) -> Result<Option<Signed<Roster>>, Error> {
+    let path = folder.join(JOINED);
+    match fs::read(&path).map(|bytes| Greeting::decode(&bytes)) {
+        Ok(Ok(Greeting::Welcome(roster))) => Ok(Some(roster)),
+        Ok(_) => Err(unusable(&path, "it is damaged; restore it from a backup")),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(unusable(&path, error)),
+    }
+}
+
+/// From beside the ledger, since whoever has edited that could have edited its copy.
+pub(crate) fn mesh_id(folder: &Path) -> Result<MeshId, Error> {
+    match joined(folder)? {
+        Some(roster) => {
+            roster.claim().map(|roster| roster.mesh).map_err(|refusal| unusable(&folder.join(JOINED), refusal))
+        }
+        None => read_key(&folder.join(OWNER_KEY)).map(|key| key.public()),
+    }
+}
+
+pub(crate) fn key_or_new(path: &Path) -> Result<SecretKey, Error> {
+    if !path.exists() {
+        write_private(path, |file| writeln!(file, "{}", hex::encode(seed()))).map_err(|error| unusable(path, error))?;
+    }
+    read_key(path)
 }
 
 fn seed() -> [u8; 32] {
@@ -97,7 +132,7 @@ pub(crate) fn lock(folder: &Path) -> Result<File, Error> {
     }
 }
 
-pub(crate) fn read_key(path: &Path) -> Result<SecretKey, Error> {
+fn read_key(path: &Path) -> Result<SecretKey, Error> {
     let (text, metadata) = fs::read_to_string(path)
         .and_then(|text| Ok((text, fs::metadata(path)?)))
         .map_err(|error| unusable(path, error))?;

@@ -63,6 +63,11 @@ pub(crate) struct Env {
     /// The roots that were paused since the node started, whose sessions may be running.
     pub(crate) paused: Mutex<BTreeSet<TaskId>>,
     pub(crate) resumed: Notify,
+    /// Whether it works on all that is open, or only on the trees that it is asked for.
+    pub(crate) works_on_all: bool,
+    pub(crate) roster_changed: Notify,
+    /// A minute, and how many nodes were refused in it.
+    pub(crate) refusals: Mutex<(u64, u32)>,
     /// Set at shutdown: nothing new starts.
     pub(crate) draining: CancellationToken,
     /// Running work that cannot be started again, which shutdown waits for.

@@ -22,6 +22,8 @@ pub use calls::{CallContext, CallRecord, processes::shell_module};
 pub use catalog::{Catalog, Item, ListInput, Page, SearchInput};
 pub use executors::outside::Assignment;
 pub use fleet::{Agent, AgentOutline, Clearance, Flaw, Fleet, Module, Outline, Tool, is_free_global};
-pub use ledger::{Activity, AgentStatus, Audit, Edge, Problem, Records, SessionView, Store, TaskSummary, Tenancy};
+pub use ledger::{
+    Activity, AgentStatus, Audit, Edge, NodeStatus, Problem, Records, SessionView, Store, TaskSummary, Tenancy,
+};
 pub use rules::{authority::relative_path, json::object_schema};
 pub use transitions::Member;

@@ -20,6 +20,13 @@ CREATE TABLE nodes (
     backlog INTEGER NOT NULL DEFAULT 0  -- its rows in the outbox
 ) STRICT, WITHOUT ROWID;
 
+-- The public half of each ticket that this node has issued, and who has joined with it.
+CREATE TABLE tickets (
+    key     BLOB PRIMARY KEY,
+    expires INTEGER NOT NULL,
+    node    BLOB
+) STRICT, WITHOUT ROWID;
+
 -- Every membership record ever in force, for audit. `members` is what they amount to.
 CREATE TABLE member_records (
     node      BLOB NOT NULL,

@@ -229,6 +229,13 @@ pub enum EventKind {
         /// Its name.
         agent: Name,
     },
+    /// A node's connection, its request to join or one of its frames was refused. At most 60 are logged in a minute.
+    NodeRefused {
+        /// Its key, if that is known.
+        node: Option<crate::NodeId>,
+        /// Why.
+        reason: Refusal,
+    },
     /// A newer roster took effect.
     RosterChanged {
         /// Its epoch.

@@ -13,6 +13,9 @@ hex_id!(
     32
 );
 
+/// All that TLS 1.3 signs starts so, and no record's domain tag does.
+const HANDSHAKE: [u8; 64] = [b' '; 64];
+
 /// A mesh is named by its owner's key.
 pub type MeshId = PublicKey;
 
@@ -23,6 +26,11 @@ impl PublicKey {
     /// Whether this is a curve point that only the holder of a secret can sign for.
     pub fn is_sound(&self) -> bool {
         VerifyingKey::from_bytes(&self.0).is_ok_and(|key| !key.is_weak())
+    }
+
+    /// Whether this key has signed a TLS handshake.
+    pub fn signed_handshake(&self, message: &[u8], signature: &[u8]) -> bool {
+        message.starts_with(&HANDSHAKE) && signature.try_into().is_ok_and(|signature| self.signed(message, signature))
     }
 
     pub(crate) fn signed(&self, message: &[u8], signature: &[u8; 64]) -> bool {
@@ -49,6 +57,11 @@ impl SecretKey {
     /// An agent's own key. Deriving it lets one transaction create the agent, with no key file to lose.
     pub fn derive(&self, salt: &[u8]) -> Self {
         Self::from_seed(*Digest::of(&[b"rhizo agent key", self.0.as_bytes(), salt]).as_bytes())
+    }
+
+    /// Signs a TLS handshake, and nothing else.
+    pub fn sign_handshake(&self, message: &[u8]) -> Option<[u8; 64]> {
+        message.starts_with(&HANDSHAKE).then(|| self.sign(message))
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {

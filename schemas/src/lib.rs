@@ -9,6 +9,7 @@ mod error;
 mod event;
 pub mod fleet;
 mod frame;
+mod greeting;
 mod id;
 mod key;
 mod mail;
@@ -26,6 +27,7 @@ pub use approval::{Approval, ApprovalEnd, ApprovalId, ApprovalKind, Decision, Re
 pub use error::{Error, ErrorCode};
 pub use event::{Event, EventKind};
 pub use frame::{Ack, Frame, Item, MAX_FRAME_BYTES, Verdict};
+pub use greeting::{Enrolment, Greeting, MAX_GREETING_BYTES, Ticket};
 pub use id::{Digest, MailId, SessionId, TaskId};
 pub use key::{Identity, MeshId, NodeId, PublicKey, SecretKey};
 pub use mail::{Address, Budget, Envelope, Kind, Link, MAX_CHAIN, MAX_MAIL_BYTES, Options, Remarks, Share};

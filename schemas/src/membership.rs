@@ -22,6 +22,15 @@ pub struct RosterNode {
     pub id: NodeId,
     /// What follows the `@` in `name@node`.
     pub name: Name,
+    /// Where it listens, each as `host:port`. One that only dials out has none.
+    pub addresses: Vec<String>,
+}
+
+impl RosterNode {
+    /// One that does not listen.
+    pub fn new(id: NodeId, name: Name) -> Self {
+        Self { id, name, addresses: Vec::new() }
+    }
 }
 
 impl Signable for Roster {

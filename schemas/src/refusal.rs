@@ -66,6 +66,21 @@ pub enum Refusal {
     /// Its root has used up its tasks or notes.
     #[error("its root task has sent too many")]
     TooMany,
+    /// A node connected that the roster does not list.
+    #[error("the mesh does not know this node")]
+    UnknownNode,
+    /// A node connected that the roster lists no longer.
+    #[error("this node was revoked")]
+    RevokedNode,
+    /// Another node has joined with that ticket.
+    #[error("the ticket has been used")]
+    TicketUsed,
+    /// A ticket is past its time, or was never issued.
+    #[error("the ticket has expired")]
+    TicketExpired,
+    /// A node wanted to join under another's name.
+    #[error("another node has that name")]
+    NameTaken,
 }
 
 impl Refusal {

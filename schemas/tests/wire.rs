@@ -1,5 +1,10 @@
 //! The wire format. If a golden value here has to change, stored mail and older nodes will break.
 
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+};
+
 use proptest::{
     collection::vec,
     prelude::*,
@@ -33,12 +38,26 @@ fn envelope() -> Envelope {
     }
 }
 
+fn ticket() -> Ticket {
+    Ticket {
+        mesh: key(1).public(),
+        node: key(2).public(),
+        addresses: vec!["h:1".into()],
+        expires: 5.into(),
+        seed: [9; 32],
+    }
+}
+
 fn samples() -> Vec<(&'static str, Vec<u8>)> {
     let signed = |envelope: &Envelope| Item::Mail(Signed::new(envelope, &key(3))).encode();
     let spend = Spend { requests: 1, input_tokens: 2, output_tokens: 3, nano_usd: 4, unpriced: true, estimated: false };
     let bare = Envelope { reply_to: None, chain: Vec::new(), budget: Budget::None, ..envelope() };
     let (mesh, node) = (key(1).public(), key(2).public());
-    let roster = Roster { mesh, epoch: 300, nodes: vec![RosterNode { id: node, name: Name::local() }] };
+    let roster = Roster {
+        mesh,
+        epoch: 300,
+        nodes: vec![RosterNode { id: node, name: Name::local(), addresses: vec!["h:1".into()] }],
+    };
     let (name, description) = (Name::operator(), "d".into());
     let record = MemberRecord { mesh, member: member(3), version: 2, name, description, remote: true, removed: false };
     let verdicts = [Verdict::Accepted, Verdict::Refused(Refusal::BadSignature), Verdict::Refused(Refusal::TooMany)];
@@ -57,6 +76,10 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         ("roster", Frame::Items { from: node, items: vec![Item::Roster(Signed::new(&roster, &key(1)))] }.encode()),
         ("member", Item::Member(Signed::new(&record, &key(2))).encode()),
         ("ack", Frame::Ack(Signed::new(&ack, &key(2))).encode()),
+        ("join", Greeting::Join(ticket().enrol(roster.nodes[0].clone())).encode()),
+        ("hello", Greeting::Hello { roster: Signed::new(&roster, &key(1)), addresses: Vec::new() }.encode()),
+        ("refused", Greeting::Refused(Refusal::NameTaken, None).encode()),
+        ("ticket", ticket().to_string().into()),
         ("derived-key", key(2).derive(b"salt").public().as_bytes().to_vec()),
     ]
 }
@@ -130,8 +153,79 @@ fn a_secret_key_does_not_show_in_debug_output() {
     assert_eq!(format!("{:?}", key(7)), format!("SecretKey(for {})", key(7).public()));
 }
 
+#[test]
+fn a_ticket_survives_line_breaks_and_hides_its_secret_and_a_key_signs_no_record_for_tls() {
+    let text = ticket().to_string();
+    assert_eq!(format!(" {}\r\n{}\n", &text[..70], &text[70..]).parse(), Ok(ticket()));
+    assert!(text[..text.len() - 1].parse::<Ticket>().is_err() && !format!("{:?}", ticket()).contains("9, 9"));
+    assert_eq!(key(2).sign_handshake(b"rhizo member\0"), None);
+}
+
+/// Notes the largest allocation of each thread.
+struct Watchful;
+
+thread_local! {
+    static LARGEST: Cell<usize> = const { Cell::new(0) };
+}
+
+// SAFETY: it hands each call to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Watchful {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LARGEST.set(LARGEST.get().max(layout.size()));
+        // SAFETY: the caller's promises are those that this needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Watchful = Watchful;
+
+/// Gives the bytes to every decoder, and returns the largest allocation that this took.
+fn decode_everyhow(bytes: &[u8]) -> usize {
+    LARGEST.set(0);
+    let _ = (
+        Frame::decode(bytes),
+        Item::decode(bytes),
+        Greeting::decode(bytes),
+        String::from_utf8_lossy(bytes).parse::<Ticket>(),
+    );
+    let _ = Signed::<Envelope>::from_parts(bytes.into(), [0; 64]).claim();
+    let _ = (
+        Signed::<Roster>::from_parts(bytes.into(), [0; 64]).claim(),
+        Signed::<Enrolment>::from_parts(bytes.into(), [0; 64]).claim(),
+    );
+    LARGEST.get()
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn arbitrary_bytes_take_bounded_memory(start in 0u8..4, bytes in vec(prop_oneof![any::<u8>(), 251u8..=255], 0..300)) {
+        prop_assert!(decode_everyhow(&[&[1, start][..], &bytes].concat()) <= 2 * MAX_FRAME_BYTES);
+    }
+
+    #[test]
+    fn a_length_that_is_forged_anywhere_takes_bounded_memory(at in any::<prop::sample::Index>(), length in any::<u32>(), shift in 0..16u32) {
+        let inner = Signed::new(&envelope(), &key(3)).bytes;
+        for mut bytes in samples().into_iter().map(|sample| sample.1).chain([inner]) {
+            let at = at.index(bytes.len());
+            bytes.splice(at..=at, [252].into_iter().chain((length >> shift).to_le_bytes()));
+            prop_assert!(decode_everyhow(&bytes) <= 2 * MAX_FRAME_BYTES);
+        }
+    }
+
+    #[test]
+    fn a_mutated_ticket_is_refused_or_unchanged(at in any::<prop::sample::Index>(), byte in 0u8..128) {
+        let mut text = ticket().to_string().into_bytes();
+        *at.get_mut(&mut text) = byte;
+        prop_assert!(String::from_utf8_lossy(&text).parse::<Ticket>().ok().is_none_or(|read| read == ticket()));
+    }
 
     #[test]
     fn a_mutated_item_is_refused_or_unchanged(changes in vec((any::<prop::sample::Index>(), any::<u8>()), 1..6)) {

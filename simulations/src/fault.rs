@@ -202,7 +202,9 @@ pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: 
             let name = format!("joined-{}", world.network.ghost_count());
             world.fired(id, Some(0), format!("{name} joins the roster"));
             let id = world.network.add_ghost(world.key(&name));
-            world.change_roster(|roster| roster.extend(name.parse::<Name>().map(|name| RosterNode { id, name }))).await;
+            world
+                .change_roster(|roster| roster.extend(name.parse::<Name>().map(|name| RosterNode::new(id, name))))
+                .await;
         }
     }
 }

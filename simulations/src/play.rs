@@ -97,12 +97,11 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         config.probe = Some(ports);
         let asked = world.clone();
         config.approver = Some(Arc::new(move |approval| Box::pin(person::answer(asked.clone(), place, approval))));
-        lock(&world.roster).push(RosterNode { id: machine.key.public(), name: config.name.clone() });
+        lock(&world.roster).push(RosterNode::new(machine.key.public(), config.name.clone()));
         tokio::spawn(machine::keep_running(world.clone(), place, config));
     }
     if let Some(hostile) = &world.hostile {
-        lock(&world.roster)
-            .push(RosterNode { id: world.network.add_ghost(hostile.node.clone()), name: HOSTILE.parse()? });
+        lock(&world.roster).push(RosterNode::new(world.network.add_ghost(hostile.node.clone()), HOSTILE.parse()?));
     }
     Ok(world)
 }

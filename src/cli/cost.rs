@@ -15,10 +15,7 @@ use super::{
     project::Project,
     tree::{Tree, add},
 };
-use crate::{
-    settings::{Overrides, Settings},
-    system::SystemClock,
-};
+use crate::{settings::Settings, system::SystemClock};
 
 const OF_ESTIMATES: &str = "~ is an estimate: of a request whose use was never reported, or of an outside agent. \
     Rhizo bounds such an agent's runs and time, and not its spend, which can overshoot a limit.";
@@ -107,10 +104,10 @@ pub(super) fn dollars(usage: Usage) -> String {
 }
 
 pub(super) fn cost(project: &Project, task: Option<&str>, json: bool) -> Result<Status, Error> {
-    let (records, settings) = (project.records()?, project.settings(false, Overrides::from_environment()?)?);
+    let (records, settings) = (project.records()?, project.quiet_settings());
     let costs = Costs::of(
         &records,
-        Some(&settings),
+        settings.as_ref(),
         &project.fleet_name(false),
         task.map(|typed| records.find(typed)).transpose()?,
     )?;

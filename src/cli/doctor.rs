@@ -10,25 +10,19 @@ use super::{
     rules,
     service::{Role, greet},
 };
-use crate::settings::Overrides;
+use crate::settings::{Overrides, Settings};
 
 const BEYOND_REACH: &str = "It has all of your rights and your whole environment. Rhizo's sandbox, grants, guards and masking of \
     secrets do not reach inside it, it asks only when it chooses to, and its spend is an estimate.";
 
 pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
-    let settings = project.settings(false, Overrides::from_environment()?)?;
-    let (fleet, shell) = (settings.fleet(&project.root), rules::shell(project, &settings)?);
-    let jail = shell.jail();
-    let backend = jail.as_ref().ok().map(|jail| json!(jail.backend()));
-    let mut checks = vec![
-        ("settings", fleet.map(|fleet| output::count(fleet.names().count() as u64, "agent"))),
-        ("keys", settings.check_keys().map(|()| "none is missing".into())),
-        ("sandbox", jail.clone().map(|_| backend.iter().filter_map(|name| name.as_str()).collect())),
-    ];
-    let outside = |(name, found): (_, Result<String, Error>)| {
-        ("outside agent", found.map(|program| format!("`{name}` runs {program}. {BEYOND_REACH}")))
+    let (mut checks, shell) = match project.settings(false, Overrides::from_environment()?) {
+        Ok(settings) => (of_settings(project, &settings), rules::shell(project, &settings)),
+        Err(error) => (vec![("settings", Err(error))], Err(Error::failed("it depends on the settings"))),
     };
-    checks.splice(2..2, settings.outside_programs().map(outside));
+    let jail = shell.as_ref().map_err(Error::clone).and_then(|shell| shell.jail());
+    let backend = jail.as_ref().ok().map(|jail| json!(jail.backend()));
+    checks.push(("sandbox", jail.clone().map(|_| backend.iter().filter_map(|name| name.as_str()).collect())));
     if project.has_ledger() {
         checks.push(("ledger", project.records().and_then(|records| records.check()).map(|()| "sound".into())));
     }
@@ -59,4 +53,16 @@ pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
         }
     }
     Ok(if checks.iter().all(|(_, found)| found.is_ok()) { Status::Completed } else { Status::Failed })
+}
+
+fn of_settings(project: &Project, settings: &Settings) -> Vec<(&'static str, Result<String, Error>)> {
+    let fleet = settings.network().and_then(|_| settings.fleet(&project.root));
+    let outside = |(name, found): (_, Result<String, Error>)| {
+        ("outside agent", found.map(|program| format!("`{name}` runs {program}. {BEYOND_REACH}")))
+    };
+    let own = [
+        ("settings", fleet.map(|fleet| output::count(fleet.names().count() as u64, "agent"))),
+        ("keys", settings.check_keys().map(|()| "none is missing".into())),
+    ];
+    own.into_iter().chain(settings.outside_programs().map(outside)).collect()
 }

@@ -51,9 +51,9 @@ pub(super) enum Ending {
     Halted(Error),
 }
 
-/// A service has limits of its own, so there the flags bound only the task.
+/// Another process has limits of its own, so there the flags bound only the task.
 fn bounded(mut work: Work, wishes: &Wishes, owner: &Owner) -> Request {
-    if let (Work::Task(order), true) = (&mut work, owner.is_service()) {
+    if let (Work::Task(order), Owner::There(_)) = (&mut work, owner) {
         (order.timeout, order.budget_usd) = (wishes.timeout, wishes.budget_usd);
     }
     Request::Start(work)
@@ -139,12 +139,10 @@ pub(super) async fn detach(project: &Project, wishes: &Wishes, work: Work, may_a
     if let Some(service) = Owner::service(project, wishes).await? {
         return service.ask(bounded(work, wishes, &service)).await;
     }
-    tokio::task::block_in_place(|| {
-        if may_ask {
-            Launch::new(project, wishes)?;
-        }
-        background::spawn(project, &Job::Work(wishes.clone(), work))
-    })
+    if may_ask {
+        Owner::await_turn(project, wishes, &Launch::new(project, wishes)?).await?;
+    }
+    tokio::task::block_in_place(|| background::spawn(project, &Job::Work(wishes.clone(), work)))
 }
 
 /// That process's own side. What needs a person waits in the inbox.

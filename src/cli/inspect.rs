@@ -10,7 +10,7 @@ use super::{
     project::Project,
     tree::{Row, Tree, continued},
 };
-use crate::state::{OWNER_KEY, read_key};
+use crate::state;
 
 pub(super) fn trace(project: &Project, task: Option<&str>, json: bool) -> Result<Status, Error> {
     let records = project.records()?;
@@ -18,7 +18,8 @@ pub(super) fn trace(project: &Project, task: Option<&str>, json: bool) -> Result
     let mut events = records.events(Some(root), 0)?;
     let mut tree = Tree::default();
     events.iter().for_each(|event| tree.take(event));
-    let rows = tree.walk(Some(task), &|_| true);
+    // A root of another node stands for all of its tree that is here.
+    let rows = tree.walk(Some(task).filter(|task| *task != root), &|_| true);
     if json {
         let shown: BTreeSet<_> = rows.iter().map(|(_, row)| row.task).collect();
         events.retain(|event| event.task.is_some_and(|task| shown.contains(&task)));
@@ -49,8 +50,7 @@ fn describe(lines: &str, row: &Row, now: Timestamp) -> Vec<String> {
 
 pub(super) fn audit(project: &Project, json: bool) -> Result<Status, Error> {
     let records = project.records()?;
-    // The key file is the anchor. Whoever edited the ledger could have edited its copy.
-    let audit = records.audit(read_key(&project.state.join(OWNER_KEY))?.public())?;
+    let audit = records.audit(state::mesh_id(&project.state)?)?;
     let ok = audit.problems.is_empty();
     if json {
         output::print_json(

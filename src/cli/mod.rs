@@ -10,6 +10,7 @@ mod init;
 mod inspect;
 mod logs;
 mod mcp;
+mod node;
 mod output;
 mod progress;
 mod project;
@@ -91,6 +92,7 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
         Command::Wait { task, authority } => steer::wait(&project, task.as_deref(), authority, json),
         Command::Cancel { task } => steer::cancel(&project, &task, json),
         Command::Agent { command, authority } => steer::agent(&project, command, authority, json),
+        Command::Node { command, authority } => node::node(&project, command, authority, json),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rhizo", &mut script);

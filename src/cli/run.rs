@@ -70,7 +70,9 @@ pub(super) fn send(
     let text = typed(&text.join(" "))?;
     let records = project.records().ok();
     let is_agent = records.iter().flat_map(|records| records.agents(None)).flatten().any(|agent| agent.name == to);
-    let is_task = !is_agent && records.as_ref().is_some_and(|records| records.find(&to).is_ok());
+    // Ids start with the time, so such a word is meant as one even if it finds no task.
+    let is_task =
+        !is_agent && records.as_ref().is_some_and(|records| to.starts_with("01") || records.find(&to).is_ok());
     let work = match records.filter(|_| is_task).map(|records| records.worker_of(&to)).transpose()? {
         Some((task, agent)) if interrupt => Work::Task(Box::new(Order {
             to: Some(agent),
@@ -120,7 +122,7 @@ fn invalid(what: &str, problem: impl std::fmt::Display) -> Error {
 }
 
 /// The text itself, or for `-` standard input.
-fn typed(text: &str) -> Result<String, Error> {
+pub(super) fn typed(text: &str) -> Result<String, Error> {
     Ok(if text == "-" { read(Path::new("-"))?.trim_end_matches('\n').into() } else { text.into() })
 }
 

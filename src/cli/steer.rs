@@ -4,12 +4,12 @@ use rhizo_schemas::{Error, ErrorCode, TaskReport};
 use serde_json::json;
 
 use super::{
-    args::{AgentCommand, Authority},
+    args::{AgentCommand, Approvals, Attendance, Authority},
     follow::{self, Ending, Interrupts, REFRESH, block_on},
     output::{self, Status},
     progress::Progress,
     project::Project,
-    service::{Owner, Request, Role, Wishes, Work, greet},
+    service::{Guest, Owner, Request, Role, Started, Wishes, Work, greet},
 };
 
 /// It only watches, so that Ctrl-C changes nothing. If nothing is running, it does as `resume` would.
@@ -18,42 +18,68 @@ pub(super) fn wait(project: &Project, typed: Option<&str>, authority: Authority,
     let (task, root) = project.task_or_latest(&records, typed)?;
     let watched = block_on(async {
         let (mut interrupts, mut progress) = (Interrupts::listen()?, Progress::new(records.last_event()?, false));
-        let mut was_paused = false;
+        let (mut was_paused, mut owner) = (false, None::<Guest>);
         while records.is_open(task)? {
             let is_paused = records.summary(root)?.is_some_and(|root| root.state == "paused");
-            let paused = format!("the task is paused; go on with `rhizo resume {root}`");
-            match greet(project).await? {
-                None if is_paused => return Err(Error::new(ErrorCode::Stopped, paused)),
-                None if task == root => return Ok(None),
+            let (paused, stopped) = (format!("the task is paused; go on with `rhizo resume {root}`"), |message| {
+                Error::new(ErrorCode::Stopped, message)
+            });
+            // Held on to, so that an owner stays for this task.
+            let (found, known) =
+                (greet(project).await?, owner.as_ref().map(|guest| (guest.hello.pid, guest.hello.role)));
+            match &found {
+                None if !records.is_open(task)? => break,
+                None if is_paused => return Err(stopped(paused)),
+                None if task == root && known.is_none_or(|(_, role)| role == Role::Run) => return Ok(None),
                 None => {
-                    return Err(Error::new(
-                        ErrorCode::Stopped,
-                        format!("nothing is running; go on with `rhizo resume {root}`"),
-                    ));
+                    return Err(stopped(format!(
+                        "nothing is running; go on with `rhizo up`, or `rhizo resume {root}`"
+                    )));
                 }
                 Some(_) if is_paused && !was_paused => output::warn(&paused),
+                Some(guest) if !is_paused && known.is_none_or(|(pid, _)| pid != guest.hello.pid) => {
+                    match guest.ask::<Started>(&Request::Start(Work::Resume(root))).await {
+                        Err(error) if error.code != ErrorCode::Stopped => return Err(error),
+                        _ => {}
+                    }
+                }
                 Some(_) => progress.update(&records, root),
             }
-            was_paused = is_paused;
+            (was_paused, owner) = (is_paused, found);
             if tokio::time::timeout(REFRESH, interrupts.next()).await.is_ok() {
                 progress.finish();
                 return Ok(Some(Status::Interrupted));
             }
         }
+        drop(owner);
         progress.update(&records, root);
         let (usage, (report, _)) =
             (progress.finish(), Owner::errand::<TaskReport>(project, Request::Outcome(task)).await?);
         Ok(Some(follow::conclude(task, Ending::Report(report), usage, json!({}), json)))
     });
     let wishes = Wishes { needs_keys: true, ..Wishes::of(authority) };
-    watched?.map_or_else(|| follow::see_through(project, &wishes, Work::Resume(root), &Default::default(), json), Ok)
+    watched?.map_or_else(
+        || {
+            follow::see_through(
+                project,
+                &wishes,
+                Work::Resume(root),
+                &Attendance { approvals: Some(Approvals::Ask) },
+                json,
+            )
+        },
+        Ok,
+    )
 }
 
 pub(super) fn cancel(project: &Project, typed: &str, json: bool) -> Result<Status, Error> {
     let records = project.records()?;
     let (task, _) = records.find(typed)?;
     let was_open = records.is_open(task)?;
-    block_on(Owner::errand::<()>(project, Request::Cancel(task)))?;
+    let ((), is_running) = block_on(Owner::errand(project, Request::Cancel(task)))?;
+    if !is_running && records.unfinished()?.0 > 0 {
+        output::warn("other nodes learn of it once this one runs: `rhizo up -d`");
+    }
     match was_open {
         _ if json => output::print_json(&json!({ "task": task, "cancelled": was_open })),
         true => output::print(&format!("Cancelled {task}, and all that it delegated.")),

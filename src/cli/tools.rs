@@ -19,7 +19,8 @@ const GLOBALS: &str = include_str!("globals.d.ts");
 const MAX_NAME_COLUMN: usize = 40;
 
 pub(super) fn tools(project: &Project, Tools { query, agent, authority }: Tools, json: bool) -> Result<Status, Error> {
-    let builder = Launch::new(project, &Wishes { agent: agent.clone(), ..Wishes::of(authority) })?.builder.in_memory();
+    let builder =
+        Launch::new(project, &Wishes { agent: agent.clone(), ..Wishes::of(authority) })?.builder.offline().in_memory();
     follow::block_on(async {
         let mesh = builder.start().await?;
         let (node, records) = mesh.parts();

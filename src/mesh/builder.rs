@@ -23,14 +23,16 @@ use crate::{
 /// Options for a [`Mesh`]. One of [`state_dir`](Self::state_dir) and [`in_memory`](Self::in_memory) is needed.
 #[must_use]
 pub struct MeshBuilder {
-    fleet: Fleet,
-    state_dir: Option<PathBuf>,
+    pub(super) fleet: Fleet,
+    pub(super) state_dir: Option<PathBuf>,
     in_memory: bool,
     grace: Duration,
     pub(crate) machine: MachineOptions,
     pub(crate) approver: Option<Arc<Approver>>,
     on_call: Option<Arc<OnCall>>,
     pub(crate) project: ProjectOptions,
+    #[cfg(feature = "quic")]
+    pub(super) network: super::nodes::NetworkOptions,
 }
 
 /// What the command line sets, and an embedder has no need of.
@@ -55,6 +57,8 @@ impl MeshBuilder {
             approver: None,
             on_call: None,
             project: ProjectOptions::default(),
+            #[cfg(feature = "quic")]
+            network: Default::default(),
         }
     }
 
@@ -115,6 +119,8 @@ impl MeshBuilder {
     pub async fn start(mut self) -> Result<Mesh, Error> {
         self.check()?;
         let machine = Arc::new(Machine::new(&self.machine, self.state_dir.as_deref())?);
+        #[cfg(feature = "quic")]
+        self.join_on_disk().await?;
         let folder = self.state_dir.clone();
         let (cleared, held) = (machine.clone(), self.project.lock.take());
         let open = move || {
@@ -124,18 +130,24 @@ impl MeshBuilder {
                 .inspect(|_| cleared.clear_temp())
         };
         let opening = tokio::task::spawn_blocking(open);
-        let State { owner, node, store, lock } =
-            opening.await.map_err(|error| Error::new(ErrorCode::StorageFailed, error))??;
+        let state = opening.await.map_err(|error| Error::new(ErrorCode::StorageFailed, error))??;
+        #[cfg(feature = "quic")]
+        let (state, plan) = self.plan(state).await?;
+        let State { mesh, owner, roster, node, store, lock } = state;
 
         let mut config = NodeConfig::new(
-            owner.public(),
+            mesh,
             node,
             store.clone(),
             machine.secrets.iter().fold(self.fleet, Fleet::secret),
             Arc::new(SystemClock),
             Arc::new(SystemEntropy),
         );
-        config.owner = Some(owner);
+        (config.owner, config.roster) = (owner, roster);
+        #[cfg(feature = "quic")]
+        {
+            config.transport = plan.as_ref().map(crate::network::Plan::transport);
+        }
         config.built_ins.clone_from(&machine.modules);
         config.approver = self.approver.map(|approver| remembering(approver, machine.clone()));
         #[cfg(feature = "shell")]
@@ -153,7 +165,18 @@ impl MeshBuilder {
         // On a task of its own, so that a caller who stops waiting leaves no node running without its lock.
         let starting = tokio::spawn(async move {
             let node = Node::start(config).await?;
-            Ok(Mesh(Arc::new(Running { node, store, machine, lock: Mutex::new(Some(lock)), grace: self.grace })))
+            let running = Running {
+                node,
+                store,
+                machine,
+                lock: Mutex::new(Some(lock)),
+                grace: self.grace,
+                #[cfg(feature = "quic")]
+                links: Mutex::default(),
+            };
+            #[cfg(feature = "quic")]
+            running.connect(plan).await?;
+            Ok(Mesh(Arc::new(running)))
         });
         starting.await.map_err(|error| Error::new(ErrorCode::Stopped, error))?
     }
@@ -169,6 +192,8 @@ impl MeshBuilder {
     fn check(&self) -> Result<(), Error> {
         let invalid = |message: String| Err(Error::new(ErrorCode::InvalidConfig, message));
         self.fleet.check(cfg!(feature = "js"))?;
+        #[cfg(feature = "quic")]
+        self.network.check()?;
         let has_places = cfg!(feature = "shell") && self.state_dir.is_some() && self.machine.workspace.is_some();
         if let Some(agent) = self.fleet.first_with_place().filter(|_| !has_places && !self.project.on_request) {
             return invalid(format!(

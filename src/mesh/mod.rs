@@ -2,6 +2,8 @@
 
 mod builder;
 pub(crate) mod machine;
+#[cfg(feature = "quic")]
+mod nodes;
 
 use std::{
     fs::File,
@@ -31,12 +33,16 @@ struct Running {
     /// Taken at the release. A mesh that keeps nothing has no file.
     lock: Mutex<Option<Option<File>>>,
     grace: Duration,
+    #[cfg(feature = "quic")]
+    links: Mutex<Option<Arc<crate::network::Links>>>,
 }
 
 impl Running {
     /// Every step runs, whichever fails. The lock goes last, when nothing can write any more.
     fn release(&self) -> Result<(), Error> {
         self.node.kill();
+        #[cfg(feature = "quic")]
+        self.links.lock().unwrap_or_else(PoisonError::into_inner).take();
         let closed = self.store.close();
         let held = self.lock.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(lock) = held.inspect(|_| self.machine.clear_temp()).flatten() {
@@ -115,9 +121,12 @@ impl Mesh {
     ///
     /// Every step is taken even if one fails or this future is dropped. The first error is returned.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        let running = self.0.clone();
+        let (running, grace) = (self.0.clone(), self.0.grace);
         let stopping = tokio::spawn(async move {
-            let stopped = running.node.stop(running.grace).await;
+            #[cfg(feature = "quic")]
+            let stopped = running.stop_and_disconnect(grace).await;
+            #[cfg(not(feature = "quic"))]
+            let stopped = running.node.stop(grace).await;
             tokio::task::spawn_blocking(move || stopped.and(running.release())).await
         });
         stopping.await.flatten().map_err(|error| Error::new(ErrorCode::Stopped, error))?

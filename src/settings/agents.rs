@@ -40,7 +40,8 @@ impl Settings {
         let mut fleet = self
             .add_servers(tools, workspace)?
             .limits(|limits| *limits = self.limits())
-            .instructions(&self.instructions);
+            .instructions(&self.instructions)
+            .in_mesh(self.is_in_mesh());
         for (name, table, layer) in self.agents() {
             fleet = fleet.agent(self.agent(name, table, layer, workspace)?);
         }

@@ -4,6 +4,7 @@ mod agents;
 mod commands;
 pub(crate) mod import;
 mod modules;
+mod node;
 mod origins;
 mod outside;
 pub(crate) mod trust;
@@ -29,20 +30,23 @@ pub(crate) struct Layer {
     pub(crate) path: PathBuf,
     pub(crate) source: Source,
     pub(crate) file: FleetFile,
+    /// The warning about its first unknown key.
+    pub(crate) typo: Option<String>,
 }
 
 impl Layer {
     pub(crate) fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Self, Error> {
         let source = read_source(path)?;
         let parsed = source.parse::<FleetFile>()?;
+        let typo = parsed.warnings.first().cloned();
         warnings.extend(parsed.warnings);
-        Ok(Self { path: path.to_owned(), source, file: parsed.value })
+        Ok(Self { path: path.to_owned(), source, file: parsed.value, typo })
     }
 
     /// One agent, for `--model` where there is no other.
     pub(crate) fn assistant(workspace: &Path) -> Result<Self, Error> {
         let source = Source::new("--model", "[agents.assistant]\nmodel = ''");
-        Ok(Self { path: workspace.join("rhizo.toml"), file: source.parse::<FleetFile>()?.value, source })
+        Ok(Self { path: workspace.join("rhizo.toml"), file: source.parse::<FleetFile>()?.value, source, typo: None })
     }
 
     /// A path in this file, from the file's folder.

@@ -154,6 +154,11 @@ impl Settings {
         ] {
             value.into_iter().for_each(|value| claim(format!("sandbox.{key}"), value, effect));
         }
+        for (path, value, _) in
+            project.source.entries().into_iter().filter(|(path, ..)| path[0] == "node" && path[1..] != ["name"])
+        {
+            claim(path.join("."), value, "opens this node to others");
+        }
         let HttpTable { allow, timeout, max_size } = &project.file.http;
         for (key, value, effect) in [
             ("allow", allow.as_ref().map(|hosts| json!(hosts).to_string()), "opens the network"),
@@ -212,8 +217,10 @@ pub(crate) struct Pins {
 }
 
 impl Pins {
+    pub(crate) const FILE: &str = "trust.json";
+
     pub(crate) fn read(state: &Path, fleet: &str) -> Result<Self, Error> {
-        let path = state.join("trust.json");
+        let path = state.join(Self::FILE);
         let all = match fs::read(&path) {
             Ok(bytes) => serde_json::from_slice(&bytes)
                 .map_err(|error| unusable(&path, format!("{error}; delete it, and run `rhizo trust`")))?,

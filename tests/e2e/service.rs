@@ -103,10 +103,16 @@ fn without_a_service_a_detached_task_runs_in_a_process_that_ends_with_it() {
     project.run(&["--detach", "--to", "nobody", "1"]).fails("UnknownAgent");
     let task = project.detach(&[ASK]);
     let runner = crate::support::service::Service(project.report(&["ps"])["running"]["pid"].take());
+    project.rhizo(&["up", "-d", "--trust", "--allow", "files=read"]).exits(1).says("under other settings");
+    assert_eq!(
+        project.run(&["--timeout", "50ms", "await sleep(9000)"]).exits(3).json()["error"]["code"],
+        "DeadlineExceeded"
+    );
+    project.rhizo(&["send", "--trust", "--interrupt", &task, "no model reads this"]);
     project.decide("answer", &project.inbox(1)[0], &["red"]).exits(0);
     assert_eq!(project.rhizo(&["wait", &task]).exits(0).stdout, "red\n");
     wait_until(|| !is_running(&runner.0));
-    assert_eq!(project.report(&["wait"])["result"], "red");
+    assert_eq!(project.report(&["wait", &task])["result"], "red");
 }
 
 #[test]
@@ -135,6 +141,7 @@ fn a_changed_fleet_file_applies_to_queued_mail_and_a_broken_or_untrusted_one_doe
     for (text, problem) in [
         ("[agents.lead".into(), "rhizo.toml:1"),
         (String::new(), "has no agents"),
+        (file.replace("agents.new", "agent.new"), "by mistake"),
         (file + "tools.files = 'write'", "need your trust"),
     ] {
         project.write("rhizo.toml", text);

@@ -40,6 +40,8 @@ pub(crate) enum RouterMsg {
     /// A frame from the transport. The reply gives the verdicts, once they are committed.
     Arrived(Frame, Reply<Vec<Verdict>>),
     Heard(NodeId),
+    /// The transport has a new connection to this node.
+    Reached(NodeId),
     Due(Instant),
     Send,
 }
@@ -93,6 +95,13 @@ impl Role for Router {
             RouterMsg::Heard(node) => {
                 if let Some(peer) = self.peers.get_mut(&node) {
                     (peer.window, peer.silences) = (WINDOW, 0);
+                }
+            }
+            RouterMsg::Reached(node) => {
+                if let Some(peer) = self.peers.get_mut(&node) {
+                    let now = Instant::now();
+                    (peer.window, peer.silences) = (WINDOW, 0);
+                    peer.schedule = peer.schedule.iter().map(|&(_, seq, _)| (now, seq, 0)).collect();
                 }
             }
             RouterMsg::Due(at) => self.timer = self.timer.filter(|timer| *timer != at),

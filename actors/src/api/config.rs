@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use rhizo_schemas::{Error, Identity, MeshId, Name, SecretKey, Verifier, fleet::Access};
+use rhizo_schemas::{Error, Identity, MeshId, Name, Roster, SecretKey, Signed, Verifier, fleet::Access};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -37,6 +37,8 @@ pub struct NodeConfig {
     pub owner: Option<SecretKey>,
     /// Its name in the first roster, which the owner's node writes.
     pub name: Name,
+    /// The roster that it was given when it joined.
+    pub roster: Option<Signed<Roster>>,
     /// Its ledger.
     pub store: Store,
     /// The agents, tools and limits.
@@ -84,6 +86,7 @@ impl NodeConfig {
             key,
             owner: None,
             name: Name::local(),
+            roster: None,
             store,
             fleet,
             fleet_name: String::new(),
@@ -142,6 +145,9 @@ impl NodeConfig {
             settled: Default::default(),
             paused: Default::default(),
             resumed: Default::default(),
+            works_on_all: self.resume_all,
+            roster_changed: Default::default(),
+            refusals: Default::default(),
             draining: Default::default(),
             irreplaceable: Default::default(),
             halted: Default::default(),

@@ -5,6 +5,7 @@ mod context;
 mod delegation;
 mod events;
 mod node;
+mod peers;
 mod upkeep;
 
 pub use self::{

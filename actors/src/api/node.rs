@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use rhizo_schemas::{
-    Approval, ApprovalId, Decision, Error, ErrorCode, Frame, Kind, MailId, Name, NodeId, Options, RosterNode, TaskId,
-    TaskReport, Verdict, fleet::Access,
+    Approval, ApprovalId, Decision, Error, ErrorCode, Kind, MailId, Name, NodeId, Options, RosterNode, TaskId,
+    TaskReport, fleet::Access,
 };
 use serde::Serialize;
 
@@ -15,7 +15,6 @@ use crate::{
         address::Reply,
         mailbox::MailboxMsg,
         node::{NodeActor, NodeMsg},
-        router::{self, RouterMsg},
         supervision::spawn_root,
     },
     calls::GRACE,
@@ -37,14 +36,19 @@ impl Node {
     /// Starts the actors on the current tokio runtime, and recovers from the ledger.
     pub async fn start(config: NodeConfig) -> Result<Self, Error> {
         let (name, resume_all) = (config.name.clone(), config.resume_all);
+        let unsound = |refusal| {
+            Error::new(ErrorCode::StorageFailed, format!("the roster that this node joined with is refused: {refusal}"))
+        };
+        let joined = config.roster.clone().map(|roster| roster.verify(config.mesh)).transpose().map_err(unsound)?;
         let env = Arc::new(config.into_env()?);
         // Queued before the actors exist, so it is the first thing that the ledger does.
         let recovering = env.transact(move |tx| {
             tx.env.ledger.started_at_mail(tx.last_mail()?);
             if tx.env.owner.is_some() && tx.epoch()? == 0 {
-                let first = exchange::change_roster(tx, vec![RosterNode { id: tx.env.node, name }])?;
+                let first = exchange::change_roster(tx, vec![RosterNode::new(tx.env.node, name)])?;
                 first.map_err(|error| tx.impossible(error))?;
             }
+            joined.map(|roster| exchange::take_roster(tx, &roster)).transpose()?;
             tx.hold_open_roots(!resume_all)?;
             tx.reserving_tasks()?.into_iter().try_for_each(|task| spend::charge_unanswered(tx, task, None))?;
             lease::recover(tx)?;
@@ -83,9 +87,10 @@ impl Node {
     pub async fn outcome(&self, task: TaskId) -> Result<TaskReport, Error> {
         let look = move |tx: &mut Tx<'_>| match tx.delegation(task)? {
             Some(sent) => Ok(tx.report(sent)?.map(Ok)),
-            None => {
-                Ok(Some(Err(Error::new(ErrorCode::UnknownTask, format!("{task} is no task that this node has sent")))))
-            }
+            None => Ok(Some(Err(Error::new(
+                ErrorCode::UnknownTask,
+                format!("{task} is no task that this node has sent, or it has been pruned"),
+            )))),
         };
         match self.task(task).wait().await {
             Err(error) if error.code == ErrorCode::UnknownTask => self.0.when_logged(|| self.0.transact(look)).await?,
@@ -194,19 +199,6 @@ impl Node {
         let is_granted =
             |module: &Module| viewer.as_ref().is_none_or(|it| it.authority.access_to(module) > Access::None);
         Ok(Catalog::new(self.0.lease(is_granted).await, viewer))
-    }
-
-    /// Replaces the mesh's nodes. Only the owner's node can.
-    pub async fn set_roster(&self, nodes: Vec<RosterNode>) -> Result<(), Error> {
-        self.0.transact(move |tx| exchange::change_roster(tx, nodes)).await?
-    }
-
-    /// Takes a frame from the transport. Returns each item's verdict, once that is committed.
-    pub async fn receive(&self, frame: &[u8]) -> Result<Vec<Verdict>, Error> {
-        match Frame::decode(frame) {
-            Ok(frame) => self.0.router.ask(&self.0, |reply| RouterMsg::Arrived(frame.clone(), reply)).await,
-            Err(refusal) => router::refuse_frame(&self.0, refusal).await,
-        }
     }
 
     /// Starts nothing new, gives running calls and handlers `grace` to end, stops, and closes the modules' sources.

@@ -50,6 +50,8 @@ pub struct Fleet {
     redactor: Redactor,
     pub(crate) instructions: String,
     pub(crate) limits: Limits,
+    /// Whether a name that is none of its agents' may be found on another node.
+    is_in_mesh: bool,
 }
 
 impl fmt::Debug for Fleet {
@@ -160,6 +162,12 @@ impl Fleet {
         redactor
     }
 
+    /// Says that there are other nodes.
+    #[doc(hidden)]
+    pub fn in_mesh(self, is_in_mesh: bool) -> Self {
+        Self { is_in_mesh, ..self }
+    }
+
     /// Changes the limits.
     pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
         change(&mut self.limits);
@@ -224,7 +232,7 @@ impl Fleet {
         if !agent.setup.is_empty() && agent.workspace == Workspace::Project {
             return flaw(&["setup"], "is only for a `workspace` that is \"worktree\" or \"fresh\"");
         }
-        let known = |name: &str| name.contains('@') || name == "operator" || names.contains(name);
+        let known = |name: &str| self.is_in_mesh || name.contains('@') || name == "operator" || names.contains(name);
         if let Some(unknown) = agent.delegates_to.iter().flatten().find(|name| !known(name)) {
             return flaw(
                 &["delegates_to"],

@@ -8,6 +8,7 @@ mod events;
 mod jobs;
 mod mail;
 mod members;
+mod nodes;
 mod outbox;
 mod overview;
 mod processes;
@@ -34,7 +35,7 @@ pub(crate) use self::{
 };
 pub use self::{
     audit::{Audit, Problem},
-    overview::{Activity, AgentStatus, Edge, SessionView, TaskSummary},
+    overview::{Activity, AgentStatus, Edge, NodeStatus, SessionView, TaskSummary},
     records::Records,
     store::Store,
     workspaces::Tenancy,

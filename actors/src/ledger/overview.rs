@@ -75,6 +75,28 @@ pub struct Edge {
     open: u32,
 }
 
+/// A node of the mesh.
+#[derive(Clone, Debug, Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// What follows the `@` in `name@node`.
+    pub name: String,
+    /// Its public key.
+    pub key: String,
+    /// Where it listens.
+    pub addresses: Vec<String>,
+    /// Whether it is this one.
+    pub here: bool,
+    /// Whether it has been removed.
+    pub revoked: bool,
+    /// Whether mail gets there now.
+    pub reachable: bool,
+    /// What went wrong at the last try.
+    pub problem: Option<String>,
+    /// How many mails and records it has yet to acknowledge.
+    pub backlog: u32,
+}
+
 /// All that this node knows of one task.
 #[derive(Debug, Serialize)]
 pub struct SessionView {
@@ -112,6 +134,33 @@ impl Records {
                    WHERE n.current AND remote AND NOT removed AND m.node != (SELECT id FROM node) ORDER BY 1";
         let rows = self.0.with(|db| db.all(sql, &[&fleet]))?.into_iter();
         Ok(rows.map(|(name, description, template, open)| AgentStatus { name, description, template, open }).collect())
+    }
+
+    /// Every node that a roster has listed. The ledger does not know which are reachable.
+    pub fn nodes(&self) -> Result<Vec<NodeStatus>, Error> {
+        self.0.with(|db| {
+            let listed =
+                db.roster()?.and_then(|roster| roster.claim().ok()).map(|roster| roster.nodes).unwrap_or_default();
+            let status = |(id, name, here, backlog): (NodeId, _, _, _)| {
+                let entry = listed.iter().find(|node| node.id == id);
+                let addresses = entry.map(|node| node.addresses.clone()).unwrap_or_default();
+                NodeStatus {
+                    name,
+                    key: id.to_string(),
+                    addresses,
+                    here,
+                    revoked: entry.is_none(),
+                    reachable: false,
+                    problem: None,
+                    backlog,
+                }
+            };
+            Ok(db
+                .all("SELECT id, name, id = (SELECT id FROM node), backlog FROM nodes ORDER BY name, current", &[])?
+                .into_iter()
+                .map(status)
+                .collect())
+        })
     }
 
     /// The open jobs, those that have started first. Of very many, the rest are left out.

@@ -84,6 +84,7 @@ impl Records {
         };
         let problem = match found[..] {
             [one] => return Ok(one),
+            [] if id != typed => "its task has ended, and been pruned; use a new key",
             [] => "no task has this id or key; `rhizo tasks` lists them",
             _ => "several tasks' ids start with this; type more of it",
         };
@@ -110,7 +111,7 @@ impl Records {
     /// The operator's latest task, or its latest that still has open work.
     pub fn latest(&self, open: bool) -> Result<Option<TaskId>, Error> {
         let sql = "SELECT task FROM delegations d WHERE parent IS NULL
-                   AND (NOT ? OR EXISTS (SELECT 1 FROM jobs WHERE open AND root = d.task)) ORDER BY task DESC LIMIT 1";
+                   AND (NOT ? OR outcome IS NULL OR EXISTS (SELECT 1 FROM jobs WHERE open AND root = d.task)) ORDER BY task DESC LIMIT 1";
         self.0.with(|db| db.first(sql, &[&open]))
     }
 
@@ -181,7 +182,8 @@ impl Records {
 impl Db<'_> {
     fn tasks_between(&self, low: TaskId, high: TaskId) -> Sql<Vec<(TaskId, TaskId)>> {
         let sql = "SELECT task, root FROM delegations WHERE task BETWEEN ?1 AND ?2
-                   UNION SELECT task, root FROM jobs WHERE task BETWEEN ?1 AND ?2 LIMIT 2";
+                   UNION SELECT task, root FROM jobs WHERE task BETWEEN ?1 AND ?2
+                   UNION SELECT task, task FROM roots WHERE task BETWEEN ?1 AND ?2 LIMIT 2";
         self.all(sql, &[&low, &high])
     }
 }

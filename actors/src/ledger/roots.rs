@@ -46,10 +46,18 @@ impl Tx<'_> {
         self.run(sql, &[&all]).map(drop)
     }
 
+    /// Holds a tree until it is asked for, or the node stops.
+    pub(crate) fn hold(&self, root: TaskId) -> Sql<()> {
+        self.run("INSERT OR IGNORE INTO held VALUES (?)", &[&root]).map(drop)
+    }
+
     /// Holds or releases a tree, and returns whether that changed its paused mark.
     pub(crate) fn set_paused(&self, root: TaskId, paused: bool) -> Sql<bool> {
-        let sql = if paused { "INSERT OR IGNORE INTO held VALUES (?)" } else { "DELETE FROM held WHERE root = ?" };
-        self.run(sql, &[&root])?;
+        if paused {
+            self.hold(root)?;
+        } else {
+            self.run("DELETE FROM held WHERE root = ?", &[&root])?;
+        }
         Ok(self.run("UPDATE roots SET paused = ?1 WHERE task = ?2 AND paused != ?1", &[&paused, &root])? > 0)
     }
 }

@@ -94,6 +94,10 @@ fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Res
         Ok(account) => account,
         Err(refusal) => return Ok(Err(refusal)),
     };
+    let is_asked_for = |root| Sql::Ok(tx.delegation(root)?.is_some() || tx.first_open_job_under(root)?.is_some());
+    if mail.sender.node != tx.env.node && !tx.env.works_on_all && !is_asked_for(mail.root())? {
+        tx.hold(mail.root())?;
+    }
     let seq = tx.store_mail(mail, None)?;
     tx.store_account(mail.root(), &account)?;
     log_opened(tx, mail)?;
@@ -101,7 +105,8 @@ fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Res
     let options = admission::options(mail).unwrap_or_default();
     loans::receive(tx, mail, &options)?;
     lease::assign(tx, mail, agent.member.id.key, &options)?;
-    if let Some(earlier) = options.continues.filter(|earlier| options.interrupt && *earlier != mail.task)
+    let converses = || tx.env.in_force().templates.get(&agent.template).is_some_and(|it| it.converses());
+    if let Some(earlier) = options.continues.filter(|earlier| options.interrupt && *earlier != mail.task && converses())
         && let Some(earlier) = tx.open_job(earlier)?.filter(|it| may_continue(tx, it, mail.sender, agent.member.id.key))
     {
         let error = Error::new(ErrorCode::Cancelled, format!("the follow-up {} interrupted the task", mail.task));

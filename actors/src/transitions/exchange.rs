@@ -92,12 +92,13 @@ pub(crate) fn change_roster(tx: &mut Tx<'_>, nodes: Vec<RosterNode>) -> Sql<Resu
     take_roster(tx, &roster).map(|_| Ok(()))
 }
 
-fn take_roster(tx: &mut Tx<'_>, roster: &Verified<Roster>) -> Sql<Result<(), Refusal>> {
+pub(crate) fn take_roster(tx: &mut Tx<'_>, roster: &Verified<Roster>) -> Sql<Result<(), Refusal>> {
     if roster.epoch <= tx.epoch()? {
         return Ok(Ok(()));
     }
     let before = tx.peers()?;
     tx.store_roster(roster)?;
+    tx.env.roster_changed.notify_waiters();
     let nodes = roster.nodes.iter().map(|node| node.name.clone()).collect();
     tx.log_about(None, EventKind::RosterChanged { epoch: roster.epoch, nodes })?;
     let (after, item) = (tx.peers()?, Item::Roster(roster.signed().clone()));

@@ -11,6 +11,7 @@ pub(crate) mod end;
 pub(crate) mod exchange;
 pub(crate) mod lease;
 mod loans;
+pub(crate) mod nodes;
 pub(crate) mod prune;
 pub(crate) mod send;
 pub(crate) mod spend;

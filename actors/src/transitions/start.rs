@@ -119,12 +119,12 @@ pub(crate) fn pause(tx: &mut Tx<'_>, root: TaskId) -> Sql<()> {
 
 /// Lets a tree's open work go on.
 pub(crate) fn resume(tx: &mut Tx<'_>, root: TaskId) -> Sql<Result<(), Error>> {
-    if !tx.is_held(root)? {
-        return Ok(Ok(()));
-    }
     if let Some(fleet) = tx.other_fleet_under(root)? {
         let message = format!("task {root} was started with another fleet (`{fleet}`); resume it with the same one");
         return Ok(Err(Error::new(ErrorCode::InvalidConfig, message)));
+    }
+    if !tx.is_held(root)? {
+        return Ok(Ok(()));
     }
     tx.set_paused(root, false)?;
     lock(&tx.env.paused).remove(&root);

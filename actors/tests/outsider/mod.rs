@@ -120,11 +120,8 @@ impl Home {
     }
 
     pub(crate) async fn set_roster(&self, others: &[&Outsider]) {
-        let others = others.iter().map(|other| RosterNode { id: other.id.node, name: other.name.clone() });
-        self.node
-            .set_roster(others.chain([RosterNode { id: self.node.id(), name: Name::local() }]).collect())
-            .await
-            .unwrap();
+        let others = others.iter().map(|other| RosterNode::new(other.id.node, other.name.clone()));
+        self.node.set_roster(others.chain([RosterNode::new(self.node.id(), Name::local())]).collect()).await.unwrap();
     }
 
     pub(crate) async fn announce(&self, who: &Outsider, version: u32, removed: bool) -> Verdict {

@@ -4,6 +4,7 @@ mod allowance;
 mod limits;
 mod models;
 mod modules;
+mod node;
 mod pass_limits;
 mod source;
 mod units;
@@ -19,6 +20,7 @@ pub use self::{
     limits::{AgentLimits, Limits, LimitsTable},
     models::{Api, ModelTable, Price, PriceTable, Reasoning},
     modules::{Backend, HttpTable, McpTable, SandboxTable},
+    node::NodeTable,
     pass_limits::{PassLimits, PassTable},
     source::{Parsed, Source},
     units::{Bytes, Dollars, Moment, Span},
@@ -44,6 +46,8 @@ pub struct FleetFile {
     pub http: HttpTable,
     /// Exceptions to what agents are kept from.
     pub sandbox: SandboxTable,
+    /// Only for a mesh of several nodes.
+    pub node: Option<NodeTable>,
     /// Limits for each root task and all that it delegates.
     pub limits: LimitsTable,
 }

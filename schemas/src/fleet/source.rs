@@ -11,10 +11,7 @@ use crate::{
 };
 
 /// Ignoring a misspelt key under one of these would drop a protection.
-const STRICT_TABLES: [&str; 6] = ["estimate", "http", "limits", "mcp", "price", "sandbox"];
-
-/// Keys that are kept for features which this release lacks. Ignoring one would mislead.
-const RESERVED: [&str; 1] = ["node"];
+const STRICT_TABLES: [&str; 7] = ["estimate", "http", "limits", "mcp", "node", "price", "sandbox"];
 
 /// The text of a settings file, and what to call it in messages.
 #[derive(Clone, Debug)]
@@ -48,9 +45,6 @@ impl Source {
         for path in &unknown {
             let path: Vec<&str> = path.iter().map(String::as_str).collect();
             let Some((key, tables)) = path.split_last() else { continue };
-            if RESERVED.contains(key) {
-                return Err(self.error(&path, "this release of Rhizo does not support it; remove it"));
-            }
             let known = known_keys(schemars::schema_for!(T).as_value(), tables);
             let error = self.error(&path, format!("unknown key; {}", suggest(key, known.iter().map(String::as_str))));
             // The second segment is a name that the user chose, which may be any of those words.

@@ -5,7 +5,7 @@ mod options;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use rhizo_schemas::fleet::{Moment, Span};
+use rhizo_schemas::fleet::Moment;
 
 pub(super) use self::options::*;
 
@@ -76,7 +76,7 @@ pub(super) enum Command {
     Down {
         /// How long running calls may take to end [default: 10s]
         #[arg(long, value_name = "TIME")]
-        grace: Option<Span>,
+        grace: Option<Moment>,
     },
     /// Show the agents, and what each open session is waiting for
     #[command(after_help = "Example:\n  rhizo ps --json | jq '.sessions[].waits_for'")]
@@ -114,6 +114,16 @@ pub(super) enum Command {
     Agent {
         #[command(subcommand)]
         command: AgentCommand,
+        #[command(flatten)]
+        authority: Authority,
+    },
+    /// Make one mesh of several machines
+    #[command(
+        after_help = "Examples:\n  rhizo node invite\n  rhizo node join rhizo-ticket-…\n  rhizo node revoke old-laptop"
+    )]
+    Node {
+        #[command(subcommand)]
+        command: NodeCommand,
         #[command(flatten)]
         authority: Authority,
     },

@@ -308,3 +308,28 @@ pub(in crate::cli) struct Ui {
     #[command(flatten)]
     pub(in crate::cli) authority: Authority,
 }
+
+#[derive(Subcommand)]
+pub(in crate::cli) enum NodeCommand {
+    /// Print a ticket with which one node can join, once
+    Invite {
+        /// How long it is good for
+        #[arg(long, value_name = "TIME", default_value = "1h")]
+        expires: Span,
+    },
+    /// Join the mesh that has issued a ticket
+    Join {
+        /// The ticket, or - to read it from standard input
+        ticket: String,
+        /// This node's name [default: that under [node], else the machine's]
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Show each node, whether it can be reached, and how much waits for it
+    List,
+    /// Remove a node for good. The tasks sent to it end as undeliverable
+    Revoke {
+        /// Its name
+        name: String,
+    },
+}

@@ -12,7 +12,7 @@ use rhizo_schemas::{Error, ErrorCode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Wishes, Work, up};
+use super::{Launch, Wishes, Work, up};
 use crate::{
     cli::{
         follow,
@@ -73,7 +73,8 @@ pub(in crate::cli) fn run(project: &Project) -> Result<Status, Error> {
     let ran = match serde_json::from_reader(io::stdin().lock())
         .map_err(|error| Error::new(ErrorCode::InvalidInput, error))?
     {
-        Job::Serve(wishes) => up::serve(project, &wishes, |hello| answer(Ok(hello))),
+        Job::Serve(wishes) => Launch::new(project, &wishes)
+            .and_then(|launch| up::serve(project, &wishes, launch, |hello| answer(Ok(hello)))),
         Job::Work(wishes, work) => follow::in_background(project, &wishes, work),
     };
     ran.inspect_err(|error| answer(Err::<(), _>(error)))

@@ -12,7 +12,12 @@ use rhizo_actors::{Delegation, Node, ports::Clock};
 use rhizo_schemas::{Approval, Error, ErrorCode, TaskId, fleet::Limits, text::clip};
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::{io::AsyncReadExt, net::UnixStream, sync::Notify, time::timeout};
+use tokio::{
+    io::AsyncReadExt,
+    net::UnixStream,
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tokio_util::task::TaskTracker;
 
 use super::{
@@ -21,7 +26,7 @@ use super::{
     request::{SOCKET, receive, send},
 };
 use crate::{
-    Mesh,
+    Mesh, Network,
     cli::{output, project::Project},
     socket::{self, Listening},
     system::SystemClock,
@@ -38,6 +43,7 @@ pub(in crate::cli) struct Host {
     /// Only a service has one.
     watch: Option<tokio::sync::Mutex<Watch>>,
     guests: TaskTracker,
+    network: Option<Network>,
 }
 
 struct State {
@@ -84,7 +90,8 @@ impl Host {
         held: File,
     ) -> Result<Arc<Self>, Error> {
         let watch = (role == Role::Service).then(|| Watch::new(project, wishes, &launch).into());
-        let (Launch { mut builder, settings, terms, limits, .. }, unattended) = (launch, Arc::<Unattended>::default());
+        let (Launch { mut builder, settings, terms, limits, network, .. }, unattended) =
+            (launch, Arc::<Unattended>::default());
         let denying = unattended.clone();
         builder.approver = Some(Arc::new(move |approval| {
             Box::pin(futures_util::FutureExt::map(denying.clone().deny(approval), |()| None))
@@ -94,7 +101,7 @@ impl Host {
         let version = env!("CARGO_PKG_VERSION").into();
         let hello = Hello { pid: std::process::id(), version, role, since: SystemClock.now(), terms, problem: None };
         let state = Mutex::new(State { hello, entry: settings.entry(), limits, listening: None });
-        let host = Arc::new(Self { mesh, state, unattended, watch, guests: TaskTracker::new() });
+        let host = Arc::new(Self { mesh, state, unattended, watch, guests: TaskTracker::new(), network });
         let (serving, mut state) = (host.clone(), lock(&host.state));
         match socket::listen(project.state.join(SOCKET), move |stream| {
             serving.guests.track_future(serving.clone().answer(stream))
@@ -152,7 +159,13 @@ impl Host {
         let mut watch = watch.lock().await;
         let Some(read) = watch.changed(insist).await else { return };
         let applied = async {
-            let Launch { builder, settings, limits, .. } = read?;
+            let Launch { builder, settings, limits, network, .. } = read?;
+            if network != self.network {
+                return Err(Error::new(
+                    ErrorCode::InvalidConfig,
+                    "[node] has changed, which takes `rhizo down` and `rhizo up`",
+                ));
+            }
             builder.state_dir(&settings.state).apply_to(&self.mesh).await.map(|()| (settings.entry(), limits))
         };
         let (applied, mut state) = (applied.await, lock(&self.state));
@@ -176,7 +189,19 @@ impl Host {
                 let _ = tokio::spawn(async move { host.refresh(true).await }).await;
                 Ok(reply(self.hello()))
             }
-            Request::Start(work) => self.begin(work).await.map(reply),
+            Request::Start(work) => {
+                // Another node's agents are known only a moment after it has connected.
+                let mut tries = 0..if self.network.is_some() { 40 } else { 0 };
+                loop {
+                    match self.begin(work.clone()).await {
+                        Err(error) if error.code == ErrorCode::UnknownAgent && tries.next().is_some() => {
+                            sleep(Duration::from_millis(50)).await
+                        }
+                        started => return started.map(reply),
+                    }
+                }
+            }
+            Request::Invite(valid_for) => self.mesh.invite(valid_for).await.map(reply),
             Request::Unattended(root, is) => {
                 let mut trees = lock(&self.unattended.trees);
                 let denied = trees.remove(&root).unwrap_or_default();
@@ -248,6 +273,8 @@ pub(super) async fn errand(mesh: &Mesh, request: Request) -> Result<Value, Error
         Request::Pause(root) => node.pause(root).await.map(reply),
         Request::Cancel(task) => node.task(task).cancel().await.map(reply),
         Request::Decide(id, decision) => mesh.decide(id, decision).await.map(reply),
+        Request::Nodes => mesh.nodes().await.map(reply),
+        Request::Revoke(name) => mesh.revoke(&name).await.map(reply),
         Request::Prune { age, keep } => node.prune(age, keep).await.map(reply),
         _ => Err(Error::new(ErrorCode::Stopped, "nothing is running")),
     }

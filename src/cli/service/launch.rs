@@ -17,7 +17,10 @@ use crate::{
         trust,
     },
     mesh::ProjectOptions,
-    settings::{Overrides, Settings, import, trust::Claim},
+    settings::{
+        Overrides, Settings, import,
+        trust::{Claim, Pins},
+    },
     state,
 };
 
@@ -33,6 +36,8 @@ pub(in crate::cli) struct Wishes {
     /// Whether there must be an agent. Then every model must have its key too.
     pub(in crate::cli) runs_agents: bool,
     pub(in crate::cli) needs_keys: bool,
+    /// Whether the fleet may name agents of a mesh that it is not yet in.
+    pub(in crate::cli) is_joining: bool,
 }
 
 /// What two commands must have in common to share a node.
@@ -43,7 +48,8 @@ pub(in crate::cli) struct Terms {
     model: Option<String>,
     grants: BTreeMap<String, Access>,
     variables: BTreeMap<String, String>,
-    bounds: (Option<Duration>, Option<f64>),
+    /// The timeout and the budget in force.
+    bounds: (Duration, Option<f64>),
     pub(super) files: Option<Digest>,
 }
 
@@ -52,6 +58,7 @@ pub(in crate::cli) struct Launch {
     pub(in crate::cli) settings: Settings,
     pub(super) terms: Terms,
     pub(super) limits: Limits,
+    pub(in crate::cli) network: Option<crate::Network>,
     /// What it was read from.
     pub(super) files: Vec<PathBuf>,
 }
@@ -86,13 +93,27 @@ impl Wishes {
             variables: variables
                 .filter(|(name, value)| name.starts_with("RHIZO_LIMITS_") && !value.is_empty())
                 .collect(),
-            bounds: (self.timeout, self.budget_usd),
+            bounds: Default::default(),
             files: None,
         })
     }
 }
 
 impl Terms {
+    /// Whether a command can use this owner's node. A flag's lower bound goes with its own task.
+    pub(super) fn can_join(&self, owner: &Self, wishes: &Wishes) -> bool {
+        let (timeout, budget) = owner.bounds;
+        let timeout = wishes.timeout.map_or(timeout, |own| own.min(timeout));
+        let budget = wishes.budget_usd.map(|own| budget.map_or(own, |most| most.min(own))).or(budget);
+        *self == Self { bounds: (timeout, budget), ..owner.clone() }
+    }
+
+    /// Whether the two give agents the same rights.
+    pub(super) fn has_grants_of(&self, other: &Self) -> bool {
+        (&self.fleet, self.ignores_project, &self.model, &self.grants)
+            == (&other.fleet, other.ignores_project, &other.model, &other.grants)
+    }
+
     /// What these ask for that a service with those lacks.
     pub(super) fn unmet_by(&self, service: &Self, names_fleet: bool) -> Option<&'static str> {
         let unmet = [
@@ -134,10 +155,18 @@ impl Launch {
         let mut terms = wishes.terms(project)?;
         let mut settings = project.settings(terms.ignores_project, wishes.overrides()?)?;
         settings.provide_assistant(&project.root)?;
-        if wishes.runs_agents
-            && settings.members().next().is_none()
-            && wishes.agent.as_ref().is_none_or(|name| !name.contains('@'))
+        if let Some(layer) = settings
+            .project
+            .as_mut()
+            .filter(|_| wishes.is_joining && settings.user.iter().all(|user| user.file.node.is_none()))
         {
+            layer.file.node.get_or_insert_default();
+        }
+        // Under another fleet, the mail for this one's agents would be refused.
+        let has_own_table = settings.project.as_ref().is_some_and(|layer| layer.file.node.is_some());
+        let is_usual = !terms.ignores_project && project.other_fleet.is_none();
+        let network = if is_usual || has_own_table { settings.network()? } else { None };
+        if wishes.runs_agents && settings.members().next().is_none() && network.is_none() {
             let message = format!(
                 "{} has no agents; `rhizo init` writes a starter fleet, or pass --model",
                 project.root.display()
@@ -155,7 +184,11 @@ impl Launch {
             return Err(Error::new(ErrorCode::UnknownAgent, message));
         }
         check_trust(&settings)?;
-        let mut builder = Mesh::builder(fleet);
+        let secrets = network.iter().filter_map(|network| network.nats_secret.as_deref()?.rsplit(':').next());
+        let mut builder = network
+            .clone()
+            .into_iter()
+            .fold(Mesh::builder(secrets.fold(fleet, crate::Fleet::secret)), MeshBuilder::network);
         builder.machine = settings.machine(&project.root, project.fleet_file(false))?;
         builder.project = ProjectOptions {
             fleet_name: terms.fleet.clone(),
@@ -165,9 +198,10 @@ impl Launch {
         };
         let own = [FLEET_FILE, import::FILE, "AGENTS.md"].map(|name| project.root.join(name));
         let named = builder.machine.protected.iter().cloned().chain(settings.scripts());
-        let files: Vec<_> = own.into_iter().chain(state::user_config()).chain(named).collect();
-        terms.files = Some(stamp(&files));
-        Ok(Self { builder, limits: settings.limits(), settings, terms, files })
+        let files: Vec<_> =
+            own.into_iter().chain(state::user_config()).chain([project.state.join(Pins::FILE)]).chain(named).collect();
+        (terms.files, terms.bounds) = (Some(stamp(&files)), (settings.limits().timeout, settings.limits().cost_usd));
+        Ok(Self { builder, limits: settings.limits(), settings, terms, files, network })
     }
 
     pub(super) fn claims(&self, project: &Project) -> Vec<Claim> {

@@ -10,6 +10,6 @@ pub(super) mod up;
 
 pub(super) use self::{
     launch::{Launch, Wishes},
-    owner::{Owner, greet},
+    owner::{Guest, Owner, greet},
     request::{Hello, Order, Request, Role, Started, Work},
 };

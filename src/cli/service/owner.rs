@@ -74,7 +74,7 @@ impl Guest {
     }
 }
 
-pub(super) enum Found {
+pub(in crate::cli) enum Found {
     Owner(Box<Guest>),
     Lock(File),
 }
@@ -120,21 +120,32 @@ impl Owner {
         if let Some(service) = Self::service(project, wishes).await? {
             return Ok(service);
         }
-        let (launch, mut awaited) = (Launch::new(project, wishes)?, None);
+        let launch = Launch::new(project, wishes)?;
+        match Self::await_turn(project, wishes, &launch).await? {
+            Found::Lock(held) => Host::start(project, wishes, launch, role, held).await.map(Self::Here),
+            Found::Owner(guest) if guest.hello.role == Role::Service => Self::admitted(project, wishes, *guest),
+            Found::Owner(guest) => Ok(Self::There(guest)),
+        }
+    }
+
+    /// Waits while a command with other settings owns the ledger.
+    pub(in crate::cli) async fn await_turn(
+        project: &Project,
+        wishes: &Wishes,
+        launch: &Launch,
+    ) -> Result<Found, Error> {
+        let mut awaited = None;
         loop {
-            match find(project).await? {
-                Found::Lock(held) => return Host::start(project, wishes, launch, role, held).await.map(Self::Here),
-                Found::Owner(guest) if guest.hello.role == Role::Service => {
-                    return Self::admitted(project, wishes, *guest);
+            let pid = match find(project).await? {
+                Found::Owner(guest)
+                    if guest.hello.role != Role::Service && !launch.terms.can_join(&guest.hello.terms, wishes) =>
+                {
+                    guest.hello.pid
                 }
-                Found::Owner(guest) if guest.hello.terms == launch.terms => return Ok(Self::There(guest)),
-                Found::Owner(guest) if awaited.replace(guest.hello.pid) != Some(guest.hello.pid) => {
-                    output::say(&format!(
-                        "Waiting for process {}, which runs this project with other settings.",
-                        guest.hello.pid
-                    ));
-                }
-                Found::Owner(_) => {}
+                found => return Ok(found),
+            };
+            if awaited.replace(pid) != Some(pid) {
+                output::say(&format!("Waiting for process {pid}, which runs this project with other settings."));
             }
             sleep(4 * RETRY).await;
         }

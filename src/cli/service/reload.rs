@@ -7,7 +7,10 @@ use rhizo_schemas::{Digest, Error, ErrorCode};
 use super::{Launch, Wishes, launch::stamp};
 use crate::{
     cli::{project::Project, trust},
-    settings::trust::{Claim, Pins},
+    settings::{
+        Settings,
+        trust::{Claim, Pins},
+    },
 };
 
 /// Editors write a file in several steps, and a part of a fleet file can be a fleet.
@@ -18,6 +21,7 @@ pub(super) struct Watch {
     wishes: Wishes,
     /// What the service was started with, which `--trust` may have let pass.
     accepted: Vec<Claim>,
+    agents: Vec<String>,
     files: Vec<PathBuf>,
     seen: Digest,
     is_broken: bool,
@@ -27,7 +31,15 @@ impl Watch {
     pub(super) fn new(project: &Project, wishes: &Wishes, launch: &Launch) -> Self {
         let (files, accepted) = (launch.files.clone(), launch.claims(project));
         let seen = launch.terms.files.unwrap_or_else(|| stamp(&files));
-        Self { project: project.clone(), wishes: wishes.clone(), accepted, files, seen, is_broken: false }
+        Self {
+            project: project.clone(),
+            wishes: wishes.clone(),
+            accepted,
+            agents: agents_of(&launch.settings),
+            files,
+            seen,
+            is_broken: false,
+        }
     }
 
     /// The settings, if they have changed. While they are refused, `insist` reads them again: what mends them may be elsewhere.
@@ -42,6 +54,7 @@ impl Watch {
         }
         let read = tokio::task::block_in_place(|| self.read());
         self.is_broken = read.is_err();
+        read.iter().for_each(|launch| self.agents = agents_of(&launch.settings));
         if let Some(launch) = read.as_ref().ok().filter(|launch| launch.files != self.files) {
             (self.files, self.seen) = (launch.files.clone(), launch.terms.files.unwrap_or(now));
         }
@@ -50,6 +63,17 @@ impl Watch {
 
     fn read(&self) -> Result<Launch, Error> {
         Launch::trusting(&self.project, &self.wishes, |settings| {
+            // Removing an agent ends its tasks, which a slip of the finger must not do.
+            let (agents, typo) = (
+                agents_of(settings),
+                settings.project.iter().chain(&settings.user).find_map(|layer| layer.typo.as_ref()),
+            );
+            if let Some((gone, typo)) = self.agents.iter().find(|name| !agents.contains(name)).zip(typo) {
+                return Err(Error::new(
+                    ErrorCode::InvalidConfig,
+                    format!("`{gone}` would be removed, perhaps by mistake: {typo}"),
+                ));
+            }
             let pins = Pins::read(&self.project.state, &self.project.fleet_name(false))?;
             let mut new = settings.claims(&self.project.root);
             new.retain(|claim| {
@@ -59,4 +83,8 @@ impl Watch {
             if new.is_empty() { Ok(()) } else { Err(Error::new(ErrorCode::Untrusted, message())) }
         })
     }
+}
+
+fn agents_of(settings: &Settings) -> Vec<String> {
+    settings.members().map(|(name, _)| name.into()).collect()
 }

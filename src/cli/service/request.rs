@@ -109,6 +109,9 @@ pub(in crate::cli) enum Request {
         age: Duration,
         keep: BTreeSet<TaskId>,
     },
+    Invite(Duration),
+    Nodes,
+    Revoke(String),
     Down {
         grace: Duration,
     },

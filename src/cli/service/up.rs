@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Hello, Launch, Request, Role, Wishes,
+    Hello, Launch, Owner, Request, Role, Wishes,
     background::{self, Job},
     greet,
     host::Host,
@@ -33,34 +33,51 @@ pub(in crate::cli) fn up(project: &Project, wishes: Wishes, detach: bool, json: 
         true => output::print_json(&json!({ "pid": hello.pid, "fleet": hello.terms.fleet, "since": hello.since })),
         false => output::print(&format!("The service is running, as process {}. {more}", hello.pid)),
     };
-    if !detach {
-        return serve(project, &wishes, |hello| announce(hello, "Ctrl-C stops it."));
+    let service = || {
+        block_on(async {
+            let service = Owner::service(project, &wishes).await?;
+            Ok(if let Some(Owner::There(guest)) = service { Some(guest.hello) } else { None })
+        })
+    };
+    if let Some(hello) = detach.then(service).transpose()?.flatten() {
+        announce(&hello, "It was already.");
+        return Ok(Status::Completed);
     }
-    let running = block_on(async {
-        let service = super::Owner::service(project, &wishes).await?;
-        Ok(if let Some(super::Owner::There(guest)) = service { Some(guest.hello) } else { None })
-    });
-    match running? {
-        Some(hello) => announce(&hello, "It was already."),
-        None => {
-            // Here there may be a terminal to ask for trust.
-            Launch::new(project, &wishes)?;
-            announce(&background::spawn(project, &Job::Serve(wishes))?, "`rhizo down` stops it.");
-        }
+    // Here there may be a terminal to ask for trust.
+    let launch = Launch::new(project, &wishes)?;
+    block_on(relieve(project, &launch))?;
+    if !detach {
+        return serve(project, &wishes, launch, |hello| announce(hello, "Ctrl-C stops it."));
+    }
+    match background::spawn(project, &Job::Serve(wishes.clone())) {
+        Ok(hello) => announce(&hello, "`rhizo down` stops it."),
+        Err(error) => announce(&service()?.ok_or(error)?, "It was already."),
     }
     Ok(Status::Completed)
 }
 
+/// Takes over from a detached task's process, unless that would change what its agents may do.
+async fn relieve(project: &Project, launch: &Launch) -> Result<(), Error> {
+    match greet(project).await? {
+        Some(guest) if guest.hello.role == Role::Detached && launch.terms.has_grants_of(&guest.hello.terms) => {
+            output::say(&format!("Taking over from process {}, once its running calls have ended.", guest.hello.pid));
+            stop(project, guest, launch.limits.timeout).await
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Runs the service in this process, until it is told to stop.
-pub(super) fn serve(project: &Project, wishes: &Wishes, ready: impl FnOnce(&Hello)) -> Result<Status, Error> {
-    let launch = Launch::new(project, wishes)?;
+pub(super) fn serve(
+    project: &Project,
+    wishes: &Wishes,
+    launch: Launch,
+    ready: impl FnOnce(&Hello),
+) -> Result<Status, Error> {
     block_on(async {
-        let held = loop {
-            match find(project).await? {
-                Found::Lock(held) => break held,
-                Found::Owner(guest) if guest.hello.role == Role::Detached => stop(project, *guest, USUAL_GRACE).await?,
-                Found::Owner(guest) => return Err(busy(&guest.hello)),
-            }
+        let held = match find(project).await? {
+            Found::Lock(held) => held,
+            Found::Owner(guest) => return Err(busy(&guest.hello)),
         };
         let mut interrupts = Interrupts::listen()?;
         let host = Host::start(project, wishes, launch, Role::Service, held).await?;
@@ -89,10 +106,10 @@ pub(super) fn serve(project: &Project, wishes: &Wishes, ready: impl FnOnce(&Hell
 }
 
 fn busy(Hello { pid, role, .. }: &Hello) -> Error {
-    let what = if *role == Role::Service {
-        "the service; `rhizo down` stops it"
-    } else {
-        "a rhizo command in this project; let it end, or interrupt it"
+    let what = match role {
+        Role::Service => "the service; `rhizo down` stops it",
+        Role::Detached => "working on a detached task under other settings; let it end, or stop it with `rhizo down`",
+        Role::Run => "a rhizo command in this project; let it end, or interrupt it",
     };
     Error::new(ErrorCode::LedgerBusy, format!("process {pid} is {what}"))
 }

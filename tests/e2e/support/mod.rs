@@ -1,5 +1,6 @@
 //! A scratch project with a home of its own, and the binary run inside it.
 
+pub(crate) mod broker;
 pub(crate) mod embedded;
 pub(crate) mod mcp;
 pub(crate) mod model_server;

@@ -1,0 +1,236 @@
+//! The NATS JetStream transport: a stream for the mesh, and in it a durable consumer for each node.
+//!
+//! The broker's word never clears the outbox, so nothing waits for it to confirm a message.
+
+mod parts;
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use async_nats::{
+    Client, ConnectOptions, Event, Request,
+    connection::State,
+    jetstream::{self, consumer::pull, stream},
+};
+use futures_util::StreamExt;
+use rhizo_actors::{Node, ports::Entropy};
+use rhizo_schemas::{Greeting, MeshId, NodeId, Ticket};
+use tokio::{sync::Notify, task::JoinSet, time::sleep};
+
+use self::parts::Assembly;
+use super::{
+    Network,
+    peers::{Pace, Peer, Peers},
+};
+use crate::system::SystemEntropy;
+
+/// The outbox keeps mail for a node that is away for longer.
+const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
+
+/// Frames that may await their commit.
+const IN_FLIGHT: usize = 32;
+const MAX_MESSAGE_BYTES: usize = 256 * 1024;
+const RETRY: Duration = Duration::from_millis(500);
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+pub(super) struct Nats {
+    options: Network,
+    mesh: MeshId,
+    peers: Arc<Peers>,
+    /// The connection, or why there is none.
+    client: Mutex<Result<Client, Option<String>>>,
+}
+
+/// `kind` is `mail`, `ping` or `join`.
+fn subject(mesh: MeshId, kind: &str, node: impl std::fmt::Display) -> String {
+    format!("rhizo.{mesh:.32}.{kind}.{node:.32}")
+}
+
+async fn connect(options: &Network, lost: Arc<Notify>) -> Result<Client, Failure> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and builds without cmake")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut connecting =
+        ConnectOptions::new().name("rhizo").ping_interval(Duration::from_secs(5)).event_callback(move |event| {
+            if matches!(event, Event::Disconnected | Event::Closed) {
+                lost.notify_one();
+            }
+            async {}
+        });
+    connecting = match options.nats_secret.as_deref().map(|secret| secret.split_once(':').ok_or(secret)) {
+        Some(Ok((user, password))) => connecting.user_and_password(user.into(), password.into()),
+        Some(Err(token)) => connecting.token(token.into()),
+        None => connecting,
+    };
+    if let Some(file) = &options.nats_credentials {
+        connecting = connecting.credentials_file(file).await?;
+    }
+    if let Some(file) = &options.nats_ca {
+        connecting = connecting.add_root_certificates(file.clone()).require_tls(true);
+    }
+    Ok(connecting.connect(options.nats.as_deref().unwrap_or_default()).await?)
+}
+
+fn of_broker(options: &Network, error: Failure) -> String {
+    format!("the broker {}: {error}", options.nats.as_deref().unwrap_or_default())
+}
+
+/// Greets the node of a ticket, and returns its answer.
+pub(super) async fn ask(options: &Network, ticket: &Ticket, greeting: &Greeting) -> Result<Greeting, String> {
+    let client = connect(options, Arc::default()).await.map_err(|error| of_broker(options, error))?;
+    let mut tries = 0..6;
+    loop {
+        // The other node may be just connecting.
+        match client.request(subject(ticket.mesh, "join", ticket.node), greeting.encode().into()).await {
+            Ok(answer) => {
+                return Greeting::decode(&answer.payload)
+                    .map_err(|refusal| format!("the answer is refused: {refusal}"));
+            }
+            Err(_) if tries.next().is_some() => sleep(RETRY).await,
+            Err(error) => {
+                return Err(format!(
+                    "the ticket's node does not answer on that broker ({error}); check that `rhizo up` runs there"
+                ));
+            }
+        }
+    }
+}
+
+impl Nats {
+    pub(super) fn new(options: &Network, mesh: MeshId, peers: Arc<Peers>) -> Self {
+        Self { options: options.clone(), mesh, peers, client: Mutex::new(Err(None)) }
+    }
+
+    fn client(&self) -> Result<Client, Option<String>> {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn set_client(&self, client: Result<Client, Option<String>>) {
+        *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client;
+    }
+
+    /// Whether the broker says that this node is there.
+    pub(super) async fn ping(&self, peer: NodeId) -> Result<(), Option<String>> {
+        let request = Request::new().timeout(Some(Duration::from_secs(1)));
+        let answer = self.client()?.send_request(subject(self.mesh, "ping", peer), request).await;
+        answer.map(drop).map_err(|_| Some("it is not connected to the broker".into()))
+    }
+
+    pub(super) async fn flush(&self) {
+        if let Ok(client) = self.client() {
+            sleep(Duration::from_millis(10)).await;
+            let _ = client.flush().await;
+        }
+    }
+
+    /// Starts afresh whenever the connection is lost, since the broker may have lost the stream too.
+    pub(super) async fn serve(self: Arc<Self>, node: Node) {
+        let serving = async {
+            loop {
+                if let Err(error) = self.session(&node).await {
+                    let problem = of_broker(&self.options, error);
+                    self.peers.list().iter().for_each(|peer| peer.failed(problem.clone()));
+                    self.set_client(Err(Some(problem)));
+                }
+                sleep(RETRY).await;
+            }
+        };
+        tokio::select! {
+            () = serving => {}
+            _ = node.stopped() => {}
+        }
+    }
+
+    async fn session(self: &Arc<Self>, node: &Node) -> Result<(), Failure> {
+        let lost = Arc::<Notify>::default();
+        let client = connect(&self.options, lost.clone()).await?;
+        let working = async {
+            let consumer = self.consumer(&client, node.id()).await?;
+            self.set_client(Ok(client.clone()));
+            tokio::select! {
+                ended = consume(consumer, node) => ended,
+                ended = self.answer(&client, node) => ended,
+                () = self.peers.tend_each(node, |peer| self.clone().publish(client.clone(), peer, node.clone())) => Ok(()),
+            }
+        };
+        tokio::select! {
+            ended = working => ended,
+            () = lost.notified() => Err("the connection was lost".into()),
+        }
+    }
+
+    async fn consumer(&self, client: &Client, here: NodeId) -> Result<jetstream::consumer::PullConsumer, Failure> {
+        let config = stream::Config {
+            name: format!("rhizo-{:.32}", self.mesh),
+            subjects: vec![subject(self.mesh, "mail", "*")],
+            retention: stream::RetentionPolicy::WorkQueue,
+            max_age: KEPT_FOR,
+            ..Default::default()
+        };
+        let no_stream = |error| format!("it must have JetStream on: {error}");
+        let stream = jetstream::new(client.clone()).get_or_create_stream(config).await.map_err(no_stream)?;
+        let name = format!("{here:.32}");
+        let config = pull::Config {
+            durable_name: Some(name.clone()),
+            filter_subject: subject(self.mesh, "mail", here),
+            max_ack_pending: 50_000,
+            ..Default::default()
+        };
+        Ok(stream.get_or_create_consumer(&name, config).await?)
+    }
+
+    async fn publish(self: Arc<Self>, client: Client, peer: Arc<Peer>, node: Node) {
+        let (mut outgoing, to) = (peer.attach(&node), async_nats::Subject::from(subject(self.mesh, "mail", peer.id)));
+        while let Some((frame, _room)) = outgoing.recv().await {
+            let mut id = [0; 16];
+            SystemEntropy.fill(&mut id);
+            for part in parts::split(id, &frame, client.max_payload().min(MAX_MESSAGE_BYTES)) {
+                if client.connection_state() == State::Connected {
+                    let _ = client.publish(to.clone(), part.into()).await;
+                }
+            }
+        }
+    }
+
+    /// Answers pings, and those who want to join.
+    async fn answer(&self, client: &Client, node: &Node) -> Result<(), Failure> {
+        let [ping, join] = ["ping", "join"].map(|kind| subject(self.mesh, kind, node.id()));
+        let mut asked =
+            futures_util::stream::select(client.subscribe(ping.clone()).await?, client.subscribe(join).await?);
+        while let Some(message) = asked.next().await {
+            let answer = match Greeting::decode(&message.payload) {
+                _ if message.subject.as_str() == ping => Vec::new(),
+                Ok(greeting) => node.greet(None, greeting).await?.encode(),
+                Err(refusal) => node.refuse(None, refusal).await?.encode(),
+            };
+            if let Some(reply) = message.reply {
+                let _ = client.publish(reply, answer.into()).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The broker keeps a message until the ledger has committed what is in it.
+async fn consume(consumer: jetstream::consumer::PullConsumer, node: &Node) -> Result<(), Failure> {
+    let mut messages =
+        consumer.stream().max_messages_per_batch(128).heartbeat(Duration::from_secs(5)).messages().await?;
+    let (mut assembly, mut committing, pace) = (Assembly::new(), JoinSet::new(), Pace::default());
+    while let Some(message) = messages.next().await {
+        let (message, receipt) = message?.split();
+        pace.admit(message.payload.len()).await;
+        let ((frame, receipts), node) = (assembly.take(&message.payload, receipt), node.clone());
+        committing.spawn(async move {
+            if let Some(frame) = frame {
+                node.receive(&frame).await.ok()?;
+            }
+            futures_util::future::try_join_all(receipts.iter().map(|receipt| receipt.ack())).await.ok()
+        });
+        if committing.len() == IN_FLIGHT {
+            committing.join_next().await;
+        }
+    }
+    Ok(())
+}
