@@ -53,6 +53,14 @@ declare const catalog: {
   }>;
 };
 
+declare const extensions: {
+  /** Ask the person to install an extension. Only they can then enable it. @write */
+  install(input: {
+    /** A folder in the workspace, or a git URL */
+    source: string;
+  }): Promise<any>;
+};
+
 declare const files: {
   /** Replace the one place where `old` stands in a file with `new`. @write */
   edit(input: { path: string; old: string; "new": string }): Promise<any>;

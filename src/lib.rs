@@ -29,6 +29,8 @@ mod acp;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "cli")]
+mod extensions;
 #[cfg(feature = "js")]
 mod js;
 #[cfg(feature = "mcp")]
@@ -45,6 +47,8 @@ mod process;
 mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
+#[cfg(feature = "cli")]
+mod skills;
 #[cfg(feature = "cli")]
 mod socket;
 mod state;

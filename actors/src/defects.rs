@@ -33,6 +33,8 @@ pub enum Defect {
     ForgetLeases,
     /// The id of a pruned mail is forgotten before the mail has expired.
     ForgetPrunedMail,
+    /// Extensions' timers do not outlast a restart.
+    ForgetTimers,
 }
 
 #[cfg(feature = "planted-defects")]

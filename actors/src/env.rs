@@ -15,7 +15,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Agent,
+    Agent, Extension,
     actors::{address::Address, ledger::Ledger, mailbox::MailboxMsg, node::NodeMsg, router::RouterMsg},
     api::OnCall,
     catalog::Library,
@@ -66,6 +66,9 @@ pub(crate) struct Env {
     /// Whether it works on all that is open, or only on the trees that it is asked for.
     pub(crate) works_on_all: bool,
     pub(crate) roster_changed: Notify,
+    pub(crate) alarms_changed: Notify,
+    /// Each extension has one run at a time, so that none sees half of another's changes.
+    pub(crate) extension_turns: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
     /// A minute, and how many nodes were refused in it.
     pub(crate) refusals: Mutex<(u64, u32)>,
     /// Set at shutdown: nothing new starts.
@@ -87,6 +90,7 @@ pub(crate) struct InForce {
     /// What every model is told.
     pub(crate) instructions: String,
     pub(crate) guards: Vec<Guard>,
+    pub(crate) extensions: Vec<Arc<Extension>>,
     pub(crate) limits: Limits,
     /// Whether any agent works elsewhere than in the project's folder.
     pub(crate) has_places: bool,

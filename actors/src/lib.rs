@@ -10,6 +10,7 @@ mod catalog;
 pub mod defects;
 mod env;
 mod executors;
+mod extensions;
 mod fleet;
 mod ledger;
 pub mod ports;
@@ -21,9 +22,10 @@ pub use api::{Context, Delegation, Events, Node, NodeConfig, OnCall, Task};
 pub use calls::{CallContext, CallRecord, processes::shell_module};
 pub use catalog::{Catalog, Item, ListInput, Page, SearchInput};
 pub use executors::outside::Assignment;
-pub use fleet::{Agent, AgentOutline, Clearance, Flaw, Fleet, Module, Outline, Tool, is_free_global};
+pub use fleet::{Agent, AgentOutline, Clearance, Extension, Flaw, Fleet, Module, Outline, Tool, is_free_global};
 pub use ledger::{
-    Activity, AgentStatus, Audit, Edge, NodeStatus, Problem, Records, SessionView, Store, TaskSummary, Tenancy,
+    Activity, AgentStatus, Audit, Edge, ExtensionStatus, NodeStatus, Problem, Records, SessionView, Store, TaskSummary,
+    Tenancy,
 };
 pub use rules::{authority::relative_path, json::object_schema};
 pub use transitions::Member;

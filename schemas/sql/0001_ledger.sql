@@ -81,8 +81,10 @@ CREATE TABLE outbox (
     digest  BLOB NOT NULL,
     item    BLOB NOT NULL,
     task    BLOB,  -- set if the item opens a task
-    expires INTEGER NOT NULL
+    expires INTEGER NOT NULL,
+    about   BLOB   -- the key of the member, or of the mesh, whose latest record it is
 ) STRICT;
+CREATE INDEX outbox_by_subject ON outbox (about, node) WHERE about IS NOT NULL;
 CREATE UNIQUE INDEX outbox_by_digest ON outbox (digest, node);
 CREATE INDEX outbox_by_expiry ON outbox (expires);
 CREATE TRIGGER outbox_grew AFTER INSERT ON outbox
@@ -265,6 +267,31 @@ CREATE TABLE transcript (
     opens   INTEGER NOT NULL,
     PRIMARY KEY (session, place)
 ) STRICT;
+
+CREATE TABLE extension_state (
+    extension TEXT NOT NULL,
+    key       TEXT NOT NULL,
+    value     TEXT NOT NULL,
+    PRIMARY KEY (extension, key)
+) STRICT;
+
+CREATE TABLE extension_status (
+    extension TEXT PRIMARY KEY,
+    text      TEXT NOT NULL,
+    at        INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- What an extension is yet to be called for: a timer, or with `task` its deactivation once that has ended and has no workspace.
+CREATE TABLE alarms (
+    seq       INTEGER PRIMARY KEY AUTOINCREMENT,
+    extension TEXT NOT NULL,
+    name      TEXT,
+    due       INTEGER NOT NULL,
+    task      BLOB,
+    alarm     TEXT NOT NULL,
+    UNIQUE (extension, name)
+) STRICT;
+CREATE INDEX alarms_by_due ON alarms (due);
 
 CREATE TABLE events (
     seq  INTEGER PRIMARY KEY AUTOINCREMENT,

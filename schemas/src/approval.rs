@@ -61,6 +61,9 @@ impl Approval {
             (_, Decision::Deny, _) | (ApprovalKind::Question, Decision::Answer(_), _) => return Ok(()),
             (ApprovalKind::Question, ..) => "it is a question; answer it or deny it".into(),
             (_, Decision::Answer(_), _) => "it is no question; approve it or deny it".into(),
+            (ApprovalKind::Install | ApprovalKind::Notice, Decision::AllowForTask | Decision::AllowAlways, _) => {
+                "it can be approved only this once".into()
+            }
             (_, Decision::AllowAlways, None) => "only a command can be allowed always".into(),
             (_, Decision::AllowAlways, Some(Review { why_not_always: Some(reason), .. })) => {
                 format!("it cannot be allowed always: {reason}")
@@ -82,6 +85,10 @@ pub enum ApprovalKind {
     Escape,
     /// To answer the `question` in the input.
     Question,
+    /// To allow this one install of an extension.
+    Install,
+    /// To read an extension's `text`. It belongs to no task, and either answer dismisses it.
+    Notice,
 }
 
 /// A command that is to run outside the sandbox. The host writes all of this but the justification.

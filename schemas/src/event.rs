@@ -161,6 +161,29 @@ pub enum EventKind {
         /// The start of it.
         preview: String,
     },
+    /// An extension threw, was stopped or could not be loaded. Nothing of that run took effect but its calls of `files`.
+    ExtensionFailed {
+        /// Its name.
+        extension: String,
+        /// What it was called for.
+        hook: String,
+        /// What went wrong.
+        error: Error,
+    },
+    /// An extension wrote to `console`, or put a notice in the inbox.
+    ExtensionSaid {
+        /// Its name.
+        extension: String,
+        /// Its words.
+        text: String,
+    },
+    /// An extension sent a session a note.
+    ExtensionNoted {
+        /// Its name.
+        extension: String,
+        /// The start of it.
+        preview: String,
+    },
     /// Changed settings took effect.
     FleetChanged {},
     /// The JavaScript engine failed. The script's author is told only that it did.
@@ -229,7 +252,7 @@ pub enum EventKind {
         /// Its name.
         agent: Name,
     },
-    /// A node's connection, its request to join or one of its frames was refused. At most 60 are logged in a minute.
+    /// A node's connection, its request to join or one of its frames was refused. With refused mail, at most 600 are logged in a minute.
     NodeRefused {
         /// Its key, if that is known.
         node: Option<crate::NodeId>,

@@ -169,6 +169,9 @@ pub struct Options {
     /// The task whose workspace it is to work in. Only a sender on the same node may ask.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<TaskId>,
+    /// The method that the operator has chosen for it, in place of its agent's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
 }
 
 /// What a reply says beside its result, in the place of [`Options`].

@@ -22,6 +22,9 @@ pub struct ScenarioFile {
     #[serde(default)]
     #[schemars(with = "BTreeMap<Name, Vec<String>>")]
     pub nodes: IndexMap<Name, Vec<String>>,
+    /// Folders of extensions. Each is active for every agent, with all that it declares.
+    #[serde(default)]
+    pub extensions: Vec<String>,
     /// What the operator asks.
     #[serde(default)]
     pub tasks: Vec<TaskTable>,

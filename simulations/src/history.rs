@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rhizo_actors::ports::{CallSeen, SessionSeen, TokenCount};
+use rhizo_actors::ports::{CallSeen, ExtensionSeen, SessionSeen, TokenCount};
 use rhizo_schemas::{Approval, Decision, Digest, Error, Kind, TaskId, TaskReport};
 use serde_json::Value;
 
@@ -78,6 +78,8 @@ pub(crate) enum What {
     /// The workspace that was made for this task is wanted by a session.
     Acquiring(TaskId),
     Released(TaskId),
+    /// An extension has run. It is seen again once its commit is acknowledged.
+    Extension(ExtensionSeen, bool),
     /// All work has ended, and its sessions have had time to.
     Settled,
     /// A tool was executed.

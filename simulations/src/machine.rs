@@ -12,7 +12,7 @@ use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rhizo_actors::{
     Node, NodeConfig, Records, Store, panic_message,
-    ports::{ActorKind, CallSeen, Clock, Entropy, INJECTED, Probe, Running, SessionSeen, Transport},
+    ports::{ActorKind, CallSeen, Clock, Entropy, ExtensionSeen, INJECTED, Probe, Running, SessionSeen, Transport},
 };
 use rhizo_schemas::{Digest, Error, ErrorCode, NodeId, SecretKey, Timestamp};
 use tokio::{sync::Notify, time::sleep};
@@ -221,6 +221,10 @@ impl Probe for Ports {
             result
         }
         .boxed()
+    }
+
+    fn extension(&self, run: &ExtensionSeen, is_committed: bool) {
+        self.world.see(Some(self.place), What::Extension(run.clone(), is_committed));
     }
 
     fn call(&self, call: CallSeen, running: Running) -> Running {

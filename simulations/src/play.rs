@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     Adapters, Run, Sim,
-    checkers::{LIVENESS, RUNTIME},
+    checkers::{LIVENESS, RUNTIME, TIMER_SLACK},
     dice::{Dice, FaultId},
     fault,
     history::What,
@@ -166,6 +166,9 @@ async fn stir(world: &Arc<World>) {
     (0..world.machines.len()).for_each(|node| network::check_disk(world, node));
     if sim.tools.contains_key(shell::RUN) || sim.fleet.first_with_place().is_some() {
         sleep(Duration::from_secs(10)).await;
+    }
+    if lock(&world.history).iter().any(|seen| matches!(&seen.what, What::Extension(run, _) if !run.timers.is_empty())) {
+        sleep(TIMER_SLACK + Duration::from_secs(60)).await;
     }
     world.see(None, What::Settled);
 }

@@ -80,6 +80,7 @@ impl Attendant {
         let always = if asked.accepts(&Decision::AllowAlways).is_ok() { ", [a]lways" } else { "" };
         let _ = match asked.kind {
             ApprovalKind::Question => write!(io::stderr(), "Your answer, or nothing to decline: "),
+            ApprovalKind::Install => write!(io::stderr(), "Allow it? [y]es, [N]o: "),
             _ => write!(io::stderr(), "Allow it? [y]es, for this [t]ask{always}, [N]o: "),
         };
         self.prompting = Some(asked);

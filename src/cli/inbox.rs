@@ -54,6 +54,19 @@ pub(super) fn review(
         (None, ApprovalKind::Question) => {
             ("asks".into(), vec![("question", visible(input["question"].as_str().unwrap_or_default()))])
         }
+        (None, ApprovalKind::Notice) => {
+            ("(an extension) says".into(), vec![("notice", visible(input["text"].as_str().unwrap_or_default()))])
+        }
+        (None, ApprovalKind::Install) => {
+            let row = |(label, key)| {
+                Some((label, visible(&input.get(key).map(|it| it.as_str().map_or(it.to_string(), Into::into))?)))
+            };
+            let rows = [("source", "source"), ("name", "name"), ("revision", "revision"), ("asks for", "capabilities")];
+            (
+                "wants to install an extension, which only you can enable".into(),
+                rows.into_iter().filter_map(row).collect(),
+            )
+        }
         (None, _) => (format!("wants to call {}", visible(operation)), vec![("input", visible(&input.to_string()))]),
     };
     if review.is_some() && input["background"] == true {
@@ -76,7 +89,7 @@ pub(super) fn decide(project: &Project, typed: &str, decision: Decision, json: b
 
     block_on(async {
         let ((), is_running) = Owner::errand(project, Request::Decide(id, decision)).await?;
-        let later = if is_running {
+        let later = if is_running || approval.kind == ApprovalKind::Notice {
             String::new()
         } else {
             format!(" Nothing is running; go on with `rhizo resume {}`, or `rhizo up`.", approval.root)

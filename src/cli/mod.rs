@@ -4,6 +4,7 @@ mod args;
 mod attend;
 mod cost;
 mod doctor;
+mod extension;
 mod follow;
 mod inbox;
 mod init;
@@ -93,6 +94,7 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
         Command::Cancel { task } => steer::cancel(&project, &task, json),
         Command::Agent { command, authority } => steer::agent(&project, command, authority, json),
         Command::Node { command, authority } => node::node(&project, command, authority, json),
+        Command::Extension { command, authority } => extension::extension(&project, command, authority, json),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rhizo", &mut script);

@@ -11,7 +11,7 @@ use super::{
     project::Project,
     service::{Launch, Owner, Request, Role, Wishes, greet},
 };
-use crate::{Fleet, Mesh, Network, system::SystemClock};
+use crate::{Fleet, Mesh, Network, state, system::SystemClock};
 
 pub(super) fn node(project: &Project, command: NodeCommand, authority: Authority, json: bool) -> Result<Status, Error> {
     let wishes = Wishes::of(authority);
@@ -66,7 +66,16 @@ async fn join(
     ticket: &str,
     name: Option<String>,
 ) -> Result<Vec<NodeStatus>, Error> {
-    ticket.parse::<Ticket>()?;
+    let (mesh, nodes) = (ticket.parse::<Ticket>()?.mesh, project.records_or_empty()?.nodes()?);
+    if let Some(own) =
+        nodes.iter().find(|node| node.here && !node.revoked && state::mesh_id(&project.state) == Ok(mesh))
+    {
+        let advice = "If it was revoked, it learns of that from `rhizo up`, and can then join anew";
+        return Err(Error::new(
+            ErrorCode::InvalidInput,
+            format!("this node is in that mesh already, as `{}`; the ticket was not used. {advice}", own.name),
+        ));
+    }
     if let Some(guest) = greet(project).await? {
         let message =
             format!("process {} runs this project's node; stop it with `rhizo down`, and then join", guest.hello.pid);

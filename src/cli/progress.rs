@@ -99,6 +99,10 @@ impl Progress {
             EventKind::EngineFault { engine, detail } => {
                 warn(format!("the JavaScript engine ({engine}) failed: {detail}"))
             }
+            EventKind::ExtensionSaid { extension, text } => quote(&format!("extension {extension}"), text),
+            EventKind::ExtensionFailed { extension, hook, error } => {
+                warn(format!("the extension `{extension}` failed in `{hook}`: {}", error.message))
+            }
             EventKind::OutsideOutput { text } => quote(&row.to, text),
             EventKind::WorkspaceLeased { branch, folder, warning } => {
                 warning.iter().for_each(|warning| warn(warning.clone()));

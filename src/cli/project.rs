@@ -7,7 +7,7 @@ use rhizo_schemas::{Digest, Error, ErrorCode, TaskId};
 
 use super::{args::Global, output};
 use crate::{
-    settings::{Layer, Overrides, Settings, import, read_instructions},
+    settings::{Layer, Overrides, Settings, additions::Additions, import, read_instructions},
     state::{self, LEDGER},
 };
 
@@ -89,7 +89,8 @@ impl Project {
             (read(state::user_config().filter(|path| path.exists()))?, read(self.fleet_file(ignore_own))?);
         let imported = if ignore_own { Default::default() } else { import::read(&self.root, warnings)? };
         let instructions = if ignore_own { String::new() } else { read_instructions(&self.root, warnings) };
-        Ok(Settings { user, project, imported, instructions, overrides, state: self.state.clone() })
+        let additions = Additions::read((!ignore_own).then_some(&self.root), &self.state, warnings)?;
+        Ok(Settings { user, project, imported, instructions, additions, overrides, state: self.state.clone() })
     }
 
     pub(super) fn has_ledger(&self) -> bool {

@@ -18,8 +18,14 @@ pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Er
     let continued = args.continues.as_ref().map(|typed| project.records()?.worker_of(typed)).transpose()?;
     let (interrupts, worker) = continued.unzip();
     let to = worker.or(args.to.clone()).or(Overrides::from_environment()?.entry);
-    let wishes = Wishes { model: args.model, agent: to.clone(), runs_agents: true, ..Wishes::of(args.authority) }
-        .within(&args.bounds);
+    let wishes = Wishes {
+        model: args.model,
+        method: args.method.clone(),
+        agent: to.clone(),
+        runs_agents: true,
+        ..Wishes::of(args.authority)
+    }
+    .within(&args.bounds);
     let input = match (args.text.as_deref(), &args.input_json) {
         (_, Some(text)) => Some(serde_json::from_str(text).map_err(|error| invalid("--input-json", error))?),
         (text, _) => text.map(typed).transpose()?.map(Value::from),
@@ -35,7 +41,7 @@ pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Er
         |path: &Path| serde_json::from_str(&read(path)?).map_err(|error| invalid(&path.to_string_lossy(), error));
     let schema = args.schema.as_deref().map(parse).transpose()?;
     let input = input.unwrap_or_else(|| if interrupts.is_some() { "Go on." } else { "" }.into());
-    let order = Order { to, input, key: args.id, interrupts, schema, ..Order::default() };
+    let order = Order { to, input, key: args.id, interrupts, schema, method: args.method, ..Order::default() };
     start(
         project,
         &wishes,

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::{output, project::Project};
 use crate::{
+    extensions::package::Package,
     mcp,
     settings::{Layer, Overrides, Settings, import, is_script, read_source, read_text},
     sim::{self, Fault, ModelStub, Run, Sim, SimTask, ToolStub},
@@ -53,6 +54,9 @@ pub(super) fn load(project: &Project, path: &Path, task: Option<&str>) -> Result
     let own_tools = own_tools.fold(Fleet::new(), |fleet, (name, stub)| fleet.tool(stub.tool(name)));
     let no_agents = || Error::new(ErrorCode::InvalidConfig, format!("{} has no agents", fleet_path.display()));
     let (entry, fleet) = (settings.entry().ok_or_else(no_agents)?, settings.fleet_over(own_tools, &project.root)?);
+    let extensions =
+        file.extensions.iter().map(|path| Package::read(&folder.join(path))).collect::<Result<Vec<_>, _>>()?;
+    let fleet = extensions.iter().map(Package::with_all_capabilities).fold(fleet, Fleet::extension);
 
     let mut sim =
         tools.into_iter().fold(sim::new(fleet).workspace(&project.root), |sim, (name, stub)| sim.tool(name, stub));
@@ -94,6 +98,7 @@ fn settings(project: &Project, path: &Path) -> Result<Settings, Error> {
         project: Some(layer),
         imported,
         instructions: String::new(),
+        additions: Default::default(),
         overrides: Overrides::default(),
         state: project.state.clone(),
     })

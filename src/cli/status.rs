@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rhizo_actors::{Activity, AgentStatus, Records, TaskSummary, ports::Clock};
+use rhizo_actors::{Activity, AgentStatus, ExtensionStatus, Records, TaskSummary, ports::Clock};
 use rhizo_schemas::{Error, Timestamp, text::clip};
 use serde::Serialize;
 use serde_json::json;
@@ -34,6 +34,7 @@ pub(super) struct Standing {
     running: Option<Running>,
     agents: Vec<AgentStatus>,
     sessions: Vec<Activity>,
+    extensions: Vec<ExtensionStatus>,
 }
 
 impl Standing {
@@ -50,11 +51,16 @@ impl Standing {
             agents.extend(project.quiet_settings().iter().flat_map(|settings| settings.members().map(member)));
         }
         let running = hello.map(|Hello { pid, role, since, problem, .. }| Running { pid, role, since, problem });
-        Ok(Self { running, agents, sessions: records.activities()? })
+        Ok(Self { running, agents, sessions: records.activities()?, extensions: records.extension_statuses()? })
     }
 
     pub(super) fn of_simulation(records: &Records) -> Result<Self, Error> {
-        Ok(Self { running: None, agents: records.agents(None)?, sessions: records.activities()? })
+        Ok(Self {
+            running: None,
+            agents: records.agents(None)?,
+            sessions: records.activities()?,
+            extensions: records.extension_statuses()?,
+        })
     }
 }
 
@@ -80,7 +86,7 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
         output::print_json(&json!(standing));
         return Ok(Status::Completed);
     }
-    let (Standing { running, agents, sessions }, now) = (standing, SystemClock.now());
+    let (Standing { running, agents, sessions, extensions }, now) = (standing, SystemClock.now());
     let mut parts = vec![match &running {
         Some(Running { pid, role, since, problem }) => {
             problem
@@ -116,6 +122,11 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     );
     let more = agents.iter().map(|agent| agent.open).sum::<u32>().saturating_sub(MAX_SESSIONS as u32);
     parts.extend((more > 0).then(|| format!("… and {}.", count(more, "more open task"))));
+    let status = |it: &ExtensionStatus| vec![it.extension.clone(), it.text.clone()];
+    parts.extend(
+        (!extensions.is_empty())
+            .then(|| output::table(heading(["EXTENSION", "STATUS"]).chain(extensions.iter().map(status)))),
+    );
     output::print(&parts.join("\n\n"));
     Ok(Status::Completed)
 }

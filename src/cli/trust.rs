@@ -58,17 +58,20 @@ pub(super) fn require(project: &Project, settings: &Settings) -> Result<Vec<Clai
     }
     let holder = if settings.project.is_some() { &fleet } else { import::FILE };
     let asked = format!("{holder} has settings that need your trust:\n{}", list(&new));
-    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
-        let message = format!("{asked}\nRun `rhizo trust` (with --yes in a script), or pass --trust for one run");
-        return Err(Error::new(ErrorCode::Untrusted, message));
-    }
-    output::say(&asked);
-    let mut answer = String::new();
-    let _ = write!(io::stderr(), "Trust them? [y/N] ").and_then(|()| io::stdin().read_line(&mut answer));
-    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-        return Err(Error::new(ErrorCode::Untrusted, "the project was not trusted, so nothing ran"));
-    }
+    ask(&asked, "Trust them?", "Run `rhizo trust` (with --yes in a script), or pass --trust for one run")?;
     pins.pin(&claims).map(|()| claims)
+}
+
+/// Fails unless a person at the terminal says yes. Without a terminal the error ends with `otherwise`.
+pub(super) fn ask(what: &str, question: &str, otherwise: &str) -> Result<(), Error> {
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return Err(Error::new(ErrorCode::Untrusted, format!("{what}\n{otherwise}")));
+    }
+    output::say(what);
+    let mut answer = String::new();
+    let _ = write!(io::stderr(), "{question} [y/N] ").and_then(|()| io::stdin().read_line(&mut answer));
+    let is_yes = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    if is_yes { Ok(()) } else { Err(Error::new(ErrorCode::Untrusted, "it was not trusted, so nothing ran")) }
 }
 
 pub(super) fn list(claims: &[Claim]) -> String {

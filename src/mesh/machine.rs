@@ -17,6 +17,8 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct MachineOptions {
+    /// Those that only the command line has.
+    pub(crate) modules: Vec<Module>,
     pub(crate) workspace: Option<PathBuf>,
     /// What agents must not write: the fleet file, and the files that its commands name.
     pub(crate) protected: Vec<PathBuf>,
@@ -39,6 +41,7 @@ impl Machine {
     /// It creates nothing yet.
     pub(crate) fn new(options: &MachineOptions, state: Option<&Path>) -> Result<Self, Error> {
         let mut machine = Self::default();
+        machine.modules.extend(options.modules.iter().cloned());
         #[cfg(feature = "http")]
         machine.modules.push(options.http.module().map_err(|(key, problem)| {
             Error::new(rhizo_schemas::ErrorCode::InvalidConfig, format!("`http.{key}`: {problem}"))

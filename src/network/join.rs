@@ -11,8 +11,6 @@ use crate::{
     system::SystemClock,
 };
 
-/// The key that a node is joining with. It is kept, so that a lost answer does not waste the ticket.
-const JOINING_KEY: &str = "joining.key";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Returns the roster that lists this key.
@@ -28,10 +26,14 @@ pub(crate) async fn enrol(options: &Network, ticket: &Ticket, key: &SecretKey) -
             _ => Err("the mesh uses no broker; remove `nats` from [node]".into()),
         }
     };
-    let silent = format!(
-        "nothing answered at {}; check that `rhizo up` runs there, and that UDP gets through",
-        ticket.addresses.join(" or ")
-    );
+    let silent = match ticket.addresses.join(" or ") {
+        none if none.is_empty() => {
+            "the ticket's node does not answer on that broker; check that `rhizo up` runs there".into()
+        }
+        addresses => {
+            format!("nothing answered at {addresses}; check that `rhizo up` runs there, and that UDP gets through")
+        }
+    };
     let failed = |code, problem: String| Err(Error::new(code, format!("the node has not joined: {problem}")));
     let lists_it = |roster: &Signed<Roster>| {
         roster.clone().verify(ticket.mesh).is_ok_and(|it| it.nodes.iter().any(|node| node.id == key.public()))
@@ -52,7 +54,9 @@ pub(crate) async fn enrol(options: &Network, ticket: &Ticket, key: &SecretKey) -
 
 /// Makes a state folder, whose lock is held, that of a node of the ticket's mesh. One that is already stays as it is.
 pub(crate) async fn join(options: &Network, ticket: &Ticket, folder: &Path) -> Result<(), Error> {
-    let (ledger, joining) = (folder.join(LEDGER), folder.join(JOINING_KEY));
+    // The key that it joins with is kept, so that a lost answer does not waste the ticket.
+    let (ledger, joining) =
+        (folder.join(LEDGER), folder.join(format!("joining-{:.16}.key", SecretKey::from_seed(ticket.seed).public())));
     let records = ledger.exists().then(|| Records::open(&ledger)).transpose()?;
     let nodes = records.as_ref().map(Records::nodes).transpose()?.unwrap_or_default();
     let is_revoked = nodes.iter().any(|node| node.here && node.revoked);

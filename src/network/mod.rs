@@ -87,7 +87,17 @@ impl Plan {
 }
 
 impl Links {
+    /// Why no other node can be reached.
+    fn problem(&self) -> Option<String> {
+        match &self.plan.way {
+            Way::Quic(_) => None,
+            #[cfg(feature = "nats")]
+            Way::Nats(nats) => nats.problem(),
+        }
+    }
+
     pub(crate) async fn invite(&self, node: &Node, valid_for: Duration) -> Result<String, Error> {
+        self.problem().map_or(Ok(()), |problem| Err(Error::new(ErrorCode::Undeliverable, problem)))?;
         let ticket = node.invite(self.plan.addresses(), valid_for).await?;
         if ticket.addresses.is_empty() && self.plan.options.nats.is_none() {
             return Err(unreachable());
@@ -99,6 +109,7 @@ impl Links {
     pub(crate) async fn probe(&self, nodes: &mut [NodeStatus]) {
         let probes = nodes.iter_mut().map(async |node| {
             let Some(peer) = node.key.parse().ok().and_then(|id| self.plan.peers.get(id)) else {
+                node.problem = self.problem().filter(|_| node.here);
                 return node.reachable = node.here && !node.revoked;
             };
             let found = match &self.plan.way {

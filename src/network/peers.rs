@@ -23,11 +23,14 @@ const MAX_LANES: usize = 4;
 /// What one node may send in a second, over all of its connections. Beyond that it is read more slowly.
 const FRAMES_IN_A_SECOND: u32 = 10_000;
 const BYTES_IN_A_SECOND: u32 = 64 << 20;
+const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Peers {
     /// The epoch that they are of.
     all: Mutex<(u32, BTreeMap<NodeId, Arc<Peer>>)>,
+    /// Where the frames go that tell a node that it has left, if a transport can still reach one.
+    farewells: Mutex<Option<mpsc::Sender<Addressed>>>,
 }
 
 pub(super) struct Peer {
@@ -51,6 +54,7 @@ struct Lane {
     room: Arc<Semaphore>,
 }
 
+type Addressed = (NodeId, Vec<u8>);
 type Queued = (Vec<u8>, OwnedSemaphorePermit);
 
 /// The frames for one connection to write. It ends when the connection is no longer wanted.
@@ -63,16 +67,23 @@ pub(super) struct Pace(Mutex<Option<Instant>>);
 impl Pace {
     /// A second's worth may come at once.
     pub(super) async fn admit(&self, bytes: usize) {
-        let (second, now) = (Duration::from_secs(1), Instant::now());
-        let cost = (second / FRAMES_IN_A_SECOND).max(second * bytes as u32 / BYTES_IN_A_SECOND);
-        let used = {
-            let mut used = lock(&self.0);
-            let until = used.unwrap_or(now).max(now) + cost;
-            *used.insert(until)
-        };
-        if used > now + second {
-            sleep_until(used - second).await;
+        if let Some(free_at) = self.charge(bytes) {
+            sleep_until(free_at).await;
         }
+    }
+
+    /// For a transport that cannot slow one sender alone, and so drops what is too much.
+    #[cfg(feature = "nats")]
+    pub(super) fn allows(&self, bytes: usize) -> bool {
+        let has_room = lock(&self.0).is_none_or(|used| used <= Instant::now() + SECOND);
+        has_room.then(|| self.charge(bytes)).is_some()
+    }
+
+    fn charge(&self, bytes: usize) -> Option<Instant> {
+        let (now, mut used) = (Instant::now(), lock(&self.0));
+        let until =
+            used.unwrap_or(now).max(now) + (SECOND / FRAMES_IN_A_SECOND).max(SECOND * bytes as u32 / BYTES_IN_A_SECOND);
+        (*used.insert(until) > now + SECOND).then(|| until - SECOND)
     }
 }
 
@@ -117,6 +128,13 @@ impl Peer {
 }
 
 impl Peers {
+    #[cfg(feature = "nats")]
+    pub(super) fn farewells(&self) -> mpsc::Receiver<Addressed> {
+        let (queue, farewells) = mpsc::channel(16);
+        *lock(&self.farewells) = Some(queue);
+        farewells
+    }
+
     pub(super) fn get(&self, id: NodeId) -> Option<Arc<Peer>> {
         lock(&self.all).1.get(&id).cloned()
     }
@@ -171,8 +189,10 @@ impl Peers {
 
 impl Transport for Peers {
     fn send(&self, to: NodeId, frame: Vec<u8>) {
-        if let Some(peer) = self.get(to)
-            && let Some(lane) = peer.state().lanes.last()
+        let Some(peer) = self.get(to) else {
+            return drop(lock(&self.farewells).as_ref().map(|queue| queue.try_send((to, frame))));
+        };
+        if let Some(lane) = peer.state().lanes.last()
             && let Ok(room) = lane.room.clone().try_acquire_many_owned(frame.len() as u32)
         {
             let _ = lane.queue.send((frame, room));

@@ -10,7 +10,7 @@ use rhizo_actors::{
 };
 use rhizo_schemas::{
     Error, ErrorCode, Name,
-    fleet::{AgentTable, BUILT_IN_MODULES, ModelTable, SandboxTable},
+    fleet::{Access, AgentTable, BUILT_IN_MODULES, ModelTable, SandboxTable},
     text::suggest,
 };
 
@@ -45,6 +45,7 @@ impl Settings {
         for (name, table, layer) in self.agents() {
             fleet = fleet.agent(self.agent(name, table, layer, workspace)?);
         }
+        let fleet = self.add_extensions(fleet);
         fleet.check(true).map_err(|flaw| self.place(flaw))?;
         for (name, table, layer) in self.agents() {
             if let Some(folder) = table.folder.as_ref().filter(|folder| !workspace.join(folder).is_dir()) {
@@ -160,9 +161,12 @@ impl Settings {
                 return Err(error(&[], "give it a `model` or a `script`, or name an outside agent in `acp`".into()));
             }
         };
+        let has_skills = table.script.is_none()
+            && self.overrides.grants.get("skills").or(table.tools.get("skills")) != Some(&Access::None);
+        let skills = if has_skills { self.additions.skills.prompt(name) } else { String::new() };
         agent = agent
             .description(table.description.clone().unwrap_or_default())
-            .instructions(table.instructions.clone().unwrap_or_default())
+            .instructions(table.instructions.clone().unwrap_or_default() + &skills)
             .expose(table.expose.unwrap_or_default())
             .workspace(table.workspace.unwrap_or_default())
             .setup(self.setup_of(name))

@@ -1,5 +1,6 @@
 //! Settings, layered as defaults < user < project < environment < flags, and the fleet that they amount to.
 
+pub(crate) mod additions;
 mod agents;
 mod commands;
 pub(crate) mod import;
@@ -96,6 +97,7 @@ pub(crate) struct Settings {
     pub(crate) imported: BTreeMap<Name, McpTable>,
     /// The project's AGENTS.md.
     pub(crate) instructions: String,
+    pub(crate) additions: additions::Additions,
     pub(crate) overrides: Overrides,
     /// The project's state folder.
     pub(crate) state: PathBuf,

@@ -18,7 +18,9 @@ use super::{
     commands::{self, content_hash},
     import,
 };
-use crate::{HttpAccess, McpServer, Sandbox, mesh::machine::MachineOptions, state::real_path};
+use crate::{
+    HttpAccess, McpServer, Sandbox, extensions::install_tool, mesh::machine::MachineOptions, state::real_path,
+};
 
 /// An MCP server in force.
 pub(crate) struct Server<'a> {
@@ -165,7 +167,14 @@ impl Settings {
         let of_agents = self.agents().flat_map(|(_, table, layer)| commands::of_acp(table, layer));
         let protected =
             self.servers(workspace).values().flat_map(Server::named_files).chain(of_agents).chain(fleet_file).collect();
-        Ok(MachineOptions { workspace: Some(workspace.into()), protected, http: self.http()?, sandbox: self.sandbox() })
+        let modules = self.additions.skills.module().into_iter().chain([install_tool::module(workspace)]).collect();
+        Ok(MachineOptions {
+            modules,
+            workspace: Some(workspace.into()),
+            protected,
+            http: self.http()?,
+            sandbox: self.sandbox(),
+        })
     }
 
     /// Lists add up. Any other key comes from the highest file that has it.

@@ -135,6 +135,10 @@ async fn over(network: impl Fn(&str) -> Network) {
         }
         assert_eq!(task.result::<Value>().await, Ok(expected), "{case}");
     }
+    // It is told.
+    while !b.nodes().await.unwrap()[1].revoked {
+        sleep(Duration::from_millis(10)).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use futures_util::FutureExt;
 use ractor::{ActorId, ActorRef};
 use rhizo_schemas::{Error, PublicKey, Timestamp};
 
@@ -14,7 +15,7 @@ use super::{
     supervision::{Cx, Restarts, Role, escalation},
     tenant,
 };
-use crate::{ledger::Effect, ports::ActorKind, transitions::end};
+use crate::{extensions::alarms, ledger::Effect, ports::ActorKind, transitions::end};
 
 /// Timers stand still while a laptop sleeps, so the alarm looks at the clock this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -56,6 +57,7 @@ impl Role for NodeActor {
 
     async fn start(&mut self, cx: &mut Cx<NodeMsg>) -> Result<(), Error> {
         cx.env.root.set(cx.me.clone());
+        cx.background(alarms::keep(cx.env.clone()).map(drop));
         self.spawn(cx, Child::Ledger).await?;
         self.spawn(cx, Child::Router).await
     }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     calls::{GRACE, Work},
     env::{Env, lock},
-    executors,
+    executors, extensions,
     ports::ActorKind,
     transitions::{
         directory::Profile,
@@ -94,9 +94,11 @@ impl Role for Session {
             return Ok(());
         };
         let span = TaskSpan::open(&cx.env, &job, &self.profile);
+        let fleet = cx.env.in_force();
         let work = Arc::new(Work {
             env: cx.env.clone(),
-            profile: self.profile.clone(),
+            profile: extensions::with_tools_of(job.options.method.as_ref(), &fleet, &self.profile),
+            extensions: extensions::active_for(&fleet, &self.profile, &job),
             job: Arc::new(job),
             mailbox: self.mailbox.clone(),
             session: cx.me.clone(),
@@ -115,6 +117,7 @@ impl Role for Session {
             let ending = Box::new(Ending::of(
                 async {
                     work.acquire().await?;
+                    work.activate_method().await?;
                     executors::run(&work).await
                 }
                 .await,

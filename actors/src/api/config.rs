@@ -147,6 +147,8 @@ impl NodeConfig {
             resumed: Default::default(),
             works_on_all: self.resume_all,
             roster_changed: Default::default(),
+            alarms_changed: Default::default(),
+            extension_turns: Default::default(),
             refusals: Default::default(),
             draining: Default::default(),
             irreplaceable: Default::default(),
@@ -171,8 +173,8 @@ pub(super) fn put_in_force(
     let providers =
         fleet.providers().into_iter().map(|(name, most)| (name, Semaphore::new(most as usize).into())).collect();
     let has_places = fleet.first_with_place().is_some();
-    let Fleet { agents, instructions, guards, limits, .. } = fleet;
+    let Fleet { agents, instructions, guards, extensions, limits, .. } = fleet;
     let hosted = agents.into_iter().filter(|agent| hosts.is_none_or(|hosts| hosts.contains(&agent.name)));
     let templates = hosted.chain([operator]).map(|agent| (agent.name.clone(), agent)).collect();
-    (InForce { templates, instructions, guards, limits, has_places, providers }, modules)
+    (InForce { templates, instructions, guards, extensions, limits, has_places, providers }, modules)
 }

@@ -81,6 +81,13 @@ impl Delegation {
         self
     }
 
+    /// Chooses its method. Only the operator can.
+    #[doc(hidden)]
+    pub fn method(mut self, name: String) -> Self {
+        self.options.method = Some(name);
+        self
+    }
+
     /// Sends it. When this returns, the task is on disk.
     pub async fn start(self) -> Result<Task, Error> {
         let Self { via, to, input, options, key, timeout } = self;

@@ -18,6 +18,7 @@ use crate::{
         supervision::spawn_root,
     },
     calls::GRACE,
+    defects::{Defect, planted},
     env::{Env, lock},
     ledger::Tx,
     transitions::{
@@ -50,6 +51,11 @@ impl Node {
             }
             joined.map(|roster| exchange::take_roster(tx, &roster)).transpose()?;
             tx.hold_open_roots(!resume_all)?;
+            if planted(Defect::ForgetTimers) {
+                tx.env.in_force().extensions.iter().try_for_each(|it| {
+                    tx.timer_names(&it.name)?.iter().try_for_each(|name| tx.clear_timer(&it.name, name))
+                })?;
+            }
             tx.reserving_tasks()?.into_iter().try_for_each(|task| spend::charge_unanswered(tx, task, None))?;
             lease::recover(tx)?;
             agents::sync(tx)?;
@@ -128,7 +134,11 @@ impl Node {
     /// Waits until a tree has no open work on this node, and holds no workspace. Its notes can outlast its root.
     pub async fn quiet(&self, root: TaskId) -> Result<(), Error> {
         let look = move |tx: &mut Tx<'_>| {
-            let is_busy = tx.first_open_job_under(root)?.is_some() || tx.unreleased()?.iter().any(|it| it.root == root);
+            let is_loaded =
+                |name: &String| tx.env.in_force().extensions.iter().any(|it| it.name == *name && it.code.is_ok());
+            let is_busy = tx.first_open_job_under(root)?.is_some()
+                || tx.unreleased()?.iter().any(|it| it.root == root)
+                || tx.active_methods(root)?.iter().any(is_loaded);
             Ok((!is_busy).then_some(()))
         };
         self.0.when_logged(|| self.0.transact(look)).await

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rhizo_schemas::{
-    Enrolment, Error, ErrorCode, Frame, Greeting, Name, NodeId, Refusal, Roster, RosterNode, SecretKey, Signed, Ticket,
-    Verdict,
+    Enrolment, Error, ErrorCode, EventKind, Frame, Greeting, Name, NodeId, Refusal, Roster, RosterNode, SecretKey,
+    Signed, Ticket, Verdict,
 };
 
 use super::Node;
@@ -120,7 +120,7 @@ fn answer(tx: &mut Tx<'_>, peer: Option<NodeId>, verdict: Result<(), Refusal>) -
         (Ok(()), Some(roster)) => Ok(Greeting::Welcome(roster)),
         (verdict, roster) => {
             let reason = verdict.err().unwrap_or(Refusal::UnknownNode);
-            nodes::log_refusal(tx, peer, reason)
+            nodes::log_refusal(tx, EventKind::NodeRefused { node: peer, reason })
                 .map(|()| Greeting::Refused(reason, roster.filter(|_| reason == Refusal::RevokedNode)))
         }
     }

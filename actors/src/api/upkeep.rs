@@ -1,13 +1,15 @@
-//! What a node that runs for weeks needs: new settings, and forgetting old work.
+//! What a node that runs for weeks needs: new settings, its extensions' commands, and forgetting old work.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use rhizo_schemas::{Error, EventKind, Name, TaskId, Timestamp};
+use rhizo_schemas::{Capability, Error, ErrorCode, EventKind, Name, TaskId, Timestamp, text::suggest};
+use serde_json::Value;
 
 use super::{Node, config::put_in_force};
 use crate::{
     Fleet, Module,
     env::lock,
+    extensions::{Site, invoke, require},
     ledger::Effect,
     transitions::{agents, prune},
 };
@@ -24,10 +26,29 @@ impl Node {
             *lock(&tx.env.in_force) = Arc::new(in_force);
             tx.env.library.replace(modules);
             tx.effects.push(Effect::FleetChanged);
+            tx.env.alarms_changed.notify_waiters();
             tx.log_about(None, EventKind::FleetChanged {})?;
             agents::sync(tx)
         });
         changing.await
+    }
+
+    /// Runs a command of an extension's, and returns its result.
+    pub async fn command(&self, name: &str, command: &str, args: Vec<String>) -> Result<Value, Error> {
+        let (fleet, invalid) = (self.0.in_force(), |message| Error::new(ErrorCode::InvalidInput, message));
+        let found = fleet.extensions.iter().find(|it| it.name == name);
+        let extension =
+            found.ok_or_else(|| invalid(format!("no extension `{name}` is enabled; see `rhizo extension list`")))?;
+        require(extension, Capability::Commands)?;
+        if let Some((manifest, _)) =
+            extension.code.as_ref().ok().filter(|(manifest, _)| !manifest.commands.contains_key(command))
+        {
+            return Err(invalid(format!(
+                "`{name}` has no command `{command}`; {}",
+                suggest(command, manifest.commands.keys().map(Name::as_str))
+            )));
+        }
+        invoke(&self.0, extension, &["commands", command], vec![args.into()], Site::Operator).await
     }
 
     /// Forgets each tree, but those to `keep`, that has been finished for this long. Returns how many tasks that was.

@@ -161,10 +161,21 @@ impl CallContext {
         self.work.leased.get()
     }
 
+    /// The fleet's agent that its caller is, or is a copy of.
+    #[doc(hidden)]
+    pub fn template(&self) -> &str {
+        &self.work.profile.template.name
+    }
+
     /// Logs the end of what a command wrote.
     #[doc(hidden)]
     pub fn log_output(&self, command: &str, exit_code: i32, process: &dyn Process) {
         log_output(&self.work.env, (self.work.job.row.root, self.task()), command, exit_code, process);
+    }
+
+    /// Its session, and its key there.
+    pub(crate) fn place(&self) -> (&Arc<Work>, &str) {
+        (&self.work, &self.key)
     }
 
     pub(crate) fn catalog(&self) -> &Catalog {

@@ -154,8 +154,15 @@ impl CallContext {
         let workspace = workspace.transpose().map_err(|error: Error| error.ran(false))?;
         let continues = continues.map(|task| task.parse()).transpose().map_err(|error: Error| error.ran(false))?;
         let nano_usd = budget_usd.map(|dollars| Dollars(dollars).nano());
-        let options =
-            Options { exec: false, continues, interrupt: interrupt == Some(true), schema, nano_usd, workspace };
+        let options = Options {
+            method: None,
+            exec: false,
+            continues,
+            interrupt: interrupt == Some(true),
+            schema,
+            nano_usd,
+            workspace,
+        };
         check_options(&options)?;
         self.post(Kind::Task, to, &input, options, timeout_ms).await
     }

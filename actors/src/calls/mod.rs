@@ -22,6 +22,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use self::{context::CallContext, record::CallRecord};
 pub(crate) use self::{execution::Execution, record::Called, stopwatch::Stopwatch};
 use crate::{
+    Extension,
     actors::{address::Address, mailbox::MailboxMsg, processes::ProcessesMsg, session::SessionMsg, slot::Slot},
     env::{Env, lock},
     ports::Leased,
@@ -40,6 +41,7 @@ pub(crate) struct Work {
     pub(crate) env: Arc<Env>,
     pub(crate) profile: Arc<Profile>,
     pub(crate) job: Arc<Job>,
+    pub(crate) extensions: Vec<Arc<Extension>>,
     pub(crate) mailbox: Address<MailboxMsg>,
     pub(crate) session: ActorRef<SessionMsg>,
     pub(crate) slot: Arc<Slot>,

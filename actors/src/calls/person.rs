@@ -25,6 +25,11 @@ impl CallContext {
             Clearance::Free if !tool.confirm => return Ok((None, None)),
             Clearance::Free => (ApprovalKind::Confirm, None, None),
             Clearance::Question => (ApprovalKind::Question, None, None),
+            Clearance::Install(shown) => {
+                let mut approval = self.approval(shown);
+                approval.kind = ApprovalKind::Install;
+                return Ok((Some(approval), None));
+            }
             Clearance::Escape(review, rule) => (ApprovalKind::Escape, Some(*review), rule),
         };
         let mut approval = self.approval(input.clone());
@@ -56,7 +61,9 @@ impl CallContext {
             let decision = match answer {
                 None => return Some(ApprovalEnd::Unattended),
                 Some(decision) if approval.accepts(&decision).is_ok() => decision,
-                Some(Decision::AllowAlways) if approval.kind != ApprovalKind::Question => Decision::Allow,
+                Some(Decision::AllowAlways | Decision::AllowForTask) if approval.kind != ApprovalKind::Question => {
+                    Decision::Allow
+                }
                 Some(_) => Decision::Deny,
             };
             let _ = env.transact(move |tx| approve::decide(tx, id, decision)).await;

@@ -68,7 +68,12 @@ async fn checked(work: Arc<Work>) -> Result<Value, Error> {
             format!("`{name}` has no model, and so no conversation to continue"),
         ));
     }
-    let result = drive(work.clone()).await?;
+    let ended = drive(work.clone()).await;
+    // A model's turn that ends well is settled in its loop, where a note can still prolong it.
+    if ended.is_err() || !matches!(work.profile.template.executor, Executor::Model(_)) {
+        work.settle(0, ended.as_ref()).await;
+    }
+    let result = ended?;
     match options.schema.clone().and_then(|schema| Schema::raw(schema).check(&result, "the result").err()) {
         Some(problem) => Err(Error::new(
             ErrorCode::InvalidOutput,

@@ -115,7 +115,8 @@ pub(super) async fn run(work: &Arc<Work>, program: &dyn Outsider, estimate: Spen
         Message::Tool { .. } => None,
     };
     let assignment = Assignment {
-        instructions: brief::instructions(work, "", if may_delegate { &members } else { &[] }),
+        instructions: brief::instructions(work, "", if may_delegate { &members } else { &[] })
+            + &work.extension_texts(None).await,
         task,
         earlier: before.iter().filter_map(said).collect(),
         memento: match before.last() {

@@ -43,6 +43,11 @@ impl Transcript {
         unanswered(&self.messages).map(|(place, calls)| (self.first + place as u32, calls))
     }
 
+    /// The place of the next message.
+    pub(super) fn end(&self) -> u32 {
+        self.first + self.messages.len() as u32
+    }
+
     /// Each is in the ledger already.
     pub(super) fn add_results(&mut self, results: Vec<Message>) {
         self.messages.extend(results);

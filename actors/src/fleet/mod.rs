@@ -1,6 +1,7 @@
 //! What a node runs: agents, tools and limits. A fleet file and Rust code both end up here.
 
 mod agent;
+mod extension;
 mod module;
 pub(crate) mod naming;
 mod outline;
@@ -21,6 +22,7 @@ use serde_json::Value;
 
 pub use self::{
     agent::Agent,
+    extension::Extension,
     module::Module,
     naming::is_free_global,
     outline::{AgentOutline, Outline},
@@ -47,6 +49,7 @@ pub struct Fleet {
     /// Those that were added without a module.
     tools: Vec<Tool>,
     pub(crate) guards: Vec<Guard>,
+    pub(crate) extensions: Vec<Arc<Extension>>,
     redactor: Redactor,
     pub(crate) instructions: String,
     pub(crate) limits: Limits,

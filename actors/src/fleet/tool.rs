@@ -25,6 +25,8 @@ pub enum Clearance {
     Question,
     /// Leave to run this command, unless the saved rule with this id gives it.
     Escape(Box<Review>, Option<String>),
+    /// A person must allow this one install, and is shown this in place of the input.
+    Install(Value),
 }
 
 /// Where an operation has its effects.

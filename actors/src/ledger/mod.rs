@@ -5,6 +5,7 @@ mod approvals;
 mod audit;
 mod delegations;
 mod events;
+mod extensions;
 mod jobs;
 mod mail;
 mod members;
@@ -27,6 +28,7 @@ use rhizo_schemas::{NodeId, PublicKey, TaskId, Timestamp};
 pub(crate) use self::{
     accounts::{Loan, OwnBudget, Reservation},
     delegations::{DelegationRow, Request, Settlement},
+    extensions::{Alarm, Origin},
     jobs::{JobRef, JobRow},
     members::{AgentRow, MemberRow},
     progress::CallState,
@@ -35,6 +37,7 @@ pub(crate) use self::{
 };
 pub use self::{
     audit::{Audit, Problem},
+    extensions::ExtensionStatus,
     overview::{Activity, AgentStatus, Edge, NodeStatus, SessionView, TaskSummary},
     records::Records,
     store::Store,

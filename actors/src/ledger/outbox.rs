@@ -21,8 +21,15 @@ impl Db<'_> {
 
 impl Tx<'_> {
     pub(crate) fn enqueue(&mut self, node: NodeId, item: &Item, task: Option<TaskId>, expires: Timestamp) -> Sql<()> {
-        let sql = "INSERT INTO outbox (node, digest, item, task, expires) VALUES (?, ?, ?, ?, ?)";
-        let seq = self.insert(sql, &[&node, &item.digest(), &item.encode(), &task, &expires])?;
+        let about = match item {
+            Item::Mail(_) => None,
+            Item::Roster(_) => Some(self.env.mesh),
+            Item::Member(record) => record.claim().ok().map(|record| record.member.key),
+        };
+        // So that what waits for a node that is away does not grow with each change.
+        about.map(|about| self.run("DELETE FROM outbox WHERE about = ? AND node = ?", &[&about, &node])).transpose()?;
+        let sql = "INSERT INTO outbox (node, digest, item, task, expires, about) VALUES (?, ?, ?, ?, ?, ?)";
+        let seq = self.insert(sql, &[&node, &item.digest(), &item.encode(), &task, &expires, &about])?;
         self.effects.extend([Effect::Outbox(node, seq), Effect::Deadline(expires)]);
         Ok(())
     }

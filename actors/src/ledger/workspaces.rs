@@ -62,6 +62,7 @@ impl Tx<'_> {
 
     /// Returns whether that changed it.
     pub(crate) fn set_leased(&self, task: TaskId, leased: bool) -> Sql<bool> {
+        self.env.method_may_end();
         Ok(self.run("UPDATE workspaces SET leased = ?1 WHERE task = ?2 AND leased != ?1", &[&leased, &task])? > 0)
     }
 

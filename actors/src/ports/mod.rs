@@ -15,7 +15,7 @@ pub use self::{
     engine::{Engine, Input, Output, Sandbox, Start, Step, Stepped},
     model::{Image, Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall, ToolSpec},
     outside::{Outsider, Reported},
-    probe::{ActorKind, CallSeen, INJECTED, Probe, Running, SessionSeen},
+    probe::{ActorKind, CallSeen, ExtensionSeen, INJECTED, Probe, Running, SessionSeen},
     process::{Exit, Process, Tail},
     source::{Listing, ToolSource},
     workspaces::{Leased, Place, Workspaces},

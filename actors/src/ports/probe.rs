@@ -29,6 +29,24 @@ pub trait Probe: Send + Sync {
 
     /// Wraps each execution of a tool, `mesh` included.
     fn call(&self, call: CallSeen, running: Running) -> Running;
+
+    /// Is told of an extension's run before its commit, and again once that is acknowledged.
+    fn extension(&self, run: &ExtensionSeen, is_committed: bool);
+}
+
+/// What one run of an extension was given, and what it asked for.
+#[derive(Clone, Debug)]
+pub struct ExtensionSeen {
+    /// Its name.
+    pub extension: String,
+    /// The hash of the state that it was given.
+    pub found: rhizo_schemas::Digest,
+    /// The hash of the state that it leaves.
+    pub left: rhizo_schemas::Digest,
+    /// The timer that it was called for.
+    pub fired: Option<String>,
+    /// The timers that it sets, with their delays, and those that it clears.
+    pub timers: Vec<(String, Option<std::time::Duration>)>,
 }
 
 /// The kinds of actor in a node.

@@ -86,7 +86,8 @@ pub(crate) fn judge(mail: &Verified<Envelope>, facts: &Facts) -> Result<Admissio
 
 /// Rules 4 and 5.
 fn judge_work(mail: &Envelope, facts: &Facts) -> Result<(), Refusal> {
-    let Options { exec, workspace, .. } = options(mail)?;
+    let Options { exec, workspace, method, .. } = options(mail)?;
+    require(method.is_none() || mail.sender == facts.operator, Refusal::NotAddressable)?;
     require(workspace.is_none() || mail.sender.node == facts.operator.node, Refusal::NotAddressable)?;
     require(facts.may_address && (!exec || mail.sender == facts.operator), Refusal::NotAddressable)?;
     // The operator reads notes, but has no executor to give a task to.

@@ -67,6 +67,10 @@ impl Authority {
         self
     }
 
+    pub(crate) fn set(&mut self, module: &str, access: Access) {
+        self.grants.insert(module.into(), access);
+    }
+
     /// What it may do with a module now.
     pub(crate) fn access_to(&self, module: &Module) -> Access {
         let granted = match &module.shared_grant {

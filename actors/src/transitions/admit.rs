@@ -55,9 +55,11 @@ pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Op
 
 pub(crate) fn log_refusal(tx: &mut Tx<'_>, mail: Option<&Envelope>, reason: Refusal) -> Sql<()> {
     // Only this node's own mail is believed about the tree that it belongs to.
-    let own = mail.filter(|mail| mail.sender.node == tx.env.node);
-    let place = own.and_then(|mail| Some((mail.root(), mail.parent()?)));
-    tx.log_about(place, EventKind::MailRefused { mail: mail.map(|mail| mail.id), reason })
+    let event = EventKind::MailRefused { mail: mail.map(|mail| mail.id), reason };
+    match mail.filter(|mail| mail.sender.node == tx.env.node) {
+        Some(own) => tx.log_about(own.parent().map(|parent| (own.root(), parent)), event),
+        None => super::nodes::log_refusal(tx, event),
+    }
 }
 
 fn gather(tx: &Tx<'_>, mail: &Verified<Envelope>, agent: Option<&AgentRow>) -> Sql<Facts> {

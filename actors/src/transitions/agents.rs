@@ -1,7 +1,7 @@
 //! Agents joining and leaving this node.
 
 use rhizo_schemas::{
-    Error, ErrorCode, EventKind, Identity, Item, MemberRecord, Name, Outcome, PublicKey, Signed, Timestamp,
+    Capability, Error, ErrorCode, EventKind, Identity, Item, MemberRecord, Name, Outcome, PublicKey, Signed, Timestamp,
     text::{clip, suggest},
 };
 
@@ -22,6 +22,12 @@ pub(crate) const OPERATOR_SALT: &[u8] = b"operator";
 /// Brings the members into line with the fleet. An agent keeps its key for as long as its name stays.
 pub(crate) fn sync(tx: &mut Tx<'_>) -> Sql<()> {
     let templates = &tx.env.in_force().templates;
+    // A node without agents is only passing through.
+    if templates.len() > 1 {
+        let fleet = tx.env.in_force();
+        let publishing = fleet.extensions.iter().filter(|it| it.may(Capability::Projection));
+        tx.keep_extension_statuses(&publishing.map(|it| it.name.as_str()).collect::<Vec<_>>())?;
+    }
     for agent in tx.agents()? {
         let displaced = agent.creator.is_some() && templates.contains_key(agent.member.name.as_str());
         if displaced || !templates.contains_key(&agent.template) {

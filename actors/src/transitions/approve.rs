@@ -68,6 +68,9 @@ pub(crate) fn decide(tx: &mut Tx<'_>, id: ApprovalId, decision: Decision) -> Sql
     if let Err(unfit) = approval.accepts(&decision) {
         return Ok(Err(unfit));
     }
+    if approval.kind == ApprovalKind::Notice {
+        return tx.drop_approval(id).map(Ok);
+    }
     let (root, covered) = (approval.root, scope(&approval));
     let mut decided = vec![approval];
     if decision == Decision::AllowForTask {

@@ -25,6 +25,7 @@ pub struct Member {
 }
 
 /// A current agent of this node, under today's fleet.
+#[derive(Clone)]
 pub(crate) struct Profile {
     pub(crate) id: Identity,
     pub(crate) name: Name,

@@ -49,7 +49,7 @@ pub(crate) fn receive(tx: &mut Tx<'_>, item: &Checked) -> Sql<Verdict> {
         Checked::Refused(claim, refusal) => (claim.as_ref(), Some(*refusal)),
     };
     let Some(reason) = refusal else { return Ok(Verdict::Accepted) };
-    tx.log_about(None, EventKind::MailRefused { mail: mail.map(|mail| mail.id), reason })?;
+    super::nodes::log_refusal(tx, EventKind::MailRefused { mail: mail.map(|mail| mail.id), reason })?;
     Ok(Verdict::Refused(reason))
 }
 
@@ -149,7 +149,10 @@ fn forget(tx: &mut Tx<'_>, gone: Identity) -> Sql<()> {
     }
     for task in tx.open_delegations_to(gone)? {
         if let Some(task) = tx.delegation(task)?.filter(|task| task.outcome.is_none()) {
-            let message = format!("`{}` has left the mesh; send the task to another agent", tx.label(task.recipient)?);
+            let message = match tx.node(tx.env.node)? {
+                Some((_, false)) => "this node was revoked; it can join again with a new ticket".into(),
+                _ => format!("`{}` has left the mesh; send the task to another agent", tx.label(task.recipient)?),
+            };
             end::give_up(tx, &task, Error::new(ErrorCode::Undeliverable, message).ran(true))?;
         }
     }

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Anyone can connect, and must not be able to fill the disk.
-const REFUSALS_IN_A_MINUTE: u32 = 60;
+const REFUSALS_IN_A_MINUTE: u32 = 600;
 
 const MAX_ADDRESSES: usize = 4;
 const MAX_ADDRESS_BYTES: usize = 260;
@@ -27,14 +27,11 @@ fn is_sound(addresses: &[String]) -> bool {
     addresses.len() <= MAX_ADDRESSES && addresses.iter().all(is_address)
 }
 
-pub(crate) fn log_refusal(tx: &mut Tx<'_>, node: Option<NodeId>, reason: Refusal) -> Sql<()> {
+/// Logs a refusal of what another node has sent, unless there have been too many.
+pub(crate) fn log_refusal(tx: &mut Tx<'_>, event: EventKind) -> Sql<()> {
     let (minute, mut refusals) = (tx.now.millis() / 60_000, lock(&tx.env.refusals));
     *refusals = (minute, if refusals.0 == minute { refusals.1.saturating_add(1) } else { 1 });
-    if refusals.1 <= REFUSALS_IN_A_MINUTE {
-        tx.log_about(None, EventKind::NodeRefused { node, reason })
-    } else {
-        Ok(())
-    }
+    if refusals.1 <= REFUSALS_IN_A_MINUTE { tx.log_about(None, event) } else { Ok(()) }
 }
 
 /// Whether a node may connect.

@@ -80,6 +80,8 @@ pub struct AgentTable {
     pub workspace: Option<Workspace>,
     /// Shell text that prepares each new workspace, outside the sandbox, such as "cargo fetch".
     pub setup: Option<CommandLine>,
+    /// The method that this file recommends for it. Only you can choose one.
+    pub method: Option<Name>,
     /// The members that it may address. Default: all.
     pub delegates_to: Option<Vec<String>>,
     /// How many tasks it works on at once. Default: 4.
@@ -174,4 +176,5 @@ pub const DEFAULT_GRANTS: [(&str, Access); 5] = [
 ];
 
 /// Module names that Rhizo keeps for itself.
-pub const BUILT_IN_MODULES: [&str; 8] = ["catalog", "files", "http", "images", "mesh", "shell", "skills", "user"];
+pub const BUILT_IN_MODULES: [&str; 9] =
+    ["catalog", "extensions", "files", "http", "images", "mesh", "shell", "skills", "user"];

@@ -4,6 +4,7 @@ mod authentic;
 mod authority;
 mod bounded;
 mod confirmed;
+mod extensions;
 mod leases;
 mod once;
 mod processes;
@@ -18,6 +19,8 @@ use crate::{
     world::World,
 };
 
+pub(crate) use self::extensions::TIMER_SLACK;
+
 pub(crate) const DURABLE: &str = "G1 durable";
 pub(crate) const ONCE: &str = "G2 once";
 pub(crate) const AUTHENTIC: &str = "G3 authentic";
@@ -27,6 +30,7 @@ pub(crate) const LEAST_AUTHORITY: &str = "G6 least authority";
 const CONFIRMED: &str = "confirmed";
 const PROCESSES: &str = "processes";
 const LEASES: &str = "workspaces are released";
+const EXTENSIONS: &str = "extensions keep their state and timers";
 const BOOKS: &str = "the books balance";
 pub(crate) const LIVENESS: &str = "liveness";
 pub(crate) const RUNTIME: &str = "the runtime stays up";
@@ -53,6 +57,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
     let (mut spending, mut leases) = (spending::Spending::default(), leases::Leases::default());
     let (mut once, mut authentic, mut bounded) =
         (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
+    let mut extensions = extensions::Extensions::default();
     history.iter().enumerate().find_map(|(place, seen)| {
         let mut judge = || {
             if let What::Broken(violation) = &seen.what {
@@ -63,6 +68,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
             confirmed.take(seen)?;
             processes.take(seen)?;
             leases.take(seen)?;
+            extensions.take(seen)?;
             spending.take(seen, &world.sim.outline, world.machines.len())?;
             once.take(seen, &authority)?;
             bounded.take(seen, &world.sim.outline.limits)

@@ -117,6 +117,16 @@ pub(super) enum Command {
         #[command(flatten)]
         authority: Authority,
     },
+    /// Install extensions, and enable them in this project
+    #[command(
+        after_help = "Examples:\n  rhizo extension add ./todo\n  rhizo extension enable todo --agent lead\n  rhizo extension run todo show"
+    )]
+    Extension {
+        #[command(subcommand)]
+        command: ExtensionCommand,
+        #[command(flatten)]
+        authority: Authority,
+    },
     /// Make one mesh of several machines
     #[command(
         after_help = "Examples:\n  rhizo node invite\n  rhizo node join rhizo-ticket-…\n  rhizo node revoke old-laptop"

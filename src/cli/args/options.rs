@@ -142,6 +142,9 @@ pub(in crate::cli) struct Run {
     /// For every agent that has a model: a table of [models], or such as anthropic/NAME. It needs no fleet file
     #[arg(long, value_name = "NAME")]
     pub(in crate::cli) model: Option<String>,
+    /// Work on it by this method, which must be enabled, in place of the agent's own
+    #[arg(long, value_name = "NAME")]
+    pub(in crate::cli) method: Option<String>,
     /// Print the task's id and return. What needs a person waits in the inbox
     #[arg(long, short, conflicts_with = "approvals")]
     pub(in crate::cli) detach: bool,
@@ -332,4 +335,58 @@ pub(in crate::cli) enum NodeCommand {
         /// Its name
         name: String,
     },
+}
+
+#[derive(Subcommand)]
+pub(in crate::cli) enum ExtensionCommand {
+    /// Install one, or a new revision of one. That enables nothing
+    Add {
+        /// A folder, or a git URL with an optional #branch or #tag
+        source: String,
+    },
+    /// Show those that are installed, and what this project has enabled
+    List,
+    /// Activate its latest revision in this project
+    Enable(Enable),
+    /// Deactivate it in this project. Its data is kept
+    Disable {
+        /// Its name
+        name: String,
+    },
+    /// Delete all of its revisions, and disable it here
+    Remove {
+        /// Its name
+        name: String,
+    },
+    /// Run one of its commands
+    Run {
+        /// Its name
+        name: String,
+        /// The command
+        command: String,
+        /// What to pass on
+        args: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Enable {
+    /// Its name
+    pub(in crate::cli) name: String,
+    /// For these agents [default: as before, else all; a method then only for `run --method`]
+    #[arg(long = "agent", value_name = "AGENT", value_delimiter = ',')]
+    pub(in crate::cli) agents: Vec<String>,
+    /// Withhold these of the capabilities that it asks for
+    #[arg(long, value_name = "CAPABILITY", value_delimiter = ',', value_parser = capability)]
+    pub(in crate::cli) without: Vec<rhizo_schemas::Capability>,
+    /// Also offer its skills
+    #[arg(long)]
+    pub(in crate::cli) skills: bool,
+    /// Consent without being asked
+    #[arg(long, short)]
+    pub(in crate::cli) yes: bool,
+}
+
+fn capability(text: &str) -> Result<rhizo_schemas::Capability, String> {
+    serde_json::from_value(text.trim().into()).map_err(|error| error.to_string())
 }

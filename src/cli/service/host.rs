@@ -201,6 +201,7 @@ impl Host {
                     }
                 }
             }
+            Request::Command { extension, command, args } => node.command(&extension, &command, args).await,
             Request::Invite(valid_for) => self.mesh.invite(valid_for).await.map(reply),
             Request::Unattended(root, is) => {
                 let mut trees = lock(&self.unattended.trees);
@@ -239,7 +240,8 @@ impl Host {
                 Order { to: Some(agent), input: text.into(), continues: Some(task), ..Order::default() }
             }
         };
-        let Order { to, input, exec, key, continues, interrupts, schema, workspace, budget_usd, timeout } = order;
+        let Order { to, input, exec, key, continues, interrupts, schema, workspace, budget_usd, timeout, method } =
+            order;
         let (entry, limits) = {
             let state = lock(&self.state);
             (state.entry.clone(), state.limits)
@@ -258,6 +260,7 @@ impl Host {
         let task = continues.into_iter().fold(task, Delegation::continuing);
         let task = interrupts.into_iter().fold(task, Delegation::interrupting);
         let task = schema.into_iter().fold(task, Delegation::schema);
+        let task = method.into_iter().fold(task, Delegation::method);
         let task = workspace.into_iter().fold(task, Delegation::workspace_of);
         let task = budget_usd.into_iter().fold(task, Delegation::budget_usd);
         Ok(Started::Task(timeout.into_iter().fold(task, Delegation::timeout).start().await?.id()))

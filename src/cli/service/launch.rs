@@ -13,15 +13,17 @@ use crate::{
     Mesh, MeshBuilder,
     cli::{
         args::{Authority, Bounds},
+        output,
         project::{FLEET_FILE, Project},
         trust,
     },
+    extensions::activation,
     mesh::ProjectOptions,
     settings::{
         Overrides, Settings, import,
         trust::{Claim, Pins},
     },
-    state,
+    skills, state,
 };
 
 /// The flags that bear on the fleet.
@@ -29,6 +31,7 @@ use crate::{
 pub(in crate::cli) struct Wishes {
     pub(in crate::cli) authority: Authority,
     pub(in crate::cli) model: Option<String>,
+    pub(in crate::cli) method: Option<String>,
     pub(in crate::cli) timeout: Option<Duration>,
     pub(in crate::cli) budget_usd: Option<f64>,
     /// An agent that must exist.
@@ -130,12 +133,14 @@ impl Terms {
     }
 }
 
-/// Changes whenever one of the files does.
+/// Changes whenever one of the files does, or a skill in one of the folders.
 pub(super) fn stamp(files: &[PathBuf]) -> Digest {
     let of = |path: &PathBuf| {
         path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
     };
-    Digest::of(&[format!("{:?}", files.iter().map(of).collect::<Vec<_>>()).as_bytes()])
+    let skills: Vec<_> =
+        files.iter().filter(|path| path.ends_with("skills")).flat_map(|shelf| skills::files_on(shelf)).collect();
+    Digest::of(&[format!("{:?}", files.iter().chain(&skills).map(of).collect::<Vec<_>>()).as_bytes()])
 }
 
 impl Launch {
@@ -183,7 +188,15 @@ impl Launch {
             let message = format!("no agent is named `{name}`; {}", suggest(name, fleet.names()));
             return Err(Error::new(ErrorCode::UnknownAgent, message));
         }
+        if let Some(name) =
+            wishes.method.as_ref().filter(|name| !settings.additions.activations.get(*name).is_some_and(|it| it.method))
+        {
+            let message =
+                format!("--method: no method `{name}` is enabled here; `rhizo extension enable {name}` does that");
+            return Err(Error::new(ErrorCode::InvalidConfig, message));
+        }
         check_trust(&settings)?;
+        settings.advice().iter().for_each(|advice| output::warn(advice));
         let secrets = network.iter().filter_map(|network| network.nats_secret.as_deref()?.rsplit(':').next());
         let mut builder = network
             .clone()
@@ -197,9 +210,19 @@ impl Launch {
             ..ProjectOptions::default()
         };
         let own = [FLEET_FILE, import::FILE, "AGENTS.md"].map(|name| project.root.join(name));
-        let named = builder.machine.protected.iter().cloned().chain(settings.scripts());
-        let files: Vec<_> =
-            own.into_iter().chain(state::user_config()).chain([project.state.join(Pins::FILE)]).chain(named).collect();
+        let named = builder
+            .machine
+            .protected
+            .iter()
+            .cloned()
+            .chain(settings.scripts())
+            .chain(settings.additions.shelves.clone());
+        let files: Vec<_> = own
+            .into_iter()
+            .chain(state::user_config())
+            .chain([project.state.join(Pins::FILE), activation::path_in(&project.state)])
+            .chain(named)
+            .collect();
         (terms.files, terms.bounds) = (Some(stamp(&files)), (settings.limits().timeout, settings.limits().cost_usd));
         Ok(Self { builder, limits: settings.limits(), settings, terms, files, network })
     }

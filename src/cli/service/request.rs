@@ -55,6 +55,7 @@ pub(in crate::cli) struct Order {
     pub(in crate::cli) workspace: Option<TaskId>,
     pub(in crate::cli) budget_usd: Option<f64>,
     pub(in crate::cli) timeout: Option<Duration>,
+    pub(in crate::cli) method: Option<String>,
 }
 
 /// What needs the fleet's agents.
@@ -108,6 +109,11 @@ pub(in crate::cli) enum Request {
     Prune {
         age: Duration,
         keep: BTreeSet<TaskId>,
+    },
+    Command {
+        extension: String,
+        command: String,
+        args: Vec<String>,
     },
     Invite(Duration),
     Nodes,

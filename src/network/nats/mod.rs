@@ -29,6 +29,9 @@ use crate::system::SystemEntropy;
 /// The outbox keeps mail for a node that is away for longer.
 const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
 
+/// Mail for an absent node is sent again and again. Past this the oldest goes.
+const MAX_STREAM_BYTES: i64 = 256 << 20;
+
 /// Frames that may await their commit.
 const IN_FLIGHT: usize = 32;
 const MAX_MESSAGE_BYTES: usize = 256 * 1024;
@@ -44,7 +47,7 @@ pub(super) struct Nats {
     client: Mutex<Result<Client, Option<String>>>,
 }
 
-/// `kind` is `mail`, `ping` or `join`.
+/// `kind` is `mail`, `ping` or `join`. That of mail goes on with its sender.
 fn subject(mesh: MeshId, kind: &str, node: impl std::fmt::Display) -> String {
     format!("rhizo.{mesh:.32}.{kind}.{node:.32}")
 }
@@ -103,6 +106,10 @@ impl Nats {
         Self { options: options.clone(), mesh, peers, client: Mutex::new(Err(None)) }
     }
 
+    pub(super) fn problem(&self) -> Option<String> {
+        self.client().err().flatten()
+    }
+
     fn client(&self) -> Result<Client, Option<String>> {
         self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -131,6 +138,9 @@ impl Nats {
             loop {
                 if let Err(error) = self.session(&node).await {
                     let problem = of_broker(&self.options, error);
+                    if self.problem().as_ref() != Some(&problem) {
+                        tracing::warn!(problem);
+                    }
                     self.peers.list().iter().for_each(|peer| peer.failed(problem.clone()));
                     self.set_client(Err(Some(problem)));
                 }
@@ -149,10 +159,17 @@ impl Nats {
         let working = async {
             let consumer = self.consumer(&client, node.id()).await?;
             self.set_client(Ok(client.clone()));
+            let mut farewells = self.peers.farewells();
+            let parting = async {
+                while let Some((to, frame)) = farewells.recv().await {
+                    self.publish(&client, node.id(), to, &frame).await;
+                }
+            };
             tokio::select! {
-                ended = consume(consumer, node) => ended,
+                ended = consume(consumer, node, &self.peers) => ended,
                 ended = self.answer(&client, node) => ended,
-                () = self.peers.tend_each(node, |peer| self.clone().publish(client.clone(), peer, node.clone())) => Ok(()),
+                () = self.peers.tend_each(node, |peer| self.clone().tend(client.clone(), peer, node.clone())) => Ok(()),
+                () = parting => Ok(()),
             }
         };
         tokio::select! {
@@ -164,7 +181,8 @@ impl Nats {
     async fn consumer(&self, client: &Client, here: NodeId) -> Result<jetstream::consumer::PullConsumer, Failure> {
         let config = stream::Config {
             name: format!("rhizo-{:.32}", self.mesh),
-            subjects: vec![subject(self.mesh, "mail", "*")],
+            subjects: vec![subject(self.mesh, "mail", ">")],
+            max_bytes: MAX_STREAM_BYTES,
             retention: stream::RetentionPolicy::WorkQueue,
             max_age: KEPT_FOR,
             ..Default::default()
@@ -174,22 +192,26 @@ impl Nats {
         let name = format!("{here:.32}");
         let config = pull::Config {
             durable_name: Some(name.clone()),
-            filter_subject: subject(self.mesh, "mail", here),
+            filter_subject: subject(self.mesh, "mail", here) + ".*",
             max_ack_pending: 50_000,
             ..Default::default()
         };
         Ok(stream.get_or_create_consumer(&name, config).await?)
     }
 
-    async fn publish(self: Arc<Self>, client: Client, peer: Arc<Peer>, node: Node) {
-        let (mut outgoing, to) = (peer.attach(&node), async_nats::Subject::from(subject(self.mesh, "mail", peer.id)));
+    async fn tend(self: Arc<Self>, client: Client, peer: Arc<Peer>, node: Node) {
+        let mut outgoing = peer.attach(&node);
         while let Some((frame, _room)) = outgoing.recv().await {
-            let mut id = [0; 16];
-            SystemEntropy.fill(&mut id);
-            for part in parts::split(id, &frame, client.max_payload().min(MAX_MESSAGE_BYTES)) {
-                if client.connection_state() == State::Connected {
-                    let _ = client.publish(to.clone(), part.into()).await;
-                }
+            self.publish(&client, node.id(), peer.id, &frame).await;
+        }
+    }
+
+    async fn publish(&self, client: &Client, from: NodeId, to: NodeId, frame: &[u8]) {
+        let mut id = [0; 16];
+        SystemEntropy.fill(&mut id);
+        for part in parts::split(id, frame, client.max_payload().min(MAX_MESSAGE_BYTES)) {
+            if client.connection_state() == State::Connected {
+                let _ = client.publish(format!("{}.{from}", subject(self.mesh, "mail", to)), part.into()).await;
             }
         }
     }
@@ -214,14 +236,17 @@ impl Nats {
 }
 
 /// The broker keeps a message until the ledger has committed what is in it.
-async fn consume(consumer: jetstream::consumer::PullConsumer, node: &Node) -> Result<(), Failure> {
+async fn consume(consumer: jetstream::consumer::PullConsumer, node: &Node, peers: &Peers) -> Result<(), Failure> {
     let mut messages =
         consumer.stream().max_messages_per_batch(128).heartbeat(Duration::from_secs(5)).messages().await?;
-    let (mut assembly, mut committing, pace) = (Assembly::new(), JoinSet::new(), Pace::default());
+    let (mut assembly, mut committing, of_strangers) = (Assembly::new(), JoinSet::new(), Pace::default());
     while let Some(message) = messages.next().await {
         let (message, receipt) = message?.split();
-        pace.admit(message.payload.len()).await;
-        let ((frame, receipts), node) = (assembly.take(&message.payload, receipt), node.clone());
+        // Who it says that it is from decides only whose allowance it takes.
+        let sender = message.subject.rsplit('.').next().and_then(|sender| peers.get(sender.parse().ok()?));
+        let is_allowed = sender.as_ref().map_or(&of_strangers, |peer| &peer.pace).allows(message.payload.len());
+        let ((frame, receipts), node) =
+            (if is_allowed { assembly.take(&message.payload, receipt) } else { (None, vec![receipt]) }, node.clone());
         committing.spawn(async move {
             if let Some(frame) = frame {
                 node.receive(&frame).await.ok()?;

@@ -35,7 +35,8 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
     let asker = Asker {
         work,
         model,
-        system: instructions(work, &work.env.in_force().instructions, if offer.may_delegate { &members } else { &[] }),
+        system: instructions(work, &work.env.in_force().instructions, if offer.may_delegate { &members } else { &[] })
+            + &work.extension_texts(None).await,
     };
     loop {
         if let Some((turn, calls)) = transcript.unanswered() {
@@ -53,7 +54,13 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
             let corrected =
                 transcript.messages.iter().rev().take(2 * MAX_CORRECTIONS + 1).filter(is_correction).count();
             match answer(work, &response.text) {
-                Ok(result) => return Ok(result),
+                Ok(result) if work.extensions.is_empty() => return Ok(result),
+                Ok(result) => {
+                    work.settle(transcript.end(), Ok(&result)).await;
+                    if work.env.transact(move |tx| tx.unread_notes(id)).await? == 0 {
+                        return Ok(result);
+                    }
+                }
                 Err(problem) if corrected < MAX_CORRECTIONS => {
                     transcript.tell(format!("{CORRECTION}: {problem}. Answer again, with only the JSON."))
                 }
@@ -73,7 +80,11 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
         match asked {
             Some(Ok(response)) => transcript.messages.push(Message::Assistant(response)),
             Some(Err(Failure { error, overflow })) if !(overflow && can_shrink) => return Err(error),
-            _ => transcript.replace_with(compact::summary(&asker, &task, &transcript.messages).await?),
+            _ => {
+                let summary = compact::summary(&asker, &task, &transcript.messages).await?;
+                let handed_on = work.extension_texts(Some(transcript.end())).await;
+                transcript.replace_with(summary + &handed_on)
+            }
         }
     }
 }

@@ -92,10 +92,11 @@ function controls(card, page) {
   const button = (name, label, decision, title) =>
     h(name, { ...held, type: "button", title, onclick: () => decide(card, decision, page) }, label);
   const deny = button("button.danger", "Deny", "deny");
+  if (card.request.kind === "notice") return h("div.controls", null, button("button", "Dismiss", "allow"));
   if (card.request.kind !== "question") {
     return h("div.controls", null,
       button("button.primary", "Approve", "allow", "Run this one call"),
-      button("button", "For this task", "allow_for_task", "Also allow the same for the rest of its root task"),
+      card.request.kind !== "install" && button("button", "For this task", "allow_for_task", "Also allow the same for the rest of its root task"),
       card.request.always && button("button", "Always", "allow_always", "Also save the rule that the review names"),
       deny);
   }
@@ -121,7 +122,7 @@ function drawCard(key, card, page) {
     h("dl", null,
       review.map(([name, text]) => [h("dt", null, name), h("dd", { class: ["command", "folder", "input"].includes(name) && "literal" }, text)]),
       h("dt", null, "chain"),
-      h("dd", null, h("a", { href: `#/task/${task}` }, chain.join(" → ")))),
+      h("dd", null, card.request.kind === "notice" ? chain[0] : h("a", { href: `#/task/${task}` }, chain.join(" → ")))),
     h("div.decision", null,
       !simulation && controls(card, page),
       h("p.verdict", { role: "status" }, !card.isWaiting && (card.verdict ?? ending))),

@@ -1,0 +1,57 @@
+//! Takes one measurement, named by the first argument, and prints it as a JSON object. `benches/run` takes them all.
+
+mod binary;
+mod mail;
+mod memory;
+mod passes;
+mod scaling;
+mod simulation;
+
+use std::{path::Path, time::Instant};
+
+use rhizo::{Fleet, Mesh, MeshBuilder};
+use serde_json::Value;
+
+type Outcome<T = Value> = Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> Outcome<()> {
+    let (name, scratch) = (std::env::args().nth(1).unwrap_or_default(), scratch()?);
+    let (folder, runtime) = (scratch.path(), tokio::runtime::Runtime::new()?);
+    let measured = match name.as_str() {
+        "round-trip" => runtime.block_on(mail::on_one_node(folder)),
+        "quic" => runtime.block_on(mail::over_quic(folder)),
+        "pass" => runtime.block_on(passes::fresh(folder)),
+        "idle" => runtime.block_on(memory::idle_agents(folder)),
+        "waiting" => runtime.block_on(memory::waiting_tasks(folder)),
+        "scaling" => runtime.block_on(scaling::tenfold(folder)),
+        "history" => runtime.block_on(binary::with_history(folder)),
+        "start" => binary::start_to_exit(folder),
+        "sweep" => simulation::sweep(),
+        "hundred-nodes" => simulation::hundred_nodes(),
+        _ => Err("name one of round-trip, quic, pass, idle, waiting, scaling, history, start, sweep and hundred-nodes"
+            .into()),
+    };
+    println!("{}", measured?);
+    Ok(())
+}
+
+/// Beside the program, since the system's temporary folder may be in memory, where a sync costs nothing.
+fn scratch() -> Outcome<tempfile::TempDir> {
+    Ok(tempfile::tempdir_in(std::env::current_exe()?.with_file_name(""))?)
+}
+
+/// A mesh on disk, whose limits are out of the way.
+fn durable(fleet: Fleet, folder: &Path) -> MeshBuilder {
+    let fleet =
+        fleet.limits(|limits| (limits.tasks, limits.mailbox, limits.tokens) = (u32::MAX, u32::MAX, u64::MAX / 2));
+    Mesh::builder(fleet).state_dir(folder)
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    (samples[samples.len() / 2] * 100.0).round() / 100.0
+}
+
+fn millis_since(began: Instant) -> f64 {
+    began.elapsed().as_secs_f64() * 1e3
+}

@@ -1,0 +1,70 @@
+//! What the user has enabled in one project. It is kept outside the project, whose files can only recommend.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use rhizo_actors::Extension;
+use rhizo_schemas::{Capability, Digest, Error};
+use serde::{Deserialize, Serialize};
+
+use super::registry::{self, Registry};
+use crate::state::{unusable, write_private};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Activation {
+    pub(crate) revision: Digest,
+    pub(crate) capabilities: BTreeSet<Capability>,
+    /// `None` means all.
+    pub(crate) agents: Option<BTreeSet<String>>,
+    pub(crate) method: bool,
+    /// Whether its skills are offered.
+    pub(crate) skills: bool,
+}
+
+pub(crate) type Activations = BTreeMap<String, Activation>;
+
+pub(crate) fn path_in(state: &Path) -> PathBuf {
+    state.join("extensions.json")
+}
+
+pub(crate) fn read(state: &Path) -> Result<Activations, Error> {
+    let path = path_in(state);
+    match fs::read(&path).map(|bytes| serde_json::from_slice(&bytes)) {
+        Ok(parsed) => {
+            parsed.map_err(|error| unusable(&path, format!("{error}; move it away, and enable the extensions again")))
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Activations::new()),
+        Err(error) => Err(unusable(&path, error)),
+    }
+}
+
+/// Under the registry's lock, so that two changes at once both stand.
+pub(crate) fn change<T>(
+    _locked: &Registry,
+    state: &Path,
+    change: impl FnOnce(&mut Activations) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let (mut all, path) = (read(state)?, path_in(state));
+    let value = change(&mut all)?;
+    write_private(&path, |file| Ok(serde_json::to_writer_pretty(file, &all)?))
+        .map(|()| value)
+        .map_err(|error| unusable(&path, error))
+}
+
+impl Activation {
+    pub(crate) fn load(&self, name: &str) -> Extension {
+        let code = registry::load(self.revision).and_then(|package| package.with_all_capabilities().code);
+        let code =
+            code.map_err(|problem| format!("{problem}; add and enable it again, or `rhizo extension disable {name}`"));
+        Extension {
+            name: name.into(),
+            code,
+            is_method: self.method,
+            capabilities: self.capabilities.clone(),
+            agents: self.agents.clone(),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The extensions and skills that a project's agents get.
+
+use std::path::{Path, PathBuf};
+
+use rhizo_actors::Fleet;
+use rhizo_schemas::Error;
+
+use super::Settings;
+use crate::{
+    extensions::{
+        activation::{self, Activations},
+        registry,
+    },
+    skills::{Shelf, Skills},
+    state,
+};
+
+#[derive(Default)]
+pub(crate) struct Additions {
+    pub(crate) activations: Activations,
+    pub(crate) skills: Skills,
+    /// The folders in which skills are looked for.
+    pub(crate) shelves: Vec<PathBuf>,
+}
+
+impl Additions {
+    /// Without a `project`, its own skills are left out.
+    pub(crate) fn read(project: Option<&Path>, state: &Path, warnings: &mut Vec<String>) -> Result<Self, Error> {
+        let activations = activation::read(state)?;
+        let own =
+            project.map(|root| Shelf { folder: root.join(".agents/skills"), within: Some(root.into()), agents: None });
+        let users = [
+            state::user_config().map(|file| file.with_file_name("skills")),
+            dirs::home_dir().map(|home| home.join(".agents/skills")),
+        ];
+        let users = users.into_iter().flatten().map(|folder| Shelf { folder, within: None, agents: None });
+        let of_extensions =
+            activations.values().filter(|it| it.skills && registry::load(it.revision).is_ok()).map(|it| Shelf {
+                folder: registry::folder_of(it.revision).join("skills"),
+                within: None,
+                agents: it.agents.clone().filter(|agents| !agents.is_empty()),
+            });
+        let shelves: Vec<Shelf> = own.into_iter().chain(users).chain(of_extensions).collect();
+        let skills = Skills::find(&shelves, warnings);
+        Ok(Self { activations, skills, shelves: shelves.into_iter().map(|shelf| shelf.folder).collect() })
+    }
+}
+
+impl Settings {
+    pub(super) fn add_extensions(&self, fleet: Fleet) -> Fleet {
+        self.additions.activations.iter().map(|(name, it)| it.load(name)).fold(fleet, Fleet::extension)
+    }
+
+    /// What its user should know of extensions before a run.
+    pub(crate) fn advice(&self) -> Vec<String> {
+        let all = &self.additions.activations;
+        let broken = all.iter().filter_map(|(name, it)| {
+            Some(format!("the extension `{name}` cannot be loaded: {}", it.load(name).code.err()?))
+        });
+        let recommended = self.agents().filter_map(|(agent, table, layer)| {
+            let (agent, method) = (agent.as_str(), table.method.as_ref()?.as_str());
+            let is_adopted =
+                all.get(method).is_some_and(|it| it.agents.as_ref().is_none_or(|agents| agents.contains(agent)));
+            let place = layer.source.place(&["agents", agent, "method"]);
+            let how = format!(
+                "install it with `rhizo extension add`, and run `rhizo extension enable {method} --agent {agent}`"
+            );
+            (!is_adopted).then(|| {
+                format!(
+                    "{place} recommends the method `{method}` for `{agent}`, which runs without it. To adopt it, {how}"
+                )
+            })
+        });
+        broken.chain(recommended).collect()
+    }
+}
