@@ -1,9 +1,11 @@
 import js from "@eslint/js";
 
+const OF_NODE = ["Buffer", "console", "fetch", "performance", "process", "setTimeout", "URL"];
+
 export default [
   js.configs.recommended,
   { files: ["engine/*.js"], languageOptions: { sourceType: "script" } },
-  { files: ["node/*.mjs"], languageOptions: { globals: { Buffer: "readonly", console: "readonly", process: "readonly", URL: "readonly" } } },
-  // The type checker knows the globals of the script API and of the browser.
-  { files: ["scripts/*.js", "page/*.js"], rules: { "no-undef": "off" } },
+  { files: ["node/*.mjs"], languageOptions: { globals: Object.fromEntries(OF_NODE.map((name) => [name, "readonly"])) } },
+  // The type checker knows the globals of the script API, of extensions and of the browser.
+  { files: ["scripts/*.js", "page/*.js", "extensions/*.js"], rules: { "no-undef": "off" } },
 ];

@@ -139,6 +139,34 @@ describe("the dashboard", { timeout: 600_000 }, () => {
     await assert.rejects(fleet.rhizo("wait", third));
   });
 
+  test("approves an extension's install, and shows its status and its notice as text", async () => {
+    const herald = (/** @type {string[]} */ ...args) => fleet.rhizo("extension", "run", "herald", ...args);
+    await open(url, "#/inbox");
+    const { task } = await fleet.rhizo("run", "-d", "--to", "installer", "herald");
+    await shows(card("wants to install"), /asks for.*attention/);
+    assert.deepEqual(await card("wants to install").getByRole("button").allTextContents(), ["Approve", "Deny"]);
+    await button("Approve").click();
+    assert.equal((await fleet.rhizo("wait", task)).result, "herald");
+    await fleet.rhizo("extension", "enable", "herald", "--yes");
+
+    await tab("Overview").click();
+    await herald("status", `${MARKUP}\u202e`);
+    await herald("notify", `The build is red.\n${MARKUP}`);
+    await shows(region("Extensions").getByRole("listitem").filter({ hasText: "herald" }), `${MARKUP}\\u{202e}`);
+    await shows(region("Waits for you"), /herald.*says.*The build is red/);
+    assert.equal(await page.locator("img").count(), 0);
+    await herald("status", "");
+    await region("Extensions").waitFor({ state: "detached" });
+
+    await region("Waits for you").getByRole("link", { name: "herald" }).click();
+    await shows(card("The build is red"), MARKUP);
+    assert.equal(await card("The build is red").locator("a, img").count(), 0);
+    assert.deepEqual(await card("The build is red").getByRole("button").allTextContents(), ["Dismiss"]);
+    await button("Dismiss").click();
+    await shows(card("The build is red"), "Dismissed.");
+    assert.deepEqual((await fleet.rhizo("approvals")).approvals, []);
+  });
+
   test("opens a simulation, with nothing to steer", async () => {
     await open((await fleet.dashboard("--sim", SCENARIO, "--seed", "0")).url);
     await shows(region("Simulation"), /seed 0.*no refund is paid twice/);

@@ -4,7 +4,7 @@ import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdir, writeFile } from "node:fs/promises";
 import { createServer } from "node:http";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
 import { json } from "node:stream/consumers";
 import { promisify } from "node:util";
@@ -34,6 +34,7 @@ lead = { script = "lead.js" }
 writer = { model = "mock" }
 shipper = { script = "shipper.js", tools = { shell = "write" } }
 asker = { script = "asker.js" }
+installer = { script = "installer.js", tools = { extensions = "write" } }
 `,
   "lead.js": `
 const draft = await mesh.delegate({ to: "writer", input: task.input });
@@ -42,6 +43,13 @@ return draft + " / " + await mesh.delegate({ to: "shipper", input: "ship it" });
 const { stdout } = await shell.run({ argv: ["echo", "shipped"], escape: { justification: ${JSON.stringify(MARKUP)} } });
 return stdout.trim();`,
   "asker.js": `return (await user.ask({ question: task.input })).answer;`,
+  "installer.js": `return (await extensions.install({ source: task.input })).name;`,
+  "herald/extension.toml": `
+name = "herald"
+capabilities = ["commands", "attention", "projection"]
+commands = { notify = "Leave a notice", status = "Set the status" }`,
+  "herald/main.js": `
+export default { commands: { notify: ([text]) => rhizo.notify({ text }), status: ([text]) => rhizo.status({ text }) } };`,
 });
 
 /** Runs code first. Its last answer waits for `gate`, so that a test can see it at work. @param {Promise<unknown>} gate */
@@ -66,15 +74,15 @@ export class Fleet {
     const model = mockModel(new Promise((resolve) => (this.releaseModel = resolve))).listen(0, "127.0.0.1");
     this.#stops.push(() => model.close().closeAllConnections());
     await once(model, "listening");
-    await mkdir(project);
     for (const [name, text] of Object.entries(files(model.address().port))) await this.write(name, text);
     this.#stops.push(() => this.rhizo("down", "--grace", "1s"));
     await this.rhizo("up", "-d", "--trust");
   }
 
   /** @param {string} name @param {string} text */
-  write(name, text, flag = "w") {
-    return writeFile(join(project, name), text, { flag });
+  async write(name, text, flag = "w") {
+    await mkdir(dirname(join(project, name)), { recursive: true });
+    await writeFile(join(project, name), text, { flag });
   }
 
   /** @param {string[]} args @returns {Promise<any>} what it printed */

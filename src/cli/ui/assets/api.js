@@ -17,8 +17,10 @@
  * @typedef {"allow" | "allow_for_task" | "allow_always" | "deny" | {answer: string}} Decision
  * @typedef {{seed: number, nodes: string[], violation: string | null, timeline: string}} Simulation
  * @typedef {{pid: number, role: string, since: number, problem: Failure | null}} Running
+ * @typedef {{extension: string, text: string, at: number}} ExtensionStatus
  * @typedef {{project: string, now: number, entry: string | null, running: Running | null, simulation: Simulation | null,
- *   agents: Agent[], sessions: Activity[], edges: Edge[], tasks: Task[], approvals: Approval[], limits: Gauge[]}} Overview
+ *   agents: Agent[], sessions: Activity[], edges: Edge[], tasks: Task[], approvals: Approval[], limits: Gauge[],
+ *   extensions: ExtensionStatus[]}} Overview
  * @typedef {{id: string, name: string, arguments: string}} ToolCall
  * @typedef {{role: "tool", call: string, text: string, failed: boolean,
  *   images?: {media_type: string, base64: string}[]}} ToolResult

@@ -43,7 +43,7 @@ function render(page) {
       h("h1", null, "Inbox"),
       h("p", { role: "status" }, `${count(approvals.length, "request")} waiting`),
       h("button.plain", { onclick: clear, class: cards.size === waiting.size && "absent" }, "Clear ended")),
-    !cards.size && h("section.panel", null, empty("Nothing waits for you. Approvals and agents' questions appear here.")),
+    !cards.size && h("section.panel", null, empty("Nothing waits for you. Approvals, agents' questions and extensions' notices appear here.")),
     [...cards].map(([key, card]) => drawCard(key, card, page)));
 }
 
@@ -74,7 +74,8 @@ async function decide(card, decision, page) {
   try {
     const { running } = await api.decide(card.request.id, decision);
     const later = !running && [" Nothing is running; ", code("rhizo up -d"), " goes on with it."];
-    card.verdict = [typeof decision === "string" ? VERDICTS[decision] : "Answered.", later];
+    const verdict = typeof decision === "string" ? VERDICTS[decision] : "Answered.";
+    card.verdict = card.request.kind === "notice" ? "Dismissed." : [verdict, later];
     // Its buttons are about to go, and Tab should go on from here.
     element?.focus({ preventScroll: true });
   } catch (error) {
@@ -113,7 +114,7 @@ function controls(card, page) {
 
 /** @param {string} key @param {Card} card @param {Page} page */
 function drawCard(key, card, page) {
-  const { id, chain, wish, review, task, asked_at } = card.request;
+  const { id, kind, chain, wish, review, task, asked_at } = card.request;
   const { approvals, now, simulation } = page.overview;
   const ending = approvals.some((it) => it.id === id) ? "This request has changed. Review it again below." : "This no longer waits.";
   const state = card.isWaiting ? card.hold && "held" : "ended";
@@ -121,8 +122,8 @@ function drawCard(key, card, page) {
     h("header", null, h("h2", null, `${chain.at(-1)} ${wish}`), h("div.aside", null, age(asked_at, now, " ago"))),
     h("dl", null,
       review.map(([name, text]) => [h("dt", null, name), h("dd", { class: ["command", "folder", "input"].includes(name) && "literal" }, text)]),
-      h("dt", null, "chain"),
-      h("dd", null, card.request.kind === "notice" ? chain[0] : h("a", { href: `#/task/${task}` }, chain.join(" → ")))),
+      // A notice is of no task.
+      kind !== "notice" && [h("dt", null, "chain"), h("dd", null, h("a", { href: `#/task/${task}` }, chain.join(" → ")))]),
     h("div.decision", null,
       !simulation && controls(card, page),
       h("p.verdict", { role: "status" }, !card.isWaiting && (card.verdict ?? ending))),

@@ -23,7 +23,8 @@ export async function overviewView(before) {
       h("h1.unseen", null, "Overview"),
       headlines(page.overview),
       h("div.columns", null,
-        h("div.stack.side.first", null, requests(page.overview), !page.overview.simulation && sendForm(page), limits(page.overview)),
+        h("div.stack.side.first", null, requests(page.overview), !page.overview.simulation && sendForm(page),
+          statuses(page.overview), limits(page.overview)),
         h("div.stack", null, graph(page), sessions(page))),
       tasks(page.overview, older),
     ],
@@ -52,15 +53,22 @@ function headlines({ approvals, agents, sessions, tasks, now }) {
 
 /** @param {api.Overview} overview */
 function requests({ approvals, now }) {
-  const item = (/** @type {api.Approval} */ { id, chain, wish, review, asked_at }) =>
+  const item = (/** @type {api.Approval} */ { id, kind, chain, wish, review, asked_at }) =>
     h("li", { key: id },
       h("a", { href: "#/inbox" },
         h("span", null, h("strong", null, chain.at(-1)), ` ${wish}`),
-        h("code.clip", null, review[0]?.[1]),
+        h(kind === "notice" ? "div.clip" : "code.clip", null, review[0]?.[1]),
         h("small", null, age(asked_at, now, " ago"))));
   const more = approvals.length - FEW_REQUESTS;
   return panel("Waits for you", approvals.length > 0 && h("a", { href: "#/inbox" }, more > 0 ? `Review all ${approvals.length}` : "Review"),
     approvals.length ? h("ul.requests", null, approvals.slice(0, FEW_REQUESTS).map(item)) : empty("Nothing waits for you."));
+}
+
+/** @param {api.Overview} overview */
+function statuses({ extensions, now }) {
+  const item = (/** @type {api.ExtensionStatus} */ { extension, text, at }) =>
+    h("li", { key: extension }, h("strong.clip", null, extension), h("small", null, age(at, now, " ago")), h("span", null, text));
+  return extensions.length > 0 && panel("Extensions", null, h("ul.statuses", null, extensions.map(item)));
 }
 
 /** @param {api.Overview} overview */
