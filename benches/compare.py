@@ -1,0 +1,189 @@
+"""Prints a Markdown table of Rhizo against its peers and its targets. benches/run installs the peers and starts this.
+
+A missed target is a result. The exit status is 1 only if a measurement could not be taken.
+"""
+
+import argparse
+import functools
+import json
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+PEERS = Path(__file__).resolve().parent / "peers"
+RELEASE = PEERS.parent.parent / (os.environ.get("CARGO_TARGET_DIR") or "target") / "release"
+
+Figures = dict[str, float]
+
+
+class Row(NamedTuple):
+    work: str
+    rhizo: str
+    peer: str = ""
+    ratio: str = ""
+    target: str = ""
+    verdict: str = ""
+
+
+def output(*command: str | Path) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
+@functools.cache
+def rhizo(name: str) -> Figures:
+    return dict(json.loads(output(RELEASE / "rhizo-bench", name)))
+
+
+def peer(file: str) -> Figures:
+    return dict(json.loads(output("node" if file.endswith(".mjs") else sys.executable, PEERS / file, RELEASE)))
+
+
+def show(figure: float, unit: str) -> str:
+    return f"{figure:,.0f}{unit}" if figure >= 100 else f"{figure:.3g}{unit}"
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
+
+
+def faster(work: str, ours: float, name: str, theirs: float, unit: str, least: float | None) -> Row:
+    """Compares two rates or two times. Either way, a ratio above 1 is in Rhizo's favour."""
+    if min(ours, theirs) <= 0:
+        raise ValueError(f"{ours}{unit} against {theirs}{unit} is noise; is the machine busy?")
+    ratio = ours / theirs if unit == "/s" else theirs / ours
+    row = Row(work, show(ours, unit), f"{name} {show(theirs, unit)}", f"{ratio:.2f} ×")
+    return row if least is None else row._replace(target=f"at least {least} ×", verdict=verdict(ratio >= least))
+
+
+def under(work: str, ours: float, unit: str, limit: float) -> Row:
+    return Row(work, show(ours, unit), target=f"under {show(limit, unit)}", verdict=verdict(ours < limit))
+
+
+def round_trip() -> Iterator[Row]:
+    ours = rhizo("round-trip")
+    peers = {name: peer(f"{name.lower()}_round_trip.py") for name in ("AutoGen", "LangGraph", "JetStream")}
+    targets = {(64, "AutoGen"): 1.5, (1, "LangGraph"): 5}
+    for in_flight in (64, 1):
+        work, key = f"1 KiB task and reply, {in_flight} in flight", f"per_second_{in_flight}"
+        for name, theirs in peers.items():
+            yield faster(work, ours[key], name, theirs[key], "/s", targets.get((in_flight, name)))
+
+
+def quic() -> Iterator[Row]:
+    two, one = (rhizo(name)["per_second_64"] for name in ("quic", "round-trip"))
+    yield faster("1 KiB task and reply over QUIC, 64 in flight", two, "Rhizo on one node", one, "/s", 0.5)
+
+
+def fresh_pass() -> Iterator[Row]:
+    ours, theirs = rhizo("pass")["microseconds"], peer("quickjs_pass.mjs")["microseconds"]
+    yield faster("a fresh pass that returns `1+1`, processor time", ours, "quickjs-emscripten", theirs, " µs", 2.5)
+
+
+def start() -> Iterator[Row]:
+    ours, theirs = rhizo("start")["run_ms"], peer("autogen_start.py")["first_reply_ms"]
+    yield faster("`rhizo run` of a script agent, start to exit", ours, "AutoGen's first reply", theirs, " ms", 8)
+
+
+def idle() -> Iterator[Row]:
+    yield under("100,000 idle agents, peak memory", rhizo("idle")["peak_megabytes"], " MB", 200)
+
+
+def waiting() -> Iterator[Row]:
+    yield under("10,000 tasks waiting at once, peak memory", rhizo("waiting")["peak_megabytes"], " MB", 500)
+
+
+def scaling() -> Iterator[Row]:
+    for key in ("tasks", "transcript", "fan_out"):
+        work, ratio = f"ten times the {key.replace('_', '-')}", rhizo("scaling")[key]
+        yield Row(work, f"{ratio:.2f} × the time", target="at most 12 ×", verdict=verdict(ratio <= 12))
+
+
+def history() -> Iterator[Row]:
+    ours = rhizo("history")
+    full, empty = ours["run_ms"], ours["run_ms_without_history"]
+    # "Independent of history" gets the same fifth for noise as "ten times the work" does.
+    yield Row(
+        "restart and run, with 100,000 finished tasks",
+        show(full, " ms"),
+        f"Rhizo with none {show(empty, ' ms')}",
+        f"{full / empty:.2f} × the time",
+        "at most 1.2 ×",
+        verdict(full / empty <= 1.2),
+    )
+    for work, key in (("`rhizo ps`", "ps_ms"), ("`rhizo tasks`", "tasks_ms"), ("the dashboard", "dashboard_ms")):
+        yield under(f"{work}, with 100,000 finished tasks", ours[key], " ms", 200)
+
+
+def sweep() -> Iterator[Row]:
+    ours = rhizo("sweep")
+    yield under(f"a sweep of 1,000 seeds, with {ours['faults']:,} faults", ours["seconds"], " s", 60)
+
+
+def hundred_nodes() -> Iterator[Row]:
+    # A violation makes rhizo-bench fail.
+    ours = rhizo("hundred-nodes")
+    yield Row(
+        f"four seeds of 100 simulated nodes, with {ours['faults']:,} faults",
+        f"{show(ours['seconds'], ' s')}; {ours['completed_of_400']} of 400 tasks completed",
+        target="no violation",
+        verdict="met",
+    )
+
+
+MEASUREMENTS: dict[str, Callable[[], Iterator[Row]]] = {
+    "round-trip": round_trip,
+    "quic": quic,
+    "pass": fresh_pass,
+    "start": start,
+    "idle": idle,
+    "waiting": waiting,
+    "scaling": scaling,
+    "history": history,
+    "sweep": sweep,
+    "hundred-nodes": hundred_nodes,
+}
+
+
+def versions() -> Iterator[str]:
+    for requirement in (PEERS / "requirements.txt").read_text().split():
+        package = requirement.partition("==")[0]
+        yield f"{package} {version(package)}"
+    yield f"Python {platform.python_version()}"
+    yield output("nats-server", "--version").replace(": v", " ")
+    yield "quickjs-emscripten " + output("node", "--print", "require('quickjs-emscripten/package.json').version")
+    yield "Node " + output("node", "--version").removeprefix("v")
+
+
+def print_row(row: Row) -> None:
+    print("|", " | ".join(row), "|", flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(MEASUREMENTS)}; by default all")
+    names = parser.parse_args().names or list(MEASUREMENTS)
+    if unknown := [name for name in names if name not in MEASUREMENTS]:
+        parser.error(f"{unknown[0]} is not one of {', '.join(MEASUREMENTS)}")
+
+    print_row(Row("work", "Rhizo", "peer", "ratio", "target", "result"))
+    print("|---" * len(Row._fields) + "|", flush=True)
+    status = 0
+    for name in names:
+        try:
+            for row in MEASUREMENTS[name]():
+                print_row(row)
+        except (OSError, ValueError, subprocess.CalledProcessError) as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            print_row(Row(name, "", verdict="**failed**"))
+            status = 1
+    print(f"\nPeers: {', '.join(versions())}.")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
