@@ -11,12 +11,11 @@ use serde_json::json;
 
 use crate::{Outcome, durable, median};
 
-const TASKS: u32 = 40;
+const TASKS: u32 = 20;
 
-/// Calls one tool so many times in each of so many turns.
+/// Calls one tool in each of so many turns.
 pub(crate) struct Caller {
     pub(crate) tool: &'static str,
-    pub(crate) calls: usize,
     pub(crate) turns: usize,
 }
 
@@ -24,10 +23,8 @@ pub(crate) struct Caller {
 impl Model for Caller {
     async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError> {
         Ok(match request.messages.last() {
-            Some(Message::Tool { text, .. }) if request.messages.len() > self.turns * (self.calls + 1) => {
-                ModelResponse::text(text)
-            }
-            _ => ModelResponse::calls((0..self.calls).map(|_| ToolCall::new(self.tool, json!({ "code": "1+1" })))),
+            Some(Message::Tool { text, .. }) if request.messages.len() > 2 * self.turns => ModelResponse::text(text),
+            _ => ModelResponse::calls([ToolCall::new(self.tool, json!({ "code": "1+1" }))]),
         })
     }
 }
@@ -42,8 +39,8 @@ fn processor_time() -> Outcome<f64> {
 
 /// A pass always has a task around it. So this is the difference from the same task whose calls run no pass.
 pub(crate) async fn fresh(folder: &Path) -> Outcome {
-    let (calls, turns) = (8, 8);
-    let agent = |tool| Agent::model(tool, Caller { tool, calls, turns });
+    let turns = 32;
+    let agent = |tool| Agent::model(tool, Caller { tool, turns });
     let mesh = durable(Fleet::new().agent(agent("execute")).agent(agent("nothing")), folder).start().await?;
     assert!(mesh.delegate("execute", "go").result::<String>().await?.contains(":2"));
     let time = async |to: &str| {
@@ -51,7 +48,7 @@ pub(crate) async fn fresh(folder: &Path) -> Outcome {
         for _ in 0..TASKS {
             mesh.delegate(to, "go").result::<String>().await?;
         }
-        Outcome::Ok((processor_time()? - before) / f64::from(TASKS) / (calls * turns) as f64)
+        Outcome::Ok((processor_time()? - before) / f64::from(TASKS) / turns as f64)
     };
     let mut samples = Vec::new();
     for _ in 0..7 {

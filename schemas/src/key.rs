@@ -64,6 +64,11 @@ impl SecretKey {
         message.starts_with(&HANDSHAKE).then(|| self.sign(message))
     }
 
+    /// What strict verification adds is against keys and nonces that were chosen badly, and these are its own.
+    pub(crate) fn has_signed(&self, message: &[u8], signature: &[u8; 64]) -> bool {
+        self.0.verify(message, &Signature::from_bytes(signature)).is_ok()
+    }
+
     pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.0.sign(message).to_bytes()
     }

@@ -124,6 +124,11 @@ impl<T: Signable> Verified<T> {
         }
         Ok(Self { signed, record })
     }
+
+    /// Verifies it with the public half of the key that has just signed it, which is decoded already.
+    pub fn verifies_with(&self, key: &SecretKey) -> bool {
+        key.has_signed(&[T::DOMAIN, &self.signed.bytes].concat(), &self.signed.signature)
+    }
 }
 
 impl<T> Verified<T> {

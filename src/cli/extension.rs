@@ -17,7 +17,7 @@ use crate::{
     extensions::{
         activation::{self, Activation},
         package::{Package, is_git_url},
-        registry::{self, Registry},
+        registry::{self, Installed, Registry},
     },
     settings::Overrides,
     state::real_path,
@@ -123,7 +123,7 @@ fn scope(activation: &Activation) -> String {
 
 fn enable(project: &Project, Enable { name, agents, without, skills, yes }: Enable) -> Result<(Value, String), Error> {
     // Not held while a person is asked.
-    let revision = open()?.get(&name)?.revision;
+    let Installed { revision, source, .. } = open()?.get(&name)?.clone();
     let manifest =
         registry::load(revision).map_err(|problem| invalid(format!("`{name}`: {problem}; add it again")))?.manifest;
     let (mut settings, before) =
@@ -139,9 +139,13 @@ fn enable(project: &Project, Enable { name, agents, without, skills, yes }: Enab
         .as_ref()
         .filter(|it| it.method == manifest.method)
         .map_or(manifest.method.then(BTreeSet::new), |it| it.agents.clone());
+    let withheld: BTreeSet<_> =
+        before.as_ref().filter(|_| without.is_empty()).map_or(without.into_iter().collect(), |it| it.withheld.clone());
     let activation = Activation {
         revision,
-        capabilities: manifest.capabilities.into_iter().filter(|it| !without.contains(it)).collect(),
+        source: source.clone(),
+        capabilities: manifest.capabilities.into_iter().filter(|it| !withheld.contains(it)).collect(),
+        withheld,
         agents: if agents.is_empty() { usual } else { Some(agents.into_iter().collect()) },
         method: manifest.method,
         skills: skills || before.as_ref().is_some_and(|it| it.skills),
@@ -159,13 +163,15 @@ fn enable(project: &Project, Enable { name, agents, without, skills, yes }: Enab
     }
     settings.additions.activations.insert(name.clone(), activation.clone());
     let _ = settings.fleet(&project.root)?;
+    // A git URL with another #tag is the same source.
+    let before = before.filter(|it| it.source.split('#').next() == source.split('#').next());
     let is_new = |it: &&Capability| before.as_ref().is_none_or(|before| !before.capabilities.contains(it));
     let asked: String =
         activation.capabilities.iter().filter(is_new).map(|it| format!("\n  {it:18}  {}", it.meaning())).collect();
     if !asked.is_empty() && !yes {
         let more = if before.is_some() { " more" } else { "" };
         trust::ask(
-            &format!("`{name}`, revision {revision:.12}, asks for{more}:{asked}"),
+            &format!("`{name}`, revision {revision:.12} from {source}, asks for{more}:{asked}"),
             "Allow that?",
             "Pass --yes to consent, or withhold some with --without",
         )?;

@@ -54,9 +54,10 @@ pub(super) fn review(
         (None, ApprovalKind::Question) => {
             ("asks".into(), vec![("question", visible(input["question"].as_str().unwrap_or_default()))])
         }
-        (None, ApprovalKind::Notice) => {
-            ("(an extension) says".into(), vec![("notice", visible(input["text"].as_str().unwrap_or_default()))])
-        }
+        (None, ApprovalKind::Notice) => (
+            "(an extension) says".into(),
+            input["text"].as_str().unwrap_or_default().lines().map(|line| ("notice", visible(line))).collect(),
+        ),
         (None, ApprovalKind::Install) => {
             let row = |(label, key)| {
                 Some((label, visible(&input.get(key).map(|it| it.as_str().map_or(it.to_string(), Into::into))?)))

@@ -35,6 +35,7 @@ pub(super) fn load(project: &Project, path: &Path, task: Option<&str>) -> Result
     } else if task.is_some() {
         (ScenarioFile::default(), path.to_owned())
     } else {
+        source.parse::<rhizo_schemas::fleet::FleetFile>()?;
         return Err(Error::new(
             ErrorCode::InvalidConfig,
             "a fleet file names no task; add --task TEXT, or write a scenario",

@@ -16,7 +16,10 @@ use crate::state::{unusable, write_private};
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Activation {
     pub(crate) revision: Digest,
+    /// Where it came from. Consent is not handed on to a namesake from elsewhere.
+    pub(crate) source: String,
     pub(crate) capabilities: BTreeSet<Capability>,
+    pub(crate) withheld: BTreeSet<Capability>,
     /// `None` means all.
     pub(crate) agents: Option<BTreeSet<String>>,
     pub(crate) method: bool,

@@ -29,6 +29,9 @@ fn locate(call: &CallContext, project: &Path, source: &str) -> Result<String, Er
     let top = real_path(call.leased().map_or(project, |leased| &leased.folder));
     let folder = real_path(&top.join(source));
     match call.folders().iter().chain([&PathBuf::new()]).all(|own| folder.starts_with(top.join(own))) {
+        _ if source.to_lowercase().starts_with("file:") => {
+            Err(Error::new(ErrorCode::Denied, "name a folder by its path"))
+        }
         _ if is_git_url(source) => Ok(source.into()),
         true => Ok(folder.to_string_lossy().into_owned()),
         false => Err(Error::new(ErrorCode::Denied, "that folder is outside this agent's")),

@@ -112,6 +112,16 @@ impl Package {
         if !is_free_global(&global) || manifest.name.is_operator() || global.eq_ignore_ascii_case("rhizo") {
             return Err(source.error(&["name"], "that name is taken, or starts with a digit; choose another"));
         }
+        let exports: Vec<_> = text(MAIN)?
+            .lines()
+            .filter(|line| line.starts_with("export ") || line.starts_with("import "))
+            .map(String::from)
+            .collect();
+        if !matches!(&exports[..], [only] if only.starts_with("export default")) {
+            return Err(wrong(
+                &"in main.js one line must start with `export default`, and no other with `export` or `import`",
+            ));
+        }
         let parts: Vec<&[u8]> =
             files.iter().flat_map(|(name, bytes)| [name.as_os_str().as_encoded_bytes(), bytes]).collect();
         let package = Self { manifest, revision: Digest::of(&parts), main: text(MAIN)?.into(), files };

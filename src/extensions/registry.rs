@@ -61,6 +61,10 @@ pub(crate) fn load(revision: Digest) -> Result<Package, String> {
     }
 }
 
+pub(crate) fn has_revision_of(name: &str) -> bool {
+    all_revisions().iter().any(|it| it.name == name)
+}
+
 fn all_revisions() -> Vec<Installed> {
     let notes = fs::read_dir(folder().join("revisions")).into_iter().flatten().flatten();
     let mut all: Vec<Installed> =

@@ -170,6 +170,13 @@ function install(emit) {
     queueMicrotask: (callback) => void Promise.resolve().then(() => callback()).catch((error) => fail("GuestThrew", error)),
   });
 
+  /** @param {string} name */
+  const define = (name) => Reflect.defineProperty(globalThis, name, { value: operation(name), writable: true, configurable: true });
+
+  // Every pass has these, so they are part of the snapshot.
+  const builtIn = ["catalog", "extensions", "files", "http", "images", "mesh", "shell", "skills", "user"];
+  builtIn.forEach(define);
+
   /** Every restored snapshot would repeat the built-in generator. This is sfc32. @param {number[]} seed */
   function reseed(seed) {
     const state = new Int32Array(Uint8Array.from(seed).buffer);
@@ -206,7 +213,7 @@ function install(emit) {
     reseed(seed);
     lineCount = source.trimEnd().split("\n").length;
     probedPaths = probed;
-    for (const name of modules) Reflect.defineProperty(globalThis, name, { value: operation(name), writable: true, configurable: true });
+    for (const name of modules) if (!builtIn.includes(name)) define(name);
     if (task !== null) Reflect.set(globalThis, "task", parse(task));
     let run;
     try {

@@ -13,6 +13,8 @@ use super::{
     host::{self, Allowance, Guest, Host, SLICE},
 };
 
+const PAGE: usize = 4096;
+
 /// Each defines `install(emit)`. The last one returns the function that takes inputs.
 const PRELUDE: [&str; 2] = [include_str!("globals.js"), include_str!("prelude.js")];
 
@@ -25,6 +27,8 @@ const SLACK_BYTES: u32 = 256 * 1024;
 /// Memory right after the prelude has run.
 pub(super) struct Snapshot {
     memory: Vec<u8>,
+    /// Whether each of its pages holds only zeroes.
+    blank: Vec<bool>,
     stack_pointer: i32,
     scratch: u32,
     deliver: u32,
@@ -132,7 +136,8 @@ impl Vm {
             self.api.free.call(&mut self.store, slack)?;
             let memory = self.guest.memory.view(&self.store).copy_to_vec()?;
             let stack_pointer = self.api.stack_pointer.get(&mut self.store).i32().unwrap_or_default();
-            Ok(Snapshot { memory, stack_pointer, scratch, deliver })
+            let blank = memory.chunks(PAGE).map(|page| *page == [0; PAGE]).collect();
+            Ok(Snapshot { memory, blank, stack_pointer, scratch, deliver })
         };
         run().map_err(|fault| match fault {
             Fault::Trap(trap) => crashed(trap),
@@ -150,7 +155,15 @@ impl Vm {
         *self.host.as_mut(&mut self.store) = host;
         let missing = size.saturating_sub(self.guest.memory.view(&self.store).data_size()) / WASM_PAGE_SIZE as u64;
         self.guest.memory.grow(&mut self.store, Pages(missing as u32)).map_err(crashed)?;
-        self.guest.memory.view(&self.store).write(0, &snapshot.memory).map_err(crashed)?;
+        let view = self.guest.memory.view(&self.store);
+        // SAFETY: no guest code is running, the memory is not shared, and nothing else reads or grows it meanwhile.
+        let pages = unsafe { view.data_unchecked_mut() }.chunks_mut(PAGE);
+        for (page, (wanted, is_blank)) in pages.zip(snapshot.memory.chunks(PAGE).zip(&snapshot.blank)) {
+            // Most of it is blank and is never written, so it costs no memory and little time to look at.
+            if !is_blank || *page != [0; PAGE] {
+                page.copy_from_slice(wanted);
+            }
+        }
         self.api.stack_pointer.set(&mut self.store, Value::I32(snapshot.stack_pointer)).map_err(crashed)?;
         self.guest.fuel.set(&mut self.store, Value::I32(SLICE)).map_err(crashed)?;
         self.api.set_memory_limit.call(&mut self.store, limits.memory as u32).map_err(crashed)?;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use rhizo_actors::Fleet;
-use rhizo_schemas::Error;
+use rhizo_schemas::{Error, fleet::BUILT_IN_MODULES};
 
 use super::Settings;
 use crate::{
@@ -19,13 +19,15 @@ use crate::{
 pub(crate) struct Additions {
     pub(crate) activations: Activations,
     pub(crate) skills: Skills,
+    /// Why each skill is left out.
+    pub(crate) left_out: Vec<String>,
     /// The folders in which skills are looked for.
     pub(crate) shelves: Vec<PathBuf>,
 }
 
 impl Additions {
     /// Without a `project`, its own skills are left out.
-    pub(crate) fn read(project: Option<&Path>, state: &Path, warnings: &mut Vec<String>) -> Result<Self, Error> {
+    pub(crate) fn read(project: Option<&Path>, state: &Path) -> Result<Self, Error> {
         let activations = activation::read(state)?;
         let own =
             project.map(|root| Shelf { folder: root.join(".agents/skills"), within: Some(root.into()), agents: None });
@@ -41,8 +43,9 @@ impl Additions {
                 agents: it.agents.clone().filter(|agents| !agents.is_empty()),
             });
         let shelves: Vec<Shelf> = own.into_iter().chain(users).chain(of_extensions).collect();
-        let skills = Skills::find(&shelves, warnings);
-        Ok(Self { activations, skills, shelves: shelves.into_iter().map(|shelf| shelf.folder).collect() })
+        let mut left_out = Vec::new();
+        let skills = Skills::find(&shelves, &mut left_out);
+        Ok(Self { activations, skills, left_out, shelves: shelves.into_iter().map(|shelf| shelf.folder).collect() })
     }
 }
 
@@ -51,7 +54,19 @@ impl Settings {
         self.additions.activations.iter().map(|(name, it)| it.load(name)).fold(fleet, Fleet::extension)
     }
 
-    /// What its user should know of extensions before a run.
+    /// Whether this is an extension that is installed and adds no tools here now. A grant of it may stay in the file.
+    pub(super) fn is_dormant(&self, module: &str) -> bool {
+        let is_other =
+            BUILT_IN_MODULES.contains(&module) || self.servers(Path::new("")).keys().any(|id| id.as_str() == module);
+        !is_other
+            && self
+                .additions
+                .activations
+                .get(module)
+                .map_or_else(|| registry::has_revision_of(module), |it| registry::load(it.revision).is_err())
+    }
+
+    /// What its user should know of extensions and skills before a run.
     pub(crate) fn advice(&self) -> Vec<String> {
         let all = &self.additions.activations;
         let broken = all.iter().filter_map(|(name, it)| {
@@ -71,6 +86,6 @@ impl Settings {
                 )
             })
         });
-        broken.chain(recommended).collect()
+        self.additions.left_out.iter().cloned().chain(broken).chain(recommended).collect()
     }
 }

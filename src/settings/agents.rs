@@ -171,7 +171,9 @@ impl Settings {
             .workspace(table.workspace.unwrap_or_default())
             .setup(self.setup_of(name))
             .limits(table.limits.clone());
-        for (module, access) in table.tools.iter().chain(&self.overrides.grants) {
+        for (module, access) in
+            table.tools.iter().chain(&self.overrides.grants).filter(|(module, _)| !self.is_dormant(module))
+        {
             agent = agent.grant(module, *access);
         }
         agent = table.reasoning.into_iter().fold(agent, Agent::reasoning);

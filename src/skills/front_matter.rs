@@ -15,7 +15,7 @@ pub(super) fn split(text: &str) -> Result<(BTreeMap<String, String>, &str), Stri
     if head.len() > MAX_BYTES {
         return Err("its front matter is over 16 KiB".into());
     }
-    let keys = scalars(&head).or_else(|problem| scalars(&quoted(&head)).map_err(|_| problem))?;
+    let keys = scalars(&quoted(&head)).or_else(|_| scalars(&head))?;
     Ok((keys, text.trim_start()[opening.len() + head.len() + closing.len()..].trim()))
 }
 
@@ -41,11 +41,11 @@ fn scalars(yaml: &str) -> Result<BTreeMap<String, String>, String> {
     Ok(items.as_chunks().0.iter().filter_map(|[key, value]| key.clone().zip(value.clone())).collect())
 }
 
-/// People write `description: Use when: …`, which is not YAML. As a folded block, each such value is.
+/// People write `description: Use when: issue #12`, which YAML refuses or cuts short. As a folded block it is whole.
 fn quoted(yaml: &str) -> String {
     let fold = |line: &str| match line.split_once(": ").map(|(key, value)| (key, value.trim())) {
         Some((key, value))
-            if !key.starts_with([' ', '\t', '#']) && !value.is_empty() && !value.starts_with(['"', '\'', '>', '|']) =>
+            if key == "description" && !value.is_empty() && !value.starts_with(['"', '\'', '>', '|']) =>
         {
             format!("{key}: >-\n {value}\n")
         }

@@ -41,7 +41,18 @@ fn a_project_keeps_its_revision_and_one_that_wants_more_needs_new_consent() {
             .contains("commands")
     );
     assert_eq!(said(), json!([2, "x"]));
+    project.report(&["extension", "enable", "ext", "--without", "files"]);
+    assert_eq!(
+        project.report(&["extension", "enable", "ext", "--yes"])["enabled"]["capabilities"],
+        json!(["commands"])
+    );
+    std::fs::rename(project.root().join("ext"), project.root().join("namesake")).unwrap();
+    project.report(&["extension", "add", "namesake"]);
+    project.rhizo(&["extension", "enable", "ext"]).exits(2).says("namesake, asks for:");
+    std::fs::rename(project.root().join("namesake"), project.root().join("ext")).unwrap();
     project.report(&["extension", "disable", "ext"]);
+    project.write("rhizo.toml", project.read("rhizo.toml") + "tools.ext = 'none'");
+    project.run(&[]).exits(0);
     project.report(&["extension", "remove", "ext"]);
     assert!(
         project.report(&["extension", "list"])["extensions"] == json!([])

@@ -16,8 +16,8 @@ fn only_names_and_descriptions_enter_the_prompt_and_a_broken_skill_harms_no_othe
         ("folded", "---\ndescription: >\n  Two\n  words\nmetadata:\n  name: other\n---\nThe body", "Two words"),
         (
             "colon",
-            "---\nname: colon\ndescription: Use when: asked\n  to: now\n---\n\nThe body\n",
-            "Use when: asked to: now",
+            "---\nname: colon\ndescription: Use when: asked\n  to #12\n---\n\nThe body\n",
+            "Use when: asked to #12",
         ),
         (
             "quoted",

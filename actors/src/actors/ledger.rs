@@ -4,11 +4,13 @@ use std::{
     collections::VecDeque,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        Arc, Mutex,
+        Arc, Condvar, Mutex, PoisonError,
         atomic::{AtomicI64, Ordering},
     },
+    time::Duration,
 };
 
+use futures_util::future::Either;
 use rhizo_schemas::{Error, PublicKey, TaskReport};
 use tokio::sync::oneshot;
 
@@ -26,6 +28,9 @@ use crate::{
 /// Bounds how long the first of a batch waits for the last.
 const MAX_BATCH: usize = 256;
 
+/// How long the committing thread waits for more, since getting another takes two more wake-ups.
+const LINGER: Duration = Duration::from_millis(2);
+
 /// Runs inside the transaction, and returns what to do once that has committed.
 type Work = Box<dyn FnOnce(&mut Tx<'_>) -> Sql<Answer> + Send>;
 type Answer = Box<dyn FnOnce() + Send>;
@@ -34,13 +39,29 @@ type Answer = Box<dyn FnOnce() + Send>;
 pub(crate) struct Ledger {
     pub(crate) store: Store,
     pub(crate) actor: Address<Flush>,
-    queue: Mutex<VecDeque<Work>>,
+    queue: Mutex<Queue>,
+    arrived: Condvar,
     last_mail_at_start: AtomicI64,
+}
+
+#[derive(Default)]
+struct Queue {
+    work: VecDeque<Work>,
+    /// A thread is committing, and looks again before it leaves.
+    is_served: bool,
+    /// That thread has committed all that it has taken.
+    is_waiting: bool,
 }
 
 impl Ledger {
     pub(crate) fn new(store: Store) -> Self {
-        Self { store, actor: Address::default(), queue: Mutex::default(), last_mail_at_start: AtomicI64::new(i64::MAX) }
+        Self {
+            store,
+            actor: Address::default(),
+            queue: Mutex::default(),
+            arrived: Condvar::new(),
+            last_mail_at_start: AtomicI64::new(i64::MAX),
+        }
     }
 
     pub(crate) fn started_at_mail(&self, seq: i64) {
@@ -53,8 +74,17 @@ impl Ledger {
 
     /// Drops the queue of a node that has halted, so that those who wait on it learn why.
     pub(crate) fn abandon(&self) {
-        let abandoned = std::mem::take(&mut *lock(&self.queue));
+        let abandoned = std::mem::take(&mut lock(&self.queue).work);
         drop(abandoned);
+    }
+
+    /// Returns whether work has come. If not, the next wakes the actor.
+    fn linger(&self) -> bool {
+        lock(&self.queue).is_waiting = true;
+        let waited = self.arrived.wait_timeout_while(lock(&self.queue), LINGER, |queue| queue.work.is_empty());
+        let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        (queue.is_waiting, queue.is_served) = (false, !queue.work.is_empty());
+        queue.is_served
     }
 }
 
@@ -81,6 +111,22 @@ impl Env {
         }
     }
 
+    /// The same, for work that writes nothing. While the ledger is idle it runs here, which saves two wake-ups.
+    pub(crate) fn read<T, F>(self: &Arc<Self>, work: F) -> impl Future<Output = Result<T, Error>> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: Fn(&mut Tx<'_>) -> Sql<T> + Send + 'static,
+    {
+        let is_idle = {
+            let queue = lock(&self.ledger.queue);
+            queue.is_waiting && queue.work.is_empty()
+        };
+        match is_idle.then(|| self.ledger.store.try_read(self, &work)).flatten() {
+            Some(value) => Either::Left(std::future::ready(Ok(value))),
+            None => Either::Right(self.transact(work)),
+        }
+    }
+
     /// Queues `work` without waiting. Whatever is queued after it commits only if it does.
     pub(crate) fn submit(&self, work: impl FnOnce(&mut Tx<'_>) -> Sql<()> + Send + 'static) {
         self.enqueue(Box::new(move |tx| work(tx).map(|()| Box::new(|| ()) as Answer)));
@@ -91,9 +137,11 @@ impl Env {
         if self.halted.is_cancelled() {
             return;
         }
-        queue.push_back(work);
-        if queue.len() == 1 {
-            self.ledger.actor.cast(Flush);
+        queue.work.push_back(work);
+        match (queue.work.len(), queue.is_served) {
+            (1, false) => self.ledger.actor.cast(Flush),
+            (1, true) if queue.is_waiting => self.ledger.arrived.notify_one(),
+            _ => {}
         }
     }
 }
@@ -121,7 +169,10 @@ impl Role for LedgerActor {
         let env = cx.env.clone();
         if env.ledger.store.blocks() {
             #[expect(clippy::disallowed_methods, reason = "a simulation's ledger is in memory, and never comes here")]
-            let flushing = tokio::task::spawn_blocking(move || while flush(&env) {});
+            let flushing = tokio::task::spawn_blocking(move || {
+                lock(&env.ledger.queue).is_served = true;
+                while flush(&env) || env.ledger.linger() {}
+            });
             flushing.await.map_err(|_| cx.env.stopped())
         } else {
             while flush(&env) {}
@@ -136,8 +187,8 @@ impl Role for LedgerActor {
 fn flush(env: &Env) -> bool {
     let batch: Vec<Work> = {
         let mut queue = lock(&env.ledger.queue);
-        let taken = queue.len().min(MAX_BATCH);
-        queue.drain(..taken).collect()
+        let taken = queue.work.len().min(MAX_BATCH);
+        queue.work.drain(..taken).collect()
     };
     if batch.is_empty() {
         return false;

@@ -48,7 +48,7 @@ impl Mailbox {
         waiters.retain(|waiter| !waiter.is_closed());
         waiters.push(reply);
         let (sender, me) = (self.id.key, cx.me.clone());
-        let looking = cx.env.transact(move |tx| match tx.delegation(task)?.filter(|sent| sent.sender == sender) {
+        let looking = cx.env.read(move |tx| match tx.delegation(task)?.filter(|sent| sent.sender == sender) {
             Some(sent) => Ok(tx.report(sent)?.map(Ok)),
             None => Ok(Some(Err(outcome::unknown_task(task)))),
         });
@@ -102,7 +102,7 @@ async fn sign_and_send(
     letter: Arc<Letter>,
 ) -> Result<TaskId, Error> {
     let draft = letter.clone();
-    match env.transact(move |tx| send::prepare(tx, sender, &draft)).await? {
+    match env.read(move |tx| send::prepare(tx, sender, &draft)).await? {
         Prepared::Decided(decided) => decided,
         Prepared::Unsigned(mail) => {
             let is_local = mail.recipient.member.node == env.node;

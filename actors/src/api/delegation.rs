@@ -90,6 +90,13 @@ impl Delegation {
 
     /// Sends it. When this returns, the task is on disk.
     pub async fn start(self) -> Result<Task, Error> {
+        let via = self.via.clone();
+        let started = self.send("mesh.start").await?;
+        Ok(Task::new(via, json::plain(&started["task"]).parse()?))
+    }
+
+    /// A handler's goes through this operation. The operator's gives what `mesh.start` would.
+    async fn send(self, operation: &str) -> Result<Value, Error> {
         let Self { via, to, input, options, key, timeout } = self;
         let invalid = |message: &str| Err(Error::new(ErrorCode::InvalidInput, message).ran(false));
         if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
@@ -100,7 +107,7 @@ impl Delegation {
         }
         check_options(&options)?;
         let (input, key) = (input?, key.as_deref().map(operator_key));
-        let id = match &via {
+        match &via {
             Via::Operator(node) => {
                 if node.0.draining.is_cancelled() {
                     return Err(
@@ -114,12 +121,13 @@ impl Delegation {
                 if keyed {
                     node.resume(id).await?;
                 }
-                id
+                Ok(json!({ "task": id }))
             }
             Via::Agent(context) => {
                 let timeout_ms = timeout.map(|timeout| u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX));
                 let Options { continues, interrupt, schema, nano_usd, workspace, .. } = options;
-                let mut asked = json!({ "to": to, "input": input, "timeout_ms": timeout_ms });
+                let mut asked = json!({ "to": to, "input": null, "timeout_ms": timeout_ms });
+                asked["input"] = input;
                 let budget = nano_usd.map(|nano| nano as f64 / 1e9);
                 let more = [
                     ("continue", json!(continues)),
@@ -129,17 +137,22 @@ impl Delegation {
                     ("workspace", json!(workspace)),
                 ];
                 more.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(key, value)| asked[key] = value);
-                let started = context.call_keyed(key, "mesh.start", asked);
-                json::plain(&started.await?["task"]).parse()?
+                context.call_keyed(key, operation, asked).await
             }
-        };
-        Ok(Task::new(via, id))
+        }
     }
 
     /// Sends it, and waits for its result. See [`Task::result`].
     pub async fn result<T: DeserializeOwned>(self) -> Result<T, Error> {
-        self.start().await?.result().await
+        match self.via {
+            Via::Operator(_) => self.start().await?.result().await,
+            Via::Agent(_) => typed(self.send("mesh.delegate").await?),
+        }
     }
+}
+
+fn typed<T: DeserializeOwned>(result: Value) -> Result<T, Error> {
+    json::from_value(result, ErrorCode::InvalidOutput, "the task's result").map_err(|error| error.ran(true))
 }
 
 /// A task that was sent. Dropping the handle does not cancel it.
@@ -173,7 +186,7 @@ impl Task {
             (report, None) => report.into_result()?,
             (report, Some(from)) => outcome::for_delegator(report, &from)?,
         };
-        json::from_value(value, ErrorCode::InvalidOutput, "the task's result").map_err(|error| error.ran(true))
+        typed(value)
     }
 
     /// Cancels it and all that it has delegated, unless it has ended.

@@ -150,6 +150,9 @@ impl CallContext {
 
     async fn post_task(&self, task: Delegate) -> Result<TaskId, Error> {
         let Delegate { to, input, timeout_ms, schema, continues, interrupt, budget_usd, workspace } = task;
+        // Small models fill in what they mean to leave out.
+        let (schema, [continues, workspace]) =
+            (schema.filter(|it| it != ""), [continues, workspace].map(|it| it.filter(|it| !it.is_empty())));
         let workspace = workspace.map(|task| if task == "own" { Ok(self.task()) } else { task.parse() });
         let workspace = workspace.transpose().map_err(|error: Error| error.ran(false))?;
         let continues = continues.map(|task| task.parse()).transpose().map_err(|error: Error| error.ran(false))?;
@@ -211,11 +214,8 @@ async fn read(context: CallContext, Read { task, offset }: Read) -> Result<Value
 async fn wait(context: CallContext, About { task }: About) -> Result<Value, Error> {
     let task = task.parse()?;
     let report = context.report(task).await?;
-    let from = context
-        .work
-        .env
-        .transact(move |tx| tx.delegation(task)?.map(|sent| tx.label(sent.recipient)).transpose())
-        .await?;
+    let from =
+        context.work.env.read(move |tx| tx.delegation(task)?.map(|sent| tx.label(sent.recipient)).transpose()).await?;
     let TaskReport { outcome, result, error, usage, branch, .. } = report;
     Ok(
         json!({ "task": task, "from": from, "outcome": outcome, "result": result, "error": error, "branch": branch, "usage": usage }),

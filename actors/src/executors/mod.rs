@@ -83,6 +83,7 @@ async fn checked(work: Arc<Work>) -> Result<Value, Error> {
     }
 }
 
+/// The larger executors are boxed, so that a waiting handler does not take their room.
 async fn drive(work: Arc<Work>) -> Result<Value, Error> {
     let job = &work.job;
     let (source, task) = match &work.profile.template.executor {
@@ -92,8 +93,10 @@ async fn drive(work: Arc<Work>) -> Result<Value, Error> {
             (source.to_string(), Some(json!({ "id": job.task(), "from": job.from, "input": job.input, "kind": kind })))
         }
         Executor::Handler(handler) => return handler(Context::new(work.clone()), job.input.clone()).await,
-        Executor::Model(model) => return model::run(&work, model.as_ref()).await,
-        Executor::Outside(program, estimate) => return outside::run(&work, program.as_ref(), *estimate).await,
+        Executor::Model(model) => return Box::pin(model::run(&work, model.as_ref())).await,
+        Executor::Outside(program, estimate) => {
+            return Box::pin(outside::run(&work, program.as_ref(), *estimate)).await;
+        }
         // A note to the operator is in the event log, and needs nothing more.
         Executor::Operator => return Ok(Value::Null),
     };

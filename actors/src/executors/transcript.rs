@@ -50,8 +50,9 @@ impl Transcript {
 
     /// Each is in the ledger already.
     pub(super) fn add_results(&mut self, results: Vec<Message>) {
+        let turn = self.messages.iter().rposition(|message| !matches!(message, Message::Tool { .. })).unwrap_or(0);
         self.messages.extend(results);
-        order_results(&mut self.messages);
+        order_results(&mut self.messages[turn..]);
     }
 
     pub(super) fn tell(&mut self, text: String) {

@@ -48,6 +48,18 @@ pub(crate) async fn invoke(
 ) -> Result<Value, Error> {
     let turn = lock(&env.extension_turns).entry(extension.name.clone()).or_default().clone();
     let _turn = turn.lock().await;
+    // A session keeps the revision that it began with, but no consent that has been withdrawn.
+    if !env
+        .in_force()
+        .extensions
+        .iter()
+        .any(|now| now.name == extension.name && now.capabilities.is_superset(&extension.capabilities))
+    {
+        return Err(Error::new(
+            ErrorCode::Denied,
+            format!("the extension `{}` has been disabled, or has lost a capability", extension.name),
+        ));
+    }
     let (record, origin, alarm) = match &site {
         Site::Session(_, origin, key) => (Some((origin.task, key.clone())), Some(origin.clone()), None),
         Site::Alarm(seq) => (None, None, Some(*seq)),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rhizo_schemas::{Capability, Error, ErrorCode, TaskId, fleet::Access, text::clip};
+use rhizo_schemas::{Capability, Error, ErrorCode, fleet::Access, text::clip};
 use serde_json::{Value, json};
 
 use super::{Site, draft::require, invoke};
@@ -10,14 +10,12 @@ use crate::{
     CallContext, Extension,
     calls::Work,
     env::InForce,
-    ledger::{Origin, Sql, Tx},
-    rules::admission,
+    ledger::Origin,
     transitions::{directory::Profile, start::Job},
 };
 
 /// What one extension may add to instructions or to a summary.
 const MAX_TEXT_BYTES: usize = 16 * 1024;
-const MAX_FOLLOW_UPS: usize = 10_000;
 
 /// A method that was chosen for the task takes the place of its agent's. `exec` has none.
 pub(crate) fn active_for(fleet: &InForce, profile: &Profile, job: &Job) -> Vec<Arc<Extension>> {
@@ -38,17 +36,6 @@ pub(crate) fn with_tools_of(chosen: Option<&String>, fleet: &InForce, profile: &
     Arc::new(profile)
 }
 
-fn first_of_conversation(tx: &Tx<'_>, mut task: TaskId) -> Sql<TaskId> {
-    for _ in 0..MAX_FOLLOW_UPS {
-        let mail = tx.job(task)?.map(|job| tx.mail(job.id.mail)).transpose()?.and_then(Result::ok);
-        match mail.and_then(|mail| admission::options(&mail).ok()?.continues) {
-            Some(earlier) => task = earlier,
-            None => break,
-        }
-    }
-    Ok(task)
-}
-
 impl Work {
     /// `args` is given the session as the extension sees it.
     async fn hook(
@@ -58,16 +45,11 @@ impl Work {
         key: &str,
         args: impl FnOnce(Value) -> Vec<Value>,
     ) -> Result<Value, Error> {
-        let (task, root) = (self.job.task(), self.job.row.root);
-        let id = if self.job.options.continues.is_some() {
-            self.env.transact(move |tx| first_of_conversation(tx, task)).await?
-        } else {
-            task
-        };
+        let (id, task, root) = (self.job.first, self.job.task(), self.job.row.root);
         let origin = Origin { id, task, root, agent: self.profile.name.to_string() };
         let (args, site) =
             (args(json!(origin)), Site::Session(self.clone(), origin, format!("{}:{key}", extension.name)));
-        self.unless_cancelled(invoke(&self.env, extension, path, args, site)).await?
+        self.unless_cancelled(Box::pin(invoke(&self.env, extension, path, args, site))).await?
     }
 
     fn extensions_that(&self, may: Capability) -> impl Iterator<Item = &Arc<Extension>> {

@@ -41,6 +41,7 @@ impl Extension {
             let schema = tool.input.clone().unwrap_or_else(|| json!({ "type": "object" }));
             Tool::new(name.as_str(), &tool.description, run).input_schema(schema).replay_safe().in_order()
         });
+        // Without the capability they still answer, with `Denied`.
         let is_open = self.may(Capability::RunTools);
         Some(
             tools.fold(Module::new(&self.name).description(&manifest.description).gate(move |_| is_open), Module::tool),

@@ -49,11 +49,11 @@ impl Store {
             Db(&connection).damage().map_err(|error| failed(&error))?.map_or(Ok(()), |found| Err(failed(&found)))?;
         }
         hold(false)?;
-        connection.set_prepared_statement_cache_capacity(128);
+        connection.set_prepared_statement_cache_capacity(256);
         // Otherwise a query that could use a partial index is planned again whenever its parameters change.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(|error| failed(&error))?;
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-                        PRAGMA temp_store = MEMORY;
+                        PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16000;
                         CREATE TEMP TABLE held (root BLOB PRIMARY KEY) WITHOUT ROWID;";
         connection.execute_batch(settings).map_err(|error| failed(&error))?;
         let migrations = Migrations::new(MIGRATIONS.iter().map(|sql| M::up(sql)).collect());
@@ -107,6 +107,14 @@ impl Store {
             injected(probe.map(|probe| probe.after_commit()))?;
             Ok(value)
         })
+    }
+
+    /// Reads, unless that would have to wait. A failure is left for a transaction to meet and report.
+    pub(crate) fn try_read<T>(&self, env: &Env, work: impl FnOnce(&mut Tx<'_>) -> Sql<T>) -> Option<T> {
+        let connection = self.connection.try_lock().ok().filter(|_| !env.halted.is_cancelled())?;
+        let db = Db(connection.as_ref()?);
+        let _snapshot = Transaction::begin(db).ok()?;
+        work(&mut Tx::new(db, env)).ok()
     }
 
     pub(super) fn with<T>(&self, work: impl FnOnce(Db<'_>) -> Sql<T>) -> Result<T, Error> {

@@ -19,7 +19,7 @@ pub(crate) mod start;
 pub(crate) mod steer;
 
 use rhizo_schemas::{
-    Address, Budget, Envelope, Identity, Kind, MailId, Refusal, SecretKey, Signed, TaskId, Timestamp, Verified,
+    Address, Budget, Envelope, Identity, Kind, MailId, Refusal, SecretKey, TaskId, Timestamp, Verified,
 };
 
 pub use self::directory::Member;
@@ -52,9 +52,7 @@ pub(crate) fn envelope(
 
 /// Signs an envelope. Its recipient's node verifies it, and for local mail that is this one.
 pub(crate) fn seal(env: &Env, envelope: &Envelope, key: &SecretKey) -> Result<Verified<Envelope>, Refusal> {
-    if envelope.recipient.member.node == env.node {
-        Signed::new(envelope, key).verify(env.mesh)
-    } else {
-        Verified::sign(envelope.clone(), key)
-    }
+    let sealed = Verified::sign(envelope.clone(), key)?;
+    let is_local = envelope.recipient.member.node == env.node;
+    if is_local && !sealed.verifies_with(key) { Err(Refusal::BadSignature) } else { Ok(sealed) }
 }

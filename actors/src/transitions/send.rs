@@ -56,7 +56,7 @@ pub(crate) enum Prepared {
     Unsigned(Box<Envelope>),
 }
 
-/// Looks up the recipient and fills in the envelope. Writes nothing but a refusal.
+/// Looks up the recipient and fills in the envelope. It writes nothing.
 pub(crate) fn prepare(tx: &mut Tx<'_>, sender: Identity, letter: &Letter) -> Sql<Prepared> {
     if let Some(decided) = decided(tx, letter)? {
         return Ok(Prepared::Decided(decided));

@@ -18,6 +18,9 @@ use crate::{
 /// A task whose session crashes this often fails, so that it cannot take its agent down.
 const MAX_CRASHES: u32 = 3;
 
+/// How far back a conversation is followed.
+const MAX_FOLLOW_UPS: usize = 1000;
+
 /// A task or note, as its session sees it.
 pub(crate) struct Job {
     /// As it was before this start, so `started` means that it is being resumed.
@@ -25,6 +28,8 @@ pub(crate) struct Job {
     pub(crate) from: String,
     pub(crate) input: Value,
     pub(crate) options: Options,
+    /// The first task of its conversation.
+    pub(crate) first: TaskId,
     /// Its ancestors and itself: the chain of whatever it sends.
     pub(crate) chain: Vec<Link>,
     /// Where it works, if not in the project's folder.
@@ -74,9 +79,26 @@ pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Jo
     if row.started && !planted(Defect::ForgetLostProcesses) {
         tell_of_lost_processes(tx, &row)?;
     }
-    let options = admission::options(&mail).unwrap_or_default();
+    let mut options = admission::options(&mail).unwrap_or_default();
+    let earlier = earlier_options(tx, &options)?;
+    let first = earlier.last().map_or(task, |first| first.0);
+    if options.method.is_none() && mail.sender == tx.env.operator {
+        options.method = earlier.into_iter().find_map(|earlier| earlier.1.method);
+    }
     let chain = [mail.chain, vec![Link { task, agent, note: row.note }]].concat();
-    Ok(Some(Job { from: tx.label(mail.sender)?, input, options, chain, place: lease::begin(tx, task)?, row }))
+    Ok(Some(Job { from: tx.label(mail.sender)?, input, options, first, chain, place: lease::begin(tx, task)?, row }))
+}
+
+/// The tasks that one with these options continues, the latest first, with theirs.
+fn earlier_options(tx: &Tx<'_>, options: &Options) -> Sql<Vec<(TaskId, Options)>> {
+    let (mut all, mut next) = (Vec::new(), options.continues);
+    while let Some(task) = next.filter(|_| all.len() < MAX_FOLLOW_UPS) {
+        let mail = tx.job(task)?.map(|job| tx.mail(job.id.mail)).transpose()?.and_then(Result::ok);
+        let options = mail.and_then(|mail| admission::options(&mail).ok()).unwrap_or_default();
+        next = options.continues;
+        all.push((task, options));
+    }
+    Ok(all)
 }
 
 /// A session's processes end with it, so those that were not seen to end died when it was cut off.

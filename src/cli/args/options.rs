@@ -376,7 +376,7 @@ pub(in crate::cli) struct Enable {
     /// For these agents [default: as before, else all; a method then only for `run --method`]
     #[arg(long = "agent", value_name = "AGENT", value_delimiter = ',')]
     pub(in crate::cli) agents: Vec<String>,
-    /// Withhold these of the capabilities that it asks for
+    /// Withhold these of the capabilities that it asks for [default: as before; `disable` forgets that]
     #[arg(long, value_name = "CAPABILITY", value_delimiter = ',', value_parser = capability)]
     pub(in crate::cli) without: Vec<rhizo_schemas::Capability>,
     /// Also offer its skills

@@ -99,7 +99,15 @@ impl Host {
         (builder.project.lock, builder.project.on_request) = (Some(held), role != Role::Service);
         let mesh = builder.state_dir(&project.state).start().await?;
         let version = env!("CARGO_PKG_VERSION").into();
-        let hello = Hello { pid: std::process::id(), version, role, since: SystemClock.now(), terms, problem: None };
+        let hello = Hello {
+            pid: std::process::id(),
+            version,
+            role,
+            since: SystemClock.now(),
+            terms,
+            problem: None,
+            advice: settings.advice(),
+        };
         let state = Mutex::new(State { hello, entry: settings.entry(), limits, listening: None });
         let host = Arc::new(Self { mesh, state, unattended, watch, guests: TaskTracker::new(), network });
         let (serving, mut state) = (host.clone(), lock(&host.state));
@@ -166,12 +174,16 @@ impl Host {
                     "[node] has changed, which takes `rhizo down` and `rhizo up`",
                 ));
             }
-            builder.state_dir(&settings.state).apply_to(&self.mesh).await.map(|()| (settings.entry(), limits))
+            builder
+                .state_dir(&settings.state)
+                .apply_to(&self.mesh)
+                .await
+                .map(|()| (settings.entry(), limits, settings.advice()))
         };
         let (applied, mut state) = (applied.await, lock(&self.state));
         match &applied {
             Ok(changed) => {
-                (state.entry, state.limits) = changed.clone();
+                (state.entry, state.limits, state.hello.advice) = changed.clone();
                 output::say("The changed settings are in force.");
             }
             Err(error) if state.hello.problem.as_ref() == Some(error) => {}

@@ -109,6 +109,7 @@ impl Owner {
                 format!("the service was not started with {what}; leave it out, or stop the service with `rhizo down`");
             return Err(Error::new(ErrorCode::InvalidConfig, message));
         }
+        guest.hello.advice.iter().for_each(|advice| output::warn(advice));
         if let Some(problem) = &guest.hello.problem {
             output::warn(&format!("the service keeps its old settings: {}", problem.message));
         }

@@ -38,6 +38,7 @@ pub(in crate::cli) struct Hello {
     pub(in crate::cli) terms: Terms,
     /// Why the settings on disk are not those in force.
     pub(in crate::cli) problem: Option<Error>,
+    pub(in crate::cli) advice: Vec<String>,
 }
 
 /// A task to send.

@@ -27,7 +27,7 @@ pub(super) async fn summary(asker: &Asker<'_>, task: &str, messages: &[Message])
         let mut request =
             asker.request(vec![Message::User { text: format!("{}\n\n{ASK}", fitted(&entries, room)) }], Vec::new());
         request.reasoning = None;
-        match asker.ask(request, false).await {
+        match asker.ask(&mut request, false).await {
             Ok(response) => break response.text,
             Err(Failure { overflow: true, .. }) if halvings.next().is_some() => room /= 2,
             Err(failure) => return Err(failure.error),

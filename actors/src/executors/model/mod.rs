@@ -73,10 +73,11 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
             }
         }
         transcript.take_notices().await?;
-        let request = asker.request(transcript.messages.clone(), offer.specs.clone());
-        let can_shrink = transcript.messages.len() > 1;
+        let mut request = asker.request(std::mem::take(&mut transcript.messages), offer.specs.clone());
+        let can_shrink = request.messages.len() > 1;
         let asked =
-            if can_shrink && request::is_crowded(&request) { None } else { Some(asker.ask(request, true).await) };
+            if can_shrink && request::is_crowded(&request) { None } else { Some(asker.ask(&mut request, true).await) };
+        transcript.messages = request.messages;
         match asked {
             Some(Ok(response)) => transcript.messages.push(Message::Assistant(response)),
             Some(Err(Failure { error, overflow })) if !(overflow && can_shrink) => return Err(error),

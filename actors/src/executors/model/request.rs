@@ -24,6 +24,7 @@ const DEFAULT_MAX_OUTPUT: u32 = 16_384;
 /// Rough rules, where no provider has counted yet. A reservation errs on the dear side.
 pub(super) const BYTES_PER_TOKEN: usize = 4;
 const BYTES_PER_RESERVED_TOKEN: usize = 3;
+const CALL_BYTES: usize = 40;
 const IMAGE_BYTES: usize = 1600 * BYTES_PER_TOKEN;
 
 pub(super) struct Asker<'a> {
@@ -55,7 +56,9 @@ pub(super) fn is_crowded(request: &ModelRequest) -> bool {
 fn input_tokens(request: &ModelRequest, bytes_per_token: usize) -> u64 {
     let size = |message: &Message| match message {
         Message::Tool { call, text, images, .. } => call.len() + text.len() + images.len() * IMAGE_BYTES,
-        Message::Assistant(response) => response.text.len() + json::text(&response.calls).len(),
+        Message::Assistant(response) => response.calls.iter().fold(response.text.len(), |all, call| {
+            all + CALL_BYTES + call.id.len() + call.name.len() + call.arguments.len()
+        }),
         Message::User { text } => text.len(),
     };
     let tokens = |bytes: usize| bytes.div_ceil(bytes_per_token) as u64;
@@ -87,12 +90,12 @@ impl Asker<'_> {
     }
 
     /// One response, with retries. It is charged by the time this returns and, if `keep`, in the transcript.
-    pub(super) async fn ask(&self, mut request: ModelRequest, keep: bool) -> Result<ModelResponse, Failure> {
+    pub(super) async fn ask(&self, request: &mut ModelRequest, keep: bool) -> Result<ModelResponse, Failure> {
         let (work, env) = (self.work, &self.work.env);
         let failed = |reason: String| {
             Error::new(ErrorCode::ModelFailed, format!("the model of `{}` {reason}", work.profile.name))
         };
-        let sent = input_tokens(&request, BYTES_PER_TOKEN);
+        let sent = input_tokens(request, BYTES_PER_TOKEN);
         if let Some(window) = request.context_window.filter(|window| sent > u64::from(*window)) {
             let error =
                 failed(format!("has a window of {window} tokens, and its task takes about {sent}; send a smaller one"));
@@ -103,10 +106,10 @@ impl Asker<'_> {
         }
         let price = work.profile.template.model.price;
         let need =
-            Need { input: input_tokens(&request, BYTES_PER_RESERVED_TOKEN), output: request.max_output_tokens, price };
+            Need { input: input_tokens(request, BYTES_PER_RESERVED_TOKEN), output: request.max_output_tokens, price };
         let mut attempts = 0;
         loop {
-            let error = match self.attempt(&mut request, need, keep).await? {
+            let error = match self.attempt(request, need, keep).await? {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
