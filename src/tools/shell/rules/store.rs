@@ -48,6 +48,7 @@ impl Rules {
         Ok(rule)
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn remove(&self, id: &str) -> Result<(), Error> {
         self.change(|rules| rules.retain(|rule| rule.id != id))
     }

@@ -114,11 +114,12 @@ pub(crate) enum Jail {
     Bubblewrap(PathBuf),
     /// With whether this kernel's can scope signals.
     #[cfg(target_os = "linux")]
-    Landlock(bool),
+    Landlock(#[cfg_attr(not(feature = "cli"), expect(dead_code))] bool),
     None,
 }
 
 /// Something that a sandbox may enforce.
+#[cfg(feature = "cli")]
 #[derive(Serialize)]
 pub(crate) struct Promise {
     pub(crate) what: &'static str,
@@ -174,6 +175,7 @@ impl Jail {
         }
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn promises(&self) -> [Promise; 9] {
         let (confines, has_namespaces) = (self.backend() != Backend::None, self.backend() == Backend::Bubblewrap);
         let scopes_signals = match self {
