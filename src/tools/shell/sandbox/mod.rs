@@ -16,7 +16,6 @@ use std::{
 };
 
 use rhizo_schemas::{Error, ErrorCode, fleet::Backend};
-use serde::Serialize;
 use tokio::process::Command;
 
 pub(super) use self::plan::Plan;
@@ -120,7 +119,7 @@ pub(crate) enum Jail {
 
 /// Something that a sandbox may enforce.
 #[cfg(feature = "cli")]
-#[derive(Serialize)]
+#[derive(serde::Serialize)]
 pub(crate) struct Promise {
     pub(crate) what: &'static str,
     pub(crate) kept: bool,
