@@ -113,8 +113,7 @@ pub(super) fn launch(plan: &Plan, settings: &Sandbox, argv: Vec<OsString>) -> Re
     };
     let mut launch = Launch::unconfined(argv, plan.temp(), settings);
     // Git stops at a config that it may not read.
-    let is_users = |path: &Path| path.ends_with(".gitconfig") || path.ends_with("git/config");
-    if plan.rules.iter().any(|(path, rule)| *rule < Rule::Read && is_users(path)) {
+    if plan.withholds_git_config() {
         launch.command.env("GIT_CONFIG_GLOBAL", "/dev/null");
     }
     // SAFETY: between fork and exec, `confine` makes only system calls, and neither allocates nor locks.

@@ -48,6 +48,8 @@ pub(in super::super) struct Plan {
     pub(super) cwd: PathBuf,
     /// Protected names that are symlinks in a writable folder. No mount can keep one from being replaced.
     pub(super) loose: Vec<PathBuf>,
+    /// The user's own settings for git.
+    git_configs: Vec<PathBuf>,
 }
 
 impl Plan {
@@ -59,7 +61,14 @@ impl Plan {
         cwd: PathBuf,
     ) -> Result<Self, Error> {
         let workspace = scope.workspace;
-        let mut plan = Self { rules: BTreeMap::new(), workspace: workspace.root.clone(), temp, cwd, loose: Vec::new() };
+        let mut plan = Self {
+            rules: BTreeMap::new(),
+            workspace: workspace.root.clone(),
+            temp,
+            cwd,
+            loose: Vec::new(),
+            git_configs: workspace.git_configs.clone(),
+        };
         let system = SYSTEM_HIDDEN.iter().map(PathBuf::from).chain([env::temp_dir()]).map(|path| real_path(&path));
         plan.set(system.filter(|path| path.parent().is_some()).chain([workspace.root.clone()]), &Rule::Hidden);
         if let Some((project, top)) = &workspace.apart {
@@ -106,6 +115,11 @@ impl Plan {
 
     pub(super) fn rule(&self, path: &Path) -> &Rule {
         path.ancestors().find_map(|path| self.rules.get(path)).unwrap_or(&Rule::Read)
+    }
+
+    /// Whether one of the user's settings for git cannot be read as it is, by its own rule or that of a folder above.
+    pub(super) fn withholds_git_config(&self) -> bool {
+        self.git_configs.iter().any(|config| *self.rule(config) < Rule::Read && config.exists())
     }
 
     fn set(&mut self, paths: impl IntoIterator<Item = PathBuf>, rule: &Rule) {
