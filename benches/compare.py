@@ -82,6 +82,7 @@ def quic() -> Iterator[Row]:
 def fresh_pass() -> Iterator[Row]:
     ours, theirs = rhizo("pass")["microseconds"], peer("quickjs_pass.mjs")["microseconds"]
     yield faster("a fresh pass that returns `1+1`, processor time", ours, "quickjs-emscripten", theirs, " µs", 2.5)
+    yield Row("the same, alone in each turn of a model", show(rhizo("pass")["microseconds_alone"], " µs"))
 
 
 def start() -> Iterator[Row]:

@@ -29,6 +29,7 @@ mod acp;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod disk;
 #[cfg(feature = "cli")]
 mod extensions;
 #[cfg(feature = "js")]
@@ -78,3 +79,10 @@ pub use crate::tools::http::HttpAccess;
 pub use crate::tools::shell::sandbox::Sandbox;
 #[cfg(feature = "quic")]
 pub use rhizo_actors::NodeStatus;
+
+/// Has `cargo test` compile the Rust in the manual.
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/simulation.md")]
+#[doc = include_str!("../docs/tools.md")]
+struct Manual;

@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::state::{create_private, unusable};
+use crate::disk::{create_private, unusable};
 
 /// The longest path that every system takes for a socket.
 const MAX_PATH_BYTES: usize = 100;

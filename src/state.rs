@@ -2,16 +2,19 @@
 
 use std::{
     env,
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use rhizo_actors::{Store, ports::Entropy};
 use rhizo_schemas::{Error, ErrorCode, Greeting, MeshId, Roster, SecretKey, Signed};
 
-use crate::system::SystemEntropy;
+use crate::{
+    disk::{create_private, unusable, write_private},
+    system::SystemEntropy,
+};
 
 pub(crate) const LEDGER: &str = "ledger.db";
 pub(crate) const OWNER_KEY: &str = "owner.key";
@@ -117,11 +120,12 @@ pub(crate) fn lock(folder: &Path) -> Result<File, Error> {
     match file.try_lock() {
         Ok(()) => {
             // Only a hint for the message below, so a full disk may lose it.
-            let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
+            // It is padded, since truncating a file can wait for the disk.
+            let _ = file.write_all(format!("{:10}", std::process::id()).as_bytes());
             Ok(file)
         }
         Err(TryLockError::WouldBlock) => {
-            let pid = fs::read_to_string(&path).ok().and_then(|pid| pid.parse::<u32>().ok());
+            let pid = fs::read_to_string(&path).ok().and_then(|pid| pid.trim().parse::<u32>().ok());
             let owner = pid.map_or("another process".into(), |pid| format!("process {pid}"));
             Err(Error::new(
                 ErrorCode::LedgerBusy,
@@ -143,32 +147,4 @@ fn read_key(path: &Path) -> Result<SecretKey, Error> {
     hex::decode_to_slice(text.trim(), &mut seed)
         .map_err(|_| unusable(path, "it is not a key; restore it from a backup"))?;
     Ok(SecretKey::from_seed(seed))
-}
-
-pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-/// Writes a file that only the user can read. It appears whole and on disk, or not at all.
-pub(crate) fn write_private(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    create_private(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    write(draft.as_file_mut())?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    File::open(folder)?.sync_all()
-}
-
-pub(crate) fn unusable(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorCode::StorageFailed, format!("cannot use {}: {cause}", path.display()))
-}
-
-/// The path with its symlinks followed, as far as it exists.
-pub(crate) fn real_path(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let real = path
-        .ancestors()
-        .find_map(|existing| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?)));
-    real.map_or(path, |real| real.components().collect())
 }

@@ -1,6 +1,9 @@
-//! The real clock and real randomness.
+//! The real clock, real randomness, and locking.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use rhizo_actors::ports::{Clock, Entropy};
 use rhizo_schemas::Timestamp;
@@ -19,4 +22,9 @@ impl Entropy for SystemEntropy {
     fn fill(&self, bytes: &mut [u8]) {
         getrandom::fill(bytes).expect("the system gives no randomness, so no key or id would be safe");
     }
+}
+
+/// Every value behind these locks is whole between statements, so a panic elsewhere does not spoil it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

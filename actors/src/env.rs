@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, atomic::AtomicUsize},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak, atomic::AtomicUsize},
 };
 
 use rhizo_schemas::{
-    ApprovalId, Error, ErrorCode, Identity, MeshId, NodeId, SecretKey, TaskId, Timestamp, Verifier, fleet::Limits,
+    ApprovalId, Error, ErrorCode, Identity, MeshId, NodeId, PublicKey, SecretKey, TaskId, Timestamp, Verifier,
+    fleet::Limits,
 };
 use tokio::{
     sync::{Notify, Semaphore, oneshot},
@@ -16,7 +17,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Agent, Extension,
-    actors::{address::Address, ledger::Ledger, mailbox::MailboxMsg, node::NodeMsg, router::RouterMsg},
+    actors::{address::Address, desk::Desk, ledger::Ledger, mailbox::MailboxMsg, node::NodeMsg, router::RouterMsg},
     api::OnCall,
     catalog::Library,
     fleet::Guard,
@@ -52,6 +53,8 @@ pub(crate) struct Env {
     pub(crate) on_call: Option<Arc<OnCall>>,
 
     pub(crate) ledger: Ledger,
+    /// Of the agents that are awake.
+    pub(crate) desks: Mutex<BTreeMap<PublicKey, Weak<Desk>>>,
     pub(crate) root: Address<NodeMsg>,
     pub(crate) router: Address<RouterMsg>,
     pub(crate) operator_mailbox: Address<MailboxMsg>,

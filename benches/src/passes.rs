@@ -13,18 +13,21 @@ use crate::{Outcome, durable, median};
 
 const TASKS: u32 = 20;
 
-/// Calls one tool in each of so many turns.
+/// Calls one tool `width` times in each of so many turns.
 pub(crate) struct Caller {
     pub(crate) tool: &'static str,
     pub(crate) turns: usize,
+    pub(crate) width: usize,
 }
 
 #[async_trait]
 impl Model for Caller {
     async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError> {
         Ok(match request.messages.last() {
-            Some(Message::Tool { text, .. }) if request.messages.len() > 2 * self.turns => ModelResponse::text(text),
-            _ => ModelResponse::calls([ToolCall::new(self.tool, json!({ "code": "1+1" }))]),
+            Some(Message::Tool { text, .. }) if request.messages.len() > (1 + self.width) * self.turns => {
+                ModelResponse::text(text)
+            }
+            _ => ModelResponse::calls(vec![ToolCall::new(self.tool, json!({ "code": "1+1" })); self.width]),
         })
     }
 }
@@ -37,10 +40,15 @@ fn processor_time() -> Outcome<f64> {
     Ok(fs::read_dir("/proc/self/task")?.flatten().filter_map(of_thread).sum::<f64>() / 1e3)
 }
 
-/// A pass always has a task around it. So this is the difference from the same task whose calls run no pass.
+/// As the peer is measured, 100 in a row; and one in each turn of a model, which finds the caches cold.
 pub(crate) async fn fresh(folder: &Path) -> Outcome {
-    let turns = 32;
-    let agent = |tool| Agent::model(tool, Caller { tool, turns });
+    let together = cost(&folder.join("together"), 1, 100).await?;
+    Ok(json!({ "microseconds": together, "microseconds_alone": cost(&folder.join("alone"), 32, 1).await? }))
+}
+
+/// A pass always has a task around it. So this is the difference from the same task whose calls run no pass.
+async fn cost(folder: &Path, turns: usize, width: usize) -> Outcome<f64> {
+    let agent = |tool| Agent::model(tool, Caller { tool, turns, width });
     let mesh = durable(Fleet::new().agent(agent("execute")).agent(agent("nothing")), folder).start().await?;
     assert!(mesh.delegate("execute", "go").result::<String>().await?.contains(":2"));
     let time = async |to: &str| {
@@ -48,11 +56,11 @@ pub(crate) async fn fresh(folder: &Path) -> Outcome {
         for _ in 0..TASKS {
             mesh.delegate(to, "go").result::<String>().await?;
         }
-        Outcome::Ok((processor_time()? - before) / f64::from(TASKS) / turns as f64)
+        Outcome::Ok((processor_time()? - before) / f64::from(TASKS) / (turns * width) as f64)
     };
     let mut samples = Vec::new();
     for _ in 0..7 {
         samples.push(time("execute").await? - time("nothing").await?);
     }
-    Ok(json!({ "microseconds": median(samples).round() }))
+    Ok(median(samples).round())
 }

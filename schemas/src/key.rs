@@ -64,9 +64,16 @@ impl SecretKey {
         message.starts_with(&HANDSHAKE).then(|| self.sign(message))
     }
 
-    /// What strict verification adds is against keys and nonces that were chosen badly, and these are its own.
-    pub(crate) fn has_signed(&self, message: &[u8], signature: &[u8; 64]) -> bool {
-        self.0.verify(message, &Signature::from_bytes(signature)).is_ok()
+    /// Several are verified together, at half the cost. What strict verification adds is against keys and nonces that
+    /// were chosen badly, and these are its own.
+    pub(crate) fn has_signed(&self, messages: &[&[u8]], signatures: &[[u8; 64]]) -> bool {
+        let signatures: Vec<_> = signatures.iter().map(Signature::from_bytes).collect();
+        match (messages, &signatures[..]) {
+            ([], []) => true,
+            ([message], [signature]) => self.0.verify(message, signature).is_ok(),
+            _ => ed25519_dalek::verify_batch(messages, &signatures, &vec![self.0.verifying_key(); messages.len()])
+                .is_ok(),
+        }
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {

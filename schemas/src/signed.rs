@@ -125,9 +125,14 @@ impl<T: Signable> Verified<T> {
         Ok(Self { signed, record })
     }
 
-    /// Verifies it with the public half of the key that has just signed it, which is decoded already.
-    pub fn verifies_with(&self, key: &SecretKey) -> bool {
-        key.has_signed(&[T::DOMAIN, &self.signed.bytes].concat(), &self.signed.signature)
+    /// Verifies records with the public half of the key that has just signed them, which is decoded already.
+    pub fn all_verify_with<'a>(records: impl IntoIterator<Item = &'a Self>, key: &SecretKey) -> bool
+    where
+        T: 'a,
+    {
+        let parts = |Self { signed, .. }: &Self| ([T::DOMAIN, &signed.bytes].concat(), signed.signature);
+        let (messages, signatures): (Vec<_>, Vec<_>) = records.into_iter().map(parts).unzip();
+        key.has_signed(&messages.iter().map(Vec::as_slice).collect::<Vec<_>>(), &signatures)
     }
 }
 

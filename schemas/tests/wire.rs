@@ -149,6 +149,14 @@ fn a_verifier_that_knows_a_record_still_refuses_its_bytes_or_its_signature_alone
 }
 
 #[test]
+fn a_batch_verifies_only_if_one_key_has_signed_all_of_it() {
+    let by = |seed| Verified::sign(Envelope { sender: member(seed), ..envelope() }, &key(seed)).unwrap();
+    let verifies = |seeds: &[u8]| Verified::all_verify_with(&Vec::from_iter(seeds.iter().copied().map(by)), &key(3));
+    assert!(verifies(&[]) && verifies(&[3]) && verifies(&[3, 3, 3]));
+    assert!(!verifies(&[4]) && !verifies(&[3, 4, 3]) && !verifies(&[4, 4]));
+}
+
+#[test]
 fn a_secret_key_does_not_show_in_debug_output() {
     assert_eq!(format!("{:?}", key(7)), format!("SecretKey(for {})", key(7).public()));
 }

@@ -19,6 +19,7 @@ mod shrink;
 mod sim;
 mod stubs;
 mod sweep;
+mod task;
 mod timeline;
 mod workspaces;
 mod world;
@@ -28,7 +29,8 @@ pub use rhizo_schemas::scenario::FaultKind;
 pub use self::{
     fault::Fault,
     run::{Effect, Run, Violation},
-    sim::{Adapters, Sim, SimTask, is_built_in, new},
+    sim::{Adapters, Sim, is_built_in, new},
     stubs::{ModelStub, ToolStub},
     sweep::{Failure, Sweep},
+    task::SimTask,
 };

@@ -8,10 +8,9 @@ use std::{
 };
 
 use rhizo_actors::{Flaw, Fleet, Module, Outline, ports::Engine};
-use rhizo_schemas::{Name, Outcome, fleet::BUILT_IN_MODULES, text::suggest};
-use serde_json::Value;
+use rhizo_schemas::{Name, fleet::BUILT_IN_MODULES, text::suggest};
 
-use crate::{Fault, FaultKind, ModelStub, Run, ToolStub, hostile::HOSTILE};
+use crate::{Fault, FaultKind, ModelStub, Run, SimTask, ToolStub, hostile::HOSTILE};
 
 pub(crate) type Invariant = Arc<dyn Fn(&Run) -> Result<(), String> + Send + Sync>;
 
@@ -231,57 +230,4 @@ pub(crate) fn last_cue(sim: &Sim) -> Duration {
 /// Whether this tool is of one of Rhizo's own modules.
 pub fn is_built_in(tool: &str) -> bool {
     tool.split_once('.').is_some_and(|(module, _)| BUILT_IN_MODULES.contains(&module))
-}
-
-/// A task that the operator sends in a simulation.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct SimTask {
-    pub(crate) to: String,
-    pub(crate) input: Value,
-    pub(crate) at: Duration,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) count: u32,
-    pub(crate) result: Option<Value>,
-    pub(crate) outcomes: Option<Vec<Outcome>>,
-}
-
-impl SimTask {
-    /// A task for the agent `to`. It must complete in a run without random faults, and may end in any way in others.
-    pub fn new(to: impl Into<String>, input: impl Into<Value>) -> Self {
-        Self {
-            to: to.into(),
-            input: input.into(),
-            at: Duration::ZERO,
-            timeout: None,
-            count: 1,
-            result: None,
-            outcomes: None,
-        }
-    }
-
-    /// Sends it at this time instead of at once.
-    pub fn at(self, at: Duration) -> Self {
-        Self { at, ..self }
-    }
-
-    /// Gives it a deadline.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
-    }
-
-    /// Sends this many such tasks.
-    pub fn count(self, count: u32) -> Self {
-        Self { count, ..self }
-    }
-
-    /// What it must give whenever it completes.
-    pub fn result(self, result: impl Into<Value>) -> Self {
-        Self { result: Some(result.into()), ..self }
-    }
-
-    /// The only outcomes that it may have, with or without faults.
-    pub fn outcomes(self, outcomes: impl IntoIterator<Item = Outcome>) -> Self {
-        Self { outcomes: Some(outcomes.into_iter().collect()), ..self }
-    }
 }

@@ -126,9 +126,7 @@ pub(super) fn cost(project: &Project, task: Option<&str>, json: bool) -> Result<
     };
     let rows =
         costs.agents.iter().map(|(name, usage)| (name.as_str(), usage)).chain([("total", &costs.total)]).map(row);
-    let mut parts = vec![output::table(
-        [["AGENT", "TOKENS IN", "TOKENS OUT", "COST"].map(String::from).into()].into_iter().chain(rows),
-    )];
+    let mut parts = vec![output::headed(["AGENT", "TOKENS IN", "TOKENS OUT", "COST"], rows)];
     let gauge = |Gauge { limit, used, most, per }: &Gauge| {
         vec![
             limit.clone(),

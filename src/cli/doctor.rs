@@ -4,10 +4,10 @@ use rhizo_schemas::Error;
 use serde_json::json;
 
 use super::{
-    follow::block_on,
     output::{self, Status},
     project::Project,
     rules,
+    runtime::block_on,
     service::{Role, greet},
 };
 use crate::settings::{Overrides, Settings};

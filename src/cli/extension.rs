@@ -7,20 +7,21 @@ use serde_json::{Value, json};
 
 use super::{
     args::{Authority, Enable, ExtensionCommand},
-    follow::{self, Interrupts, block_on},
+    follow,
     output::{self, Status},
     project::Project,
+    runtime::{Interrupts, block_on},
     service::{Owner, Request, Role, Wishes},
     trust,
 };
 use crate::{
+    disk::real_path,
     extensions::{
         activation::{self, Activation},
         package::{Package, is_git_url},
         registry::{self, Installed, Registry},
     },
     settings::Overrides,
-    state::real_path,
 };
 
 fn open() -> Result<Registry, Error> {
@@ -78,20 +79,13 @@ pub(super) fn extension(
             return Ok(Status::Completed);
         }
     };
-    if json {
-        output::print_json(&object)
-    } else {
-        output::print(&text)
-    }
+    output::print_either(json, &object, &text);
     Ok(Status::Completed)
 }
 
 fn list(project: &Project) -> Result<(Value, String), Error> {
     let (registry, enabled) = (open()?, activation::read(&project.state)?);
-    let (mut objects, mut rows) = (
-        Vec::new(),
-        vec![["NAME", "REVISION", "IN THIS PROJECT", "COMMANDS", "DESCRIPTION"].map(String::from).to_vec()],
-    );
+    let (mut objects, mut rows) = (Vec::new(), Vec::new());
     for name in registry.installed.keys().chain(enabled.keys()).collect::<BTreeSet<_>>() {
         let (installed, active) = (registry.installed.get(name), enabled.get(name));
         let Some(revision) = active.map(|it| it.revision).or(installed.map(|it| it.revision)) else { continue };
@@ -109,7 +103,11 @@ fn list(project: &Project) -> Result<(Value, String), Error> {
             description,
         ]);
     }
-    let text = if objects.is_empty() { "No extension is installed.".into() } else { output::table(rows) };
+    let text = if objects.is_empty() {
+        "No extension is installed.".into()
+    } else {
+        output::headed(["NAME", "REVISION", "IN THIS PROJECT", "COMMANDS", "DESCRIPTION"], rows)
+    };
     Ok((json!({ "extensions": objects }), text))
 }
 

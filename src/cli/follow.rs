@@ -1,11 +1,10 @@
 //! Seeing one task through, on whichever process's node.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use rhizo_actors::Records;
 use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId, TaskReport, Usage, text::clip};
 use serde_json::{Value, json};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{
     args::{Approvals, Attendance},
@@ -13,6 +12,7 @@ use super::{
     output::{self, Status},
     progress::Progress,
     project::Project,
+    runtime::{Interrupts, block_on},
     service::{
         Launch, Owner, Request, Role, Started, Wishes, Work,
         background::{self, Job},
@@ -28,21 +28,6 @@ pub(super) fn unsent(error: &Error) -> Value {
 
 fn unfinished(task: Option<TaskId>, outcome: &str, error: &Error, usage: Usage) -> Value {
     json!({ "task": task, "outcome": outcome, "result": null, "error": error, "usage": usage })
-}
-
-/// Ctrl-C, or a supervisor's `SIGTERM`.
-pub(super) struct Interrupts([Signal; 2]);
-
-impl Interrupts {
-    pub(super) fn listen() -> Result<Self, Error> {
-        let [interrupt, terminate] =
-            [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).map_err(cannot_start));
-        Ok(Self([interrupt?, terminate?]))
-    }
-
-    pub(super) async fn next(&mut self) {
-        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
-    }
 }
 
 pub(super) enum Ending {
@@ -71,8 +56,8 @@ pub(super) fn see_through(
         let (mut interrupts, records) = (Interrupts::listen()?, owner.records(project)?);
         let is_exec = matches!(&work, Work::Task(order) if order.exec);
         let mut progress = Progress::new(records.last_event()?, is_exec && json);
-        let task = match owner.ask(bounded(work, wishes, &owner)).await {
-            Ok(Started::Task(task) | Started::Note(task) | Started::Steered(task)) => task,
+        let task = match owner.ask::<Started>(bounded(work, wishes, &owner)).await {
+            Ok(started) => started.task(),
             Err(error) => return part(&owner, &mut interrupts, true).await.and(Err(error)),
         };
         let ending = loop {
@@ -167,18 +152,6 @@ pub(super) fn in_background(project: &Project, wishes: &Wishes, work: Work) -> R
         }
         part(&owner, &mut interrupts, true).await.map(|()| Status::Completed)
     })
-}
-
-fn cannot_start(error: io::Error) -> Error {
-    Error::new(ErrorCode::Stopped, format!("the runtime cannot start: {error}"))
-}
-
-pub(super) fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
-    let status = runtime.block_on(command);
-    // A tool that ignores its cancel signal must not keep the process alive.
-    runtime.shutdown_background();
-    status
 }
 
 /// Waits for the task, and for the notes that it leaves behind.

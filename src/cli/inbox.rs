@@ -4,9 +4,9 @@ use rhizo_schemas::{Approval, ApprovalKind, Decision, Error, ErrorCode, text::cl
 use serde_json::json;
 
 use super::{
-    follow::block_on,
     output::{self, Status},
     project::Project,
+    runtime::block_on,
     service::{Owner, Request},
 };
 use crate::tools::shell::program::{quoted, visible};

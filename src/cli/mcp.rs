@@ -9,15 +9,16 @@ use tokio::io;
 
 use super::{
     args::{Approvals, Serve},
-    follow::{self, Interrupts},
+    follow,
     output::Status,
     project::Project,
+    runtime::{Interrupts, block_on},
     service::{Order, Owner, Request, Role, Started, Wishes, Work},
 };
 use crate::{
+    disk::unusable,
     mcp::serve::{self, Caller, Delegate},
     socket,
-    state::unusable,
 };
 
 struct Operator {
@@ -39,8 +40,7 @@ impl Operator {
 
     async fn start(&self, work: Work) -> Result<TaskId, Error> {
         let owner = self.owner().await?;
-        let (Started::Task(task) | Started::Note(task) | Started::Steered(task)) =
-            owner.ask(Request::Start(work)).await?;
+        let task = owner.ask::<Started>(Request::Start(work)).await?.task();
         let is_unattended = self.approvals.map_or(!owner.is_service(), |choice| choice == Approvals::Deny);
         owner.ask(Request::Unattended(task, is_unattended)).await.map(|()| task)
     }
@@ -83,7 +83,7 @@ impl Caller for Operator {
 
 pub(super) fn serve(project: &Project, Serve { agent, attendance, authority, .. }: Serve) -> Result<Status, Error> {
     let wishes = Wishes { agent, needs_keys: true, ..Wishes::of(authority) };
-    follow::block_on(async {
+    block_on(async {
         let owner = Arc::new(Owner::reach(project, &wishes, Role::Run).await?).into();
         let operator = Arc::new(Operator { project: project.clone(), wishes, approvals: attendance.approvals, owner });
         serve::serve(operator.clone(), (io::stdin(), io::stdout())).await;
@@ -93,7 +93,7 @@ pub(super) fn serve(project: &Project, Serve { agent, attendance, authority, .. 
 
 /// Joins an outside agent's MCP client to the server that its session holds.
 pub(super) fn relay(path: &Path) -> Result<Status, Error> {
-    follow::block_on(async {
+    block_on(async {
         let (mut from, mut to) = socket::connect(path).await.map_err(|error| unusable(path, error))?.into_split();
         let (mut stdin, mut stdout) = (io::stdin(), io::stdout());
         tokio::select! {

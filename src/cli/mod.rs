@@ -17,6 +17,7 @@ mod progress;
 mod project;
 mod rules;
 mod run;
+mod runtime;
 mod scenario;
 mod service;
 mod sim;

@@ -6,9 +6,10 @@ use serde_json::json;
 
 use super::{
     args::{Authority, NodeCommand},
-    follow::{self, Interrupts, block_on},
+    follow,
     output::{self, Status},
     project::Project,
+    runtime::{Interrupts, block_on},
     service::{Launch, Owner, Request, Role, Wishes, greet},
 };
 use crate::{Fleet, Mesh, Network, state, system::SystemClock};
@@ -52,11 +53,7 @@ pub(super) fn node(project: &Project, command: NodeCommand, authority: Authority
             }
         })
     })?;
-    if json {
-        output::print_json(&object)
-    } else {
-        output::print(&text)
-    }
+    output::print_either(json, &object, &text);
     Ok(Status::Completed)
 }
 
@@ -109,9 +106,5 @@ fn table(nodes: &[NodeStatus], is_running: bool) -> String {
             format!("{state}{problem}"),
         ]
     };
-    output::table(
-        [["NODE", "KEY", "LISTENS ON", "BACKLOG", "STATE"].map(String::from).into()]
-            .into_iter()
-            .chain(nodes.iter().map(row)),
-    )
+    output::headed(["NODE", "KEY", "LISTENS ON", "BACKLOG", "STATE"], nodes.iter().map(row))
 }

@@ -73,6 +73,11 @@ pub(super) fn print_json(value: &Value) {
     print(&if text.contains(is_active) { text.chars().map(escape).collect() } else { text });
 }
 
+/// A command's outcome, as `--json` or a person wants it.
+pub(super) fn print_either(json: bool, object: &Value, text: &str) {
+    if json { print_json(object) } else { print(text) }
+}
+
 /// A string as itself, and anything else as indented JSON.
 pub(super) fn print_value(value: &Value) {
     match value {
@@ -151,4 +156,9 @@ pub(super) fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// The same, under a row of headings.
+pub(super) fn headed<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    table([headings.map(String::from).into()].into_iter().chain(rows))
 }

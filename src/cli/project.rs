@@ -7,6 +7,7 @@ use rhizo_schemas::{Digest, Error, ErrorCode, TaskId};
 
 use super::{args::Global, output};
 use crate::{
+    disk::real_path,
     settings::{Layer, Overrides, Settings, additions::Additions, import, read_instructions},
     state::{self, LEDGER},
 };
@@ -50,7 +51,7 @@ impl Project {
             .collect();
         let state =
             home.join("projects").join(format!("{name}-{:.16}", Digest::of(&[root.as_os_str().as_encoded_bytes()])));
-        Ok(Self { root, other_fleet: global.fleet.as_deref().map(state::real_path), state })
+        Ok(Self { root, other_fleet: global.fleet.as_deref().map(real_path), state })
     }
 
     /// The fleet file in force, if there is one.

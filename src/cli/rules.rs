@@ -76,11 +76,7 @@ pub(super) fn rules(project: &Project, command: RuleCommand, mut json: bool) -> 
             }
         }
     };
-    if json {
-        output::print_json(&object)
-    } else {
-        output::print(&text)
-    }
+    output::print_either(json, &object, &text);
     Ok(status)
 }
 

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::{
     args::{Attendance, Exec, Resume, Run, Send},
-    follow::{self, block_on, see_through},
+    follow::{self, see_through},
     output::{self, Status},
     project::Project,
+    runtime::block_on,
     service::{Order, Started, Wishes, Work},
 };
 use crate::settings::{self, Overrides};
@@ -19,11 +20,11 @@ pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Er
     let (interrupts, worker) = continued.unzip();
     let to = worker.or(args.to.clone()).or(Overrides::from_environment()?.entry);
     let wishes = Wishes {
-        model: args.model,
+        model: args.going.model,
         method: args.method.clone(),
         agent: to.clone(),
         runs_agents: true,
-        ..Wishes::of(args.authority)
+        ..Wishes::of(args.going.authority)
     }
     .within(&args.bounds);
     let input = match (args.text.as_deref(), &args.input_json) {
@@ -46,7 +47,7 @@ pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Er
         project,
         &wishes,
         earlier.map_or(Work::Task(Box::new(order)), Work::Resume),
-        (!args.detach).then_some(&args.attendance),
+        (!args.going.detach).then_some(&args.going.attendance),
         json,
     )
 }
@@ -64,8 +65,8 @@ pub(super) fn resume(project: &Project, args: Resume, json: bool) -> Result<Stat
         Some(typed) => project.records()?.find(typed)?.1,
         None => project.records()?.latest(true)?.ok_or_else(nothing)?,
     };
-    let wishes = Wishes { model: args.model, needs_keys: true, ..Wishes::of(args.authority) };
-    start(project, &wishes, Work::Resume(root), (!args.detach).then_some(&args.attendance), json)
+    let wishes = Wishes { model: args.going.model, needs_keys: true, ..Wishes::of(args.going.authority) };
+    start(project, &wishes, Work::Resume(root), (!args.going.detach).then_some(&args.going.attendance), json)
 }
 
 pub(super) fn send(

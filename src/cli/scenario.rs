@@ -13,11 +13,11 @@ use serde_json::Value;
 
 use super::{output, project::Project};
 use crate::{
+    disk::real_path,
     extensions::package::Package,
     mcp,
     settings::{Layer, Overrides, Settings, import, is_script, read_source, read_text},
     sim::{self, Fault, ModelStub, Run, Sim, SimTask, ToolStub},
-    state::real_path,
 };
 
 /// `task` is sent to the fleet's entry, in place of the scenario's tasks.

@@ -10,9 +10,9 @@ use serde_json::json;
 use super::{
     args::Tasks,
     cost::dollars,
-    follow::block_on,
     output::{self, Status, count},
     project::Project,
+    runtime::block_on,
     service::{Hello, Role, greet},
 };
 use crate::{settings::Overrides, system::SystemClock};
@@ -75,10 +75,6 @@ pub(super) fn roughly(time: Duration) -> String {
     }
 }
 
-fn heading<const N: usize>(names: [&str; N]) -> std::iter::Once<Vec<String>> {
-    std::iter::once(names.map(String::from).into())
-}
-
 pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     let hello = block_on(async { Ok(greet(project).await?.map(|guest| guest.hello)) })?;
     let standing = Standing::of(project, &project.records_or_empty()?, hello)?;
@@ -100,8 +96,7 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     }];
     let agent = |it: &AgentStatus| vec![it.name.clone(), it.open.to_string(), clip(&it.description, 80).into()];
     parts.extend(
-        (!agents.is_empty())
-            .then(|| output::table(heading(["AGENT", "OPEN", "DESCRIPTION"]).chain(agents.iter().map(agent)))),
+        (!agents.is_empty()).then(|| output::headed(["AGENT", "OPEN", "DESCRIPTION"], agents.iter().map(agent))),
     );
     let session = |Activity { task, agent, waits_for, detail, since, .. }: &Activity| {
         let wait = match *waits_for {
@@ -117,15 +112,12 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
         vec![format!("{task:.16}"), agent.clone(), roughly(now.since(*since)), wait]
     };
     let rows = sessions.iter().take(MAX_SESSIONS).map(session);
-    parts.extend(
-        (!sessions.is_empty()).then(|| output::table(heading(["TASK", "AGENT", "FOR", "WAITS FOR"]).chain(rows))),
-    );
+    parts.extend((!sessions.is_empty()).then(|| output::headed(["TASK", "AGENT", "FOR", "WAITS FOR"], rows)));
     let more = agents.iter().map(|agent| agent.open).sum::<u32>().saturating_sub(MAX_SESSIONS as u32);
     parts.extend((more > 0).then(|| format!("… and {}.", count(more, "more open task"))));
     let status = |it: &ExtensionStatus| vec![it.extension.clone(), it.text.clone()];
     parts.extend(
-        (!extensions.is_empty())
-            .then(|| output::table(heading(["EXTENSION", "STATUS"]).chain(extensions.iter().map(status)))),
+        (!extensions.is_empty()).then(|| output::headed(["EXTENSION", "STATUS"], extensions.iter().map(status))),
     );
     output::print(&parts.join("\n\n"));
     Ok(Status::Completed)
@@ -152,9 +144,7 @@ pub(super) fn tasks(project: &Project, Tasks { open, limit, before }: Tasks, jso
     } else if tasks.is_empty() {
         output::say(if open { "No task is open." } else { "There are no tasks." });
     } else {
-        output::print(&output::table(
-            heading(["TASK", "TO", "STATE", "SENT", "TOOK", "COST", "INPUT"]).chain(tasks.iter().map(row)),
-        ));
+        output::print(&output::headed(["TASK", "TO", "STATE", "SENT", "TOOK", "COST", "INPUT"], tasks.iter().map(row)));
     }
     Ok(Status::Completed)
 }
@@ -167,7 +157,7 @@ pub(super) fn config(project: &Project, json: bool) -> Result<Status, Error> {
         );
     } else {
         let rows = origins.iter().map(|it| vec![it.key.clone(), clip(&it.value, 60).into(), it.source.clone()]);
-        let table = output::table(heading(["KEY", "VALUE", "FROM"]).chain(rows));
+        let table = output::headed(["KEY", "VALUE", "FROM"], rows);
         output::print(&format!("{table}\n\nState is kept in {}.", project.state.display()));
     }
     Ok(Status::Completed)

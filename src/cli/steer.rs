@@ -5,10 +5,11 @@ use serde_json::json;
 
 use super::{
     args::{AgentCommand, Approvals, Attendance, Authority},
-    follow::{self, Ending, Interrupts, REFRESH, block_on},
+    follow::{self, Ending, REFRESH},
     output::{self, Status},
     progress::Progress,
     project::Project,
+    runtime::{Interrupts, block_on},
     service::{Guest, Owner, Request, Role, Started, Wishes, Work, greet},
 };
 
@@ -112,10 +113,6 @@ pub(super) fn agent(
             "`{name}` is in the fleet file, so it joins again when that is next read; delete it there too"
         ));
     }
-    if json {
-        output::print_json(&json!({ done: name }))
-    } else {
-        output::print(&format!("`{name}` is {done}."))
-    }
+    output::print_either(json, &json!({ done: name }), &format!("`{name}` is {done}."));
     Ok(Status::Completed)
 }

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{
     args::{ToolQuery, Tools},
-    follow,
     output::{self, Status},
     progress::warn_of_modules,
     project::Project,
+    runtime::block_on,
     service::{Launch, Wishes},
 };
 
@@ -21,7 +21,7 @@ const MAX_NAME_COLUMN: usize = 40;
 pub(super) fn tools(project: &Project, Tools { query, agent, authority }: Tools, json: bool) -> Result<Status, Error> {
     let builder =
         Launch::new(project, &Wishes { agent: agent.clone(), ..Wishes::of(authority) })?.builder.offline().in_memory();
-    follow::block_on(async {
+    block_on(async {
         let mesh = builder.start().await?;
         let (node, records) = mesh.parts();
         let shown = node.catalog(agent.as_deref()).await.and_then(|catalog| show(&catalog, query, json));
@@ -47,11 +47,7 @@ fn show(catalog: &Catalog, query: ToolQuery, json: bool) -> Result<(), Error> {
         }
         ToolQuery::Types => format!("{GLOBALS}\n{}", catalog.declarations()),
     };
-    if json {
-        output::print_json(&json!({ "declarations": declarations }))
-    } else {
-        output::print(&declarations)
-    }
+    output::print_either(json, &json!({ "declarations": declarations }), &declarations);
     Ok(())
 }
 

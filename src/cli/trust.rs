@@ -9,10 +9,7 @@ use super::{
     output::{self, Status},
     project::Project,
 };
-use crate::settings::{
-    Overrides, Settings, import,
-    trust::{Claim, Pins},
-};
+use crate::settings::{Overrides, Settings, import, pins::Pins, trust::Claim};
 
 pub(super) fn trust(project: &Project, yes: bool, json: bool) -> Result<Status, Error> {
     if project.fleet_file(false).is_none() && !project.root.join(import::FILE).is_file() {

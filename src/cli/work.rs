@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::{
     args::Merge,
-    follow,
     output::{self, Status},
     project::Project,
     rules,
+    runtime::block_on,
     service::{Launch, Owner, Request, Wishes},
 };
 use crate::workspaces::{
@@ -87,7 +87,7 @@ pub(super) fn merge(project: &Project, Merge { task, check, authority }: Merge, 
         setup: setup.clone(),
         command,
     });
-    follow::block_on(async {
+    block_on(async {
         let (branch, merged) = places.merge(&place, check).await?;
         places.left_out(&place).iter().for_each(|problem| output::warn(problem));
         let untouched = "Your tree is as it was";
@@ -147,7 +147,7 @@ pub(super) fn gc(project: &Project, age: Duration, json: bool) -> Result<Status,
         // `diff` and `merge` find a workspace by its tasks.
         let is_kept = |it: &rhizo_actors::Tenancy| kept.iter().any(|(place, ..)| *place == it.place.id);
         let keep = records.tenancies()?.into_iter().filter(is_kept).map(|it| it.root).collect();
-        pruned = follow::block_on(Owner::errand::<u64>(project, Request::Prune { age, keep }))?.0;
+        pruned = block_on(Owner::errand::<u64>(project, Request::Prune { age, keep }))?.0;
     }
     if json {
         let kept: Vec<_> = kept

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -11,7 +10,7 @@ use rhizo_schemas::{Capability, Digest, Error};
 use serde::{Deserialize, Serialize};
 
 use super::registry::{self, Registry};
-use crate::state::{unusable, write_private};
+use crate::disk::{read_json, write_json};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Activation {
@@ -34,14 +33,7 @@ pub(crate) fn path_in(state: &Path) -> PathBuf {
 }
 
 pub(crate) fn read(state: &Path) -> Result<Activations, Error> {
-    let path = path_in(state);
-    match fs::read(&path).map(|bytes| serde_json::from_slice(&bytes)) {
-        Ok(parsed) => {
-            parsed.map_err(|error| unusable(&path, format!("{error}; move it away, and enable the extensions again")))
-        }
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Activations::new()),
-        Err(error) => Err(unusable(&path, error)),
-    }
+    Ok(read_json(&path_in(state), "move it away, and enable the extensions again")?.unwrap_or_default())
 }
 
 /// Under the registry's lock, so that two changes at once both stand.
@@ -52,9 +44,7 @@ pub(crate) fn change<T>(
 ) -> Result<T, Error> {
     let (mut all, path) = (read(state)?, path_in(state));
     let value = change(&mut all)?;
-    write_private(&path, |file| Ok(serde_json::to_writer_pretty(file, &all)?))
-        .map(|()| value)
-        .map_err(|error| unusable(&path, error))
+    write_json(&path, &all).map(|()| value)
 }
 
 impl Activation {

@@ -15,7 +15,7 @@ use super::{
     package::{Package, is_git_url},
     registry::Registry,
 };
-use crate::state::real_path;
+use crate::disk::real_path;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -14,7 +14,8 @@ use serde_json::Value;
 
 use super::package::Package;
 use crate::{
-    state::{self, create_private, unusable, write_private},
+    disk::{FileLock, unusable, write_json, write_private},
+    state,
     system::SystemClock,
 };
 
@@ -40,7 +41,7 @@ pub(crate) struct Registry {
     pub(crate) installed: BTreeMap<String, Installed>,
     /// What to tell the user, if an unreadable one has just been set aside.
     pub(crate) lost: Option<String>,
-    lock: File,
+    _lock: FileLock,
 }
 
 fn folder() -> PathBuf {
@@ -73,24 +74,10 @@ fn all_revisions() -> Vec<Installed> {
     all
 }
 
-impl Drop for Registry {
-    fn drop(&mut self) {
-        let _ = self.lock.unlock();
-    }
-}
-
 impl Registry {
     pub(crate) fn open() -> Result<Self, Error> {
-        let (folder, path) = (folder(), folder().join("registry.json"));
-        let lock = create_private(&folder)
-            .and_then(|()| File::create(folder.join("lock")))
-            .and_then(|file| file.lock().map(|()| file));
-        let mut registry = Self {
-            lock: lock.map_err(|error| unusable(&folder, error))?,
-            path: path.clone(),
-            installed: BTreeMap::new(),
-            lost: None,
-        };
+        let (lock, path) = (FileLock::take(&folder().join("lock"))?, folder().join("registry.json"));
+        let mut registry = Self { _lock: lock, path: path.clone(), installed: BTreeMap::new(), lost: None };
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(registry),
             read => read.unwrap_or_default(),
@@ -146,9 +133,7 @@ impl Registry {
     }
 
     fn save(&self) -> Result<(), Error> {
-        let stored = Stored { format: FORMAT, installed: self.installed.clone() };
-        write_private(&self.path, |file| Ok(serde_json::to_writer_pretty(file, &stored)?))
-            .map_err(|error| unusable(&self.path, error))
+        write_json(&self.path, &Stored { format: FORMAT, installed: self.installed.clone() })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::Write,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
@@ -46,7 +46,7 @@ pub(super) fn image(cache: Option<&Path>) -> Result<&'static Image, Error> {
     IMAGE.get_or_init(build).as_ref().map_err(Error::clone)
 }
 
-fn module(engine: &Engine, cache: Option<&Path>) -> Result<Module, Error> {
+fn path_in(cache: &Path) -> PathBuf {
     let key = format!(
         "{} {WASMER} {} {} {:?}",
         env!("RHIZO_QUICKJS"),
@@ -54,7 +54,16 @@ fn module(engine: &Engine, cache: Option<&Path>) -> Result<Module, Error> {
         Triple::host(),
         CpuFeature::for_host()
     );
-    let path = cache.map(|cache| cache.join(format!("quickjs-{:.16}", Digest::of(&[key.as_bytes()]))));
+    cache.join(format!("quickjs-{:.16}", Digest::of(&[key.as_bytes()])))
+}
+
+#[cfg(feature = "cli")]
+pub(super) fn is_cached(cache: &Path) -> bool {
+    path_in(cache).exists()
+}
+
+fn module(engine: &Engine, cache: Option<&Path>) -> Result<Module, Error> {
+    let path = cache.map(path_in);
     if let Some(module) = path.as_deref().and_then(|path| load(engine, path)) {
         return Ok(module);
     }
@@ -79,7 +88,7 @@ fn load(engine: &Engine, path: &Path) -> Option<Module> {
 
 fn save(module: &Module, path: &Path) -> std::io::Result<()> {
     let artifact = module.serialize().map_err(std::io::Error::other)?;
-    crate::state::write_private(path, |file| {
+    crate::disk::write_private(path, |file| {
         file.write_all(&artifact)?;
         file.write_all(Digest::of(&[&artifact]).as_bytes())
     })

@@ -39,6 +39,14 @@ impl QuickJs {
         Self { pool: Some(Pool::default()), cache }
     }
 
+    /// Loads the engine in the background, if it is compiled already, so that the first pass need not wait as long.
+    #[cfg(feature = "cli")]
+    pub(crate) fn warm_up(cache: Option<PathBuf>) {
+        let load =
+            move || cache.filter(|cache| compile::is_cached(cache)).map(|cache| compile::image(Some(&cache)).is_ok());
+        let _ = std::thread::Builder::new().name("rhizo-js".into()).spawn(load);
+    }
+
     /// Runs scripts on the caller's thread, where the same steps always take the same time.
     #[cfg(feature = "sim")]
     pub(crate) fn inline(cache: Option<PathBuf>) -> Self {
@@ -55,10 +63,8 @@ impl Engine for QuickJs {
     async fn open(&self, limits: PassLimits) -> Result<Box<dyn Sandbox>, Error> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let thread = self.pool.as_ref().map_or(Ok(Thread::Current), Pool::pick)?;
-        let handle = Handle { id: NEXT.fetch_add(1, Ordering::Relaxed), thread, interrupt: Arc::default() };
-        let (id, cache) = (handle.id, self.cache.clone());
-        handle.thread.run(move |sandboxes| sandboxes.open(id, cache.as_deref(), limits)).await??;
-        Ok(Box::new(handle))
+        let (id, stage) = (NEXT.fetch_add(1, Ordering::Relaxed), Stage::Unopened(self.cache.clone(), limits));
+        Ok(Box::new(Handle { id, thread, stage, interrupt: Arc::default() }))
     }
 }
 
@@ -66,7 +72,15 @@ impl Engine for QuickJs {
 struct Handle {
     id: u64,
     thread: Thread,
+    stage: Stage,
     interrupt: Arc<AtomicBool>,
+}
+
+/// Its first step opens it and its last closes it, since each errand to its thread costs two wake-ups.
+enum Stage {
+    Unopened(Option<PathBuf>, PassLimits),
+    Open,
+    Closed,
 }
 
 #[async_trait]
@@ -84,15 +98,34 @@ impl Sandbox for Handle {
         let _guard = InterruptOnDrop(&self.interrupt);
         let allowance = Allowance::new(time_left, matches!(self.thread, Thread::Current), self.interrupt.clone());
         let (id, step) = (self.id, step.clone());
-        let stepped = self.thread.run(move |sandboxes| sandboxes.step(id, &step, allowance)).await.flatten();
-        stepped.unwrap_or_else(|error| Stepped { outputs: vec![Output::Stopped(error)], took: Duration::ZERO })
+        let stage = std::mem::replace(&mut self.stage, Stage::Open);
+        let stepping = self.thread.run(move |sandboxes| {
+            if let Stage::Unopened(cache, limits) = stage {
+                sandboxes.open(id, cache.as_deref(), limits)?;
+            }
+            sandboxes.step(id, &step, allowance)
+        });
+        let stepped = stepping
+            .await
+            .flatten()
+            .unwrap_or_else(|error| Stepped { outputs: vec![Output::Stopped(error)], took: Duration::ZERO });
+        if has_returned(&stepped) {
+            self.stage = Stage::Closed;
+        }
+        stepped
     }
+}
+
+fn has_returned(stepped: &Stepped) -> bool {
+    matches!(stepped.outputs.last(), Some(Output::Returned(_)))
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
         let id = self.id;
-        self.thread.post(move |sandboxes| sandboxes.close(id));
+        if matches!(self.stage, Stage::Open) {
+            self.thread.post(move |sandboxes| sandboxes.close(id));
+        }
     }
 }
 

@@ -11,9 +11,10 @@
 
 /**
  * @param {Emit} emit
+ * @param {string} builtInNames the modules that every pass has, with spaces between
  * @returns {Emit} takes each input from the host
  */
-function install(emit) {
+function install(emit, builtInNames) {
   const { parse, stringify } = JSON;
   const evaluate = globalThis.eval;
 
@@ -28,7 +29,7 @@ function install(emit) {
   const failures = new WeakMap();
   let callCount = 0;
   let timerCount = 0;
-  let lineCount = 1;
+  let script = "";
   /** @type {string[]} */
   let probedPaths = [];
 
@@ -63,7 +64,7 @@ function install(emit) {
   /** @param {unknown} error @param {string} words */
   function lineOf(error, words) {
     const line = error instanceof Error && /<input>:(\d+)/.exec(String(error.stack));
-    return line ? ` (${words} ${Math.min(Number(line[1]), lineCount)})` : "";
+    return line ? ` (${words} ${Math.min(Number(line[1]), script.trimEnd().split("\n").length)})` : "";
   }
 
   /** @param {string} code @param {unknown} thrown @param {string} [hint] */
@@ -174,21 +175,18 @@ function install(emit) {
   const define = (name) => Reflect.defineProperty(globalThis, name, { value: operation(name), writable: true, configurable: true });
 
   // Every pass has these, so they are part of the snapshot.
-  const builtIn = ["catalog", "extensions", "files", "http", "images", "mesh", "shell", "skills", "user"];
-  builtIn.forEach(define);
+  builtInNames.split(" ").forEach(define);
 
-  /** Every restored snapshot would repeat the built-in generator. This is sfc32. @param {number[]} seed */
-  function reseed(seed) {
-    const state = new Int32Array(Uint8Array.from(seed).buffer);
-    const next = () => {
-      const sum = (state[0] + state[1] + state[3]++) | 0;
-      state[0] = state[1] ^ (state[1] >>> 9);
-      state[1] = state[2] + (state[2] << 3);
-      state[2] = ((state[2] << 21) | (state[2] >>> 11)) + sum;
-      return sum >>> 0;
-    };
-    Math.random = () => ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
+  /** Every restored snapshot would repeat the built-in generator. This is sfc32, and each pass seeds it. */
+  const state = new Int32Array(4);
+  function next() {
+    const sum = (state[0] + state[1] + state[3]++) | 0;
+    state[0] = state[1] ^ (state[1] >>> 9);
+    state[1] = state[2] + (state[2] << 3);
+    state[2] = ((state[2] << 21) | (state[2] >>> 11)) + sum;
+    return sum >>> 0;
   }
+  Math.random = () => ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
 
   /**
    * Takes a function body, or what models write instead: an expression, a function, or either in a fence.
@@ -197,10 +195,13 @@ function install(emit) {
    * @returns {() => Promise<unknown>}
    */
   function compile(source) {
-    const fenced = /^(\s*)```\w*[ \t]*(\r?\n[^]*?)```\s*$/.exec(source);
-    const body = (fenced ? fenced[1] + fenced[2] : source).replace(/^#!.*/, "");
+    // A regular expression costs as much as a small script, so each runs only if it may match.
+    const fenced = source.includes("```") && /^(\s*)```\w*[ \t]*(\r?\n[^]*?)```\s*$/.exec(source);
+    let body = fenced ? fenced[1] + fenced[2] : source;
+    if (body.startsWith("#!")) body = body.replace(/^#!.*/, "");
     try {
-      const expression = body.replace(/^(\s*)export\s+default\b/, "$1").trimEnd().replace(/;$/, "");
+      let expression = (body.includes("export") ? body.replace(/^(\s*)export\s+default\b/, "$1") : body).trimEnd();
+      if (expression.endsWith(";")) expression = expression.slice(0, -1);
       const run = evaluate(`(async () => (${expression}\n))`);
       return () => run().then((/** @type {unknown} */ value) => (typeof value === "function" ? value() : value));
     } catch {
@@ -210,10 +211,10 @@ function install(emit) {
 
   /** @param {{task: string | null, modules: string[], probed: string[], seed: number[]}} setting @param {string} source */
   function start({ task, modules, probed, seed }, source) {
-    reseed(seed);
-    lineCount = source.trimEnd().split("\n").length;
+    state.set(seed);
+    script = source;
     probedPaths = probed;
-    for (const name of modules) if (!builtIn.includes(name)) define(name);
+    modules.forEach(define);
     if (task !== null) Reflect.set(globalThis, "task", parse(task));
     let run;
     try {

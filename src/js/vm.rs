@@ -1,7 +1,10 @@
 //! One instance of QuickJS: booted once, then reset to that snapshot for every pass.
 
 use rhizo_actors::ports::{Input, Output, Step, Stepped};
-use rhizo_schemas::{Error, fleet::PassLimits};
+use rhizo_schemas::{
+    Error,
+    fleet::{BUILT_IN_MODULES, PassLimits},
+};
 use serde_json::json;
 use wasmer::{
     Engine, FunctionEnv, Global, Instance, Module, Pages, RuntimeError, Store, TypedFunction, Value, WASM_PAGE_SIZE,
@@ -15,7 +18,7 @@ use super::{
 
 const PAGE: usize = 4096;
 
-/// Each defines `install(emit)`. The last one returns the function that takes inputs.
+/// Each defines `install(emit, builtInNames)`. The last one returns the function that takes inputs.
 const PRELUDE: [&str; 2] = [include_str!("globals.js"), include_str!("prelude.js")];
 
 /// The most that QuickJS's build allows.
@@ -125,12 +128,13 @@ impl Vm {
             let (scratch, name) = (self.api.malloc.call(&mut self.store, 16)?, self.write("prelude")?);
             self.host.as_mut(&mut self.store).scratch = scratch;
             let (emit, mut deliver) = (host_function.call(&mut self.store, name, 7, 3)?, 0);
+            let built_in = self.string(&BUILT_IN_MODULES.join(" "))?;
             for source in PRELUDE {
                 let source = format!("(() => {{ \"use strict\"; {source}\nreturn install; }})()");
                 let text = self.write(&source)?;
                 let function = eval.call(&mut self.store, text, source.len() as u32, name, 0)?;
                 self.api.free.call(&mut self.store, text)?;
-                deliver = self.check(function).and_then(|function| self.call(function, &[emit]))?;
+                deliver = self.check(function).and_then(|function| self.call(function, &[emit, built_in]))?;
             }
             let slack = self.api.malloc.call(&mut self.store, SLACK_BYTES)?;
             self.api.free.call(&mut self.store, slack)?;
@@ -196,8 +200,10 @@ impl Vm {
         let owned;
         let (kind, label, text) = match input {
             Input::Start(start) => {
-                let setting =
-                    json!({ "task": start.task, "modules": start.modules, "probed": start.probed, "seed": start.seed });
+                let modules: Vec<_> =
+                    start.modules.iter().filter(|it| !BUILT_IN_MODULES.contains(&it.as_str())).collect();
+                let seed: Vec<_> = start.seed.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect();
+                let setting = json!({ "task": start.task, "modules": modules, "probed": start.probed, "seed": seed });
                 ("start", setting.to_string(), start.source.as_str())
             }
             Input::Resolve(id, value) => ("resolve", id.to_string(), value.as_str()),

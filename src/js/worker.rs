@@ -6,7 +6,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
         mpsc,
     },
@@ -16,7 +16,8 @@ use rhizo_actors::ports::{Step, Stepped};
 use rhizo_schemas::{Error, fleet::PassLimits};
 use tokio::sync::oneshot;
 
-use super::{compile, crashed, host::Allowance, vm::Vm};
+use super::{compile, crashed, has_returned, host::Allowance, vm::Vm};
+use crate::system::lock;
 
 /// Threads are added while all are busy, so that a few runaway scripts do not hold up new ones.
 const MAX_THREADS: usize = 16;
@@ -45,7 +46,11 @@ impl Sandboxes {
     }
 
     pub(super) fn step(&mut self, id: u64, step: &Step, allowance: Allowance) -> Result<Stepped, Error> {
-        Ok(self.open.get_mut(&id).ok_or_else(|| crashed("the sandbox is gone"))?.step(step, allowance))
+        let stepped = self.open.get_mut(&id).ok_or_else(|| crashed("the sandbox is gone"))?.step(step, allowance);
+        if has_returned(&stepped) {
+            self.close(id);
+        }
+        Ok(stepped)
     }
 
     pub(super) fn close(&mut self, id: u64) {
@@ -108,7 +113,7 @@ pub(super) struct Pool(Mutex<Vec<Thread>>);
 
 impl Pool {
     pub(super) fn pick(&self) -> Result<Thread, Error> {
-        let mut threads = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut threads = lock(&self.0);
         match threads.iter().min_by_key(|thread| thread.pending()) {
             Some(idlest) if idlest.pending() == 0 || threads.len() == MAX_THREADS => Ok(idlest.clone()),
             _ => Thread::spawn().inspect(|thread| threads.push(thread.clone())),

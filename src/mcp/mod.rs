@@ -16,6 +16,14 @@ use rhizo_schemas::fleet::{BUILT_IN_MODULES, McpTable};
 ///
 /// Scripts call its tools by their own names, as in `tracker["add-label"]({…})`. Unless labelled here, each needs a
 /// `write` grant and is never started twice. In each list of tools, `*` stands for all.
+///
+/// ```
+/// use rhizo::{Access, Agent, Fleet, McpServer};
+///
+/// let tracker = McpServer::command("tracker", ["./tracker-mcp"]).read_only(["list-tickets"]);
+/// let triage = Agent::script("triage", "tracker['list-tickets']({})").grant("tracker", Access::Read);
+/// let fleet = Fleet::new().module(tracker).agent(triage);
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct McpServer {

@@ -16,7 +16,8 @@ use super::{
     machine::{Machine, MachineOptions},
 };
 use crate::{
-    state::{State, real_path},
+    disk::real_path,
+    state::State,
     system::{SystemClock, SystemEntropy},
 };
 

@@ -11,7 +11,7 @@ use rhizo_schemas::{Approval, Decision, Error};
 #[cfg(feature = "shell")]
 use crate::tools::shell::Shell;
 use crate::{
-    state::real_path,
+    disk::real_path,
     tools::{files, workspace::Workspace},
 };
 

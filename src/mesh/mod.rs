@@ -7,7 +7,7 @@ mod nodes;
 
 use std::{
     fs::File,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -19,6 +19,7 @@ pub use self::builder::MeshBuilder;
 #[cfg(feature = "cli")]
 pub(crate) use self::builder::ProjectOptions;
 use self::machine::Machine;
+use crate::system::lock;
 
 /// A running mesh, with the program as its operator.
 ///
@@ -42,12 +43,12 @@ impl Running {
     fn release(&self) -> Result<(), Error> {
         self.node.kill();
         #[cfg(feature = "quic")]
-        self.links.lock().unwrap_or_else(PoisonError::into_inner).take();
+        lock(&self.links).take();
         let closed = self.store.close();
-        let held = self.lock.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some(lock) = held.inspect(|_| self.machine.clear_temp()).flatten() {
+        let held = lock(&self.lock).take();
+        if let Some(file) = held.inspect(|_| self.machine.clear_temp()).flatten() {
             // A child process that is just being started holds a copy, so closing would not be enough.
-            let _ = lock.unlock();
+            let _ = file.unlock();
         }
         closed
     }

@@ -1,9 +1,6 @@
 //! What a mesh of several nodes adds to the builder and to the running mesh.
 
-use std::{
-    sync::{Arc, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use rhizo_actors::{NodeStatus, Records};
 use rhizo_schemas::{Error, ErrorCode, Ticket};
@@ -13,6 +10,7 @@ use crate::{
     Network,
     network::{self, Links, Plan, join},
     state::{self, State},
+    system::lock,
 };
 
 #[derive(Default)]
@@ -80,13 +78,13 @@ impl MeshBuilder {
 
 impl Running {
     fn links(&self) -> Option<Arc<Links>> {
-        self.links.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.links).clone()
     }
 
     pub(super) async fn connect(&self, plan: Option<Plan>) -> Result<(), Error> {
         let Some(plan) = plan else { return Ok(()) };
         let links = Arc::new(plan.start(&self.node).await?);
-        *self.links.lock().unwrap_or_else(PoisonError::into_inner) = Some(links);
+        *lock(&self.links) = Some(links);
         Ok(())
     }
 

@@ -1,4 +1,27 @@
 //! Language models: the APIs that Rhizo speaks, and the trait for any other.
+//!
+//! ```
+//! use rhizo::{
+//!     Agent, Fleet, Mesh,
+//!     model::{Model, ModelError, ModelRequest, ModelResponse, async_trait},
+//! };
+//!
+//! struct Counter;
+//!
+//! #[async_trait]
+//! impl Model for Counter {
+//!     async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError> {
+//!         Ok(ModelResponse::text(format!("I was sent {} message.", request.messages.len())))
+//!     }
+//! }
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), rhizo::Error> {
+//! let mesh = Mesh::builder(Fleet::new().agent(Agent::model("lead", Counter))).in_memory().start().await?;
+//! assert_eq!(mesh.delegate("lead", "Hello").result::<String>().await?, "I was sent 1 message.");
+//! # mesh.shutdown().await
+//! # }
+//! ```
 
 #[cfg(feature = "models")]
 mod dialects;

@@ -7,7 +7,8 @@ use rhizo_schemas::{Error, ErrorCode, Greeting, Refusal, Roster, RosterNode, Sec
 
 use super::{Network, quic};
 use crate::{
-    state::{self, JOINED, LEDGER, NODE_KEY, OWNER_KEY, unusable, write_private},
+    disk::{unusable, write_private},
+    state::{self, JOINED, LEDGER, NODE_KEY, OWNER_KEY},
     system::SystemClock,
 };
 
@@ -84,7 +85,7 @@ pub(crate) async fn join(options: &Network, ticket: &Ticket, folder: &Path) -> R
             .into_iter()
             .filter(|name| folder.join(name).exists())
         {
-            state::create_private(&aside).and_then(|()| fs::rename(folder.join(name), aside.join(name)))?;
+            crate::disk::create_private(&aside).and_then(|()| fs::rename(folder.join(name), aside.join(name)))?;
         }
         write_private(&folder.join(NODE_KEY), |file| file.write_all(&fs::read(&joining)?))?;
         write_private(&folder.join(JOINED), |file| file.write_all(&Greeting::Welcome(roster).encode()))?;

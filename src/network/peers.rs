@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -13,6 +13,8 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
+
+use crate::system::lock;
 
 /// What may wait to be written to one node, so that a slow one holds up no other.
 const QUEUED_BYTES: usize = 4 * MAX_FRAME_BYTES;
@@ -85,10 +87,6 @@ impl Pace {
             used.unwrap_or(now).max(now) + (SECOND / FRAMES_IN_A_SECOND).max(SECOND * bytes as u32 / BYTES_IN_A_SECOND);
         (*used.insert(until) > now + SECOND).then(|| until - SECOND)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Peer {

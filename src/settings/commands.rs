@@ -10,7 +10,7 @@ use rhizo_schemas::fleet::{AgentTable, CommandLine};
 use sha2::{Digest, Sha256};
 
 use super::Layer;
-use crate::state::real_path;
+use crate::disk::real_path;
 
 /// The endings of files that a program is given to write to, and whose contents trust therefore cannot pin.
 const DATA: [&str; 7] = ["csv", "db", "duckdb", "jsonl", "log", "sqlite", "sqlite3"];

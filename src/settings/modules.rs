@@ -18,9 +18,7 @@ use super::{
     commands::{self, content_hash},
     import,
 };
-use crate::{
-    HttpAccess, McpServer, Sandbox, extensions::install_tool, mesh::machine::MachineOptions, state::real_path,
-};
+use crate::{HttpAccess, McpServer, Sandbox, disk::real_path, extensions::install_tool, mesh::machine::MachineOptions};
 
 /// An MCP server in force.
 pub(crate) struct Server<'a> {

@@ -9,7 +9,7 @@ use rhizo_schemas::{
 };
 
 use super::{Layer, Settings};
-use crate::{acp::AcpAgent, state::real_path, tools::shell::program};
+use crate::{acp::AcpAgent, disk::real_path, tools::shell::program};
 
 impl Settings {
     pub(super) fn outside_agent(

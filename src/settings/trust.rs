@@ -1,24 +1,16 @@
 //! A project's file gains nothing beyond the defaults until the user has seen it and said so.
 
-use std::{
-    collections::BTreeMap,
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use rhizo_schemas::{
-    Error, Name,
+    Name,
     fleet::{Access, Backend, DEFAULT_GRANTS, HttpTable, McpTable, Span},
 };
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Settings, commands, import, is_script};
-use crate::{
-    Sandbox,
-    model::known,
-    state::{real_path, unusable, write_private},
-};
+use crate::{Sandbox, disk::real_path, model::known};
 
 /// One setting that needs trust.
 #[derive(Clone, Debug, Serialize)]
@@ -206,39 +198,5 @@ impl Settings {
             }
         }
         claims
-    }
-}
-
-/// The values that the user has trusted, by fleet file and key. They are kept outside the project.
-pub(crate) struct Pins {
-    path: PathBuf,
-    fleet: String,
-    all: BTreeMap<String, BTreeMap<String, String>>,
-}
-
-impl Pins {
-    pub(crate) const FILE: &str = "trust.json";
-
-    pub(crate) fn read(state: &Path, fleet: &str) -> Result<Self, Error> {
-        let path = state.join(Self::FILE);
-        let all = match fs::read(&path) {
-            Ok(bytes) => serde_json::from_slice(&bytes)
-                .map_err(|error| unusable(&path, format!("{error}; delete it, and run `rhizo trust`")))?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => BTreeMap::new(),
-            Err(error) => return Err(unusable(&path, error)),
-        };
-        Ok(Self { path, fleet: fleet.into(), all })
-    }
-
-    pub(crate) fn holds(&self, claim: &Claim) -> bool {
-        self.all.get(&self.fleet).and_then(|pins| pins.get(&claim.key)) == Some(&claim.value)
-    }
-
-    /// Trusts exactly these values from now on.
-    pub(crate) fn pin(&mut self, claims: &[Claim]) -> Result<(), Error> {
-        self.all
-            .insert(self.fleet.clone(), claims.iter().map(|claim| (claim.key.clone(), claim.value.clone())).collect());
-        write_private(&self.path, |file| Ok(serde_json::to_writer_pretty(file, &self.all)?))
-            .map_err(|error| unusable(&self.path, error))
     }
 }

@@ -4,8 +4,10 @@ use std::{
     collections::BTreeMap,
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
+
+use crate::system::lock;
 
 /// By real, absolute path.
 #[derive(Debug, Default)]
@@ -13,7 +15,7 @@ pub(crate) struct Overlay(Mutex<BTreeMap<PathBuf, Arc<[u8]>>>);
 
 impl Overlay {
     fn files(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Arc<[u8]>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub(super) fn read(&self, path: &Path) -> Option<Arc<[u8]>> {

@@ -9,7 +9,7 @@ use std::{
 use rhizo_actors::ports::Leased;
 
 use super::overlay::Overlay;
-use crate::state::{self, real_path};
+use crate::{disk::real_path, state};
 
 /// Where tools keep credentials, under the home folder.
 const CREDENTIALS: &str = ".aws .azure .bash_history .cache/huggingface/token .cargo/credentials .cargo/credentials.toml .claude \

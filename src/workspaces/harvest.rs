@@ -11,7 +11,7 @@ use super::{
     worktree::{self, Snapshot, Worktree},
 };
 use crate::{
-    state::{create_private, unusable},
+    disk::{create_private, unusable},
     tools::shell::Shell,
 };
 

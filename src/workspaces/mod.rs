@@ -7,9 +7,6 @@ mod worktree;
 
 use std::{
     env, fs,
-    fs::File,
-    io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -20,8 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use self::{git::Git, worktree::Worktree};
 use crate::{
+    disk::{FileLock, create_private, read_json, real_path, unusable, write_json},
     process::{self, Pipes, Tail, Tree},
-    state::{create_private, real_path, unusable, write_private},
     tools::shell::program::quoted,
 };
 
@@ -41,16 +38,6 @@ struct Note {
     worktree: Option<Worktree>,
 }
 
-/// Held by one thread of one process at a time.
-struct Lock(File);
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // A child process that is just being started holds a copy, so closing would not be enough.
-        let _ = self.0.unlock();
-    }
-}
-
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(Error::failed)?
 }
@@ -68,31 +55,16 @@ impl Places {
         format!("rhizo/{}-{}", place.agent, hex::encode(&place.id.as_bytes()[11..]))
     }
 
-    fn lock(&self, name: &str) -> Result<Lock, Error> {
-        let path = self.folder.join(format!("{name}.lock"));
-        let take = || loop {
-            create_private(&self.folder)?;
-            let lock = Lock(File::create(&path)?);
-            lock.0.lock()?;
-            // `gc` deletes the file while it holds it.
-            if path.metadata().is_ok_and(|now| lock.0.metadata().is_ok_and(|held| held.ino() == now.ino())) {
-                return io::Result::Ok(lock);
-            }
-        };
-        take().map_err(|error| unusable(&path, error))
+    fn lock(&self, name: &str) -> Result<FileLock, Error> {
+        FileLock::take(&self.folder.join(format!("{name}.lock")))
     }
 
     fn note(&self, place: &Place) -> Result<Option<Note>, Error> {
-        let path = self.top(place).with_extension("json");
-        match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(|error| unusable(&path, error)),
-        }
+        read_json(&self.top(place).with_extension("json"), "restore it from a backup")
     }
 
     fn write_note(&self, place: &Place, note: &Note) -> Result<(), Error> {
-        let path = self.top(place).with_extension("json");
-        write_private(&path, |file| Ok(serde_json::to_writer(file, note)?)).map_err(|error| unusable(&path, error))
+        write_json(&self.top(place).with_extension("json"), note)
     }
 
     /// A project that is a part of its repository is that same part of a worktree.

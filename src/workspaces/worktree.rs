@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
 use super::git::Git;
-use crate::state::unusable;
+use crate::disk::unusable;
 
 /// What is noted of it, where no agent can write.
 #[derive(Clone, Serialize, Deserialize)]

@@ -19,7 +19,9 @@ pub(crate) fn fleet() -> Project {
 
 #[test]
 fn a_service_that_is_killed_while_an_approval_is_open_gives_the_one_result_after_the_next_up() {
-    let project = Project::with_sandbox("[agents.lead]\nscript = 'lead.js'\ntools = { shell = 'write' }");
+    let project = Project::with_sandbox(
+        "allow_unprotected = true\n[agents.lead]\nscript = 'lead.js'\ntools = { shell = 'write' }",
+    );
     let paying = "await shell.run({command: 'echo before >> log'});
                   await shell.run({command: 'echo paid >> log', escape: {justification: 'To pay'}});
                   return (await files.read({path: 'log'})).text";

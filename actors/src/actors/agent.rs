@@ -8,17 +8,19 @@ use std::{
 
 use ractor::{ActorId, ActorRef};
 use rhizo_schemas::{Error, PublicKey, SecretKey};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
 
 use super::{
     address::Address,
+    desk::{Desk, Seat},
     mailbox::{Mailbox, MailboxMsg},
     node::NodeMsg,
-    session::{Session, SessionMsg},
+    session::{Begun, Session, SessionMsg},
     slot::Slot,
     supervision::{Cx, Restarts, Role, escalation, restart_delay},
 };
 use crate::{
+    env::lock,
     ledger::JobRef,
     ports::ActorKind,
     transitions::{
@@ -32,6 +34,7 @@ const LINGER: Duration = Duration::from_secs(5);
 
 pub(crate) enum AgentMsg {
     Work(JobRef),
+    Seated(JobRef, Box<Seat>),
     Ended(JobRef),
     /// A crashed session's wait is over.
     Retry(JobRef),
@@ -46,7 +49,9 @@ pub(crate) struct AgentActor {
     mailbox: Address<MailboxMsg>,
     /// `None` if the agent was removed before it woke.
     member: Option<(Arc<Profile>, SecretKey)>,
-    slots: Arc<Semaphore>,
+    desk: Arc<Desk>,
+    /// The number of the latest mail that it has heard of.
+    latest: i64,
     /// Jobs without a session, and jobs with one, both by mail number.
     queue: BTreeMap<i64, JobRef>,
     sessions: BTreeMap<i64, ActorRef<SessionMsg>>,
@@ -55,6 +60,8 @@ pub(crate) struct AgentActor {
     woken_again: BTreeSet<i64>,
     mailbox_restarts: Restarts,
     jobs_seen: u64,
+    /// What `jobs_seen` was when it said that it is idle. Until another job comes, it may be stopped at any moment.
+    idle_after: Option<u64>,
     retries: usize,
     awaiting_slot: bool,
     lingering: bool,
@@ -66,10 +73,12 @@ impl Role for AgentActor {
 
     async fn start(&mut self, cx: &mut Cx<AgentMsg>) -> Result<(), Error> {
         let key = self.key;
+        // Before the ledger is read, so that the desk knows of every job that the read misses.
+        lock(&cx.env.desks).insert(key, Arc::downgrade(&self.desk));
         let loading =
             cx.env.transact(move |tx| Ok((directory::profile(tx, key)?, tx.salt(key)?, tx.runnable_jobs_of(key)?)));
         if let (Some(profile), salt, jobs) = loading.await? {
-            self.slots.add_permits(profile.template.concurrency as usize);
+            self.desk.slots.add_permits(profile.template.concurrency as usize);
             self.member = Some((Arc::new(profile), cx.env.key.derive(&salt)));
             self.queue.extend(jobs.into_iter().map(|job| (job.mail, job)));
             self.spawn_mailbox(cx).await?;
@@ -80,8 +89,14 @@ impl Role for AgentActor {
     async fn handle(&mut self, cx: &mut Cx<AgentMsg>, message: AgentMsg) -> Result<(), Error> {
         let mut permit = None;
         match message {
-            AgentMsg::Work(job) => {
+            AgentMsg::Seated(job, seat) if self.desk.receive(&seat) => {
                 self.jobs_seen += 1;
+                let Seat { job: begun, permit, irreplaceable, .. } = *seat;
+                self.start_session(cx, job, permit, Some((begun, irreplaceable))).await?;
+            }
+            AgentMsg::Work(job) | AgentMsg::Seated(job, _) => {
+                self.jobs_seen += 1;
+                self.latest = self.latest.max(job.mail);
                 self.queue.insert(job.mail, job);
             }
             AgentMsg::Retry(job) => {
@@ -99,7 +114,8 @@ impl Role for AgentActor {
             AgentMsg::FleetChanged => self.renew(cx).await?,
             AgentMsg::Lingered => {
                 self.lingering = false;
-                if self.is_idle() {
+                if self.is_idle() && self.desk.close() {
+                    self.idle_after = Some(self.jobs_seen);
                     cx.env.root.cast(NodeMsg::Idle(self.key, self.jobs_seen));
                     return Ok(());
                 }
@@ -136,13 +152,15 @@ impl AgentActor {
             key,
             mailbox,
             member: None,
-            slots: Arc::new(Semaphore::new(0)),
+            desk: Desk::new(),
+            latest: 0,
             queue: BTreeMap::new(),
             sessions: BTreeMap::new(),
             jobs_by_actor: BTreeMap::new(),
             woken_again: BTreeSet::new(),
             mailbox_restarts: Restarts::default(),
             jobs_seen: 0,
+            idle_after: None,
             retries: 0,
             awaiting_slot: false,
             lingering: false,
@@ -165,10 +183,10 @@ impl AgentActor {
             .map(|(this, that)| this.template.concurrency.saturating_sub(that.template.concurrency))
             .into();
         *old = Arc::new(new);
-        self.slots.add_permits(more as usize);
-        let owed = fewer - self.slots.forget_permits(fewer as usize) as u32;
+        self.desk.slots.add_permits(more as usize);
+        let owed = fewer - self.desk.slots.forget_permits(fewer as usize) as u32;
         if owed > 0 {
-            let slots = self.slots.clone();
+            let slots = self.desk.slots.clone();
             cx.background(async move { slots.acquire_many(owed).await.into_iter().for_each(SemaphorePermit::forget) });
         }
         Ok(())
@@ -178,29 +196,45 @@ impl AgentActor {
         self.queue.is_empty() && self.sessions.is_empty() && self.retries == 0
     }
 
+    async fn start_session(
+        &mut self,
+        cx: &Cx<AgentMsg>,
+        job: JobRef,
+        permit: OwnedSemaphorePermit,
+        begun: Option<Begun>,
+    ) -> Result<(), Error> {
+        let Some((profile, _)) = &self.member else { return Ok(()) };
+        let session =
+            cx.spawn(Session::new(job.task, profile.clone(), self.mailbox.clone(), Slot::new(permit), begun)).await?;
+        self.jobs_by_actor.insert(session.get_id().pid(), job);
+        self.sessions.insert(job.mail, session);
+        Ok(())
+    }
+
     /// Starts as many queued jobs as there are slots for.
     async fn advance(&mut self, cx: &mut Cx<AgentMsg>, mut permit: Option<OwnedSemaphorePermit>) -> Result<(), Error> {
         while !self.awaiting_slot
             && !cx.env.draining.is_cancelled()
             && let Some((_, job)) = self.queue.pop_first()
         {
-            let Some((profile, _)) = &self.member else { continue };
+            if self.member.is_none() {
+                continue;
+            }
             if self.sessions.contains_key(&job.mail) {
                 self.woken_again.insert(job.mail);
                 continue;
             }
-            let Some(permit) = permit.take().or_else(|| self.slots.clone().try_acquire_owned().ok()) else {
+            let Some(permit) = permit.take().or_else(|| self.desk.slots.clone().try_acquire_owned().ok()) else {
                 self.queue.insert(job.mail, job);
                 self.awaiting_slot = true;
-                let slots = self.slots.clone();
+                let slots = self.desk.slots.clone();
                 cx.then(async { AgentMsg::SlotFree(slots.acquire_owned().await.ok()) });
                 break;
             };
-            let session =
-                cx.spawn(Session::new(job.task, profile.clone(), self.mailbox.clone(), Slot::new(permit))).await?;
-            self.jobs_by_actor.insert(session.get_id().pid(), job);
-            self.sessions.insert(job.mail, session);
+            self.start_session(cx, job, permit, None).await?;
         }
+        let member = self.member.as_ref().filter(|_| self.queue.is_empty() && self.idle_after != Some(self.jobs_seen));
+        self.desk.set_open(member.map(|(profile, _)| (profile.clone(), self.latest)));
         // The operator's mailbox serves the API, so it never sleeps.
         if self.is_idle() && !self.lingering && self.key != cx.env.operator.key {
             self.lingering = true;

@@ -16,12 +16,13 @@ use tokio::sync::oneshot;
 
 use super::{
     address::Address,
+    desk,
     node::NodeMsg,
     supervision::{Cx, Role, panic_message},
 };
 use crate::{
     env::{Env, lock},
-    ledger::{Effect, Sql, Store, Tx, storage_error},
+    ledger::{Effect, Memo, Sql, Store, Tx, storage_error},
     ports::ActorKind,
 };
 
@@ -38,6 +39,7 @@ type Answer = Box<dyn FnOnce() + Send>;
 /// The queue and the database. They outlive a crash of the actor.
 pub(crate) struct Ledger {
     pub(crate) store: Store,
+    pub(crate) memo: Memo,
     pub(crate) actor: Address<Flush>,
     queue: Mutex<Queue>,
     arrived: Condvar,
@@ -47,6 +49,8 @@ pub(crate) struct Ledger {
 #[derive(Default)]
 struct Queue {
     work: VecDeque<Work>,
+    /// Somebody waits for some of that work. Otherwise it can wait a moment, to share a commit.
+    is_awaited: bool,
     /// A thread is committing, and looks again before it leaves.
     is_served: bool,
     /// That thread has committed all that it has taken.
@@ -57,6 +61,7 @@ impl Ledger {
     pub(crate) fn new(store: Store) -> Self {
         Self {
             store,
+            memo: Memo::default(),
             actor: Address::default(),
             queue: Mutex::default(),
             arrived: Condvar::new(),
@@ -78,10 +83,10 @@ impl Ledger {
         drop(abandoned);
     }
 
-    /// Returns whether work has come. If not, the next wakes the actor.
+    /// Returns whether there is work. If not, the next wakes the actor.
     fn linger(&self) -> bool {
         lock(&self.queue).is_waiting = true;
-        let waited = self.arrived.wait_timeout_while(lock(&self.queue), LINGER, |queue| queue.work.is_empty());
+        let waited = self.arrived.wait_timeout_while(lock(&self.queue), LINGER, |queue| !queue.is_awaited);
         let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
         (queue.is_waiting, queue.is_served) = (false, !queue.work.is_empty());
         queue.is_served
@@ -96,10 +101,13 @@ impl Env {
         F: FnOnce(&mut Tx<'_>) -> Sql<T> + Send + 'static,
     {
         let (reply, answer) = oneshot::channel();
-        self.enqueue(Box::new(move |tx| {
-            let value = work(tx)?;
-            Ok(Box::new(move || drop(reply.send(value))))
-        }));
+        self.enqueue(
+            true,
+            Box::new(move |tx| {
+                let value = work(tx)?;
+                Ok(Box::new(move || drop(reply.send(value))))
+            }),
+        );
         let env = self.clone();
         async move {
             if let Ok(value) = answer.await {
@@ -127,21 +135,25 @@ impl Env {
         }
     }
 
-    /// Queues `work` without waiting. Whatever is queued after it commits only if it does.
+    /// Queues `work` without waiting, for the next commit or at the latest after a moment. Whatever is queued after it
+    /// commits only if it does.
     pub(crate) fn submit(&self, work: impl FnOnce(&mut Tx<'_>) -> Sql<()> + Send + 'static) {
-        self.enqueue(Box::new(move |tx| work(tx).map(|()| Box::new(|| ()) as Answer)));
+        self.enqueue(false, Box::new(move |tx| work(tx).map(|()| Box::new(|| ()) as Answer)));
     }
 
-    fn enqueue(&self, work: Work) {
+    fn enqueue(&self, is_awaited: bool, work: Work) {
         let mut queue = lock(&self.ledger.queue);
         if self.halted.is_cancelled() {
             return;
         }
         queue.work.push_back(work);
-        match (queue.work.len(), queue.is_served) {
-            (1, false) => self.ledger.actor.cast(Flush),
-            (1, true) if queue.is_waiting => self.ledger.arrived.notify_one(),
-            _ => {}
+        let is_first_awaited = is_awaited && !std::mem::replace(&mut queue.is_awaited, true);
+        let (is_first, is_served, is_waiting) = (queue.work.len() == 1, queue.is_served, queue.is_waiting);
+        drop(queue);
+        if is_first && !is_served {
+            self.ledger.actor.cast(Flush);
+        } else if is_first_awaited && is_waiting {
+            self.ledger.arrived.notify_one();
         }
     }
 }
@@ -171,7 +183,9 @@ impl Role for LedgerActor {
             #[expect(clippy::disallowed_methods, reason = "a simulation's ledger is in memory, and never comes here")]
             let flushing = tokio::task::spawn_blocking(move || {
                 lock(&env.ledger.queue).is_served = true;
-                while flush(&env) || env.ledger.linger() {}
+                while env.ledger.linger() {
+                    flush(&env);
+                }
             });
             flushing.await.map_err(|_| cx.env.stopped())
         } else {
@@ -188,6 +202,7 @@ fn flush(env: &Env) -> bool {
     let batch: Vec<Work> = {
         let mut queue = lock(&env.ledger.queue);
         let taken = queue.work.len().min(MAX_BATCH);
+        queue.is_awaited = taken < queue.work.len();
         queue.work.drain(..taken).collect()
     };
     if batch.is_empty() {
@@ -217,7 +232,13 @@ fn flush(env: &Env) -> bool {
 }
 
 fn committed(tx: &mut Tx<'_>) -> Sql<Committed> {
-    let effects = std::mem::take(&mut tx.effects);
+    let mut effects = Vec::new();
+    // Starting a job can have effects of its own.
+    while !tx.effects.is_empty() {
+        for effect in std::mem::take(&mut tx.effects) {
+            effects.push(if let Effect::Arrived(job) = effect { desk::seat_or_queue(tx, job)? } else { effect });
+        }
+    }
     let mut reports = Vec::new();
     for effect in &effects {
         if let Effect::Settled(sender, task) = *effect

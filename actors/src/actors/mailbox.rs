@@ -11,13 +11,12 @@ use super::{
     supervision::{Cx, Role},
 };
 use crate::{
-    env::Env,
     ports::ActorKind,
     rules::outcome,
     transitions::{
         end::{self, Ending},
-        seal,
-        send::{self, Letter, Prepared, Signature},
+        seal_all,
+        send::{self, Letter},
         start::Job,
     },
 };
@@ -29,17 +28,65 @@ pub(crate) enum MailboxMsg {
     /// Ends a job of this agent's, and replies to its sender.
     Finish(Arc<Job>, Box<Ending>, Reply<()>),
     Settled(TaskId, Result<TaskReport, Error>),
+    /// Signs and sends what has gathered.
+    Post,
+}
+
+/// Bounds how long the first of a batch waits for the last to be signed.
+const MAX_BATCH: usize = 16;
+
+/// Mail that is yet to be signed.
+enum Outgoing {
+    Letter(Arc<Letter>, Reply<TaskId>),
+    Ending(Arc<Job>, Box<Ending>, Reply<()>),
 }
 
 pub(crate) struct Mailbox {
     id: Identity,
     key: Arc<SecretKey>,
     waiters: BTreeMap<TaskId, Vec<Reply<TaskReport>>>,
+    outgoing: Vec<Outgoing>,
 }
 
 impl Mailbox {
     pub(crate) fn new(id: Identity, key: SecretKey) -> Self {
-        Self { id, key: Arc::new(key), waiters: BTreeMap::new() }
+        Self { id, key: Arc::new(key), waiters: BTreeMap::new(), outgoing: Vec::new() }
+    }
+
+    /// It is posted behind whatever is already in the actor's queue, since signatures are cheaper to verify together.
+    fn gather(&mut self, cx: &mut Cx<MailboxMsg>, mail: Outgoing) {
+        self.outgoing.push(mail);
+        match self.outgoing.len() {
+            1 => drop(cx.me.cast(MailboxMsg::Post)),
+            MAX_BATCH => self.post(cx),
+            _ => {}
+        }
+    }
+
+    /// Signs what can be foreseen here, off the ledger's thread, and queues it all in order.
+    fn post(&mut self, cx: &mut Cx<MailboxMsg>) {
+        let (id, outgoing) = (self.id, std::mem::take(&mut self.outgoing));
+        let foresee = |mail: &Outgoing| match mail {
+            Outgoing::Letter(letter, _) => letter.foresee(&cx.env, id),
+            Outgoing::Ending(job, ending, _) => (!job.row.note).then(|| ending.reply(&cx.env, &job.row, job.row.spend)),
+        };
+        let sealed = seal_all(&cx.env, outgoing.iter().map(foresee).collect(), &self.key);
+        for (mail, sealed) in outgoing.into_iter().zip(sealed) {
+            match mail {
+                Outgoing::Letter(letter, reply) => {
+                    let key = self.key.clone();
+                    let sending = cx.env.transact(move |tx| send::send(tx, (id, &key), &letter, sealed));
+                    cx.background(async { drop(reply.send(sending.await.flatten())) });
+                }
+                Outgoing::Ending(job, mut ending, reply) => {
+                    ending.sealed = sealed;
+                    let finishing = cx.env.transact(move |tx| {
+                        tx.open_job(job.task())?.map_or(Ok(()), |job| end::finish(tx, &job, *ending))
+                    });
+                    cx.background(async { drop(reply.send(finishing.await)) });
+                }
+            }
+        }
     }
 
     /// Registers first and looks second, so that an outcome cannot slip between the two.
@@ -67,24 +114,14 @@ impl Role for Mailbox {
     async fn handle(&mut self, cx: &mut Cx<MailboxMsg>, message: MailboxMsg) -> Result<(), Error> {
         let id = self.id;
         match message {
-            MailboxMsg::Send(letter, reply) => {
-                let (env, key) = (cx.env.clone(), self.key.clone());
-                cx.background(async move { drop(reply.send(sign_and_send(&env, id, key, letter).await)) });
-            }
+            MailboxMsg::Send(letter, reply) => self.gather(cx, Outgoing::Letter(letter, reply)),
             MailboxMsg::Wait(task, reply) => self.wait(cx, task, reply),
             MailboxMsg::Cancel(task, reply) => {
                 let cancelling = cx.env.transact(move |tx| end::cancel(tx, id, task));
                 cx.background(async { drop(reply.send(cancelling.await.flatten())) });
             }
-            MailboxMsg::Finish(job, mut ending, reply) => {
-                if !job.row.note {
-                    ending.sealed = seal(&cx.env, &ending.reply(&cx.env, &job.row, job.row.spend), &self.key).ok();
-                }
-                let finishing = cx
-                    .env
-                    .transact(move |tx| tx.open_job(job.task())?.map_or(Ok(()), |job| end::finish(tx, &job, *ending)));
-                cx.background(async { drop(reply.send(finishing.await)) });
-            }
+            MailboxMsg::Finish(job, ending, reply) => self.gather(cx, Outgoing::Ending(job, ending, reply)),
+            MailboxMsg::Post => self.post(cx),
             MailboxMsg::Settled(task, answer) => {
                 for waiter in self.waiters.remove(&task).unwrap_or_default() {
                     let _ = waiter.send(answer.clone());
@@ -92,23 +129,5 @@ impl Role for Mailbox {
             }
         }
         Ok(())
-    }
-}
-
-async fn sign_and_send(
-    env: &Arc<Env>,
-    sender: Identity,
-    key: Arc<SecretKey>,
-    letter: Arc<Letter>,
-) -> Result<TaskId, Error> {
-    let draft = letter.clone();
-    match env.read(move |tx| send::prepare(tx, sender, &draft)).await? {
-        Prepared::Decided(decided) => decided,
-        Prepared::Unsigned(mail) => {
-            let is_local = mail.recipient.member.node == env.node;
-            let signature =
-                if is_local { Signature::Made(seal(env, &mail, &key).map(Box::new)) } else { Signature::Later(key) };
-            env.transact(move |tx| send::send(tx, &letter, &mail, &signature)).await?
-        }
     }
 }

@@ -11,6 +11,7 @@
 
 pub(crate) mod address;
 pub(crate) mod agent;
+pub(crate) mod desk;
 pub(crate) mod ledger;
 pub(crate) mod mailbox;
 pub(crate) mod node;

@@ -15,7 +15,7 @@ use super::{
     supervision::{Cx, Restarts, Role, escalation},
     tenant,
 };
-use crate::{extensions::alarms, ledger::Effect, ports::ActorKind, transitions::end};
+use crate::{env::lock, extensions::alarms, ledger::Effect, ports::ActorKind, transitions::end};
 
 /// Timers stand still while a laptop sleeps, so the alarm looks at the clock this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -70,7 +70,7 @@ impl Role for NodeActor {
                     self.wake(cx, agent).await?;
                 }
             }
-            NodeMsg::Idle(agent, jobs_seen) => self.retire(agent, jobs_seen),
+            NodeMsg::Idle(agent, jobs_seen) => self.retire(cx, agent, jobs_seen),
             NodeMsg::Alarm(at) if self.alarm == Some(at) => self.ring(cx, at),
             NodeMsg::Alarm(_) => {}
             NodeMsg::Restart(child) => self.spawn(cx, child).await?,
@@ -111,8 +111,17 @@ impl NodeActor {
         if self.awake.contains_key(&agent) { Ok(()) } else { self.spawn(cx, Child::Agent(agent)).await }
     }
 
+    async fn hand(&mut self, cx: &Cx<NodeMsg>, agent: PublicKey, job: AgentMsg) -> Result<(), Error> {
+        self.wake(cx, agent).await?;
+        if let Some(awake) = self.awake.get_mut(&agent) {
+            awake.jobs_sent += 1;
+            let _ = awake.actor.cast(job);
+        }
+        Ok(())
+    }
+
     /// Ends an idle agent's actors, unless a job is on its way to it.
-    fn retire(&mut self, agent: PublicKey, jobs_seen: u64) {
+    fn retire(&mut self, cx: &Cx<NodeMsg>, agent: PublicKey, jobs_seen: u64) {
         let is_idle =
             |awake: &Awake| awake.jobs_sent == jobs_seen && self.children.contains_key(&awake.actor.get_id().pid());
         if self.awake.get(&agent).is_some_and(is_idle)
@@ -120,6 +129,7 @@ impl NodeActor {
         {
             self.children.remove(&awake.actor.get_id().pid());
             self.restarts.remove(&Child::Agent(agent));
+            lock(&cx.env.desks).remove(&agent);
             awake.actor.stop(None);
         }
     }
@@ -128,13 +138,8 @@ impl NodeActor {
         let mut queued = Vec::new();
         for effect in committed.effects {
             match effect {
-                Effect::Work(job) => {
-                    self.wake(cx, job.agent).await?;
-                    if let Some(awake) = self.awake.get_mut(&job.agent) {
-                        awake.jobs_sent += 1;
-                        let _ = awake.actor.cast(AgentMsg::Work(job));
-                    }
-                }
+                Effect::Arrived(job) | Effect::Work(job) => self.hand(cx, job.agent, AgentMsg::Work(job)).await?,
+                Effect::Seated(job, seat) => self.hand(cx, job.agent, AgentMsg::Seated(job, seat)).await?,
                 Effect::JobEnded(job) => {
                     drop(self.awake.get(&job.agent).map(|awake| awake.actor.cast(AgentMsg::Ended(job))))
                 }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use ractor::{ActorId, ActorRef};
 use rhizo_schemas::{Error, TaskId};
 use tokio::sync::oneshot;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 use tracing::{Instrument, Span};
 
 use super::{
@@ -39,8 +42,12 @@ pub(crate) enum SessionMsg {
     Done,
 }
 
+/// A job whose start is committed, and what keeps a shutdown waiting for it.
+pub(crate) type Begun = (Job, TaskTrackerToken);
+
 pub(crate) struct Session {
     task: TaskId,
+    begun: Option<Begun>,
     profile: Arc<Profile>,
     mailbox: Address<MailboxMsg>,
     slot: Arc<Slot>,
@@ -50,9 +57,16 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(task: TaskId, profile: Arc<Profile>, mailbox: Address<MailboxMsg>, slot: Slot) -> Self {
+    pub(crate) fn new(
+        task: TaskId,
+        profile: Arc<Profile>,
+        mailbox: Address<MailboxMsg>,
+        slot: Slot,
+        begun: Option<Begun>,
+    ) -> Self {
         Self {
             task,
+            begun,
             profile,
             mailbox,
             slot: Arc::new(slot),
@@ -60,6 +74,24 @@ impl Session {
             gone: CancellationToken::new(),
             processes: None,
         }
+    }
+
+    /// Commits the start, unless the commit that admitted the job has.
+    async fn begin(&mut self, env: &Arc<Env>) -> Result<Option<Begun>, Error> {
+        if self.begun.is_some() {
+            return Ok(self.begun.take());
+        }
+        let (task, name, gone) = (self.task, self.profile.name.clone(), self.gone.clone());
+        // Taken before the start is committed, so that a shutdown cannot fall between the two.
+        let token = env.irreplaceable.token();
+        let beginning = env.transact(move |tx| {
+            let job = start::begin(tx, task, name)?;
+            if job.as_ref().is_some_and(|job| job.place.is_some()) {
+                lock(&tx.env.tenants).insert(task, gone);
+            }
+            Ok(job)
+        });
+        Ok(beginning.await?.map(|job| (job, token)))
     }
 }
 
@@ -78,21 +110,11 @@ impl Role for Session {
     const KIND: ActorKind = ActorKind::Session;
 
     async fn start(&mut self, cx: &mut Cx<SessionMsg>) -> Result<(), Error> {
-        let (task, name) = (self.task, self.profile.name.clone());
-        // Taken before the start is committed, so that a shutdown cannot fall between the two.
-        let irreplaceable = executors::is_irreplaceable(&self.profile.template).then(|| cx.env.irreplaceable.token());
-        let gone = self.gone.clone();
-        let beginning = cx.env.transact(move |tx| {
-            let job = start::begin(tx, task, name)?;
-            if job.as_ref().is_some_and(|job| job.place.is_some()) {
-                lock(&tx.env.tenants).insert(task, gone);
-            }
-            Ok(job)
-        });
-        let Some(job) = beginning.await? else {
+        let Some((job, token)) = self.begin(&cx.env).await? else {
             cx.stop();
             return Ok(());
         };
+        let (task, irreplaceable) = (self.task, executors::is_irreplaceable(&self.profile.template).then_some(token));
         let span = TaskSpan::open(&cx.env, &job, &self.profile);
         let fleet = cx.env.in_force();
         let work = Arc::new(Work {

@@ -138,6 +138,7 @@ impl NodeConfig {
             approver: self.approver,
             on_call: self.on_call,
             ledger: Ledger::new(self.store),
+            desks: Default::default(),
             root: Default::default(),
             router: Default::default(),
             operator_mailbox: Default::default(),

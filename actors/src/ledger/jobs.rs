@@ -112,6 +112,12 @@ impl Tx<'_> {
         self.first(sql, &[&root, &self.env.fleet])
     }
 
+    /// Counts one more job in an agent's mailbox, unless that holds `most` already.
+    pub(crate) fn claim_room(&self, agent: PublicKey, most: u32) -> Sql<bool> {
+        Ok(self.run("UPDATE agents SET open = open + 1 WHERE key = ? AND open < ?", &[&agent, &most])? > 0)
+    }
+
+    /// Its [room](Self::claim_room) is claimed already.
     pub(crate) fn insert_job(&mut self, mail: &Envelope, seq: i64, deadline: Timestamp) -> Sql<()> {
         let (task, agent, from) = (mail.task, mail.recipient.member.key, mail.sender);
         let (session, reply_to) = (self.env.id(SessionId::new), mail.reply_to.and_then(|reply| reply.session));
@@ -120,8 +126,8 @@ impl Tx<'_> {
             "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, NULL, 1)",
             &[&task, &seq, &agent, &session, &from.node, &from.key, &reply_to, &note, &root, &deadline, &mail.expires],
         )?;
-        self.run("UPDATE agents SET open = open + 1 WHERE key = ?", &[&agent])?;
-        self.effects.extend([Effect::Work(JobRef { task, mail: seq, agent }), Effect::Deadline(deadline)]);
+
+        self.effects.extend([Effect::Arrived(JobRef { task, mail: seq, agent }), Effect::Deadline(deadline)]);
         Ok(())
     }
 

@@ -40,7 +40,6 @@ pub(crate) struct AgentRow {
     pub(crate) creator: Option<PublicKey>,
     /// The creator's session, unless the operator asked through the API.
     pub(crate) session: Option<SessionId>,
-    pub(crate) open: u32,
 }
 
 impl FromRow for AgentRow {
@@ -49,8 +48,7 @@ impl FromRow for AgentRow {
             member: MemberRow::from_row(row)?,
             template: column(row, 7)?,
             creator: column(row, 8)?,
-            open: column(row, 9)?,
-            session: column(row, 10)?,
+            session: column(row, 9)?,
         })
     }
 }
@@ -59,30 +57,33 @@ impl FromRow for AgentRow {
 macro_rules! select_agents {
     ($rest:literal) => {
         concat!(
-            "SELECT m.*, a.template, a.creator, a.open, a.session FROM members m JOIN agents a USING (key)
+            "SELECT m.*, a.template, a.creator, a.session FROM members m JOIN agents a USING (key)
              WHERE m.node = ?1 AND NOT m.removed AND coalesce(a.fleet, ?2) = ?2 ",
             $rest
         )
     };
 }
 
+/// `name` for a member of this node and `name@node` for any other, so that none can pose as a local one.
+fn label(member: Option<MemberRow>, other_node: Option<Option<(Name, bool)>>) -> String {
+    let name = member.as_ref().map_or("unknown", |member| member.name.as_str());
+    match other_node {
+        None => name.into(),
+        Some(node) => format!("{name}@{}", node.as_ref().map_or("unknown", |node| node.0.as_str())),
+    }
+}
+
 impl Db<'_> {
-    pub(crate) fn member(&self, id: Identity) -> Sql<Option<MemberRow>> {
+    fn stored_member(&self, id: Identity) -> Sql<Option<MemberRow>> {
         self.first("SELECT * FROM members WHERE key = ? AND node = ?", &[&id.key, &id.node])
     }
 
-    /// A node's name, and whether the roster still lists it.
-    pub(crate) fn node(&self, id: NodeId) -> Sql<Option<(Name, bool)>> {
+    fn stored_node(&self, id: NodeId) -> Sql<Option<(Name, bool)>> {
         self.first("SELECT name, current FROM nodes WHERE id = ?", &[&id])
     }
 
-    /// `name` for a member of this node and `name@node` for any other, so that none can pose as a local one.
     pub(super) fn label_at(&self, here: NodeId, id: Identity) -> Sql<String> {
-        let name = self.member(id)?.map_or("unknown".into(), |member| member.name.to_string());
-        if id.node == here {
-            return Ok(name);
-        }
-        Ok(format!("{name}@{}", self.node(id.node)?.as_ref().map_or("unknown", |node| node.0.as_str())))
+        Ok(label(self.stored_member(id)?, (id.node != here).then(|| self.stored_node(id.node)).transpose()?))
     }
 
     pub(crate) fn epoch(&self) -> Sql<u32> {
@@ -91,12 +92,23 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
+    pub(crate) fn member(&self, id: Identity) -> Sql<Option<MemberRow>> {
+        self.env.ledger.memo.members.get_or_read(id, || self.stored_member(id))
+    }
+
+    /// A node's name, and whether the roster still lists it.
+    pub(crate) fn node(&self, id: NodeId) -> Sql<Option<(Name, bool)>> {
+        self.env.ledger.memo.nodes.get_or_read(id, || self.stored_node(id))
+    }
+
     pub(crate) fn agent(&self, key: PublicKey) -> Sql<Option<AgentRow>> {
-        self.first(select_agents!("AND m.key = ?3"), &[&self.env.node, &self.env.fleet, &key])
+        let read = || self.first(select_agents!("AND m.key = ?3"), &[&self.env.node, &self.env.fleet, &key]);
+        self.env.ledger.memo.agents.get_or_read(key, read)
     }
 
     pub(crate) fn agent_named(&self, name: &str) -> Sql<Option<AgentRow>> {
-        self.first(select_agents!("AND m.name = ?3"), &[&self.env.node, &self.env.fleet, &name])
+        let read = || self.first(select_agents!("AND m.name = ?3"), &[&self.env.node, &self.env.fleet, &name]);
+        name.parse().map_or(Ok(None), |name| self.env.ledger.memo.agents_by_name.get_or_read(name, read))
     }
 
     /// The agent that `creator` spawned under this request id.
@@ -129,6 +141,7 @@ impl Tx<'_> {
         let (creator, session, request) = (spawned.map(|by| by.0), spawned.and_then(|by| by.1), spawned.map(|by| by.2));
         let sql =
             "INSERT INTO agents (key, salt, fleet, template, creator, session, request) VALUES (?, ?, ?, ?, ?, ?, ?)";
+        self.env.ledger.memo.clear();
         self.run(sql, &[&key, &salt, &fleet, &template, &creator, &session, &request]).map(drop)
     }
 
@@ -143,10 +156,9 @@ impl Tx<'_> {
                 )
             };
         }
-        match name {
-            Some(name) => self.all(select!("AND m.name = ?2"), &[&self.env.node, &name]),
-            None => self.all(select!("ORDER BY m.name, n.name"), &[&self.env.node]),
-        }
+        let Some(name) = name else { return self.all(select!("ORDER BY m.name, n.name"), &[&self.env.node]) };
+        let read = || self.all(select!("AND m.name = ?2"), &[&self.env.node, &name]);
+        name.parse().map_or(Ok(Vec::new()), |name| self.env.ledger.memo.remote_by_name.get_or_read(name, read))
     }
 
     pub(crate) fn standing(&self, id: Identity) -> Sql<Standing> {
@@ -161,11 +173,12 @@ impl Tx<'_> {
     }
 
     pub(crate) fn label(&self, id: Identity) -> Sql<String> {
-        self.label_at(self.env.node, id)
+        Ok(label(self.member(id)?, (id.node != self.env.node).then(|| self.node(id.node)).transpose()?))
     }
 
     pub(crate) fn store_member(&self, record: &Verified<MemberRecord>) -> Sql<()> {
         let (Identity { node, key }, signed) = (record.member, record.signed());
+        self.env.ledger.memo.clear();
         let sql = "INSERT INTO member_records VALUES (?, ?, ?, ?, ?)";
         self.run(sql, &[&node, &key, &record.version, &signed.bytes, &signed.signature])?;
         let sql = "INSERT OR REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?)";
@@ -192,6 +205,7 @@ impl Tx<'_> {
     /// Puts a roster in force. To a node that it leaves out, every other node has left.
     pub(crate) fn store_roster(&self, roster: &Verified<Roster>) -> Sql<()> {
         let signed = roster.signed();
+        self.env.ledger.memo.clear();
         self.run("INSERT INTO rosters VALUES (?, ?, ?)", &[&roster.epoch, &signed.bytes, &signed.signature])?;
         self.run("UPDATE nodes SET current = 0", &[])?;
         let listed = roster.nodes.iter().any(|node| node.id == self.env.node);

@@ -9,6 +9,7 @@ mod extensions;
 mod jobs;
 mod mail;
 mod members;
+mod memo;
 mod nodes;
 mod outbox;
 mod overview;
@@ -31,6 +32,7 @@ pub(crate) use self::{
     extensions::{Alarm, Origin},
     jobs::{JobRef, JobRow},
     members::{AgentRow, MemberRow},
+    memo::Memo,
     progress::CallState,
     sql::{Db, Sql},
     store::storage_error,
@@ -43,7 +45,7 @@ pub use self::{
     store::Store,
     workspaces::Tenancy,
 };
-use crate::env::Env;
+use crate::{actors::desk::Seat, env::Env};
 
 /// A transaction. Its effects are released only once it has committed.
 ///
@@ -76,8 +78,11 @@ impl<'a> Deref for Tx<'a> {
 }
 
 /// A wake-up. Losing one to a crash is harmless: a restarted actor reads the ledger.
-#[derive(Debug)]
 pub(crate) enum Effect {
+    /// A job is new.
+    Arrived(JobRef),
+    /// A new job has started, in the commit that admitted it.
+    Seated(JobRef, Box<Seat>),
     /// A job may run.
     Work(JobRef),
     /// A job has ended, so its session should stop.

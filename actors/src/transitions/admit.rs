@@ -92,7 +92,7 @@ pub(crate) fn account(tx: &Tx<'_>, mail: &Envelope) -> Sql<Account> {
 fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Result<i64, Refusal>> {
     let limits = tx.env.limits_of(&agent.template);
     let account = match account(tx, mail)?.with(mail) {
-        Ok(_) if agent.open >= limits.mailbox => return Ok(Err(Refusal::MailboxFull)),
+        Ok(_) if !tx.claim_room(agent.member.id.key, limits.mailbox)? => return Ok(Err(Refusal::MailboxFull)),
         Ok(account) => account,
         Err(refusal) => return Ok(Err(refusal)),
     };

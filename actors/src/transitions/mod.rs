@@ -53,6 +53,22 @@ pub(crate) fn envelope(
 /// Signs an envelope. Its recipient's node verifies it, and for local mail that is this one.
 pub(crate) fn seal(env: &Env, envelope: &Envelope, key: &SecretKey) -> Result<Verified<Envelope>, Refusal> {
     let sealed = Verified::sign(envelope.clone(), key)?;
-    let is_local = envelope.recipient.member.node == env.node;
-    if is_local && !sealed.verifies_with(key) { Err(Refusal::BadSignature) } else { Ok(sealed) }
+    if verify_local(env, [&sealed], key) { Ok(sealed) } else { Err(Refusal::BadSignature) }
+}
+
+/// The same for several at once. Whatever it gives nothing for is left to [`seal`], which says why.
+pub(crate) fn seal_all(
+    env: &Env,
+    envelopes: Vec<Option<Envelope>>,
+    key: &SecretKey,
+) -> Vec<Option<Verified<Envelope>>> {
+    let mut sealed: Vec<_> = envelopes.into_iter().map(|envelope| Verified::sign(envelope?, key).ok()).collect();
+    if !verify_local(env, sealed.iter().flatten(), key) {
+        sealed.fill(None);
+    }
+    sealed
+}
+
+fn verify_local<'a>(env: &Env, mail: impl IntoIterator<Item = &'a Verified<Envelope>>, key: &SecretKey) -> bool {
+    Verified::all_verify_with(mail.into_iter().filter(|mail| mail.recipient.member.node == env.node), key)
 }

@@ -1,15 +1,16 @@
-//! Sending tasks and notes. The Mailbox signs local mail between the two steps, off the ledger's thread.
+//! Sending tasks and notes.
 
 use std::{sync::Arc, time::Duration};
 
 use rhizo_schemas::{
     Address, Budget, Envelope, Error, ErrorCode, Identity, Item, Kind, Options, Refusal, SecretKey, SessionId, TaskId,
-    Verified, text::clip,
+    Timestamp, Verified, text::clip,
 };
 use serde_json::Value;
 
 use super::{admit, directory, envelope, lease, loans, seal, start::Job};
 use crate::{
+    env::Env,
     ledger::{Request, Sql, Tx},
     rules::{admission::Standing, json},
 };
@@ -48,74 +49,85 @@ impl Letter {
     pub(crate) fn within(self, timeout: Option<Duration>) -> Self {
         Self { timeout, ..self }
     }
-}
 
-pub(crate) enum Prepared {
-    /// An earlier attempt sent it, or it cannot be sent.
-    Decided(Result<TaskId, Error>),
-    Unsigned(Box<Envelope>),
-}
-
-/// Looks up the recipient and fills in the envelope. It writes nothing.
-pub(crate) fn prepare(tx: &mut Tx<'_>, sender: Identity, letter: &Letter) -> Sql<Prepared> {
-    if let Some(decided) = decided(tx, letter)? {
-        return Ok(Prepared::Decided(decided));
+    /// A task's own deadline: that of the job which sends it, or the fleet's timeout.
+    fn deadline(&self, env: &Env, now: Timestamp) -> Timestamp {
+        self.origin.as_ref().map_or_else(|| now + env.in_force().limits.timeout, |job| job.row.deadline)
     }
-    let recipient = match directory::resolve(tx, sender, &letter.to)? {
-        Ok(recipient) => recipient,
-        Err(error) => return Ok(Prepared::Decided(Err(error.ran(false)))),
-    };
-    let job = letter.origin.as_deref();
-    if let Err(error) = lease::check_given(tx, sender, job, recipient, &letter.options)? {
-        return Ok(Prepared::Decided(Err(error.ran(false))));
+
+    /// Its share is the node's own limits. On one node, the root's account says what is left of them.
+    fn envelope(&self, env: &Env, sender: Identity, to: Identity, now: Timestamp, latest: Timestamp) -> Envelope {
+        let job = self.origin.as_deref();
+        let expires = self.timeout.map_or(latest, |timeout| latest.min(now + timeout));
+        let session = job.map_or_else(|| env.id(SessionId::new), |job| job.row.session);
+        Envelope {
+            reply_to: (self.kind == Kind::Task).then_some(Address { member: sender, session: Some(session) }),
+            chain: job.map(|job| job.chain.clone()).unwrap_or_default(),
+            budget: Budget::Share(env.in_force().limits.share()),
+            options: json::text(&self.options),
+            body: self.body.clone(),
+            ..envelope(env, self.kind, env.id(TaskId::new), sender, to.into(), expires)
+        }
     }
-    // A note can outlive its sender's task, so it has as long as their root.
-    let root = job.filter(|_| letter.kind == Kind::Note).map(|job| tx.job(job.row.root)).transpose()?.flatten();
-    let latest = root
-        .map(|root| root.expires)
-        .or(job.map(|job| job.row.deadline))
-        .unwrap_or(tx.now + tx.env.in_force().limits.timeout);
-    let expires = letter.timeout.map_or(latest, |timeout| latest.min(tx.now + timeout));
-    let session = job.map_or_else(|| tx.env.id(SessionId::new), |job| job.row.session);
-    let mut mail = Envelope {
-        reply_to: (letter.kind == Kind::Task).then_some(Address { member: sender, session: Some(session) }),
-        chain: job.map(|job| job.chain.clone()).unwrap_or_default(),
-        options: json::text(&letter.options),
-        body: letter.body.clone(),
-        ..envelope(tx.env, letter.kind, tx.env.id(TaskId::new), sender, recipient.into(), expires)
-    };
-    mail.budget = Budget::Share(admit::account(tx, &mail)?.remaining());
-    Ok(Prepared::Unsigned(Box::new(mail)))
+
+    /// The envelope of a task for a known agent of this node, which can be signed off the ledger's thread.
+    pub(crate) fn foresee(&self, env: &Env, sender: Identity) -> Option<Envelope> {
+        let recipient = env.ledger.memo.agent_named(&self.to).filter(|_| self.kind == Kind::Task)?;
+        let now = env.clock.now();
+        Some(self.envelope(env, sender, recipient, now, self.deadline(env, now)))
+    }
 }
 
-pub(crate) enum Signature {
-    Made(Result<Box<Verified<Envelope>>, Refusal>),
-    /// Mail for another node is signed in the transaction that sets its share aside.
-    Later(Arc<SecretKey>),
-}
-
-/// Commits the mail, or explains why it was refused.
+/// Commits the mail, or explains why it was refused. What was `foreseen` is sent if its name still finds its recipient.
 pub(crate) fn send(
     tx: &mut Tx<'_>,
+    (sender, key): (Identity, &SecretKey),
     letter: &Letter,
-    unsigned: &Envelope,
-    signature: &Signature,
+    foreseen: Option<Verified<Envelope>>,
 ) -> Sql<Result<TaskId, Error>> {
     if let Some(decided) = decided(tx, letter)? {
         return Ok(decided);
     }
-    let posted = match signature {
-        Signature::Made(Ok(mail)) => admit::admit(tx, mail)?,
-        Signature::Made(Err(refusal)) => admit::log_refusal(tx, Some(unsigned), *refusal).map(|()| Err(*refusal))?,
-        Signature::Later(key) => send_away(tx, unsigned.clone(), letter, key)?.map(Some),
+    let recipient = match directory::resolve(tx, sender, &letter.to)? {
+        Ok(recipient) => recipient,
+        Err(error) => return Ok(Err(error.ran(false))),
     };
-    match posted {
-        Ok(Some(seq)) if letter.kind == Kind::Task => tx.insert_delegation(unsigned, seq)?,
-        Ok(_) => {}
-        Err(refusal) => return Ok(Err(admit::account(tx, unsigned)?.explain(refusal, unsigned, &letter.to))),
+    let job = letter.origin.as_deref();
+    if let Err(error) = lease::check_given(tx, sender, job, recipient, &letter.options)? {
+        return Ok(Err(error.ran(false)));
     }
-    tx.store_request(&letter.request, unsigned.task)?;
-    Ok(Ok(unsigned.task))
+    if let Some(mail) = foreseen.filter(|mail| mail.recipient.member == recipient && tx.now < mail.expires) {
+        let posted = admit::admit(tx, &mail)?;
+        return record(tx, letter, &mail, posted);
+    }
+    // A note can outlive its sender's task, so it has as long as their root.
+    let root = job.filter(|_| letter.kind == Kind::Note).map(|job| tx.job(job.row.root)).transpose()?.flatten();
+    let latest = root.map_or_else(|| letter.deadline(tx.env, tx.now), |root| root.expires);
+    let mail = letter.envelope(tx.env, sender, recipient, tx.now, latest);
+    let posted = if recipient.node != tx.env.node {
+        send_away(tx, mail.clone(), letter, key)?.map(Some)
+    } else {
+        match seal(tx.env, &mail, key) {
+            Ok(sealed) => admit::admit(tx, &sealed)?,
+            Err(refusal) => admit::log_refusal(tx, Some(&mail), refusal).map(|()| Err(refusal))?,
+        }
+    };
+    record(tx, letter, &mail, posted)
+}
+
+fn record(
+    tx: &mut Tx<'_>,
+    letter: &Letter,
+    mail: &Envelope,
+    posted: Result<Option<i64>, Refusal>,
+) -> Sql<Result<TaskId, Error>> {
+    match posted {
+        Ok(Some(seq)) if letter.kind == Kind::Task => tx.insert_delegation(mail, seq)?,
+        Ok(_) => {}
+        Err(refusal) => return Ok(Err(admit::account(tx, mail)?.explain(refusal, mail, &letter.to))),
+    }
+    tx.store_request(&letter.request, mail.task)?;
+    Ok(Ok(mail.task))
 }
 
 fn decided(tx: &Tx<'_>, letter: &Letter) -> Sql<Option<Result<TaskId, Error>>> {
@@ -146,7 +158,8 @@ fn decided(tx: &Tx<'_>, letter: &Letter) -> Sql<Option<Result<TaskId, Error>>> {
 
 /// Applies the sender's share of the rules to a task or note for another node, and queues it.
 fn send_away(tx: &mut Tx<'_>, mut mail: Envelope, letter: &Letter, key: &SecretKey) -> Sql<Result<i64, Refusal>> {
-    let to = mail.recipient.member;
+    let (to, account) = (mail.recipient.member, admit::account(tx, &mail)?);
+    mail.budget = Budget::Share(account.remaining());
     let account = if tx.standing(to)? != Standing::Current {
         Err(Refusal::WrongRecipient)
     } else if !directory::may_address_remote(tx, mail.sender.key, &letter.to, to)? {
@@ -154,7 +167,7 @@ fn send_away(tx: &mut Tx<'_>, mut mail: Envelope, letter: &Letter, key: &SecretK
     } else if tx.backlog(to.node)? >= MAX_BACKLOG {
         Err(Refusal::MailboxFull)
     } else {
-        admit::account(tx, &mail)?.with(&mail)
+        account.with(&mail)
     };
     let loan = loans::offer(tx, &mut mail, &letter.options)?;
     let (account, sealed) = match account.and_then(|account| Ok((account, seal(tx.env, &mail, key)?))) {

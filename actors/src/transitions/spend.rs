@@ -208,10 +208,7 @@ pub(crate) fn settle(tx: &mut Tx<'_>, task: TaskId, reported: Option<Spend>) -> 
 /// Charges a request whose response will never be recorded. The provider may have done all of the work.
 pub(crate) fn charge_unanswered(tx: &mut Tx<'_>, task: TaskId, reported: Option<Spend>) -> Sql<()> {
     let reported = reported.or(planted(Defect::ForgiveCutRequests).then(Spend::default));
-    match (settle(tx, task, reported)?, tx.job(task)?) {
-        (Some(spend), Some(job)) if spend.tokens() > 0 || spend.nano_usd > 0 => {
-            tx.log(job.root, task, EventKind::ModelCharged { usage: spend.into() })
-        }
-        _ => Ok(()),
-    }
+    let charged = settle(tx, task, reported)?.filter(|spend| spend.tokens() > 0 || spend.nano_usd > 0);
+    let Some(spend) = charged else { return Ok(()) };
+    tx.job(task)?.map_or(Ok(()), |job| tx.log(job.root, task, EventKind::ModelCharged { usage: spend.into() }))
 }

@@ -1,13 +1,15 @@
 //! The command line's grammar.
 
-mod options;
+mod project;
+mod shared;
+mod tasks;
 
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use rhizo_schemas::fleet::Moment;
 
-pub(super) use self::options::*;
+pub(super) use self::{project::*, shared::*, tasks::*};
 
 /// Runs a fleet of agents that hand work to each other by signed, durable mail.
 #[derive(Parser)]

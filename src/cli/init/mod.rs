@@ -9,12 +9,12 @@ use serde_json::json;
 
 use self::team::Found;
 use super::{
-    follow,
     output::{self, Status},
     project::{FLEET_FILE, Project},
+    runtime::block_on,
     trust,
 };
-use crate::state::unusable;
+use crate::disk::unusable;
 
 const FLEET: &str = include_str!("../../../examples/survey/rhizo.toml");
 const SCRIPTS: [(&str, &str); 2] = [
@@ -25,8 +25,7 @@ const SCRIPTS: [(&str, &str); 2] = [
 pub(super) fn init(project: &Project, scripts: bool, json: bool) -> Result<Status, Error> {
     let fleet = project.other_fleet.clone().unwrap_or_else(|| project.root.join(FLEET_FILE));
     let folder = fleet.parent().unwrap_or(&project.root);
-    let found =
-        if scripts { Found::default() } else { follow::block_on(async { Ok(Found::at_hand(&project.root).await) })? };
+    let found = if scripts { Found::default() } else { block_on(async { Ok(Found::at_hand(&project.root).await) })? };
     let (text, scripts, next) = match found.fleet() {
         Some(text) => {
             (text, found.scripts(), "commit, and `rhizo run \"a change that you want\"`; `rhizo merge` then lands it")

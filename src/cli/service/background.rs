@@ -19,7 +19,8 @@ use crate::{
         output::{self, Status},
         project::Project,
     },
-    state::{self, create_private, unusable},
+    disk::{create_private, unusable},
+    state,
 };
 
 pub(in crate::cli) const LOG: &str = "service.log";

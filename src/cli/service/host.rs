@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -29,7 +29,7 @@ use crate::{
     Mesh, Network,
     cli::{output, project::Project},
     socket::{self, Listening},
-    system::SystemClock,
+    system::{SystemClock, lock},
 };
 
 /// How long a connection may take to say what it wants.
@@ -71,10 +71,6 @@ impl Unattended {
             changed.await;
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn reply(value: impl Serialize) -> Value {

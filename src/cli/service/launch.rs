@@ -19,10 +19,7 @@ use crate::{
     },
     extensions::activation,
     mesh::ProjectOptions,
-    settings::{
-        Overrides, Settings, import,
-        trust::{Claim, Pins},
-    },
+    settings::{Overrides, Settings, import, pins::Pins, trust::Claim},
     skills, state,
 };
 

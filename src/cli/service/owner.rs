@@ -121,6 +121,7 @@ impl Owner {
         if let Some(service) = Self::service(project, wishes).await? {
             return Ok(service);
         }
+        crate::js::QuickJs::warm_up(state::cache());
         let launch = Launch::new(project, wishes)?;
         match Self::await_turn(project, wishes, &launch).await? {
             Found::Lock(held) => Host::start(project, wishes, launch, role, held).await.map(Self::Here),

@@ -7,10 +7,7 @@ use rhizo_schemas::{Digest, Error, ErrorCode};
 use super::{Launch, Wishes, launch::stamp};
 use crate::{
     cli::{project::Project, trust},
-    settings::{
-        Settings,
-        trust::{Claim, Pins},
-    },
+    settings::{Settings, pins::Pins, trust::Claim},
 };
 
 /// Editors write a file in several steps, and a part of a fleet file can be a fleet.

@@ -85,6 +85,13 @@ pub(in crate::cli) enum Started {
     Steered(TaskId),
 }
 
+impl Started {
+    pub(in crate::cli) fn task(self) -> TaskId {
+        let (Self::Task(task) | Self::Note(task) | Self::Steered(task)) = self;
+        task
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(in crate::cli) enum Request {

@@ -15,9 +15,9 @@ use super::{
 };
 use crate::{
     cli::{
-        follow::{Interrupts, block_on},
         output::{self, Status},
         project::Project,
+        runtime::{Interrupts, block_on},
     },
     state,
 };

@@ -21,7 +21,7 @@ use crate::{
         follow, inbox,
         output::Status,
         project::Project,
-        service::{Order, Owner, Request, Started, Wishes, Work, greet},
+        service::{Order, Owner, Request, Wishes, Work, greet},
         status::Standing,
         tree::Tree,
     },
@@ -169,8 +169,7 @@ impl Board {
         self.check_is_live()?;
         let wishes = Wishes { agent: to.clone(), runs_agents: true, ..self.wishes.clone() };
         let work = Work::Task(Box::new(Order { to, input, ..Order::default() }));
-        let (Started::Task(task) | Started::Note(task) | Started::Steered(task)) =
-            follow::detach(&self.project, &wishes, work, false).await?;
+        let task = follow::detach(&self.project, &wishes, work, false).await?.task();
         Ok(json!({ "task": task }))
     }
 

@@ -20,9 +20,9 @@ use tokio::net::TcpListener;
 use self::api::{Board, Simulation};
 use super::{
     args::Ui,
-    follow::{Interrupts, block_on},
     output::{self, Status},
     project::Project,
+    runtime::{Interrupts, block_on},
     scenario,
     service::Wishes,
 };

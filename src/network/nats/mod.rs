@@ -5,7 +5,7 @@
 mod parts;
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -24,7 +24,7 @@ use super::{
     Network,
     peers::{Pace, Peer, Peers},
 };
-use crate::system::SystemEntropy;
+use crate::system::{SystemEntropy, lock};
 
 /// The outbox keeps mail for a node that is away for longer.
 const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
@@ -111,11 +111,11 @@ impl Nats {
     }
 
     fn client(&self) -> Result<Client, Option<String>> {
-        self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.client).clone()
     }
 
     fn set_client(&self, client: Result<Client, Option<String>>) {
-        *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client;
+        *lock(&self.client) = client;
     }
 
     /// Whether the broker says that this node is there.

@@ -3,7 +3,6 @@
 use std::{
     io::{self, Read, Seek, SeekFrom, Write},
     path::Path,
-    sync::PoisonError,
 };
 
 use cap_std::fs::OpenOptions;
@@ -12,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::system::lock;
 use crate::tools::{
     page::Page,
     scope::{Scope, failed, here},
@@ -94,7 +94,7 @@ pub(super) fn read(scope: &Scope<'_>, ReadInput { path, offset, limit }: ReadInp
 
 pub(super) fn write(scope: &Scope<'_>, WriteInput { path, text }: WriteInput) -> Result<Value, Error> {
     let inner = scope.locate(Some(&path), Intent::Write)?;
-    let _writing = scope.workspace.writing.lock().unwrap_or_else(PoisonError::into_inner);
+    let _writing = lock(&scope.workspace.writing);
     replace(scope, &inner, text.as_bytes()).map_err(|error| failed(&path, &error))?;
     Ok(json!({}))
 }
@@ -103,7 +103,7 @@ pub(super) fn edit(scope: &Scope<'_>, EditInput { path, old, new }: EditInput) -
     // Whether an edit applies tells what the file holds.
     scope.locate(Some(&path), Intent::Read)?;
     let inner = scope.locate(Some(&path), Intent::Write)?;
-    let _writing = scope.workspace.writing.lock().unwrap_or_else(PoisonError::into_inner);
+    let _writing = lock(&scope.workspace.writing);
     let bytes = read_whole(scope, &inner, MAX_EDIT_BYTES).map_err(|error| failed(&path, &error).ran(false))?;
     let edited = splice(&bytes, &old, &new)
         .map_err(|problem| Error::new(ErrorCode::OperationFailed, format!("`{path}`: {problem}")).ran(false))?;

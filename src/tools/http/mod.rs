@@ -5,7 +5,7 @@ mod policy;
 use std::{
     collections::BTreeMap,
     net::SocketAddr,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use self::policy::Policy;
 use super::page::Page;
 use crate::net::{self, innermost};
+use crate::system::lock;
 
 const MAX_REDIRECTS: usize = 5;
 const MAX_HEADER_BYTES: usize = 16 * 1024;
@@ -169,8 +170,7 @@ impl Http {
     }
 
     fn client(&self, port: u16, url: &Url) -> Result<Client, Error> {
-        let (mut clients, key) =
-            (self.clients.lock().unwrap_or_else(PoisonError::into_inner), (port, url.scheme() == "https"));
+        let (mut clients, key) = (lock(&self.clients), (port, url.scheme() == "https"));
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }

@@ -4,7 +4,7 @@ use std::{
     io,
     os::unix::{fs::MetadataExt, process::ExitStatusExt},
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
     time::Duration,
 };
 
@@ -24,6 +24,7 @@ use super::{
     sandbox::{Launch, unavailable},
 };
 use crate::process::{self, Pipes, Tree};
+use crate::system::lock;
 
 /// Where `start.sh` says that the sandbox came up.
 const READY: i32 = 7;
@@ -90,7 +91,7 @@ impl Child {
     }
 
     pub(super) fn stream(&self, which: usize) -> MutexGuard<'_, Capture> {
-        self.shared.streams[which].lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.shared.streams[which])
     }
 
     /// Gives it all of its input. A command that reads none is no failure.
@@ -105,7 +106,7 @@ impl Shared {
     async fn read(&self, which: usize, mut stream: impl AsyncRead + Unpin) {
         let mut chunk = vec![0; 64 * 1024];
         while let Ok(size @ 1..) = stream.read(&mut chunk).await {
-            self.streams[which].lock().unwrap_or_else(PoisonError::into_inner).push(&chunk[..size]);
+            lock(&self.streams[which]).push(&chunk[..size]);
         }
     }
 
@@ -118,7 +119,7 @@ impl Shared {
             path = replaced(protected) => {
                 tree.kill();
                 let why = format!("\nRhizo killed the command: {path:?} was replaced, so the sandbox no longer protected it. Run it again.\n");
-                self.streams[1].lock().unwrap_or_else(PoisonError::into_inner).push(why.as_bytes());
+                lock(&self.streams[1]).push(why.as_bytes());
                 false
             }
         };

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::state::real_path;
+use crate::disk::real_path;
 
 /// The absolute folders of `PATH`.
 pub(crate) fn folders() -> Vec<PathBuf> {

@@ -11,12 +11,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Run, Shell, invalid,
+    Shell,
+    input::{Run, invalid},
     program::{self, quoted, visible},
     rules::{self, Offer, Rule, git::Repository},
     sandbox::Jail,
 };
-use crate::{state::real_path, tools::scope::Scope};
+use crate::{disk::real_path, tools::scope::Scope};
 
 /// Nobody reads more than this before saying yes.
 const MAX_COMMAND_BYTES: usize = 8 * 1024;
@@ -164,6 +165,6 @@ impl Shell {
         };
         fs::File::create(&mark)
             .and_then(|file| file.sync_all())
-            .map_err(|error| crate::state::unusable(&mark, error).ran(false))
+            .map_err(|error| crate::disk::unusable(&mark, error).ran(false))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use rhizo_actors::CallContext;
 
-use crate::{state::real_path, system::SystemEntropy};
+use crate::{disk::real_path, system::SystemEntropy};
 
 pub(super) struct TempFolders(PathBuf);
 

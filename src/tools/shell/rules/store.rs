@@ -1,15 +1,13 @@
 //! A project's saved rules, in its state folder.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use rhizo_schemas::{Digest, Error};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{create_private, unusable, write_private};
+use crate::disk::{FileLock, read_json, write_json};
+
+const FILE: &str = "rules.json";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Rule {
@@ -31,13 +29,7 @@ impl Rules {
     }
 
     pub(crate) fn list(&self) -> Result<Vec<Rule>, Error> {
-        let path = self.0.join("rules.json");
-        match fs::read(&path) {
-            Ok(bytes) => serde_json::from_slice(&bytes)
-                .map_err(|error| unusable(&path, format!("{error}; mend it or delete it"))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            Err(error) => Err(unusable(&path, error)),
-        }
+        Ok(read_json(&self.0.join(FILE), "mend it or delete it")?.unwrap_or_default())
     }
 
     /// Adding one that is there changes nothing.
@@ -55,17 +47,9 @@ impl Rules {
 
     /// Under a lock, so that writers in several processes lose nothing of each other's.
     fn change(&self, change: impl FnOnce(&mut Vec<Rule>)) -> Result<(), Error> {
-        let (path, lock_path) = (self.0.join("rules.json"), self.0.join("rules.lock"));
-        let locking =
-            create_private(&self.0).and_then(|()| File::create(&lock_path)).and_then(|file| file.lock().map(|()| file));
-        let lock = locking.map_err(|error| unusable(&lock_path, error))?;
-        let changed = self.list().and_then(|mut rules| {
-            change(&mut rules);
-            write_private(&path, |file| Ok(serde_json::to_writer_pretty(file, &rules)?))
-                .map_err(|error| unusable(&path, error))
-        });
-        // A child process that is just being started holds a copy, so closing would not be enough.
-        let _ = lock.unlock();
-        changed
+        let _held = FileLock::take(&self.0.join("rules.lock"))?;
+        let mut rules = self.list()?;
+        change(&mut rules);
+        write_json(&self.0.join(FILE), &rules)
     }
 }

@@ -10,7 +10,7 @@ use rhizo_schemas::Error;
 
 use super::{Sandbox, unavailable};
 use crate::{
-    state::real_path,
+    disk::real_path,
     tools::{
         scope::Scope,
         workspace::{Intent, Workspace},

@@ -1,0 +1,64 @@
+//! What has been read of the nodes, members and agents. Every mail looks them up, and they seldom change.
+
+use std::{collections::BTreeMap, sync::Mutex};
+
+use rhizo_schemas::{Identity, Name, NodeId, PublicKey};
+
+use super::{AgentRow, MemberRow, Sql};
+use crate::env::lock;
+
+/// A table that is full starts afresh.
+const MAX_ENTRIES: usize = 1024;
+
+/// It lasts as long as its node. A transaction that is undone stops the node, so nothing undone is remembered.
+#[derive(Default)]
+pub(crate) struct Memo {
+    pub(super) nodes: Table<NodeId, Option<(Name, bool)>>,
+    pub(super) members: Table<Identity, Option<MemberRow>>,
+    pub(super) agents: Table<PublicKey, Option<AgentRow>>,
+    pub(super) agents_by_name: Table<Name, Option<AgentRow>>,
+    pub(super) remote_by_name: Table<Name, Vec<MemberRow>>,
+}
+
+impl Memo {
+    /// The agent of this node with this name, if the ledger has been asked for it since the last change.
+    pub(crate) fn agent_named(&self, name: &str) -> Option<Identity> {
+        Some(lock(&self.agents_by_name.0).get(name)?.as_ref()?.member.id)
+    }
+
+    /// Must go with each write to those tables.
+    pub(super) fn clear(&self) {
+        let Self { nodes, members, agents, agents_by_name, remote_by_name } = self;
+        nodes.clear();
+        members.clear();
+        agents.clear();
+        agents_by_name.clear();
+        remote_by_name.clear();
+    }
+}
+
+pub(super) struct Table<K, V>(Mutex<BTreeMap<K, V>>);
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Ord, V: Clone> Table<K, V> {
+    pub(super) fn get_or_read(&self, key: K, read: impl FnOnce() -> Sql<V>) -> Sql<V> {
+        if let Some(known) = lock(&self.0).get(&key) {
+            return Ok(known.clone());
+        }
+        let (value, mut entries) = (read()?, lock(&self.0));
+        if entries.len() == MAX_ENTRIES {
+            entries.clear();
+        }
+        entries.insert(key, value.clone());
+        Ok(value)
+    }
+
+    fn clear(&self) {
+        lock(&self.0).clear();
+    }
+}

@@ -1,0 +1,147 @@
+//! The options of the commands that send, steer and show tasks.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Attendance, Authority, Bounds, Going};
+
+#[derive(Args)]
+pub(in crate::cli) struct Merge {
+    /// As for `diff`
+    pub(in crate::cli) task: String,
+    /// Shell text that must succeed on the merged files, in the sandbox
+    #[arg(long, value_name = "CMD")]
+    pub(in crate::cli) check: Option<String>,
+    #[command(flatten)]
+    pub(in crate::cli) authority: Authority,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Run {
+    /// The task, or - to read it from standard input
+    pub(in crate::cli) text: Option<String>,
+    /// The task as a JSON value
+    #[arg(long, value_name = "JSON", conflicts_with = "text", allow_hyphen_values = true)]
+    pub(in crate::cli) input_json: Option<String>,
+    /// Who gets it [default: the fleet's entry]
+    #[arg(long, value_name = "AGENT")]
+    pub(in crate::cli) to: Option<String>,
+    /// A key for the task. The same key again resumes it, or prints its stored result
+    #[arg(long, value_name = "KEY")]
+    pub(in crate::cli) id: Option<String>,
+    /// Go on with the conversation of this task, interrupting it if it is still open
+    #[arg(long = "continue", value_name = "TASK", conflicts_with = "to")]
+    pub(in crate::cli) continues: Option<String>,
+    /// A file with a JSON Schema that the result must fit
+    #[arg(long, value_name = "FILE")]
+    pub(in crate::cli) schema: Option<PathBuf>,
+    /// Work on it by this method, which must be enabled, in place of the agent's own
+    #[arg(long, value_name = "NAME")]
+    pub(in crate::cli) method: Option<String>,
+    #[command(flatten)]
+    pub(in crate::cli) bounds: Bounds,
+    #[command(flatten)]
+    pub(in crate::cli) going: Going,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Exec {
+    /// A file of JavaScript, or - for standard input
+    #[arg(required_unless_present = "code")]
+    pub(in crate::cli) file: Option<PathBuf>,
+    /// The JavaScript itself: the body of an async function
+    #[arg(short = 'e', value_name = "CODE", conflicts_with = "file", allow_hyphen_values = true)]
+    pub(in crate::cli) code: Option<String>,
+    /// Use this agent's tools [default: the default grants]
+    #[arg(long = "as", value_name = "AGENT")]
+    pub(in crate::cli) agent: Option<String>,
+    #[command(flatten)]
+    pub(in crate::cli) bounds: Bounds,
+    #[command(flatten)]
+    pub(in crate::cli) attendance: Attendance,
+    #[command(flatten)]
+    pub(in crate::cli) authority: Authority,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Simulate {
+    /// A scenario, or a fleet file
+    #[arg(conflicts_with = "fleet")]
+    pub(in crate::cli) file: PathBuf,
+    /// The task for the fleet's entry, in place of a scenario's tasks
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(in crate::cli) task: Option<String>,
+    /// Run this one seed, and show its timeline
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..u64::MAX))]
+    pub(in crate::cli) seed: Option<u64>,
+    /// Run the seeds from 0 up to this [default: 100]
+    #[arg(long, value_name = "N", conflicts_with = "seed", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(in crate::cli) seeds: Option<u64>,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Resume {
+    /// Its id, the start of its id, or its --id key [default: the latest unfinished]
+    pub(in crate::cli) task: Option<String>,
+    #[command(flatten)]
+    pub(in crate::cli) going: Going,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Send {
+    /// An agent's name, or a task's id, the start of its id, or its --id key
+    #[arg(value_name = "AGENT|TASK")]
+    pub(in crate::cli) to: String,
+    /// What to say, or - to read it from standard input
+    #[arg(required = true)]
+    pub(in crate::cli) text: Vec<String>,
+    /// Cancel the task, and go on with its conversation as a new one
+    #[arg(long)]
+    pub(in crate::cli) interrupt: bool,
+    #[command(flatten)]
+    pub(in crate::cli) authority: Authority,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Tasks {
+    /// Only those that have unfinished work
+    #[arg(long)]
+    pub(in crate::cli) open: bool,
+    /// How many
+    #[arg(long, short = 'n', value_name = "N", default_value = "20")]
+    pub(in crate::cli) limit: u32,
+    /// Only those sent before this one
+    #[arg(long, value_name = "TASK")]
+    pub(in crate::cli) before: Option<String>,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Logs {
+    /// Only this task and all that it delegated
+    pub(in crate::cli) task: Option<String>,
+    /// Go on printing, until that task has ended
+    #[arg(long, short)]
+    pub(in crate::cli) follow: bool,
+    /// Begin so many events from the end [default: 100, or all of a task]
+    #[arg(long, short = 'n', value_name = "N")]
+    pub(in crate::cli) lines: Option<u32>,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Ui {
+    /// The port on 127.0.0.1 [default: any that is free]
+    #[arg(long, value_name = "N", default_value = "0", hide_default_value = true)]
+    pub(in crate::cli) port: u16,
+    /// Show a simulation of this scenario or fleet file, in place of the project
+    #[arg(long, value_name = "FILE")]
+    pub(in crate::cli) sim: Option<PathBuf>,
+    /// Its seed
+    #[arg(long, value_name = "N", default_value = "0", requires = "sim")]
+    pub(in crate::cli) seed: u64,
+    /// As for `sim`
+    #[arg(long, value_name = "TEXT", requires = "sim", allow_hyphen_values = true)]
+    pub(in crate::cli) task: Option<String>,
+    #[command(flatten)]
+    pub(in crate::cli) authority: Authority,
+}

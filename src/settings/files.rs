@@ -1,0 +1,64 @@
+//! Reading the files that people type.
+
+use std::{env, fs, io::Read, path::Path};
+
+use rhizo_schemas::{Error, ErrorCode, fleet::Source, text::normalise};
+
+/// No settings file or script comes near this. It keeps a wrong path from filling memory.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// An error message quotes its script, so any other kind of file could be read through one.
+pub(crate) fn is_script(real: &Path) -> bool {
+    real.extension().is_some_and(|ending| ending == "js" || ending == "mjs")
+}
+
+/// A settings file, named in messages by its path from the current folder.
+pub(crate) fn read_source(path: &Path) -> Result<Source, Error> {
+    let current = env::current_dir().unwrap_or_default();
+    let label = path.strip_prefix(current).unwrap_or(path).display().to_string();
+    let text =
+        read_text(path).map_err(|problem| Error::new(ErrorCode::InvalidConfig, format!("{label}: {problem}")))?;
+    Ok(Source::new(label, &text))
+}
+
+/// A file that a person typed: UTF-8, or UTF-16 with its mark, with any line ends.
+pub(crate) fn read_text(path: &Path) -> Result<String, String> {
+    decode(fs::File::open(path).map_err(|error| error.to_string())?)
+}
+
+pub(crate) fn decode(from: impl Read) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    from.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err("it is over 16 MiB".into());
+    }
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+            .map_err(|error| error.to_string())
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let line =
+                1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
+            format!("line {line} is not UTF-8; save the file in that encoding")
+        })?,
+    };
+    Ok(normalise(&text))
+}
+
+/// A project's AGENTS.md. It goes to a provider, so a link must not lead it to anything but the project's Markdown.
+pub(crate) fn read_instructions(root: &Path, warnings: &mut Vec<String>) -> String {
+    const MAX_BYTES: usize = 64 * 1024;
+    let Some(path) = root.join("AGENTS.md").canonicalize().ok().filter(|path| path.is_file()) else {
+        return String::new();
+    };
+    let is_own = path.starts_with(root) && path.extension().is_some_and(|ending| ending == "md");
+    let text =
+        if is_own { read_text(&path) } else { Err("it leads to a file that is not the project's Markdown".into()) };
+    let text =
+        text.inspect_err(|problem| warnings.push(format!("AGENTS.md is left out: {problem}"))).unwrap_or_default();
+    warnings.extend((text.len() > MAX_BYTES).then(|| "AGENTS.md is over 64 KiB, and models get only that much".into()));
+    rhizo_schemas::text::clip(&text, MAX_BYTES).into_owned()
+}
