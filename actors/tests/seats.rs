@@ -6,6 +6,7 @@ use std::{
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc,
     },
     time::Duration,
 };
@@ -16,12 +17,17 @@ use rhizo_actors::{
     ports::{ActorKind, CallSeen, Clock, Entropy, ExtensionSeen, Probe, Running, SessionSeen},
 };
 use rhizo_schemas::{Digest, SecretKey, Timestamp};
-use tokio::{task::yield_now, time::sleep};
+use tokio::{task::yield_now, time::advance};
+
+/// How long an agent without work stays awake.
+const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Ports {
     draws: AtomicU64,
     commits: AtomicU64,
+    /// The next commit takes this, and waits for its message.
+    stall: Mutex<Option<mpsc::Receiver<()>>>,
 }
 
 impl Clock for Ports {
@@ -39,7 +45,8 @@ impl Entropy for Ports {
 
 impl Probe for Ports {
     fn before_commit(&self) -> Result<(), String> {
-        Ok(())
+        let stall = self.stall.lock().unwrap().take();
+        stall.map_or(Ok(()), |released| released.recv().map_err(|error| error.to_string()))
     }
 
     fn after_commit(&self) -> Result<(), String> {
@@ -69,20 +76,14 @@ fn echo() -> Agent {
     Agent::handler("echo", async |_, number: u32| Ok(number))
 }
 
-fn fleet(agent: Agent) -> Fleet {
-    Fleet::new().agent(agent)
+async fn start(agent: Agent) -> (Node, Arc<Ports>) {
+    start_on(Store::memory().unwrap(), agent).await
 }
 
-async fn start(agent: Agent) -> (Node, Arc<Ports>) {
+async fn start_on(store: Store, agent: Agent) -> (Node, Arc<Ports>) {
     let (key, ports) = (SecretKey::from_seed([1; 32]), Arc::<Ports>::default());
-    let mut config = NodeConfig::new(
-        key.public(),
-        key.clone(),
-        Store::memory().unwrap(),
-        fleet(agent),
-        ports.clone(),
-        ports.clone(),
-    );
+    let mut config =
+        NodeConfig::new(key.public(), key.clone(), store, Fleet::new().agent(agent), ports.clone(), ports.clone());
     config.owner = Some(key);
     config.probe = Some(ports.clone());
     (Node::start(config).await.unwrap(), ports)
@@ -101,44 +102,52 @@ async fn a_round_trip_takes_two_commits_once_its_agent_is_awake() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_task_that_comes_as_its_agent_goes_to_sleep_still_runs() {
-    for turns in 0..30 {
-        for reloads in [false, true] {
-            let (node, _) = start(echo()).await;
-            assert_eq!(node.delegate("echo", 0).result().await, Ok(0));
-            let waking = async {
-                // As long as an agent stays awake.
-                sleep(Duration::from_secs(5)).await;
-                for _ in 0..turns {
-                    yield_now().await;
-                }
-                node.delegate("echo", turns).result().await
-            };
-            let stirring = async {
-                sleep(Duration::from_secs(5)).await;
-                if reloads { node.reconfigure(fleet(echo()), Vec::new()).await } else { Ok(()) }
-            };
-            assert_eq!(tokio::join!(biased; stirring, waking), (Ok(()), Ok(turns)));
-        }
+async fn an_agent_stays_awake_for_a_task_whose_commit_is_under_way() {
+    let folder = tempfile::tempdir().unwrap();
+    let (node, ports) = start_on(Store::file(&folder.path().join("ledger.db")).unwrap(), echo()).await;
+    assert_eq!(node.delegate("echo", 0).result().await, Ok(0));
+    let (release, released) = mpsc::channel();
+    *ports.stall.lock().unwrap() = Some(released);
+    let task = tokio::spawn(node.delegate("echo", 1).result());
+    while ports.stall.lock().unwrap().is_some() {
+        yield_now().await;
+    }
+    advance(2 * LINGER).await;
+    steps(100).await;
+    release.send(()).unwrap();
+    assert_eq!(task.await.unwrap(), Ok(1));
+}
+
+/// Under this runtime each yield lets one task run, so a test can put its next step between any two of the actors'.
+fn stepwise(test: impl Future<Output = ()>) {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).event_interval(1).build().unwrap().block_on(test);
+}
+
+async fn steps(count: u32) {
+    for _ in 0..count {
+        yield_now().await;
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn no_task_overtakes_those_that_wait_for_a_slot() {
-    let begun = Arc::new(Mutex::new(Vec::new()));
-    let log = begun.clone();
-    let logger = Agent::handler("echo", move |_, number: u32| {
-        log.lock().unwrap().push(number);
-        async { Ok(()) }
-    });
-    let (node, _) = start(logger.concurrency(1)).await;
-    let mut tasks = Vec::new();
-    for number in 0..300 {
-        tasks.push(node.delegate("echo", number).start().await.unwrap());
-        for _ in 0..number % 7 {
-            yield_now().await;
+#[test]
+fn no_task_overtakes_those_that_wait_for_a_slot() {
+    stepwise(async {
+        for apart in 1..40 {
+            let begun = Arc::new(Mutex::new(Vec::new()));
+            let log = begun.clone();
+            let logger = Agent::handler("echo", move |_, number: u32| {
+                log.lock().unwrap().push(number);
+                async { Ok(()) }
+            });
+            let ((node, _), mut tasks) = (start(logger.concurrency(1)).await, Vec::new());
+            node.delegate("echo", 0).result::<()>().await.unwrap();
+            for number in 1..30 {
+                tasks.push(tokio::spawn(node.delegate("echo", number).result::<()>()));
+                steps(if number % 2 == 0 { 1 + number / 4 } else { apart }).await;
+            }
+            assert!(try_join_all(tasks).await.unwrap().iter().all(Result::is_ok));
+            assert_eq!(*begun.lock().unwrap(), Vec::from_iter(0..30), "{apart} steps apart");
         }
-    }
-    try_join_all(tasks.iter().map(|task| task.result::<()>())).await.unwrap();
-    assert_eq!(*begun.lock().unwrap(), Vec::from_iter(0..300));
+    });
 }
