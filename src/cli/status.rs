@@ -15,7 +15,7 @@ use super::{
     runtime::block_on,
     service::{Hello, Role, greet},
 };
-use crate::{settings::Overrides, system::SystemClock};
+use crate::{extensions::activation, settings::Overrides, system::SystemClock};
 
 /// The terminal gets no more sessions than this.
 const MAX_SESSIONS: usize = 100;
@@ -51,7 +51,12 @@ impl Standing {
             agents.extend(project.quiet_settings().iter().flat_map(|settings| settings.members().map(member)));
         }
         let running = hello.map(|Hello { pid, role, since, problem, .. }| Running { pid, role, since, problem });
-        Ok(Self { running, agents, sessions: records.activities()?, extensions: records.extension_statuses()? })
+        // The ledger learns that an extension is disabled only when a node next reads the settings.
+        let mut extensions = records.extension_statuses()?;
+        if let Ok(enabled) = activation::read(&project.state) {
+            extensions.retain(|status| enabled.contains_key(&status.extension));
+        }
+        Ok(Self { running, agents, sessions: records.activities()?, extensions })
     }
 
     pub(super) fn of_simulation(records: &Records) -> Result<Self, Error> {

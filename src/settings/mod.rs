@@ -155,6 +155,10 @@ impl Settings {
         table.and_then(|table| table.setup.as_ref()).map(CommandLine::words).unwrap_or_default()
     }
 
+    pub(crate) fn has_model_agent(&self) -> bool {
+        self.agents().any(|(_, table, _)| table.model.is_some())
+    }
+
     /// Lets `--model` work where no file has an agent.
     pub(crate) fn provide_assistant(&mut self, workspace: &Path) -> Result<(), Error> {
         if self.overrides.model.is_some() && self.agents().next().is_none() {

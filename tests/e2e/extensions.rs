@@ -57,7 +57,11 @@ fn each_call_works_with_its_capability_and_is_denied_without() {
         eval("b", call).fails("Denied");
         match capability {
             "attention" => drop(project.decide("approve", &project.inbox(1)[0], &[]).exits(0)),
-            "projection" => assert!(project.rhizo(&["ps"]).stdout.contains("ext        fine")),
+            "projection" => {
+                assert!(project.rhizo(&["ps"]).stdout.contains("ext        fine"));
+                project.report(&["extension", "disable", "ext"]);
+                assert_eq!(project.report(&["ps"])["extensions"], json!([]));
+            }
             "files" => ["files.write({path: 'x', text: ''})", "mesh.members()"]
                 .into_iter()
                 .for_each(|call| drop(eval("a", &format!("await {call}")).fails("Denied"))),

@@ -221,3 +221,11 @@ fn a_named_model_needs_no_fleet_file_but_its_key_and_gets_the_projects_instructi
             && request["messages"][0]["content"].as_str().unwrap().contains("\n\nUse tabs.")
     );
 }
+
+#[test]
+fn a_named_model_that_no_agent_would_use_is_warned_of() {
+    let project = Project::of_scripts("", &[("counter", "", "return 1")]);
+    let ran = project.rhizo(&["run", "--json", "--model", "ollama/m", "go"]);
+    assert_eq!(ran.says("--model changes nothing").result(), 1);
+    assert!(!project.rhizo(&["run", "go"]).exits(0).stderr.contains("--model"));
+}

@@ -194,6 +194,10 @@ impl Launch {
         }
         check_trust(&settings)?;
         settings.advice().iter().for_each(|advice| output::warn(advice));
+        if wishes.model.is_some() && !settings.has_model_agent() {
+            output::warn("--model changes nothing, since no agent of this fleet has a `model`");
+        }
+
         let secrets = network.iter().filter_map(|network| network.nats_secret.as_deref()?.rsplit(':').next());
         let mut builder = network
             .clone()
