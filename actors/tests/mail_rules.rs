@@ -243,3 +243,16 @@ async fn the_receiver_keeps_to_its_own_limits_whatever_the_sender_offers() {
     tokio::time::sleep(Duration::from_secs(3601)).await;
     assert!(home.replies().await.contains(&(endless.task, Outcome::Failed)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_mail_of_a_long_frame_gets_its_own_verdict() {
+    let home = Home::start().await;
+    let is_forged = |place: u32| place % 7 == 3;
+    let mail = |place| {
+        let signer = if is_forged(place) { &home.carol } else { &home.bob };
+        Item::Mail(Signed::new(&home.task(&home.bob, "open"), &signer.key))
+    };
+    let verdict = |place| if is_forged(place) { refused(Refusal::BadSignature) } else { ACCEPTED };
+    assert_eq!(home.receive_frame((0..28).map(mail).collect()).await, Vec::from_iter((0..28).map(verdict)));
+    assert_eq!(home.turns().await, 24);
+}

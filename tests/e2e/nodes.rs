@@ -68,17 +68,19 @@ fn a_laptop_joins_delegates_by_name_and_is_revoked() {
     // The server's own grants and inbox govern its agents.
     let writing = ["--allow", "files=write", "--to", "builder", "await files.write({path: 'x', text: ''})"];
     laptop.run(&writing).fails("Denied");
-    let _dialling = laptop.up();
+    let dialling = laptop.up();
     let asking = laptop.detach(&["--to", "builder", "await user.ask({question: '?'})"]);
     assert!(server.inbox(1)[0]["chain"] == json!(["builder"]) && server.node_named("laptop")["reachable"] == true);
     laptop.rhizo(&["node", "revoke", "server"]).exits(2).says("only the node with the owner's key");
+        // It is away meanwhile, and so learns of it by being refused.
+    drop(dialling);
     server.report(&["node", "revoke", "laptop"]);
+    let _back = laptop.up();
+
     assert_eq!(laptop.rhizo(&["wait", "--json", &asking]).json()["outcome"], "undeliverable");
-    assert!(
-        server.inbox(0).is_empty()
-            && server.count_events("node_refused") >= 3
-            && laptop.node_named("laptop")["revoked"] == true
-    );
+        assert!(server.inbox(0).is_empty());
+    assert_eq!(laptop.node_named("laptop")["revoked"], true);
+    assert!(server.count_events("node_refused") >= 3);
     for project in [&server, &laptop] {
         assert!(project.report(&["audit", "verify"])["mail"].as_u64() > Some(5));
     }

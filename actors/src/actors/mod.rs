@@ -12,6 +12,7 @@
 pub(crate) mod address;
 pub(crate) mod agent;
 pub(crate) mod desk;
+pub(crate) mod inbound;
 pub(crate) mod ledger;
 pub(crate) mod mailbox;
 pub(crate) mod node;

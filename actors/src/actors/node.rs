@@ -147,7 +147,7 @@ impl NodeActor {
                 Effect::FleetChanged => {
                     self.awake.values().for_each(|awake| drop(awake.actor.cast(AgentMsg::FleetChanged)))
                 }
-                Effect::Outbox(node, seq) => queued.push((node, seq)),
+                Effect::Outbox(node, seq, item) => queued.push((node, seq, item)),
                 Effect::Deadline(at) if self.alarm.is_none_or(|alarm| at < alarm) => self.set_alarm(cx, at),
                 Effect::Deadline(_) | Effect::Settled(..) => {}
             }

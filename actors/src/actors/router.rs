@@ -2,29 +2,24 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    convert::Infallible,
     time::Duration,
 };
 
-use rhizo_schemas::{Ack, Error, Frame, Item, MAX_FRAME_BYTES, NodeId, Refusal, Signed, Verdict};
+use rhizo_schemas::{Error, Frame, Item, MAX_FRAME_BYTES, NodeId, Verdict};
 use tokio::time::Instant;
 
 use super::{
     address::Reply,
+    inbound,
     supervision::{Cx, Role},
 };
 use crate::{
     defects::{Defect, planted},
-    env::Env,
-    ledger::{Sql, Tx},
     ports::ActorKind,
-    transitions::{
-        admit,
-        exchange::{self, Checked},
-    },
 };
 
-const MAX_ITEMS: usize = 256;
+pub(super) const MAX_ITEMS: usize = 256;
 
 /// Frames that may go to a node between two of its acknowledgements. A silent node gets one at a time.
 const WINDOW: u32 = 16;
@@ -35,11 +30,13 @@ fn backoff(tries: u32) -> Duration {
 }
 
 pub(crate) enum RouterMsg {
-    /// New entries of the outbox.
-    Queued(Vec<(NodeId, i64)>),
+    /// New entries of the outbox, each with its encoded item.
+    Queued(Vec<(NodeId, i64, Vec<u8>)>),
     /// A frame from the transport. The reply gives the verdicts, once they are committed.
     Arrived(Frame, Reply<Vec<Verdict>>),
-    Heard(NodeId),
+    /// That node has acknowledged, and these entries have left the outbox.
+    Heard(NodeId, Vec<i64>),
+
     /// The transport has a new connection to this node.
     Reached(NodeId),
     Due(Instant),
@@ -49,6 +46,11 @@ pub(crate) enum RouterMsg {
 struct Peer {
     /// Each entry's next sending, its number and its tries. One that has left the outbox is dropped when due.
     schedule: BTreeSet<(Instant, i64, u32)>,
+    /// The items that were queued since the last sending. They, and the next, need no turn of the ledger.
+    fresh: BTreeMap<i64, Vec<u8>>,
+    /// The scheduled entries that are known to have left the outbox.
+    cleared: BTreeSet<i64>,
+
     window: u32,
     silences: u32,
     /// When a closed window opens for one frame.
@@ -56,6 +58,11 @@ struct Peer {
 }
 
 impl Peer {
+    fn new(now: Instant) -> Self {
+        let (schedule, fresh, cleared) = Default::default();
+        Self { schedule, fresh, cleared, window: WINDOW, silences: 0, probe_at: now }
+    }
+
     fn next_send(&self) -> Option<Instant> {
         self.schedule.first().map(|&(due, ..)| if self.window == 0 { due.max(self.probe_at) } else { due })
     }
@@ -74,27 +81,28 @@ impl Role for Router {
 
     async fn start(&mut self, cx: &mut Cx<RouterMsg>) -> Result<(), Error> {
         cx.env.router.set(cx.me.clone());
-        let outbox = cx.env.transact(|tx| tx.outbox()).await?;
-        self.handle(cx, RouterMsg::Queued(outbox)).await
+        for (node, seq) in cx.env.transact(|tx| tx.outbox()).await? {
+            self.schedule(node, seq);
+        }
+        self.send_due(cx).await
     }
 
     async fn handle(&mut self, cx: &mut Cx<RouterMsg>, message: RouterMsg) -> Result<(), Error> {
         match message {
             RouterMsg::Queued(entries) => {
-                let now = Instant::now();
-                for (node, seq) in entries {
-                    let peer = || Peer { schedule: BTreeSet::new(), window: WINDOW, silences: 0, probe_at: now };
-                    self.peers.entry(node).or_insert_with(peer).schedule.insert((now, seq, 0));
+                for (node, seq, item) in entries {
+                    self.schedule(node, seq).fresh.insert(seq, item);
                 }
             }
             RouterMsg::Arrived(frame, reply) => {
                 let env = cx.env.clone();
-                cx.background(async move { drop(reply.send(receive(&env, frame).await)) });
+                cx.background(async move { drop(reply.send(inbound::receive(&env, frame).await)) });
                 return Ok(());
             }
-            RouterMsg::Heard(node) => {
+            RouterMsg::Heard(node, cleared) => {
                 if let Some(peer) = self.peers.get_mut(&node) {
                     (peer.window, peer.silences) = (WINDOW, 0);
+                    peer.cleared.extend(cleared);
                 }
             }
             RouterMsg::Reached(node) => {
@@ -119,18 +127,36 @@ impl Role for Router {
 }
 
 impl Router {
+    fn schedule(&mut self, node: NodeId, seq: i64) -> &mut Peer {
+        let now = Instant::now();
+        let peer = self.peers.entry(node).or_insert_with(|| Peer::new(now));
+        peer.schedule.insert((now, seq, 0));
+        peer
+    }
+
     async fn send_due(&mut self, cx: &mut Cx<RouterMsg>) -> Result<(), Error> {
         let Some(transport) = cx.env.transport.clone() else { return Ok(()) };
         let now = Instant::now();
         for (&node, peer) in &mut self.peers {
+            // What a closed window holds back waits in the ledger, not in memory.
+            let mut fresh = std::mem::take(&mut peer.fresh);
+
             while peer.next_send().is_some_and(|due| due <= now) {
                 let due: Vec<_> =
                     peer.schedule.iter().take_while(|entry| entry.0 <= now).take(MAX_ITEMS).copied().collect();
                 let seqs: Vec<i64> = due.iter().map(|entry| entry.1).collect();
-                let loaded = cx.env.transact(move |tx| load(tx, &seqs)).await?;
+                let loaded = if seqs.iter().all(|seq| fresh.contains_key(seq) || peer.cleared.contains(seq)) {
+                    let Ok(loaded) = fill_frame(&seqs, |seq| Ok::<_, Infallible>(fresh.remove(&seq)));
+                    loaded
+                } else {
+                    cx.env.transact(move |tx| fill_frame(&seqs, |seq| tx.outbox_item(seq))).await?
+                };
+
                 let mut items = Vec::new();
                 for (entry @ (_, seq, tries), item) in due.into_iter().zip(loaded) {
                     peer.schedule.remove(&entry);
+                    peer.cleared.remove(&seq);
+
                     if let Some(item) = item {
                         peer.schedule.extend((!planted(Defect::NoRetry)).then_some((
                             now + backoff(tries),
@@ -159,10 +185,13 @@ impl Router {
 }
 
 /// The first of these entries that fit one frame. `None` stands for one that has left the outbox.
-fn load(tx: &Tx<'_>, seqs: &[i64]) -> Sql<Vec<Option<Item>>> {
+fn fill_frame<E>(
+    seqs: &[i64],
+    mut item_of: impl FnMut(i64) -> Result<Option<Vec<u8>>, E>,
+) -> Result<Vec<Option<Item>>, E> {
     let (mut items, mut room) = (Vec::new(), MAX_FRAME_BYTES - 1024);
     for &seq in seqs {
-        let bytes = tx.outbox_item(seq)?;
+        let bytes = item_of(seq)?;
         match room.checked_sub(bytes.as_ref().map_or(0, Vec::len)) {
             Some(left) => room = left,
             None if items.is_empty() => return Ok(vec![None]),
@@ -171,50 +200,4 @@ fn load(tx: &Tx<'_>, seqs: &[i64]) -> Sql<Vec<Option<Item>>> {
         items.push(bytes.and_then(|bytes| Item::decode(&bytes).ok()));
     }
     Ok(items)
-}
-
-/// Verifies off the ledger's thread, commits, and only then acknowledges.
-async fn receive(env: &Arc<Env>, frame: Frame) -> Result<Vec<Verdict>, Error> {
-    let (from, items) = match frame {
-        Frame::Items { from, items } if items.len() <= MAX_ITEMS => (from, items),
-        Frame::Items { .. } => return refuse_frame(env, Refusal::TooLarge).await,
-        Frame::Ack(ack) => {
-            let ack = match env.verifier.verify(ack) {
-                Ok(ack) => ack,
-                Err(refusal) => return refuse_frame(env, refusal).await,
-            };
-            let node = env.transact(move |tx| exchange::take_ack(tx, &ack).map(|()| ack.node)).await?;
-            env.router.cast(RouterMsg::Heard(node));
-            return Ok(Vec::new());
-        }
-    };
-    let digests: Vec<_> = items.iter().map(Item::digest).collect();
-    let checked: Vec<_> = items.into_iter().map(|item| Checked::of(item, &env.verifier)).collect();
-    let acknowledge = |verdicts: &[Verdict]| {
-        let ack = Ack {
-            mesh: env.mesh,
-            node: env.node,
-            verdicts: digests.iter().copied().zip(verdicts.iter().copied()).collect(),
-        };
-        env.transport
-            .iter()
-            .for_each(|transport| transport.send(from, Frame::Ack(Signed::new(&ack, &env.key)).encode()));
-    };
-    if planted(Defect::AcknowledgeBeforeCommit) && checked.iter().all(|item| matches!(item, Checked::Mail(_))) {
-        acknowledge(&vec![Verdict::Accepted; checked.len()]);
-    }
-    let committing = env.transact(move |tx| {
-        let verdicts = checked.iter().map(|item| exchange::receive(tx, item)).collect::<Sql<Vec<_>>>()?;
-        Ok((verdicts, tx.node(from)?.is_some()))
-    });
-    let (verdicts, known) = committing.await?;
-    if known {
-        acknowledge(&verdicts);
-    }
-    Ok(verdicts)
-}
-
-pub(crate) async fn refuse_frame(env: &Arc<Env>, refusal: Refusal) -> Result<Vec<Verdict>, Error> {
-    env.transact(move |tx| admit::log_refusal(tx, None, refusal)).await?;
-    Ok(vec![Verdict::Refused(refusal)])
 }

@@ -9,7 +9,7 @@ use rhizo_schemas::{
 
 use super::Node;
 use crate::{
-    actors::router::{self, RouterMsg},
+    actors::{inbound, router::RouterMsg},
     ledger::{Sql, Tx},
     transitions::{exchange, nodes},
 };
@@ -24,7 +24,7 @@ impl Node {
     pub async fn receive(&self, frame: &[u8]) -> Result<Vec<Verdict>, Error> {
         match Frame::decode(frame) {
             Ok(frame) => self.0.router.ask(&self.0, |reply| RouterMsg::Arrived(frame.clone(), reply)).await,
-            Err(refusal) => router::refuse_frame(&self.0, refusal).await,
+            Err(refusal) => inbound::refuse_frame(&self.0, refusal).await,
         }
     }
 

@@ -89,8 +89,8 @@ pub(crate) enum Effect {
     JobEnded(JobRef),
     /// A task that this agent sent has its outcome.
     Settled(PublicKey, TaskId),
-    /// This entry of the outbox is for that node.
-    Outbox(NodeId, i64),
+    /// This entry of the outbox, with this encoded item, is for that node.
+    Outbox(NodeId, i64, Vec<u8>),
     /// This job has ended, and still holds its workspace.
     Release(TaskId),
     /// Other settings are in force.

@@ -29,14 +29,15 @@ impl Tx<'_> {
         // So that what waits for a node that is away does not grow with each change.
         about.map(|about| self.run("DELETE FROM outbox WHERE about = ? AND node = ?", &[&about, &node])).transpose()?;
         let sql = "INSERT INTO outbox (node, digest, item, task, expires, about) VALUES (?, ?, ?, ?, ?, ?)";
-        let seq = self.insert(sql, &[&node, &item.digest(), &item.encode(), &task, &expires, &about])?;
-        self.effects.extend([Effect::Outbox(node, seq), Effect::Deadline(expires)]);
+        let bytes = item.encode();
+        let seq = self.insert(sql, &[&node, &item.digest(), &bytes, &task, &expires, &about])?;
+        self.effects.extend([Effect::Outbox(node, seq, bytes), Effect::Deadline(expires)]);
         Ok(())
     }
 
-    /// Clears one entry, and returns the task that it opened.
-    pub(crate) fn dequeue(&self, node: NodeId, digest: Digest) -> Sql<Option<TaskId>> {
-        Ok(self.first("DELETE FROM outbox WHERE digest = ? AND node = ? RETURNING task", &[&digest, &node])?.flatten())
+    /// Clears one entry, and returns its number and the task that it opened.
+    pub(crate) fn dequeue(&self, node: NodeId, digest: Digest) -> Sql<Option<(i64, Option<TaskId>)>> {
+        self.first("DELETE FROM outbox WHERE digest = ? AND node = ? RETURNING seq, task", &[&digest, &node])
     }
 
     pub(crate) fn clear_outbox_for(&self, node: NodeId) -> Sql<()> {

@@ -53,13 +53,18 @@ pub(crate) fn receive(tx: &mut Tx<'_>, item: &Checked) -> Sql<Verdict> {
     Ok(Verdict::Refused(reason))
 }
 
-/// Clears the outbox of what that node has committed, or has refused for good.
-pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<()> {
+/// Clears the outbox of what that node has committed, or has refused for good. Returns those entries.
+pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<Vec<i64>> {
+    let mut cleared = Vec::new();
+
     for &(digest, verdict) in &ack.verdicts {
         if matches!(verdict, Verdict::Refused(refusal) if refusal.is_temporary()) {
             continue;
         }
-        let task = tx.dequeue(ack.node, digest)?.map(|task| tx.delegation(task)).transpose()?.flatten();
+        let Some((seq, task)) = tx.dequeue(ack.node, digest)? else { continue };
+        cleared.push(seq);
+        let task = task.map(|task| tx.delegation(task)).transpose()?.flatten();
+
         let Some(task) = task.filter(|task| task.outcome.is_none()) else { continue };
         if let Verdict::Refused(refusal) = verdict {
             let message = format!("the node of `{}` refused the task: {refusal}", tx.label(task.recipient)?);
@@ -69,7 +74,7 @@ pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<()> {
             tx.log(task.root, task.task, EventKind::TaskAccepted {})?;
         }
     }
-    Ok(())
+    Ok(cleared)
 }
 
 /// Signs the next roster with the owner's key, and puts it in force.

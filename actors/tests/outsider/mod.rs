@@ -131,7 +131,11 @@ impl Home {
     }
 
     async fn receive(&self, item: Item) -> Verdict {
-        self.node.receive(&Frame::Items { from: self.bob.id.node, items: vec![item] }.encode()).await.unwrap()[0]
+        self.receive_frame(vec![item]).await[0]
+    }
+
+    pub(crate) async fn receive_frame(&self, items: Vec<Item>) -> Vec<Verdict> {
+        self.node.receive(&Frame::Items { from: self.bob.id.node, items }.encode()).await.unwrap()
     }
 
     pub(crate) async fn deliver(&self, mail: Signed<Envelope>) -> Verdict {
