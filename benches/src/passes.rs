@@ -13,9 +13,10 @@ use crate::{Outcome, durable, median};
 
 const TASKS: u32 = 20;
 
-/// Calls one tool `width` times in each of so many turns.
+/// Calls `execute` `width` times in each of so many turns.
 pub(crate) struct Caller {
-    pub(crate) tool: &'static str,
+    /// Without any, the call is refused before a pass begins.
+    pub(crate) code: Option<&'static str>,
     pub(crate) turns: usize,
     pub(crate) width: usize,
 }
@@ -27,7 +28,7 @@ impl Model for Caller {
             Some(Message::Tool { text, .. }) if request.messages.len() > (1 + self.width) * self.turns => {
                 ModelResponse::text(text)
             }
-            _ => ModelResponse::calls(vec![ToolCall::new(self.tool, json!({ "code": "1+1" })); self.width]),
+            _ => ModelResponse::calls(vec![ToolCall::new("execute", json!({ "code": self.code })); self.width]),
         })
     }
 }
@@ -48,9 +49,11 @@ pub(crate) async fn fresh(folder: &Path) -> Outcome {
 
 /// A pass always has a task around it. So this is the difference from the same task whose calls run no pass.
 async fn cost(folder: &Path, turns: usize, width: usize) -> Outcome<f64> {
-    let agent = |tool| Agent::model(tool, Caller { tool, turns, width });
-    let mesh = durable(Fleet::new().agent(agent("execute")).agent(agent("nothing")), folder).start().await?;
+    let agent = |name, code| Agent::model(name, Caller { code, turns, width });
+    let fleet = Fleet::new().agent(agent("execute", Some("1+1"))).agent(agent("nothing", None));
+    let mesh = durable(fleet, folder).start().await?;
     assert!(mesh.delegate("execute", "go").result::<String>().await?.contains(":2"));
+    assert!(mesh.delegate("nothing", "go").result::<String>().await?.contains("InvalidInput"));
     let time = async |to: &str| {
         let before = processor_time()?;
         for _ in 0..TASKS {

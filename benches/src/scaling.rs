@@ -33,7 +33,7 @@ async fn time(work: &str, size: usize, folder: &Path) -> Outcome<f64> {
     let fan_out = Agent::handler("fan_out", async |cx: Context, count: usize| {
         Ok(try_join_all((0..count).map(|_| cx.delegate("echo", "hello").result::<String>())).await?.len())
     });
-    let talker = Agent::model("transcript", Caller { tool: "nothing", turns: size, width: 1 });
+    let talker = Agent::model("transcript", Caller { code: None, turns: size, width: 1 });
     let mesh = durable(Fleet::new().agent(echo()).agent(fan_out).agent(talker), folder).start().await?;
     let began = Instant::now();
     match work {
