@@ -48,6 +48,8 @@ pub(crate) struct Env {
     pub(crate) workspaces: Option<Arc<dyn Workspaces>>,
     /// For each job that holds a workspace, the end of its latest session.
     pub(crate) tenants: Mutex<BTreeMap<TaskId, CancellationToken>>,
+    /// The open jobs that have been started. A session looks here, since its job can end before word of that reaches it.
+    pub(crate) under_way: Mutex<BTreeSet<TaskId>>,
     pub(crate) probe: Option<Arc<dyn Probe>>,
     pub(crate) approver: Option<Arc<Approver>>,
     pub(crate) on_call: Option<Arc<OnCall>>,

@@ -13,7 +13,7 @@ use std::{
 
 use futures_util::future::try_join_all;
 use rhizo_actors::{
-    Agent, Fleet, Node, NodeConfig, Store,
+    Agent, Fleet, Node, NodeConfig, Records, Store,
     ports::{ActorKind, CallSeen, Clock, Entropy, ExtensionSeen, Probe, Running, SessionSeen},
 };
 use rhizo_schemas::{Digest, SecretKey, Timestamp};
@@ -149,5 +149,29 @@ fn no_task_overtakes_those_that_wait_for_a_slot() {
             assert!(try_join_all(tasks).await.unwrap().iter().all(Result::is_ok));
             assert_eq!(*begun.lock().unwrap(), Vec::from_iter(0..30), "{apart} steps apart");
         }
+    });
+}
+
+#[test]
+fn no_handler_begins_once_its_cancel_is_committed() {
+    stepwise(async {
+        let (store, open_at_start) = (Store::memory().unwrap(), Arc::new(Mutex::new(Vec::new())));
+        let (log, ledger) = (open_at_start.clone(), store.clone());
+        let looker = Agent::handler("echo", move |_, _: u32| {
+            log.lock().unwrap().push(Records::of(&ledger).activities().unwrap().len());
+            async { Ok(()) }
+        });
+        let (node, _) = start_on(store, looker).await;
+        for pause in [Duration::from_millis(1), 2 * LINGER] {
+            for apart in 0..40 {
+                let task = node.delegate("echo", apart).start().await.unwrap();
+                steps(apart).await;
+                task.cancel().await.unwrap();
+                tokio::time::sleep(pause).await;
+            }
+        }
+        let open_at_start = open_at_start.lock().unwrap();
+        assert!(open_at_start.iter().all(|open| *open == 1), "{open_at_start:?}");
+        assert!((1..80).contains(&open_at_start.len()), "some cancels must come in time, and some too late");
     });
 }

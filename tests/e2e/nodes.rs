@@ -72,13 +72,13 @@ fn a_laptop_joins_delegates_by_name_and_is_revoked() {
     let asking = laptop.detach(&["--to", "builder", "await user.ask({question: '?'})"]);
     assert!(server.inbox(1)[0]["chain"] == json!(["builder"]) && server.node_named("laptop")["reachable"] == true);
     laptop.rhizo(&["node", "revoke", "server"]).exits(2).says("only the node with the owner's key");
-        // It is away meanwhile, and so learns of it by being refused.
+    // It is away meanwhile, and so learns of it by being refused.
     drop(dialling);
     server.report(&["node", "revoke", "laptop"]);
     let _back = laptop.up();
 
     assert_eq!(laptop.rhizo(&["wait", "--json", &asking]).json()["outcome"], "undeliverable");
-        assert!(server.inbox(0).is_empty());
+    assert!(server.inbox(0).is_empty());
     assert_eq!(laptop.node_named("laptop")["revoked"], true);
     assert!(server.count_events("node_refused") >= 3);
     for project in [&server, &laptop] {

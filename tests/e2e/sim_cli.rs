@@ -9,13 +9,37 @@ fn scenario(name: &str) -> String {
 #[test]
 fn a_short_sweep_of_each_scenario_is_clean() {
     let project = Project::new();
-    for name in
-        ["fan-out", "deep-chain", "partition", "member-removed", "hostile-member", "refund", "model", "approvals"]
-    {
+    for name in [
+        "fan-out",
+        "deep-chain",
+        "partition",
+        "member-removed",
+        "hostile-member",
+        "refund",
+        "model",
+        "approvals",
+        "extension",
+    ] {
         let sweep = project.rhizo(&["sim", &scenario(name), "--seeds", "25", "--json"]).exits(0).json();
         assert!(sweep["seeds"] == 25 && sweep["faults"].as_object().unwrap().len() >= 7, "{name}: {sweep}");
     }
     assert!(!project.has_state());
+}
+
+#[test]
+fn seeds_that_have_found_a_defect_pass() {
+    let project = Project::new();
+    for (name, seeds, hazard) in [
+        ("deep-chain", &["2124", "5836", "7656"][..], "a task begins after its cancel was answered"),
+        ("fan-out", &["761", "3255"], "a task begins after its cancel was answered"),
+        ("deep-chain", &["6230"], "a session begins while its crashed agent takes it down"),
+        ("fan-out", &["5802"], "a resumed task that has ended is told that its delegation never ran"),
+    ] {
+        for seed in seeds {
+            let ran = project.rhizo(&["sim", &scenario(name), "--seed", seed, "--json"]);
+            assert_eq!(ran.status, 0, "seed {seed} of {name}, where {hazard}: {:.500}", ran.stdout);
+        }
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ use tokio::{
     sync::mpsc,
     time::{Instant, sleep},
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     env::Env,
@@ -41,12 +42,15 @@ pub(crate) trait Role: Send + Sized + 'static {
 pub(crate) struct Cx<M> {
     pub(crate) env: Arc<Env>,
     pub(crate) me: ActorRef<M>,
+    /// Cancelled when it or an actor above it crashes, or the node halts. A kill takes a moment to arrive, and this none.
+    doomed: CancellationToken,
     background: Option<mpsc::UnboundedSender<BoxFuture<'static, ()>>>,
 }
 
 impl<M: Send + 'static> Cx<M> {
     pub(crate) async fn spawn<R: Role>(&self, role: R) -> Result<ActorRef<R::Msg>, Error> {
-        let spawned = Actor::spawn_linked(None, Shell(PhantomData), (role, self.env.clone()), self.me.get_cell()).await;
+        let arguments = (role, self.env.clone(), self.doomed.child_token());
+        let spawned = Actor::spawn_linked(None, Shell(PhantomData), arguments, self.me.get_cell()).await;
         spawned.map(|(actor, _)| actor).map_err(|_| self.env.stopped())
     }
 
@@ -54,9 +58,11 @@ impl<M: Send + 'static> Cx<M> {
     pub(crate) fn background(&mut self, work: impl Future<Output = ()> + Send + 'static) {
         let queue = self.background.get_or_insert_with(|| {
             let (queue, arrivals) = mpsc::unbounded_channel();
-            let (env, me) = (self.env.clone(), self.me.get_cell());
+            let (env, me, doomed) = (self.env.clone(), self.me.get_cell(), self.doomed.clone());
             tokio::spawn(async move {
-                if let Err(panic) = AssertUnwindSafe(drive(&env, arrivals)).catch_unwind().await {
+                if let Err(panic) = AssertUnwindSafe(drive(&doomed, arrivals)).catch_unwind().await {
+                    doomed.cancel();
+
                     crash(&env, &me, panic_message(&*panic));
                 }
             });
@@ -82,13 +88,13 @@ impl<M: Send + 'static> Cx<M> {
     }
 }
 
-async fn drive(env: &Env, mut arrivals: mpsc::UnboundedReceiver<BoxFuture<'static, ()>>) {
+async fn drive(doomed: &CancellationToken, mut arrivals: mpsc::UnboundedReceiver<BoxFuture<'static, ()>>) {
     let mut running = FuturesUnordered::new();
-    let mut halted = std::pin::pin!(env.halted.cancelled());
+    let mut doomed = std::pin::pin!(doomed.cancelled());
     loop {
         tokio::select! {
             biased;
-            () = &mut halted => return,
+            () = &mut doomed => return,
             work = arrivals.recv() => match work {
                 Some(work) => running.push(work),
                 None => return,
@@ -100,7 +106,7 @@ async fn drive(env: &Env, mut arrivals: mpsc::UnboundedReceiver<BoxFuture<'stati
 
 /// Starts the root of the tree.
 pub(crate) async fn spawn_root<R: Role>(env: &Arc<Env>, role: R) -> Result<ActorRef<R::Msg>, Error> {
-    let spawned = Actor::spawn(None, Shell(PhantomData), (role, env.clone())).await;
+    let spawned = Actor::spawn(None, Shell(PhantomData), (role, env.clone(), env.halted.child_token())).await;
     spawned.map(|(actor, _)| actor).map_err(|_| env.stopped())
 }
 
@@ -110,18 +116,18 @@ struct Shell<R>(PhantomData<fn() -> R>);
 impl<R: Role> Actor for Shell<R> {
     type Msg = R::Msg;
     type State = (R, Cx<R::Msg>);
-    type Arguments = (R, Arc<Env>);
+    type Arguments = (R, Arc<Env>, CancellationToken);
 
     async fn pre_start(
         &self,
         me: ActorRef<R::Msg>,
-        (role, env): Self::Arguments,
+        (role, env, doomed): Self::Arguments,
     ) -> Result<Self::State, ActorProcessingErr> {
-        Ok((role, Cx { env, me, background: None }))
+        Ok((role, Cx { env, me, doomed, background: None }))
     }
 
     async fn post_start(&self, me: ActorRef<R::Msg>, (role, cx): &mut Self::State) -> Result<(), ActorProcessingErr> {
-        guard(&me, cx.env.clone(), role.start(cx)).await
+        guard(&me, cx.env.clone(), role.start(cx)).await.inspect_err(|_| cx.doomed.cancel())
     }
 
     async fn handle(
@@ -138,7 +144,7 @@ impl<R: Role> Actor for Shell<R> {
             }
             role.handle(cx, message).await
         };
-        guard(&me, env, work).await
+        guard(&me, env, work).await.inspect_err(|_| cx.doomed.cancel())
     }
 
     async fn handle_supervisor_evt(
@@ -152,7 +158,9 @@ impl<R: Role> Actor for Shell<R> {
             SupervisionEvent::ActorFailed(child, error) => (child, Some(error.to_string())),
             _ => return Ok(()),
         };
-        guard(&me, cx.env.clone(), role.child_ended(cx, child.get_id(), crash)).await
+        let env = cx.env.clone();
+        let work = role.child_ended(cx, child.get_id(), crash);
+        guard(&me, env, work).await.inspect_err(|_| cx.doomed.cancel())
     }
 }
 

@@ -134,6 +134,8 @@ impl NodeConfig {
             transport: self.transport,
             workspaces: self.workspaces,
             tenants: Default::default(),
+            under_way: Default::default(),
+
             probe: self.probe,
             approver: self.approver,
             on_call: self.on_call,

@@ -242,7 +242,7 @@ async fn spawn(context: CallContext, NewAgent { name, template, request_id }: Ne
     let (creator, job) = (context.work.profile.id.key, context.work.job.clone());
     let spawning = context.work.env.transact(move |tx| match tx.open_job(job.task())? {
         Some(_) => agents::spawn(tx, creator, Some(&job), &spawn),
-        None => Ok(Err(Error::new(ErrorCode::Cancelled, "the task has ended").ran(false))),
+        None => Ok(Err(outcome::task_has_ended().ran(job.row.started))),
     });
     spawning.await.flatten().map(|()| Spawned { name })
 }

@@ -15,7 +15,7 @@ use std::{
 };
 
 use ractor::ActorRef;
-use rhizo_schemas::{Error, ErrorCode};
+use rhizo_schemas::Error;
 use tokio::sync::{OnceCell, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -26,6 +26,7 @@ use crate::{
     actors::{address::Address, mailbox::MailboxMsg, processes::ProcessesMsg, session::SessionMsg, slot::Slot},
     env::{Env, lock},
     ports::Leased,
+    rules::outcome,
     transitions::{
         directory::Profile,
         spend::{self, Wanted},
@@ -77,10 +78,7 @@ impl Work {
     }
 
     pub(crate) async fn unless_cancelled<T>(&self, step: impl Future<Output = T>) -> Result<T, Error> {
-        self.cancelled
-            .run_until_cancelled(step)
-            .await
-            .ok_or_else(|| Error::new(ErrorCode::Cancelled, "the task has ended"))
+        self.cancelled.run_until_cancelled(step).await.ok_or_else(outcome::task_has_ended)
     }
 
     /// Waits until the limits leave room, and returns the output that a request may have.

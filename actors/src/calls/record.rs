@@ -11,6 +11,7 @@ use super::CallContext;
 use crate::{
     defects::{Defect, planted},
     ledger::{CallState, Sql, Tx},
+    rules::outcome,
     transitions::approve::{self, Standing},
 };
 
@@ -102,13 +103,15 @@ pub(super) struct Record {
     key: String,
     operation: String,
     effects: bool,
+    is_resumed: bool,
 }
 
 impl Record {
     pub(super) fn of(call: &CallContext) -> Self {
         let effects = call.catalog().has_effects(&call.operation);
         let (key, operation) = (call.key.clone(), call.operation.clone());
-        Self { root: call.work.job.row.root, task: call.task(), key, operation, effects }
+        let job = &call.work.job.row;
+        Self { root: job.root, task: call.task(), key, operation, effects, is_resumed: job.started }
     }
 
     /// The record comes before today's grants: a call that ran must never be reported as denied.
@@ -116,7 +119,9 @@ impl Record {
         let refusal = match (tx.call_state(self.task, &self.key)?, admitted) {
             (CallState::Finished(called), _) => return Ok(Begun::Replayed(called)),
             (CallState::New, _) if tx.open_job(self.task)?.is_none() => {
-                return Ok(Begun::Ended(Called::refused(Error::new(ErrorCode::Cancelled, "the task has ended"))));
+                // Its records went with it, so an earlier session may have made this call.
+                let answer = Err(outcome::task_has_ended().ran(self.is_resumed));
+                return Ok(Begun::Ended(Called { answer, verdict: CallVerdict::Deny }));
             }
             (CallState::New, Ok(Terms { approval: None, .. })) => return self.start(tx, None),
             (CallState::New, Ok(Terms { approval: Some(approval), rule, .. })) => {

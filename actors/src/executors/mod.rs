@@ -14,8 +14,14 @@ use serde_json::{Value, json};
 
 use self::pass::Script;
 use crate::{
-    Agent, Context, actors::supervision::panic_message, calls::Work, catalog::Schema, fleet::Executor,
-    ports::SessionSeen, rules::json::plain,
+    Agent, Context,
+    actors::supervision::panic_message,
+    calls::Work,
+    catalog::Schema,
+    env::lock,
+    fleet::Executor,
+    ports::SessionSeen,
+    rules::{json::plain, outcome},
 };
 
 /// Whether a session of this agent is lost if it is cut off.
@@ -36,6 +42,9 @@ pub(crate) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
             ),
         };
         return Err(Error::new(ErrorCode::OutcomeUnknown, message));
+    }
+    if !lock(&work.env.under_way).contains(&job.task()) {
+        return Err(outcome::task_has_ended());
     }
     let mut running = checked(work.clone()).boxed();
     if let Some(probe) = &work.env.probe {

@@ -46,3 +46,8 @@ pub(crate) fn bounded(error: Error) -> Error {
 pub(crate) fn unknown_task(task: TaskId) -> Error {
     Error::new(ErrorCode::UnknownTask, format!("this sender has sent no task {task}; use an id that it was given"))
 }
+
+/// What a session is told of whatever it tries after its task has ended.
+pub(crate) fn task_has_ended() -> Error {
+    Error::new(ErrorCode::Cancelled, "the task has ended")
+}

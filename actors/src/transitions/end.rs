@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{admit, envelope, lease, loans, seal, send::post};
 use crate::{
-    env::Env,
+    env::{Env, lock},
     ledger::{DelegationRow, Effect, JobRow, Settlement, Sql, Tx},
     rules::{json, outcome},
 };
@@ -78,6 +78,8 @@ pub(crate) fn finish(tx: &mut Tx<'_>, job: &JobRow, mut ending: Ending) -> Sql<(
     super::spend::charge_unanswered(tx, task, None)?;
     let mut spend = tx.job(task)?.map_or(job.spend, |job| job.spend);
     tx.close_job(job.id)?;
+    lock(&tx.env.under_way).remove(&task);
+
     tx.take_approvals(task)?
         .into_iter()
         .try_for_each(|approval| super::approve::end(tx, approval, ApprovalEnd::Withdrawn, None))?;

@@ -12,7 +12,7 @@ use super::{admit, directory, envelope, lease, loans, seal, start::Job};
 use crate::{
     env::Env,
     ledger::{Request, Sql, Tx},
-    rules::{admission::Standing, json},
+    rules::{admission::Standing, json, outcome},
 };
 
 /// Entries that may wait for one node. Replies and cancels are exempt.
@@ -149,9 +149,8 @@ fn decided(tx: &Tx<'_>, letter: &Letter) -> Sql<Option<Result<TaskId, Error>>> {
     if let Some(parent) = scope
         && tx.open_job(*parent)?.is_none()
     {
-        return Ok(Some(
-            Err(Error::new(ErrorCode::Cancelled, "the task has ended, so it can send no more").ran(false)),
-        ));
+        // Its keys went with it, so this may be a letter that it has sent before.
+        return Ok(Some(Err(outcome::task_has_ended().ran(true))));
     }
     Ok(None)
 }

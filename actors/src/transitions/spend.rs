@@ -14,6 +14,7 @@ use crate::{
     ledger::{OwnBudget, Reservation, Sql, Tx},
     rules::{
         budget::show_chain,
+        outcome,
         spending::{Balance, Caps, Fit, Need, fit_run},
     },
 };
@@ -103,7 +104,7 @@ fn limits(tx: &Tx<'_>, job: &Job, agent: &Agent) -> Sql<Vec<Limit>> {
 /// Returns the output that a request may have, or `None` if it must wait for others to be settled.
 pub(crate) fn reserve(tx: &mut Tx<'_>, job: &Job, agent: &Agent, wanted: Wanted) -> Sql<Result<Option<u32>, Error>> {
     if tx.open_job(job.task())?.is_none() {
-        return Ok(Err(Error::new(ErrorCode::Cancelled, "the task has ended")));
+        return Ok(Err(outcome::task_has_ended()));
     }
     let (root, limits, mut open) = (job.row.root, limits(tx, job, agent)?, tx.reservations()?);
     // An outside run may be waiting for its own descendants, so only a run that is none can wait for the others.

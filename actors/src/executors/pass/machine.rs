@@ -16,6 +16,7 @@ use crate::{
     calls::{Execution, Stopwatch, Work},
     env::Env,
     ports::{Engine, Input, Output, Sandbox, Start, Step, Stepped},
+    rules::outcome,
 };
 
 /// Each sandbox takes gigabytes of address space. Past this many, those that wait do so as journals.
@@ -145,7 +146,7 @@ impl Machine {
     }
 
     async fn run(&mut self, step: &Step, time_left: Duration) -> Result<Stepped, Error> {
-        let Some(Resident(sandbox, _)) = &mut self.sandbox else { return Err(super::cancelled()) };
-        self.work.cancelled.run_until_cancelled(sandbox.step(step, time_left)).await.ok_or_else(super::cancelled)
+        let Some(Resident(sandbox, _)) = &mut self.sandbox else { return Err(outcome::task_has_ended()) };
+        self.work.cancelled.run_until_cancelled(sandbox.step(step, time_left)).await.ok_or_else(outcome::task_has_ended)
     }
 }

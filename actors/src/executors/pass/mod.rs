@@ -26,7 +26,7 @@ use crate::{
     fleet::Nature,
     ledger::CallState,
     ports::Input,
-    rules::json,
+    rules::{json, outcome},
 };
 
 /// A wait for a timer this far off is journalled, so that a restart does not begin it again.
@@ -241,7 +241,7 @@ impl Pass {
             let (now, timer) = (self.work.env.clock.now(), self.book.next_timer());
             let mut next = tokio::select! {
                 biased;
-                () = self.execution.cancelled.cancelled() => return Err(cancelled()),
+                () = self.execution.cancelled.cancelled() => return Err(outcome::task_has_ended()),
                 Some(landed) = self.flying.next() => Some(landed),
                 () = self.stopwatch.expired() => return Err(out_of_time(self.execution.limits.timeout)),
                 () = sleep(timer.unwrap_or(now).since(now)), if timer.is_some() => None,
@@ -253,10 +253,6 @@ impl Pass {
         }
         Ok(news)
     }
-}
-
-fn cancelled() -> Error {
-    Error::new(ErrorCode::Cancelled, "the task has ended")
 }
 
 fn out_of_time(timeout: Duration) -> Error {
