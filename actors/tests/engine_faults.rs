@@ -11,8 +11,11 @@ use rhizo_actors::{
 };
 use rhizo_schemas::{Error, ErrorCode, EventKind, PassStatus, SecretKey, Timestamp, fleet::PassLimits};
 
-/// Does what the source says.
-struct Faulty;
+/// Does what the source says, unless it is broken for all.
+#[derive(Clone, Copy)]
+struct Faulty {
+    is_broken: bool,
+}
 
 #[async_trait]
 impl Engine for Faulty {
@@ -21,7 +24,7 @@ impl Engine for Faulty {
     }
 
     async fn open(&self, _: PassLimits) -> Result<Box<dyn Sandbox>, Error> {
-        Ok(Box::new(Self))
+        Ok(Box::new(*self))
     }
 }
 
@@ -30,6 +33,8 @@ impl Sandbox for Faulty {
     async fn step(&mut self, step: &Step, _: Duration) -> Stepped {
         let [Input::Start(start)] = &step.inputs[..] else { unreachable!() };
         let output = match start.source.as_str() {
+            _ if self.is_broken => Output::Stopped(Error::new(ErrorCode::SandboxCrashed, "no room to map its memory")),
+            "sleep" => Output::SetTimer(0, Duration::from_secs(3600)),
             "trap" => Output::Stopped(Error::new(ErrorCode::SandboxCrashed, "out of bounds at 0xbad")),
             "misnumber" => Output::Call { id: 7, operation: "mesh.members".into(), input: "{}".into() },
             "panic" => panic!("the engine's host panics"),
@@ -54,14 +59,19 @@ impl Entropy for Counter {
     }
 }
 
-#[tokio::test]
-async fn a_fault_is_a_defect_whose_detail_only_the_operator_sees_and_the_next_pass_works() {
+fn config() -> NodeConfig {
     let (key, store, ports) = (SecretKey::from_seed([1; 32]), Store::memory().unwrap(), Arc::<Counter>::default());
     let fleet = Fleet::new().agent(Agent::script("a", ""));
-    let mut config = NodeConfig::new(key.public(), key.clone(), store.clone(), fleet, ports.clone(), ports);
+    let mut config = NodeConfig::new(key.public(), key.clone(), store, fleet, ports.clone(), ports);
     config.owner = Some(key);
-    config.engine = Some(Arc::new(Faulty));
-    let node = Node::start(config).await.unwrap();
+    config.engine = Some(Arc::new(Faulty { is_broken: false }));
+    config
+}
+
+#[tokio::test]
+async fn a_fault_is_a_defect_whose_detail_only_the_operator_sees_and_the_next_pass_works() {
+    let config = config();
+    let node = Node::start(config.clone()).await.unwrap();
     for (source, code, cause) in [
         ("trap", ErrorCode::SandboxCrashed, "0xbad"),
         ("misnumber", ErrorCode::BadResponse, "out of order"),
@@ -72,7 +82,7 @@ async fn a_fault_is_a_defect_whose_detail_only_the_operator_sees_and_the_next_pa
         assert!(
             error.code == code && error.message.starts_with("the sandbox failed") && !error.message.contains(cause)
         );
-        let events = Records::of(&store).events(Some(task.id()), 0).unwrap();
+        let events = Records::of(&config.store).events(Some(task.id()), 0).unwrap();
         let [.., fault, pass, _] = &events[..] else { panic!("{events:?}") };
         assert!(
             matches!(&fault.kind, EventKind::EngineFault { engine, detail } if engine == "faulty 1.0" && detail.contains(cause))
@@ -80,4 +90,24 @@ async fn a_fault_is_a_defect_whose_detail_only_the_operator_sees_and_the_next_pa
         assert!(matches!(&pass.kind, EventKind::PassEnded(report) if report.status == PassStatus::Defect));
     }
     assert_eq!(node.exec(Some("a"), "fine").result().await, Ok(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_on_resuming_keeps_its_cause_and_is_not_blamed_on_the_journal() {
+    let mut config = config();
+    let node = Node::start(config.clone()).await.unwrap();
+    let task = node.exec(Some("a"), "sleep").start().await.unwrap().id();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    node.kill();
+
+    config.engine = Some(Arc::new(Faulty { is_broken: true }));
+    let _node = Node::start(config.clone()).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let events = Records::of(&config.store).events(Some(task), 0).unwrap();
+    let has = |wanted: fn(&EventKind) -> bool| events.iter().any(|event| wanted(&event.kind));
+    assert!(has(|kind| matches!(kind, EventKind::SessionStarted { resumed: true, .. })), "{events:?}");
+    assert!(
+        has(|kind| matches!(kind, EventKind::EngineFault { detail, .. } if detail.contains("no room"))),
+        "{events:?}"
+    );
 }

@@ -6,7 +6,7 @@ mod outsider;
 
 use std::time::Duration;
 
-use outsider::{Home, NOW, key};
+use outsider::{Home, NOW, Outsider, key};
 use rhizo_schemas::{Refusal::*, *};
 
 const ACCEPTED: Verdict = Verdict::Accepted;
@@ -255,4 +255,15 @@ async fn each_mail_of_a_long_frame_gets_its_own_verdict() {
     let verdict = |place| if is_forged(place) { refused(Refusal::BadSignature) } else { ACCEPTED };
     assert_eq!(home.receive_frame((0..28).map(mail).collect()).await, Vec::from_iter((0..28).map(verdict)));
     assert_eq!(home.turns().await, 24);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_queued_for_a_node_in_the_commit_that_revokes_it_is_not_sent() {
+    let (home, dave) = (Home::start().await, Outsider::new("dave", 6, 7));
+    let (with, without) = ([&home.bob, &home.carol, &dave], [&home.bob, &home.carol]);
+    let before = home.records_sent().await;
+    tokio::join!(biased; home.set_roster(&with), home.set_roster(&without));
+    assert_eq!(home.records_sent().await, before);
+    home.set_roster(&[&home.bob, &home.carol, &Outsider::new("erin", 8, 9)]).await;
+    assert!(home.records_sent().await > before);
 }

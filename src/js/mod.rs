@@ -76,7 +76,7 @@ struct Handle {
     interrupt: Arc<AtomicBool>,
 }
 
-/// Its first step opens it and its last closes it, since each errand to its thread costs two wake-ups.
+/// Its first step opens it and one that returns closes it, since each errand to its thread costs two wake-ups.
 enum Stage {
     Unopened(Option<PathBuf>, PassLimits),
     Open,

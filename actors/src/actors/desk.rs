@@ -67,7 +67,9 @@ impl Desk {
         let Some((profile, heard_of)) = &state.open else { return Ok(None) };
         let is_current =
             fleet.templates.get(&profile.template.name).is_some_and(|it| Arc::ptr_eq(it, &profile.template));
-        if !is_current || *heard_of < state.queued || fleet.has_places || tx.env.draining.is_cancelled() {
+        // Only a Session can become the tenant of a workspace.
+        if !is_current || *heard_of < state.queued || tx.env.draining.is_cancelled() || tx.tenancy(job.task)?.is_some()
+        {
             return Ok(None);
         }
         let Ok(permit) = self.slots.clone().try_acquire_owned() else { return Ok(None) };

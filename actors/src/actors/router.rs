@@ -36,7 +36,6 @@ pub(crate) enum RouterMsg {
     Arrived(Frame, Reply<Vec<Verdict>>),
     /// That node has acknowledged, and these entries have left the outbox.
     Heard(NodeId, Vec<i64>),
-
     /// The transport has a new connection to this node.
     Reached(NodeId),
     Due(Instant),
@@ -46,11 +45,10 @@ pub(crate) enum RouterMsg {
 struct Peer {
     /// Each entry's next sending, its number and its tries. One that has left the outbox is dropped when due.
     schedule: BTreeSet<(Instant, i64, u32)>,
-    /// The items that were queued since the last sending. They, and the next, need no turn of the ledger.
+    /// The items that were queued since the last sending, which need not be read from the ledger.
     fresh: BTreeMap<i64, Vec<u8>>,
-    /// The scheduled entries that are known to have left the outbox.
+    /// The scheduled entries that are known to have left the outbox, and so need no reading either.
     cleared: BTreeSet<i64>,
-
     window: u32,
     silences: u32,
     /// When a closed window opens for one frame.
@@ -89,6 +87,8 @@ impl Role for Router {
 
     async fn handle(&mut self, cx: &mut Cx<RouterMsg>, message: RouterMsg) -> Result<(), Error> {
         match message {
+            // The ledger keeps them for a start that has a transport.
+            RouterMsg::Queued(_) if cx.env.transport.is_none() => return Ok(()),
             RouterMsg::Queued(entries) => {
                 for (node, seq, item) in entries {
                     self.schedule(node, seq).fresh.insert(seq, item);
@@ -140,7 +140,6 @@ impl Router {
         for (&node, peer) in &mut self.peers {
             // What a closed window holds back waits in the ledger, not in memory.
             let mut fresh = std::mem::take(&mut peer.fresh);
-
             while peer.next_send().is_some_and(|due| due <= now) {
                 let due: Vec<_> =
                     peer.schedule.iter().take_while(|entry| entry.0 <= now).take(MAX_ITEMS).copied().collect();
@@ -151,12 +150,10 @@ impl Router {
                 } else {
                     cx.env.transact(move |tx| fill_frame(&seqs, |seq| tx.outbox_item(seq))).await?
                 };
-
                 let mut items = Vec::new();
                 for (entry @ (_, seq, tries), item) in due.into_iter().zip(loaded) {
                     peer.schedule.remove(&entry);
                     peer.cleared.remove(&seq);
-
                     if let Some(item) = item {
                         peer.schedule.extend((!planted(Defect::NoRetry)).then_some((
                             now + backoff(tries),
@@ -172,6 +169,10 @@ impl Router {
                     peer.window = peer.window.saturating_sub(1);
                     peer.probe_at = now + backoff(peer.silences);
                 }
+            }
+            // Word of an ack can come after its entry was read, found gone and dropped.
+            if peer.cleared.len() > peer.schedule.len() {
+                peer.cleared.clear();
             }
         }
         if let Some(next) = self.peers.values().filter_map(Peer::next_send).min()

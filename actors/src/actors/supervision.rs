@@ -62,7 +62,6 @@ impl<M: Send + 'static> Cx<M> {
             tokio::spawn(async move {
                 if let Err(panic) = AssertUnwindSafe(drive(&doomed, arrivals)).catch_unwind().await {
                     doomed.cancel();
-
                     crash(&env, &me, panic_message(&*panic));
                 }
             });
@@ -127,7 +126,7 @@ impl<R: Role> Actor for Shell<R> {
     }
 
     async fn post_start(&self, me: ActorRef<R::Msg>, (role, cx): &mut Self::State) -> Result<(), ActorProcessingErr> {
-        guard(&me, cx.env.clone(), role.start(cx)).await.inspect_err(|_| cx.doomed.cancel())
+        guard(&me, cx.env.clone(), cx.doomed.clone(), role.start(cx)).await
     }
 
     async fn handle(
@@ -136,7 +135,7 @@ impl<R: Role> Actor for Shell<R> {
         message: R::Msg,
         (role, cx): &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
-        let env = cx.env.clone();
+        let (env, doomed) = (cx.env.clone(), cx.doomed.clone());
         let work = async {
             if cx.env.probe.as_ref().is_some_and(|probe| probe.panics(R::KIND)) {
                 // Unlike `panic!`, this keeps a sweep of thousands of faults off the terminal.
@@ -144,7 +143,7 @@ impl<R: Role> Actor for Shell<R> {
             }
             role.handle(cx, message).await
         };
-        guard(&me, env, work).await.inspect_err(|_| cx.doomed.cancel())
+        guard(&me, env, doomed, work).await
     }
 
     async fn handle_supervisor_evt(
@@ -158,15 +157,14 @@ impl<R: Role> Actor for Shell<R> {
             SupervisionEvent::ActorFailed(child, error) => (child, Some(error.to_string())),
             _ => return Ok(()),
         };
-        let env = cx.env.clone();
-        let work = role.child_ended(cx, child.get_id(), crash);
-        guard(&me, env, work).await.inspect_err(|_| cx.doomed.cancel())
+        guard(&me, cx.env.clone(), cx.doomed.clone(), role.child_ended(cx, child.get_id(), crash)).await
     }
 }
 
 async fn guard(
     me: &ActorCell,
     env: Arc<Env>,
+    doomed: CancellationToken,
     work: impl Future<Output = Result<(), Error>>,
 ) -> Result<(), ActorProcessingErr> {
     let reason = if env.halted.is_cancelled() {
@@ -178,6 +176,7 @@ async fn guard(
             Err(panic) => panic_message(&*panic),
         }
     };
+    doomed.cancel();
     env.probe.iter().filter(|_| !env.halted.is_cancelled()).for_each(|probe| probe.crashed(&reason));
     if me.try_get_supervisor().is_none() {
         env.halt(escalation("the node", &reason));

@@ -135,7 +135,6 @@ impl NodeConfig {
             workspaces: self.workspaces,
             tenants: Default::default(),
             under_way: Default::default(),
-
             probe: self.probe,
             approver: self.approver,
             on_call: self.on_call,

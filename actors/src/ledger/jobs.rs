@@ -126,7 +126,6 @@ impl Tx<'_> {
             "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, NULL, 1)",
             &[&task, &seq, &agent, &session, &from.node, &from.key, &reply_to, &note, &root, &deadline, &mail.expires],
         )?;
-
         self.effects.extend([Effect::Arrived(JobRef { task, mail: seq, agent }), Effect::Deadline(deadline)]);
         Ok(())
     }

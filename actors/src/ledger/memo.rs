@@ -26,7 +26,7 @@ impl Memo {
         Some(lock(&self.agents_by_name.0).get(name)?.as_ref()?.member.id)
     }
 
-    /// Must go with each write to those tables.
+    /// Must go with each write to what it holds. The counts of open jobs and of the backlog are no part of that.
     pub(super) fn clear(&self) {
         let Self { nodes, members, agents, agents_by_name, remote_by_name } = self;
         nodes.clear();

@@ -77,11 +77,11 @@ impl<'a> Deref for Tx<'a> {
     }
 }
 
-/// A wake-up. Losing one to a crash is harmless: a restarted actor reads the ledger.
+/// A wake-up. One that is lost to a crash loses no work: a restarted actor reads the ledger.
 pub(crate) enum Effect {
-    /// A job is new.
+    /// A job is new. Before the commit, this becomes one of the next two.
     Arrived(JobRef),
-    /// A new job has started, in the commit that admitted it.
+    /// A new job has started, in the commit that admitted it. If this is lost, it counts as cut off.
     Seated(JobRef, Box<Seat>),
     /// A job may run.
     Work(JobRef),

@@ -40,7 +40,8 @@ impl Tx<'_> {
         self.first("DELETE FROM outbox WHERE digest = ? AND node = ? RETURNING seq, task", &[&digest, &node])
     }
 
-    pub(crate) fn clear_outbox_for(&self, node: NodeId) -> Sql<()> {
+    pub(crate) fn clear_outbox_for(&mut self, node: NodeId) -> Sql<()> {
+        self.effects.retain(|effect| !matches!(effect, Effect::Outbox(to, ..) if *to == node));
         self.run("DELETE FROM outbox WHERE node = ?", &[&node]).map(drop)
     }
 

@@ -79,7 +79,6 @@ pub(crate) fn finish(tx: &mut Tx<'_>, job: &JobRow, mut ending: Ending) -> Sql<(
     let mut spend = tx.job(task)?.map_or(job.spend, |job| job.spend);
     tx.close_job(job.id)?;
     lock(&tx.env.under_way).remove(&task);
-
     tx.take_approvals(task)?
         .into_iter()
         .try_for_each(|approval| super::approve::end(tx, approval, ApprovalEnd::Withdrawn, None))?;

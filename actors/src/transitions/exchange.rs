@@ -56,7 +56,6 @@ pub(crate) fn receive(tx: &mut Tx<'_>, item: &Checked) -> Sql<Verdict> {
 /// Clears the outbox of what that node has committed, or has refused for good. Returns those entries.
 pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<Vec<i64>> {
     let mut cleared = Vec::new();
-
     for &(digest, verdict) in &ack.verdicts {
         if matches!(verdict, Verdict::Refused(refusal) if refusal.is_temporary()) {
             continue;
@@ -64,7 +63,6 @@ pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<Vec<i64>> {
         let Some((seq, task)) = tx.dequeue(ack.node, digest)? else { continue };
         cleared.push(seq);
         let task = task.map(|task| tx.delegation(task)).transpose()?.flatten();
-
         let Some(task) = task.filter(|task| task.outcome.is_none()) else { continue };
         if let Verdict::Refused(refusal) = verdict {
             let message = format!("the node of `{}` refused the task: {refusal}", tx.label(task.recipient)?);

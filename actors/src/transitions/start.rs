@@ -69,7 +69,6 @@ pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Jo
     };
     tx.mark_started(task)?;
     lock(&tx.env.under_way).insert(task);
-
     if row.started {
         spend::charge_unanswered(tx, task, None)?;
     }

@@ -207,6 +207,12 @@ impl Home {
         sent.iter().filter_map(|item| if let Item::Mail(mail) = item { mail.claim().ok() } else { None }).collect()
     }
 
+    /// How many membership records the node has sent, to anyone.
+    pub(crate) async fn records_sent(&self) -> usize {
+        settle().await;
+        self.ports.sent.lock().unwrap().iter().filter(|item| matches!(item, Item::Member(_))).count()
+    }
+
     /// The replies that the node has sent, by task.
     pub(crate) async fn replies(&self) -> Vec<(TaskId, Outcome)> {
         let mail = self.mail_sent().await.into_iter();

@@ -121,7 +121,8 @@ impl Machine {
                 let message =
                     format!("a resumed script departed from its journal at step {place}, which {engine} wrote");
                 return Err(match outputs.pop() {
-                    Some(Output::Threw { error, .. } | Output::Stopped(error)) if error.code.is_limit() => error,
+                    Some(Output::Stopped(error)) => error,
+                    Some(Output::Threw { error, .. }) if error.code.is_limit() => error,
                     _ => Error::new(ErrorCode::ReplayDiverged, message),
                 });
             }
