@@ -28,6 +28,7 @@ mod outside;
 mod passes;
 mod pipeline;
 mod real_model;
+mod released;
 mod replay;
 mod retention;
 mod sandbox;
