@@ -1,8 +1,8 @@
 // Web globals that scripts commonly use and QuickJS lacks.
 
-/* exported install */
+/* exported installGlobals */
 
-function install() {
+function installGlobals() {
   class TextEncoder {
     encoding = "utf-8";
 
@@ -54,5 +54,5 @@ function install() {
     return copy;
   }
 
-  Object.assign(globalThis, { TextEncoder, TextDecoder, structuredClone: (/** @type {unknown} */ value) => clone(value, new Map()) });
+  return { TextEncoder, TextDecoder, structuredClone: (/** @type {unknown} */ value) => clone(value, new Map()) };
 }

@@ -1,4 +1,4 @@
-//! The guest's imports: all that it can reach. It gets a clock, a way to speak, and no more.
+//! The guest's imports: all that it can reach. It gets a clock, a way to speak, a few pure functions, and no more.
 
 use std::{
     sync::{
@@ -10,7 +10,7 @@ use std::{
 
 use rhizo_actors::ports::Output;
 use rhizo_schemas::{
-    Error, ErrorCode, Timestamp,
+    Digest, Error, ErrorCode, Timestamp,
     fleet::{Bytes, PassLimits, Span},
 };
 use wasmer::{
@@ -18,7 +18,7 @@ use wasmer::{
     Store, TypedFunction, Value,
 };
 
-use super::fuel;
+use super::{fuel, library, logs::Logs, url};
 
 /// Fuel between two check-ins: about a millisecond's worth.
 pub(super) const SLICE: i32 = 1 << 17;
@@ -26,14 +26,8 @@ pub(super) const SLICE: i32 = 1 << 17;
 /// What a slice counts as in a simulation.
 const SLICE_TIME: Duration = Duration::from_millis(1);
 
-/// Logs are passed on until they are this far over what a pass keeps, since masking may shorten them.
-const LOG_SLACK_BYTES: usize = 1 << 20;
-
-/// A pass keeps less than this of one line.
-const MAX_LINE_COST: usize = 64 * 1024;
-
 /// What one output is taken to cost besides its text.
-const OUTPUT_OVERHEAD: usize = 64;
+pub(super) const OUTPUT_OVERHEAD: usize = 64;
 
 /// How long one step may compute.
 #[derive(Default)]
@@ -57,6 +51,17 @@ pub(super) struct Guest {
     pub(super) string_bytes: TypedFunction<(u32, u32), u32>,
     pub(super) free_string: TypedFunction<u32, ()>,
     pub(super) undefined: TypedFunction<(), u32>,
+    pub(super) malloc: TypedFunction<u32, u32>,
+    pub(super) free: TypedFunction<u32, ()>,
+    pub(super) new_string: TypedFunction<(u32, u32), u32>,
+    pub(super) eval: TypedFunction<(u32, u32, u32, u32), u32>,
+}
+
+/// A promise was rejected while it had no handler, or such a promise got one. Its two values must be freed.
+pub(super) struct Rejection {
+    pub(super) promise: u32,
+    pub(super) reason: u32,
+    pub(super) is_handled: bool,
 }
 
 #[derive(Default)]
@@ -71,7 +76,11 @@ pub(super) struct Host {
     /// Why the host trapped.
     pub(super) stop: Option<Error>,
     pub(super) calls: u32,
-    pub(super) log_bytes: usize,
+    /// Those that the prelude has yet to hear of.
+    pub(super) rejections: Vec<Rejection>,
+    pub(super) seed: [u8; 16],
+    draws: u64,
+    logs: Logs,
     output_bytes: usize,
     allowance: Allowance,
     began: Option<Instant>,
@@ -82,6 +91,21 @@ impl Host {
     pub(super) fn begin_step(&mut self, now: Timestamp, allowance: Allowance) {
         (self.now, self.allowance, self.began, self.slices, self.output_bytes) =
             (now, allowance, Some(Instant::now()), 0, 0);
+        self.logs = Logs::new(self.limits.logs as usize);
+    }
+
+    /// The outputs of the step. Whatever ended the pass stays last.
+    pub(super) fn end_step(&mut self) -> Vec<Output> {
+        let ending = self.outputs.pop_if(|last| matches!(last, Output::Returned(_) | Output::Threw { .. }));
+        self.outputs.extend(self.logs.held_back());
+        self.outputs.extend(ending);
+        std::mem::take(&mut self.outputs)
+    }
+
+    /// The next 32 random bytes, in hexadecimal: a hash of the pass's seed and a counter, so a replay draws the same.
+    fn draw(&mut self) -> String {
+        self.draws += 1;
+        hex::encode(Digest::of(&[&self.seed, &self.draws.to_le_bytes()]).as_bytes())
     }
 
     pub(super) fn took(&self) -> Duration {
@@ -113,13 +137,11 @@ impl Host {
     fn take(&mut self, kind: &str, label: String, text: String) -> Result<(), Error> {
         let unreadable = || Error::new(ErrorCode::BadResponse, format!("the engine sent an unreadable `{kind}`"));
         let size = OUTPUT_OVERHEAD + label.len() + text.len();
-        let most_logged = self.limits.logs as usize + LOG_SLACK_BYTES;
         let output = match kind {
-            "log" if self.log_bytes > most_logged => return Ok(()),
-            "log" => {
-                self.log_bytes += size.min(MAX_LINE_COST);
-                if self.log_bytes > most_logged { Output::LogsCut } else { Output::Log(text) }
-            }
+            "log" => match self.logs.pass_on(text) {
+                Some(line) => Output::Log(line),
+                None => return Ok(()),
+            },
             "call" => {
                 self.calls += 1;
                 Output::Call { id: self.calls - 1, operation: label, input: text }
@@ -161,6 +183,7 @@ pub(super) fn imports(store: &mut Store, host: &FunctionEnv<Host>, module: &Modu
         let function = match import.name() {
             fuel::CHECK_IN => Function::new_typed_with_env(store, host, check_in),
             "host_call" => Function::new_typed_with_env(store, host, emit),
+            "host_promise_rejection" => Function::new_typed_with_env(store, host, note_rejection),
             "clock_time_get" => Function::new_typed_with_env(store, host, clock),
             // The time zone is UTC, and the prelude seeds `Math.random` afresh for each pass.
             "host_get_timezone_offset" | "random_get" => Function::new(store, signature, |_| Ok(vec![Value::I32(0)])),
@@ -204,7 +227,11 @@ fn clock(env: FunctionEnvMut<'_, Host>, _clock: u32, _precision: u64, result: u3
     Ok(0)
 }
 
-/// The prelude's `emit(kind, label, text)`.
+fn note_rejection(mut env: FunctionEnvMut<'_, Host>, promise: u32, reason: u32, is_handled: i32) {
+    env.data_mut().rejections.push(Rejection { promise, reason, is_handled: is_handled != 0 });
+}
+
+/// The prelude's `emit(kind, label, text)`. Three kinds are questions, which are answered at once and leave no output.
 fn emit(
     mut env: FunctionEnvMut<'_, Host>,
     _name: u32,
@@ -227,11 +254,57 @@ fn emit(
         }
     }
     let [kind, label, text] = strings;
-    env.data_mut().take(&kind, label, text).map_err(|error| env.data_mut().trap(error))?;
-    guest.undefined.call(&mut env)
+    let answer = match kind.as_str() {
+        "load" => guest.load(&mut env, &label)?,
+        "url" => guest.text(&mut env, &url::answer(&label, &text))?,
+        "random" => {
+            let bytes = env.data_mut().draw();
+            guest.text(&mut env, &bytes)?
+        }
+        _ => {
+            env.data_mut().take(&kind, label, text).map_err(|error| env.data_mut().trap(error))?;
+            return guest.undefined.call(&mut env);
+        }
+    };
+    answer.ok_or_else(|| {
+        let error = env.data().out_of_memory();
+        env.data_mut().trap(error)
+    })
 }
 
 impl Guest {
+    /// Copies text into the guest, with a NUL after it. Gives `None` if the guest has no memory left.
+    pub(super) fn write(&self, store: &mut impl AsStoreMut, text: &str) -> Result<Option<u32>, RuntimeError> {
+        let at = self.malloc.call(store, text.len() as u32 + 1)?;
+        if at == 0 {
+            return Ok(None);
+        }
+        let memory = self.memory.view(store);
+        memory.write(at.into(), text.as_bytes())?;
+        memory.write_u8(u64::from(at) + text.len() as u64, 0)?;
+        Ok(Some(at))
+    }
+
+    /// Text as a JavaScript string, or `None` if the guest has no memory left.
+    pub(super) fn text(&self, store: &mut impl AsStoreMut, text: &str) -> Result<Option<u32>, RuntimeError> {
+        let Some(bytes) = self.write(store, text)? else { return Ok(None) };
+        let value = self.new_string.call(store, bytes, text.len() as u32)?;
+        self.free.call(store, bytes)?;
+        Ok(Some(value))
+    }
+
+    /// Compiles a file of the library, and gives its function. Gives `None` if the guest has no memory left.
+    pub(super) fn load(&self, store: &mut impl AsStoreMut, function: &str) -> Result<Option<u32>, RuntimeError> {
+        let source = library::source(function).ok_or_else(|| RuntimeError::new("no such file in the library"))?;
+        let Some(text) = self.write(store, &source)? else { return Ok(None) };
+        // Under a name of its own, its lines are not taken for the script's.
+        let Some(name) = self.write(store, "prelude")? else { return Ok(None) };
+        let value = self.eval.call(store, text, source.len() as u32, name, 0)?;
+        self.free.call(store, name)?;
+        self.free.call(store, text)?;
+        Ok(Some(value))
+    }
+
     fn word(&self, store: &impl wasmer::AsStoreRef, at: u32) -> Result<u32, RuntimeError> {
         let mut bytes = [0; 4];
         self.memory.view(store).read(at.into(), &mut bytes)?;

@@ -3,6 +3,9 @@
 mod compile;
 mod fuel;
 mod host;
+mod library;
+mod logs;
+mod url;
 mod vm;
 mod worker;
 

@@ -1,37 +1,56 @@
 // The guest's half of a pass: turns a script's promises and timers into messages for the host, and back.
 // It runs once, before the snapshot. The host checks all that it sends, since a script can alter built-ins.
 
-/* exported install */
+/// <reference path="hints.js" />
+/// <reference path="lazy.js" />
+/// <reference path="pending.js" />
+
+/* exported installPrelude */
 
 /**
- * @typedef {(kind: string, label: string, text: string) => void} Emit
  * @typedef {{code: string, message: string, cause?: Failure, may_have_run?: boolean}} Failure
- * @typedef {{resolve: (value: unknown) => void, reject: (error: Error) => void, site: Error}} Pending
+ * @typedef {{resolve: (value: unknown) => void, reject: (error: Error) => void, work: Work}} Call
  */
 
 /**
- * @param {Emit} emit
+ * @param {(kind: string, label: string, text: string) => unknown} emit
  * @param {string} builtInNames the modules that every pass has, with spaces between
- * @returns {Emit} takes each input from the host
+ * @returns {(kind: string, label: unknown, text: unknown) => void} takes each input from the host
  */
-function install(emit, builtInNames) {
+function installPrelude(emit, builtInNames) {
   const { parse, stringify } = JSON;
   const evaluate = globalThis.eval;
+  const { now } = Date;
 
-  /** @type {Map<number, Pending>} */
+  const pending = /** @type {typeof installPending} */ (emit("load", "installPending", ""))();
+  const lazy = /** @type {typeof installLazy} */ (emit("load", "installLazy", ""))(emit);
+  const hints = () => /** @type {typeof installHints} */ (emit("load", "installHints", ""))(show, lineOf);
+
+  /** @type {Map<number, Call>} */
   const calls = new Map();
-  /** @type {Map<number, () => void>} */
+  /** @type {Map<number, {fire: () => void, work: Work}>} */
   const timers = new Map();
   /**
    * The errors that came from the host, and where each call was made. Only these keep their code if they end the pass.
    * @type {WeakMap<object, {text: string, site: Error}>}
    */
   const failures = new WeakMap();
+  /**
+   * The promises that were rejected and have no handler, with their reasons.
+   * @type {Map<unknown, unknown>}
+   */
+  const unhandled = new Map();
   let callCount = 0;
   let timerCount = 0;
   let script = "";
   /** @type {string[]} */
   let probedPaths = [];
+  /** @type {string[]} */
+  let ownModules = [];
+  /** Whether the script is statements, and not one expression. */
+  let isBody = false;
+  /** @type {{value: unknown, at: number, isEarly: boolean} | undefined} */
+  let returned;
 
   /**
    * JSON with no half of a surrogate pair, which slicing text leaves behind and UTF-8 cannot hold.
@@ -63,20 +82,25 @@ function install(emit, builtInNames) {
 
   /** @param {unknown} error @param {string} words */
   function lineOf(error, words) {
-    const line = error instanceof Error && /<input>:(\d+)/.exec(String(error.stack));
+    const site = failures.get(/** @type {object} */ (error))?.site ?? error;
+    const line = site instanceof Error && /<input>:(\d+)/.exec(String(site.stack));
     return line ? ` (${words} ${Math.min(Number(line[1]), script.trimEnd().split("\n").length)})` : "";
   }
 
   /** @param {string} code @param {unknown} thrown @param {string} [hint] */
   function fail(code, thrown, hint = "") {
     const known = failures.get(/** @type {object} */ (thrown));
-    if (known) return emit("fail", lineOf(known.site, "called at line"), known.text);
+    if (known) return void emit("fail", lineOf(known.site, "called at line"), known.text);
     let message = "a value that cannot be shown";
     let line = "";
     try {
-      // The host cuts it further, once secrets are masked.
-      message = show(thrown).slice(0, 65536);
+      message = show(thrown);
+      // The host cuts more of the middle, once secrets are masked.
+      if (message.length > 65536) message = `${message.slice(0, 32768)}…${message.slice(-32768)}`;
       line = lineOf(thrown, "line");
+      if (code === "GuestThrew" && (thrown instanceof ReferenceError || thrown instanceof TypeError)) {
+        hint = hints().hidden(thrown, script, [...builtInNames.split(" "), ...ownModules]);
+      }
     } catch {
       // A getter of the thrown value threw in turn.
     }
@@ -84,6 +108,9 @@ function install(emit, builtInNames) {
     if (outOfMemory) emit("fail", "", toJson({ code: "MemoryExceeded", message: "" }));
     else emit("fail", line + hint, toJson({ code, message }));
   }
+
+  /** @param {unknown} error */
+  const failUncaught = (error) => fail("GuestThrew", error);
 
   /** @param {unknown} result */
   function finish(result) {
@@ -108,18 +135,21 @@ function install(emit, builtInNames) {
    */
   function operation(path) {
     /** @param {unknown} [input] */
-    const call = (input = {}) =>
-      new Promise((resolve, reject) => {
-        const site = new Error();
-        let text;
-        try {
-          text = toJson(input);
-        } catch (cause) {
-          return reject(hostError(toJson({ code: "InvalidInput", message: `\`${path}\`: ${show(cause)}`, may_have_run: false }), site));
-        }
-        calls.set(callCount++, { resolve, reject, site });
-        emit("call", path, text);
-      });
+    const call = (input = {}) => {
+      const { promise, resolve, reject } = Promise.withResolvers();
+      const work = pending.open(path === "mesh.delegate" || path === "mesh.wait" ? "reply" : "call", path, new Error());
+      let text;
+      try {
+        text = toJson(input);
+      } catch (cause) {
+        pending.cancel(work);
+        reject(hostError(toJson({ code: "InvalidInput", message: `\`${path}\`: ${show(cause)}`, may_have_run: false }), work.site));
+        return pending.watch(promise, work);
+      }
+      calls.set(callCount++, { resolve, reject, work });
+      emit("call", path, text);
+      return pending.watch(promise, work);
+    };
     /** @param {string} name */
     const exists = (name) =>
       // `await` and `JSON.stringify` probe for these two.
@@ -134,41 +164,62 @@ function install(emit, builtInNames) {
     return error;
   }
 
-  /** @param {boolean} repeats */
-  const timer = (repeats) =>
+  /**
+   * @param {"sleep" | "timeout" | "interval"} kind
+   * @param {() => void} callback
+   * @param {unknown} delay
+   */
+  function startTimer(kind, callback, delay) {
+    const id = ++timerCount;
+    const millis = Math.ceil(Math.min(Math.max(Number(delay) || 0, 0), 2 ** 48));
+    const arm = () => emit("timer", String(id), String(millis));
+    const work = pending.open(kind, kind, new Error(), millis);
+    const fire = () => {
+      if (kind === "interval") arm();
+      else timers.delete(id);
+      pending.resume(work);
+      callback();
+    };
+    timers.set(id, { fire, work });
+    arm();
+    return { id, work };
+  }
+
+  /** @param {"timeout" | "interval"} kind */
+  const timer = (kind) =>
     /** @param {(...args: unknown[]) => void} callback @param {unknown} [delay] @param {unknown[]} args */
     (callback, delay, ...args) => {
       if (typeof callback !== "function") throw new TypeError("a timer needs a function");
-      const id = ++timerCount;
-      const arm = () => emit("timer", String(id), String(Math.ceil(Math.min(Math.max(Number(delay) || 0, 0), 2 ** 48))));
-      timers.set(id, () => {
-        if (repeats) arm();
-        else timers.delete(id);
-        callback(...args);
-      });
-      arm();
-      return id;
+      return startTimer(kind, () => callback(...args), delay).id;
     };
-  const setTimeout = timer(false);
 
   /** @param {number} id */
   function clearTimer(id) {
-    if (timers.delete(id)) emit("clear", String(id), "");
+    const cleared = timers.get(id);
+    if (!cleared) return;
+    timers.delete(id);
+    pending.cancel(cleared.work);
+    emit("clear", String(id), "");
+  }
+
+  /** @param {number} delay */
+  function sleep(delay) {
+    const { promise, resolve } = Promise.withResolvers();
+    return pending.watch(promise, startTimer("sleep", () => resolve(undefined), delay).work);
   }
 
   /** @param {unknown[]} values */
-  const log = (...values) => emit("log", "", values.map(show).join(" "));
+  const log = (...values) => void emit("log", "", values.map(show).join(" "));
 
   Object.assign(globalThis, {
     console: { log, info: log, warn: log, error: log, debug: log, trace: log, dir: log, table: log },
-    setTimeout,
-    setInterval: timer(true),
+    setTimeout: timer("timeout"),
+    setInterval: timer("interval"),
     clearTimeout: clearTimer,
     clearInterval: clearTimer,
-    /** @param {number} delay */
-    sleep: (delay) => new Promise((resolve) => setTimeout(() => resolve(undefined), delay)),
+    sleep,
     /** @param {() => void} callback */
-    queueMicrotask: (callback) => void Promise.resolve().then(() => callback()).catch((error) => fail("GuestThrew", error)),
+    queueMicrotask: (callback) => void Promise.resolve().then(() => callback()).catch(failUncaught),
   });
 
   /** @param {string} name */
@@ -205,15 +256,24 @@ function install(emit, builtInNames) {
       const run = evaluate(`(async () => (${expression}\n))`);
       return () => run().then((/** @type {unknown} */ value) => (typeof value === "function" ? value() : value));
     } catch {
+      isBody = true;
       return evaluate(`(async () => {${body}\n})`);
     }
   }
 
-  /** @param {{task: string | null, modules: string[], probed: string[], seed: number[]}} setting @param {string} source */
-  function start({ task, modules, probed, seed }, source) {
+  /**
+   * @param {{task: string | null, modules: string[], probed: string[], seed: number[], edition: number}} setting
+   * @param {string} source
+   */
+  function start({ task, modules, probed, seed, edition }, source) {
     state.set(seed);
     script = source;
     probedPaths = probed;
+    ownModules = modules;
+    if (edition === 0) {
+      lazy.revert();
+      pending.revert();
+    }
     modules.forEach(define);
     if (task !== null) Reflect.set(globalThis, "task", parse(task));
     let run;
@@ -222,19 +282,53 @@ function install(emit, builtInNames) {
     } catch (error) {
       return fail("SourceInvalid", error, "; only plain JavaScript runs here, without types or imports");
     }
-    run().then(finish, (error) => fail("GuestThrew", error));
+    run().then(edition === 0 ? finish : keep, failUncaught);
+  }
+
+  /** The body has ended, but the pass may not have. @param {unknown} value */
+  function keep(value) {
+    returned = { value, at: now(), isEarly: false };
+  }
+
+  /** Ends the pass if its body has ended and nothing holds it, and logs what it leaves undone. */
+  function endIfDone() {
+    if (!returned) return;
+    const hasValue = returned.value !== undefined;
+    if (pending.holdsPass(hasValue, returned.at)) {
+      returned.isEarly = hasValue;
+      return;
+    }
+    const uncaught = [...unhandled].map(([promise, error]) => ({ error, isOfCall: pending.isWatched(promise) }));
+    // A script that returns nothing has its outcome in the code that it left running.
+    const fatal = hasValue ? undefined : uncaught.find(({ isOfCall }) => !isOfCall);
+    const others = uncaught.filter((each) => each !== fatal).map(({ error }) => error);
+    const dropped = pending.dropped();
+    if (returned.isEarly) log("[the script returned before its async work had ended, so the result may lack some of it; await that work]");
+    if (others.length > 0) log(hints().uncaught(others));
+    if (dropped.length > 0) log(hints().dropped(dropped));
+    if (fatal) return failUncaught(fatal.error);
+    const mayHaveUncalled = script.includes("main") || (callCount === 0 && (script.includes("function") || script.includes("=>")));
+    if (!hasValue && isBody && mayHaveUncalled) {
+      for (const line of hints().uncalled(script, callCount > 0)) log(line);
+    }
+    finish(returned.value);
   }
 
   return (kind, label, text) => {
     try {
-      if (kind === "start") return start(parse(label), text);
-      if (kind === "timer") return timers.get(Number(label))?.();
-      const pending = calls.get(Number(label));
+      if (kind === "idle") return endIfDone();
+      if (kind === "unhandled") return void unhandled.set(label, text);
+      if (kind === "handled") return void unhandled.delete(label);
+      if (kind === "start") return start(parse(String(label)), String(text));
+      if (kind === "timer") return timers.get(Number(label))?.fire();
+      const call = calls.get(Number(label));
+      if (!call) return;
       calls.delete(Number(label));
-      if (kind === "resolve") pending?.resolve(parse(text));
-      else pending?.reject(hostError(text, pending.site));
+      pending.resume(call.work);
+      if (kind === "resolve") call.resolve(parse(String(text)));
+      else call.reject(hostError(String(text), call.work.site));
     } catch (error) {
-      fail("GuestThrew", error);
+      failUncaught(error);
     }
   };
 }

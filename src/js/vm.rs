@@ -18,9 +18,6 @@ use super::{
 
 const PAGE: usize = 4096;
 
-/// Each defines `install(emit, builtInNames)`. The last one returns the function that takes inputs.
-const PRELUDE: [&str; 2] = [include_str!("globals.js"), include_str!("prelude.js")];
-
 /// The most that QuickJS's build allows.
 const JS_STACK_BYTES: u32 = 512 * 1024;
 
@@ -39,9 +36,6 @@ pub(super) struct Snapshot {
 
 /// Values are pointers into the guest's memory.
 struct Api {
-    malloc: TypedFunction<u32, u32>,
-    free: TypedFunction<u32, ()>,
-    new_string: TypedFunction<(u32, u32), u32>,
     free_value: TypedFunction<u32, ()>,
     call: TypedFunction<(u32, u32, u32, u32), u32>,
     is_exception: TypedFunction<u32, i32>,
@@ -96,11 +90,12 @@ impl Vm {
             string_bytes: export(&store, &instance, "qjs_get_string_len")?,
             free_string: export(&store, &instance, "qjs_free_cstring")?,
             undefined: export(&store, &instance, "qjs_get_undefined")?,
-        };
-        let api = Api {
             malloc: export(&store, &instance, "wasm_malloc")?,
             free: export(&store, &instance, "wasm_free")?,
             new_string: export(&store, &instance, "qjs_new_string")?,
+            eval: export(&store, &instance, "qjs_eval")?,
+        };
+        let api = Api {
             free_value: export(&store, &instance, "qjs_free_value")?,
             call: export(&store, &instance, "qjs_call")?,
             is_exception: export(&store, &instance, "qjs_is_exception")?,
@@ -120,24 +115,22 @@ impl Vm {
         let init = export::<(), i32>(&self.store, &self.instance, "qjs_init")?;
         let set_stack = export::<u32, ()>(&self.store, &self.instance, "qjs_set_max_stack_size")?;
         let host_function = export::<(u32, u32, u32), u32>(&self.store, &self.instance, "qjs_new_host_function")?;
-        let eval = export::<(u32, u32, u32, u32), u32>(&self.store, &self.instance, "qjs_eval")?;
+        let track_rejections = export::<i32, ()>(&self.store, &self.instance, "qjs_set_promise_rejection_handler")?;
         let mut run = || -> Result<Snapshot, Fault> {
             initialize.call(&mut self.store)?;
             init.call(&mut self.store)?;
             set_stack.call(&mut self.store, JS_STACK_BYTES)?;
-            let (scratch, name) = (self.api.malloc.call(&mut self.store, 16)?, self.write("prelude")?);
+            track_rejections.call(&mut self.store, 1)?;
+            let scratch = self.guest.malloc.call(&mut self.store, 16)?;
             self.host.as_mut(&mut self.store).scratch = scratch;
-            let (emit, mut deliver) = (host_function.call(&mut self.store, name, 7, 3)?, 0);
+            let name = self.guest.write(&mut self.store, "prelude")?.ok_or(Fault::OutOfMemory)?;
+            let emit = host_function.call(&mut self.store, name, 7, 3)?;
             let built_in = self.string(&BUILT_IN_MODULES.join(" "))?;
-            for source in PRELUDE {
-                let source = format!("(() => {{ \"use strict\"; {source}\nreturn install; }})()");
-                let text = self.write(&source)?;
-                let function = eval.call(&mut self.store, text, source.len() as u32, name, 0)?;
-                self.api.free.call(&mut self.store, text)?;
-                deliver = self.check(function).and_then(|function| self.call(function, &[emit, built_in]))?;
-            }
-            let slack = self.api.malloc.call(&mut self.store, SLACK_BYTES)?;
-            self.api.free.call(&mut self.store, slack)?;
+            let install = self.guest.load(&mut self.store, "installPrelude")?.ok_or(Fault::OutOfMemory)?;
+            self.check(install)?;
+            let deliver = self.call(install, &[emit, built_in])?;
+            let slack = self.guest.malloc.call(&mut self.store, SLACK_BYTES)?;
+            self.guest.free.call(&mut self.store, slack)?;
             let memory = self.guest.memory.view(&self.store).copy_to_vec()?;
             let stack_pointer = self.api.stack_pointer.get(&mut self.store).i32().unwrap_or_default();
             let blank = memory.chunks(PAGE).map(|page| *page == [0; PAGE]).collect();
@@ -188,8 +181,9 @@ impl Vm {
             Fault::Trap(trap) => host.stop.take().unwrap_or_else(|| crashed(trap.message())),
             Fault::OutOfMemory => host.out_of_memory(),
         });
-        host.outputs.extend(error.map(Output::Stopped));
-        Stepped { outputs: std::mem::take(&mut host.outputs), took: host.took() }
+        let mut outputs = host.end_step();
+        outputs.extend(error.map(Output::Stopped));
+        Stepped { outputs, took: host.took() }
     }
 
     /// Hands the prelude one input, then runs the script until it waits or ends.
@@ -203,7 +197,10 @@ impl Vm {
                 let modules: Vec<_> =
                     start.modules.iter().filter(|it| !BUILT_IN_MODULES.contains(&it.as_str())).collect();
                 let seed: Vec<_> = start.seed.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect();
-                let setting = json!({ "task": start.task, "modules": modules, "probed": start.probed, "seed": seed });
+                self.host.as_mut(&mut self.store).seed = start.seed;
+                let setting = json!({
+                    "task": start.task, "modules": modules, "probed": start.probed, "seed": seed, "edition": start.edition,
+                });
                 ("start", setting.to_string(), start.source.as_str())
             }
             Input::Resolve(id, value) => ("resolve", id.to_string(), value.as_str()),
@@ -213,12 +210,21 @@ impl Vm {
             }
             Input::Timer(id) => ("timer", id.to_string(), ""),
         };
-        let arguments = [self.string(kind)?, self.string(&label)?, self.string(text)?];
-        let result = self.call(self.deliver, &arguments)?;
-        for value in arguments.into_iter().chain([result]) {
-            self.api.free_value.call(&mut self.store, value)?;
+        let values = [self.string(&label)?, self.string(text)?];
+        self.tell(kind, &values)?;
+        self.run_jobs()?;
+        if !self.has_ended() {
+            self.tell("idle", &[])?;
         }
+        Ok(())
+    }
+
+    fn run_jobs(&mut self) -> Result<(), Fault> {
         while !self.has_ended() {
+            for rejection in std::mem::take(&mut self.host.as_mut(&mut self.store).rejections) {
+                let values = [self.check(rejection.promise)?, self.check(rejection.reason)?];
+                self.tell(if rejection.is_handled { "handled" } else { "unhandled" }, &values)?;
+            }
             match self.api.run_job.call(&mut self.store)? {
                 0 => break,
                 ..0 => return Err(Fault::OutOfMemory),
@@ -228,26 +234,22 @@ impl Vm {
         Ok(())
     }
 
+    /// Calls the prelude with a kind of message and up to two values, which it then frees.
+    fn tell(&mut self, kind: &str, values: &[u32]) -> Result<(), Fault> {
+        let arguments = [&[self.string(kind)?], values].concat();
+        let result = self.call(self.deliver, &arguments)?;
+        for value in arguments.into_iter().chain([result]) {
+            self.api.free_value.call(&mut self.store, value)?;
+        }
+        Ok(())
+    }
+
     fn has_ended(&self) -> bool {
         matches!(self.host.as_ref(&self.store).outputs.last(), Some(Output::Returned(_) | Output::Threw { .. }))
     }
 
-    /// Copies text into the guest, with a NUL after it.
-    fn write(&mut self, text: &str) -> Result<u32, Fault> {
-        let at = self.api.malloc.call(&mut self.store, text.len() as u32 + 1)?;
-        if at == 0 {
-            return Err(Fault::OutOfMemory);
-        }
-        let memory = self.guest.memory.view(&self.store);
-        memory.write(at.into(), text.as_bytes())?;
-        memory.write_u8(u64::from(at) + text.len() as u64, 0)?;
-        Ok(at)
-    }
-
     fn string(&mut self, text: &str) -> Result<u32, Fault> {
-        let bytes = self.write(text)?;
-        let value = self.api.new_string.call(&mut self.store, bytes, text.len() as u32)?;
-        self.api.free.call(&mut self.store, bytes)?;
+        let value = self.guest.text(&mut self.store, text)?.ok_or(Fault::OutOfMemory)?;
         self.check(value)
     }
 

@@ -22,27 +22,22 @@ async fn a_failure_shows_the_write_that_took_effect_before_any_read_or_log() {
     let fleet = Fleet::new().tool(tool("t.read").read_only().replay_safe()).tool(tool("t.pay")).agent(model.agent());
     eval(&start(fleet.limits(|limits| limits.pass.output = 600)).await, "go").await.unwrap();
     let (shown, text) = (model.results().remove(0), model.texts().remove(0));
-    let listed = shown["calls"].as_array().unwrap();
-    let last = [
-        json!({"operation": "t.pay", "ended": "ok"}),
-        json!({"operation": "t.nope", "ended": "UnknownOperation", "may_have_run": false}),
-    ];
-    assert!(text.len() <= 600 && listed.ends_with(&last), "{text}");
-    assert_eq!(shown["error"]["may_have_run"], true);
-    assert_eq!(listed.len() as u64 + shown["calls_omitted"].as_u64().unwrap(), 302);
-    assert_eq!(shown["logs"].as_array().unwrap().last().unwrap(), "[the rest of the log was cut]");
+    let listed = json!([
+        {"operation": "t.read", "ended": "ok", "count": 300},
+        {"operation": "t.pay", "ended": "ok"},
+        {"operation": "t.nope", "ended": "UnknownOperation", "may_have_run": false},
+    ]);
+    assert!(text.len() <= 600 && shown["calls"] == listed, "{text}");
+    assert_eq!((&shown["error"]["may_have_run"], &shown["calls_omitted"]), (&json!(true), &json!(0)));
+    assert!(shown["logs"].as_array().unwrap().contains(&json!("[the middle of the log was cut]")), "{text}");
 }
 
 #[tokio::test]
-async fn a_result_over_the_budget_is_an_error_and_a_long_line_is_cut_between_characters() {
-    let model = Scripted::new([vec![
-        execute("await t.pay(); return 'x'.repeat(70000)"),
-        execute("console.log('€'.repeat(20000))"),
-    ]]);
+async fn a_long_line_is_cut_between_characters() {
+    let model = Scripted::new([vec![execute("console.log('€'.repeat(20000))")]]);
     eval(&start(Fleet::new().tool(tool("t.pay")).agent(model.agent())).await, "go").await.unwrap();
-    let shown = model.results();
-    assert_eq!((&shown[0]["error"]["code"], &shown[0]["calls"][0]["ended"]), (&json!("ResultTooLarge"), &json!("ok")));
-    assert_eq!(shown[1], json!({ "result": null, "logs": ["€".repeat(15_999) + "…"] }));
+    let half = "€".repeat(7995);
+    assert_eq!(model.results()[0], json!({ "result": null, "logs": [format!("{half}[… cut …]{half}")] }));
 }
 
 #[tokio::test]

@@ -58,10 +58,7 @@ fn each_format_is_downsampled_and_shown_after_the_text_even_if_the_result_is_too
     project.write("misnamed.png", picture(5, 4, ImageFormat::WebP));
     project.run(&["look"]).exits(0);
     let result = result(&server);
-    assert_eq!(
-        (&result["error"]["code"], &result["logs"]),
-        (&json!("ResultTooLarge"), &json!(["img_0", "img_1", "img_2"]))
-    );
+    assert_eq!((&result["truncated"], &result["logs"]), (&json!(true), &json!(["img_0", "img_1", "img_2"])));
     assert_eq!(
         shown(&server),
         [("image/png".into(), 3, 2), ("image/jpeg".into(), 1568, 10), ("image/png".into(), 5, 4)]

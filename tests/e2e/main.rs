@@ -32,6 +32,7 @@ mod released;
 mod replay;
 mod retention;
 mod sandbox;
+mod script_habits;
 mod service;
 mod settings;
 mod shell;

@@ -57,7 +57,6 @@ fn execute_runs_code_and_its_failures_go_back_to_the_model() {
     let first = [
         code("console.log('hi'); return mesh.delegate({to: 'worker', input: 'a b'})"),
         code("nope()"),
-        code("'x'.repeat(70000)"),
         ("files_write", json!({"path": "x", "text": ""})),
         ("files_read", json!({"path": 1})),
     ];
@@ -67,7 +66,7 @@ fn execute_runs_code_and_its_failures_go_back_to_the_model() {
     assert_eq!(results[0], r#"{"result":2,"logs":["hi"]}"#);
     let codes: Vec<Value> =
         results[1..].iter().map(|text| serde_json::from_str::<Value>(text).unwrap()["error"]["code"].take()).collect();
-    assert_eq!(codes, ["GuestThrew", "ResultTooLarge", "UnknownOperation", "InvalidInput"]);
+    assert_eq!(codes, ["GuestThrew", "UnknownOperation", "InvalidInput"]);
 }
 
 #[test]

@@ -49,8 +49,8 @@ fn each_way_to_fail_has_its_code_and_the_next_pass_works() {
         ("let a = 1; for (let n = 0; n < 120; n++) a = [a]; return a", "ResultNotJson", "nested"),
         ("'x'.repeat(1 << 20)", "ResultTooLarge", "limits.pass.result"),
         ("files.read({path: 'x'.repeat(1 << 18)})", "InvalidInput", "limits.pass.arguments"),
-        ("throw 'x'.repeat(1e5)", "GuestThrew", "x…"),
-        ("\n\nthrow new Error('x'.repeat(1e5))", "GuestThrew", "x… (line 3)"),
+        ("throw 'x'.repeat(1e5)", "GuestThrew", "x[… cut …]x"),
+        ("\n\nthrow new Error('x'.repeat(1e5) + 'end')", "GuestThrew", "xend (line 3)"),
         ("await files.list();\nawait files.read({path: 'gone'})", "OperationFailed", "(called at line 2)"),
         ("Math.ceil = () => 'x'; await sleep(1)", "BadResponse", "the sandbox failed"),
         ("files.raed({path: 'x'})", "UnknownOperation", "did you mean `files.read`"),
@@ -111,8 +111,8 @@ fn exec_reports_logs_and_calls_also_when_it_fails() {
 
     let flood = project.exec("for (let n = 0; n < 50000; n++) console.log(n)").exits(0).json();
     assert_eq!(
-        (flood["logs"].as_array().unwrap().len(), &flood["logs"][4096]),
-        (4097, &json!("[the rest of the log was cut]"))
+        (flood["logs"].as_array().unwrap().len(), &flood["logs"][2048], &flood["logs"][4096]),
+        (4097, &json!("[the middle of the log was cut]"), &json!("49999"))
     );
     let plain = project.rhizo(&["exec", "-e", "console.log('aside'); return 'result'"]).exits(0).says("[exec] aside");
     assert_eq!(plain.stdout, "result\n");

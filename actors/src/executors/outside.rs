@@ -14,7 +14,6 @@ use crate::{
     calls::Work,
     env::lock,
     ports::{Message, ModelResponse, Outsider, Reported},
-    rules::output,
     transitions::{
         directory,
         spend::{self, Wanted},
@@ -79,7 +78,7 @@ impl Assignment {
     pub async fn execute(&self, source: String) -> (String, bool) {
         let work = &self.run.work;
         let ended = work.run_pass(Script { key: self.next_key(), source, task: None, tool_call: None }).await;
-        let shown = output::of_pass(ended.result, &ended.report, work.limits().output as usize);
+        let shown = ended.show(work.limits().output as usize);
         (shown.text, shown.failed)
     }
 

@@ -163,6 +163,7 @@ impl Runner<'_> {
             probed: Vec::new(),
             seed: self.env.random(),
             engine: engine.version().into(),
+            edition: Start::EDITION,
         };
         let (mut sandbox, mut inputs, mut left, mut calls) =
             (engine.open(limits).await?, vec![Input::Start(start)], COMPUTING, 0..MAX_CALLS);

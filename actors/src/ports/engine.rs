@@ -59,10 +59,20 @@ pub struct Start {
     pub modules: Vec<String>,
     /// The operations named `then` or `toJSON`, which JavaScript probes for and must otherwise not find.
     pub probed: Vec<String>,
-    /// Seeds `Math.random`.
+    /// Seeds `Math.random` and `crypto`.
     pub seed: [u8; 16],
     /// [`Engine::version`] when the pass first began.
     pub engine: String,
+    /// [`Start::EDITION`] when the pass first began. A journal replays only under the rules that wrote it.
+    #[serde(default)]
+    pub edition: u32,
+}
+
+impl Start {
+    /// Counts the changes in how a script behaves.
+    ///
+    /// In edition 0 a pass ends with its last statement, and has no `URL`, `crypto` or `Intl`.
+    pub const EDITION: u32 = 1;
 }
 
 /// What a step did.
@@ -92,7 +102,7 @@ pub enum Output {
     ClearTimer(u32),
     /// It wrote to `console`.
     Log(String),
-    /// It wrote more than the engine holds. No further line follows.
+    /// It wrote more than the engine holds, so lines are missing here.
     LogsCut,
     /// It returned this JSON text.
     Returned(String),

@@ -1,44 +1,41 @@
 //! What a model is shown of a pass: one JSON object within one budget.
 //!
-//! A result is whole or an error. Of a failure, the error comes first, then the calls, and the logs last.
+//! What is too long is cut and marked. Of a failure, the error comes first, then the calls, and the logs last.
 
-use rhizo_schemas::{CallSummary, Error, ErrorCode, PassReport, fleet::Bytes};
+use rhizo_schemas::{Error, ErrorCode, PassReport, fleet::Bytes};
 use serde_json::{Value, json};
 
-use super::json;
+use super::{
+    attempts::{self, Attempt},
+    json,
+    shorten::{self, CUT, size},
+};
 
-/// The last line of a log that is not all there.
-pub(crate) const LOGS_CUT: &str = "[the rest of the log was cut]";
+/// Stands in a log where lines are missing.
+pub(crate) const LOGS_CUT: &str = "[the middle of the log was cut]";
+
+const LOGS_KEY: &str = r#","logs":"#;
 
 pub(crate) struct Shown {
     pub(crate) text: String,
     pub(crate) failed: bool,
 }
 
-/// The places of the calls, the most telling first: what must not be repeated, and then what went wrong.
-pub(crate) fn by_importance(calls: &[CallSummary]) -> Vec<usize> {
-    let mut places: Vec<usize> = (0..calls.len()).collect();
-    places.sort_by_key(|&place| {
-        let call = &calls[place];
-        (!call.may_have_run(), call.error.is_none())
-    });
-    places
-}
-
-pub(crate) fn of_pass(result: Result<Value, Error>, report: &PassReport, budget: usize) -> Shown {
-    // Room is kept for saying that the logs were cut.
-    let reserved = if report.logs.is_empty() { 0 } else { size(&json!({ "logs": [LOGS_CUT] })) - 1 };
-    let fitted = result.map(|result| json!({ "result": result })).and_then(|object| match size(&object) + reserved {
-        needed if needed > budget => Err(too_large(needed, budget)),
-        _ => Ok(object),
-    });
-    let failed = fitted.is_err();
-    let mut object = fitted.unwrap_or_else(|error| failure(&error, report, budget - reserved));
-    if !report.logs.is_empty() {
-        object["logs"] = json!([]);
-        object["logs"] = logs(&report.logs, budget - size(&object)).into();
+/// `attempts` are all of the pass's calls, or none if the model need not see them.
+pub(crate) fn of_pass(result: Result<Value, Error>, report: &PassReport, attempts: &[Attempt], budget: usize) -> Shown {
+    let lines: Vec<Value> = report.logs.iter().map(|line| json!(line)).collect();
+    // Beside a result the logs can count on a quarter, and beside an error only on saying that they were cut.
+    let assured = if result.is_ok() { budget / 4 } else { LOGS_KEY.len() + size(&json!([LOGS_CUT])) };
+    let for_logs = if lines.is_empty() { 0 } else { assured.min(LOGS_KEY.len() + size(&json!(lines))) };
+    let mut object = match &result {
+        Ok(value) => success(value, attempts, budget - for_logs),
+        Err(error) => failure(error, report, attempts, budget - for_logs),
+    };
+    if !lines.is_empty() {
+        let room = budget - size(&object) - LOGS_KEY.len();
+        object["logs"] = shorten::list(&lines, room, room / 16, |_| LOGS_CUT.into()).into();
     }
-    Shown { text: object.to_string(), failed }
+    Shown { text: object.to_string(), failed: result.is_err() }
 }
 
 /// A direct call's result as itself, or its error.
@@ -60,66 +57,56 @@ fn too_large(size: usize, budget: usize) -> Error {
     Error::new(ErrorCode::ResultTooLarge, message).ran(true)
 }
 
-fn size(value: &Value) -> usize {
-    json::text(value).len()
-}
-
-fn failure(error: &Error, report: &PassReport, budget: usize) -> Value {
-    let calls: Vec<Value> = report.calls.iter().map(evidence).collect();
-    let made = u64::from(report.calls_omitted) + calls.len() as u64;
-    let mut object = json!({ "error": {}, "calls": [], "calls_omitted": made });
-    let mut room = budget - (size(&object) - 2);
-    // A long message leaves half of the room to the calls.
-    let for_error = size(&json!(error)).min(room / 2).max(size(&shortened(error, 0)));
-    let mut kept = Vec::new();
-    for place in by_importance(&report.calls) {
-        match room.checked_sub(size(&calls[place]) + 1) {
-            Some(left) if left >= for_error => room = left,
-            _ => break,
-        }
-        kept.push(place);
+fn success(result: &Value, attempts: &[Attempt], budget: usize) -> Value {
+    let mut object = json!({ "result": null });
+    if !attempts.is_empty() {
+        add_calls(&mut object, attempts, 0, budget / 2);
     }
-    kept.sort_unstable();
-    object["error"] = shortened(error, room);
-    object["calls_omitted"] = (made - kept.len() as u64).into();
-    object["calls"] = kept.into_iter().map(|place| calls[place].clone()).collect();
+    let room = |object: &Value| budget - (size(object) - "null".len());
+    if size(result) > room(&object) {
+        object["truncated"] = true.into();
+    }
+    object["result"] = shorten::value(result, room(&object));
     object
 }
 
-fn evidence(call: &CallSummary) -> Value {
-    match call.error {
-        None => json!({ "operation": call.operation, "ended": "ok" }),
-        Some(code) => json!({ "operation": call.operation, "ended": code, "may_have_run": call.may_have_run() }),
+fn failure(error: &Error, report: &PassReport, attempts: &[Attempt], budget: usize) -> Value {
+    // A long message leaves half of the room to the calls.
+    let mut object = json!({ "error": shortened(error, budget / 2) });
+    if attempts.is_empty() {
+        // A pass that an older Rhizo recorded has its calls only in the report.
+        let bare = report.calls.iter().map(|call| Attempt { call: call.clone(), input: Value::Null });
+        add_calls(&mut object, &bare.collect::<Vec<_>>(), report.calls_omitted, budget);
+    } else {
+        add_calls(&mut object, attempts, 0, budget);
     }
+    object["error"] = shortened(error, budget - (size(&object) - size(&object["error"])));
+    object
 }
 
-/// The error within `room`: whole, or else without its causes and with as much of its message as fits.
+/// Adds as much about the calls as keeps the object within `budget`. `unknown` counts further calls.
+fn add_calls(object: &mut Value, attempts: &[Attempt], unknown: u32, budget: usize) {
+    let made = attempts.len() as u64 + u64::from(unknown);
+    object["calls"] = json!([]);
+    object["calls_omitted"] = made.into();
+    let listed = attempts::list(attempts, budget.saturating_sub(size(object)));
+    object["calls"] = listed.groups.into();
+    object["calls_omitted"] = (made - listed.calls as u64).into();
+}
+
+/// The error within `room`: whole, or else without its causes and with as much of both ends of its message as fits.
 fn shortened(error: &Error, room: usize) -> Value {
     let whole = json!(error);
     if size(&whole) <= room {
         return whole;
     }
-    let with = |end: usize| {
-        let mut short = error.clone();
-        let kept = &error.message[..error.message.floor_char_boundary(end)];
-        (short.cause, short.message) = (None, format!("{kept}…"));
-        json!(short)
-    };
-    let ends: Vec<usize> = (0..=error.message.len().min(room)).collect();
-    with(ends.partition_point(|&end| size(&with(end)) <= room).saturating_sub(1))
-}
-
-/// The first lines that fit, and the marker if those are not all.
-fn logs(lines: &[String], room: usize) -> Vec<&str> {
-    let cost = |line: &str| json::text(line).len() + 1;
-    // The last line has no comma.
-    let room = room + 1;
-    if lines.iter().map(|line| cost(line)).sum::<usize>() <= room {
-        return lines.iter().map(String::as_str).collect();
-    }
-    let mut room = room - cost(LOGS_CUT);
-    let fits = |line: &&str| room.checked_sub(cost(line)).map(|left| room = left).is_some();
-    lines.iter().map(String::as_str).take_while(fits).chain([LOGS_CUT]).collect()
+    let mut short = error.clone();
+    short.cause = None;
+    short.message.clear();
+    let room = room.saturating_sub(json::text(&short).len() - r#""""#.len());
+    let mark = if error.cause.is_some() { CUT } else { "" };
+    short.message = shorten::text(&format!("{}{mark}", error.message), room);
+    json!(short)
 }
 
 #[cfg(test)]
@@ -130,7 +117,7 @@ mod tests {
         test_runner::{Config, RngSeed},
     };
 
-    use rhizo_schemas::CallVerdict;
+    use rhizo_schemas::{CallSummary, CallVerdict};
 
     use super::*;
 
@@ -140,18 +127,24 @@ mod tests {
             .prop_map(String::from_iter)
     }
 
+    fn value() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![text(200).prop_map(Value::from), any::<i64>().prop_map(Value::from)];
+        leaf.prop_recursive(4, 40, 10, |inner| {
+            let object = vec((text(20), inner.clone()), 0..10).prop_map(Value::from_iter);
+            prop_oneof![vec(inner, 0..10).prop_map(Value::from), object]
+        })
+    }
+
     fn call(operation: &str, failed: bool, effects: bool) -> CallSummary {
         CallSummary::new(operation, failed.then_some(&Error::failed("")), CallVerdict::Allow, effects)
     }
 
-    fn report() -> impl Strategy<Value = PassReport> {
-        let calls = vec((text(12), any::<bool>(), any::<bool>()), 0..20);
-        (vec(text(60), 0..12), calls, prop_oneof![Just(0), any::<u32>()]).prop_map(|(logs, calls, omitted)| {
-            let mut report = PassReport::default();
-            (report.logs, report.calls_omitted) = (logs, omitted);
-            report.calls = calls.into_iter().map(|(name, failed, effects)| call(&name, failed, effects)).collect();
-            report
-        })
+    fn attempts() -> impl Strategy<Value = Vec<Attempt>> {
+        let attempt = |(name, failed, effects, input): (String, bool, bool, Value)| Attempt {
+            call: call(&name, failed, effects),
+            input: shorten::value(&input, attempts::INPUT_BYTES),
+        };
+        prop_oneof![Just(Vec::new()), vec((text(2), any::<bool>(), any::<bool>(), value()).prop_map(attempt), 0..20)]
     }
 
     fn result() -> impl Strategy<Value = Result<Value, Error>> {
@@ -159,7 +152,15 @@ mod tests {
             let error = Error::new(ErrorCode::SandboxUnavailable, message).ran(false);
             Err(cause.into_iter().fold(error, |error, cause| error.caused_by(Error::failed(cause))))
         };
-        prop_oneof![text(300).prop_map(|text| Ok(text.into())), (text(300), prop::option::of(text(50))).prop_map(error)]
+        prop_oneof![value().prop_map(Ok), (text(300), prop::option::of(text(50))).prop_map(error)]
+    }
+
+    fn is_whole_or_both_ends(shown: &str, whole: &str) -> bool {
+        let marked = format!("{whole}{CUT}");
+        match shown.split_once(CUT) {
+            Some((start, end)) => whole.starts_with(start) && (whole.ends_with(end) || marked.ends_with(end)),
+            None => shown == whole,
+        }
     }
 
     proptest! {
@@ -167,40 +168,44 @@ mod tests {
 
         #[test]
         fn the_budget_holds_and_all_that_is_cut_says_so(
-            result in result(), report in report(), budget in prop_oneof![256..300_usize, 256..3000_usize],
+            result in result(), logs in vec(text(60), 0..12), attempts in attempts(),
+            budget in prop_oneof![256..300_usize, 256..3000_usize],
         ) {
-            let Shown { text, failed } = of_pass(result.clone(), &report, budget);
+            let mut report = PassReport::default();
+            report.logs = logs;
+            let Shown { text, failed } = of_pass(result.clone(), &report, &attempts, budget);
             prop_assert!(text.len() <= budget, "{} > {budget}", text.len());
             let shown: Value = serde_json::from_str(&text)?;
-            prop_assert_eq!(failed, shown.get("error").is_some());
+            prop_assert_eq!(failed, result.is_err());
             match &result {
-                Ok(value) if !failed => prop_assert_eq!(&shown["result"], value),
-                Ok(value) => prop_assert!(shown["error"]["code"] == "ResultTooLarge" && size(value) + 60 > budget),
-                Err(error) => {
-                    let message = shown["error"]["message"].as_str().unwrap();
-                    let kept = message.strip_suffix('…');
-                    prop_assert!(kept.map_or(message == error.message, |kept| error.message.starts_with(kept)));
-                }
+                Ok(_) if shown["truncated"] == true => prop_assert!(shown["result"].to_string().contains("cut …]")),
+                Ok(value) => prop_assert_eq!(&shown["result"], value),
+                Err(error) => prop_assert!(is_whole_or_both_ends(shown["error"]["message"].as_str().unwrap(), &error.message)),
             }
-            if failed {
-                let counted = shown["calls"].as_array().unwrap().len() as u64 + shown["calls_omitted"].as_u64().unwrap();
-                prop_assert_eq!(counted, report.calls.len() as u64 + u64::from(report.calls_omitted));
+            if let Some(groups) = shown["calls"].as_array() {
+                let listed: u64 = groups.iter().map(|group| group["count"].as_u64().unwrap_or(1)).sum();
+                prop_assert_eq!(listed + shown["calls_omitted"].as_u64().unwrap(), attempts.len() as u64);
             }
             let logs: Vec<String> = serde_json::from_value(shown["logs"].clone()).unwrap_or_default();
-            let kept = logs.strip_suffix(&[LOGS_CUT.to_owned()]);
-            prop_assert!(kept.map_or(logs == report.logs, |kept| report.logs.starts_with(kept)));
+            let gap = logs.iter().position(|line| line == LOGS_CUT);
+            prop_assert!(gap.is_some() || logs.len() == report.logs.len());
+            let first = logs.iter().zip(&report.logs).take(gap.unwrap_or(logs.len()));
+            let last = logs.iter().rev().zip(report.logs.iter().rev()).take_while(|(line, _)| *line != LOGS_CUT);
+            prop_assert!(first.chain(last).all(|(shown, whole)| is_whole_or_both_ends(shown, whole)));
             prop_assert!(of_call(result.map(|value| value.to_string()), budget).text.len() <= budget);
         }
     }
 
     #[test]
-    fn a_write_outranks_reads_and_all_calls_outrank_the_logs() {
+    fn without_inputs_a_write_outranks_reads_and_all_calls_outrank_the_logs() {
         let mut report = PassReport::default();
         report.logs = vec!["This line would fit if there were no calls. ".repeat(2)];
-        report.calls = [vec![call("files.read", false, false); 9], vec![call("bank.refund", false, true)]].concat();
-        let shown: Value = serde_json::from_str(&of_pass(Err(Error::failed("no")), &report, 256).text).unwrap();
-        let (read, write) = (evidence(&report.calls[0]), json!({ "operation": "bank.refund", "ended": "ok" }));
-        assert_eq!(shown["calls"], json!([read, read, write]));
-        assert_eq!((&shown["calls_omitted"], &shown["logs"]), (&json!(7), &json!([LOGS_CUT])));
+        report.calls = (0..9).map(|place| call(&format!("files.read{place}"), false, false)).collect();
+        report.calls.push(call("bank.refund", false, true));
+        report.calls_omitted = 5;
+        let shown: Value = serde_json::from_str(&of_pass(Err(Error::failed("no")), &report, &[], 256).text).unwrap();
+        let ok = |operation| json!({ "operation": operation, "ended": "ok" });
+        assert_eq!(shown["calls"], json!([ok("files.read0"), ok("bank.refund")]));
+        assert_eq!((&shown["calls_omitted"], &shown["logs"]), (&json!(13), &json!([LOGS_CUT])));
     }
 }

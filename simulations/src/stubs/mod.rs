@@ -67,6 +67,7 @@ async fn run_script(world: &World, source: &str, input: &Value) -> Result<Value,
         probed: Vec::new(),
         seed,
         engine: String::new(),
+        edition: Start::EDITION,
     };
     let (limits, step) = (
         PassLimits::default(),

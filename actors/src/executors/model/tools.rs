@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     calls::{Execution, Work},
-    executors::pass::{Ended, Script},
+    executors::pass::Script,
     ports::{Image, Message, ToolCall},
     rules::{
         json,
@@ -91,8 +91,7 @@ async fn execute(
         return Err(Error::new(ErrorCode::InvalidInput, "`execute` takes {code}, a string of JavaScript").ran(false));
     };
     let script = Script { key: key.clone(), source: source.into(), task: None, tool_call: Some(call.id.clone()) };
-    let Ended { result, report } = work.run_pass(script).await;
-    Ok((output::of_pass(result, &report, budget), work.images_of(key).await?))
+    Ok((work.run_pass(script).await.show(budget), work.images_of(key).await?))
 }
 
 async fn direct(

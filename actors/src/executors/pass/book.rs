@@ -40,8 +40,8 @@ impl Book {
         self.take_inputs(&step.inputs, denied);
         for output in outputs {
             match output {
-                Output::Log(line) => self.tally.log(line),
-                Output::LogsCut => self.tally.cut_logs(),
+                Output::Log(line) => self.tally.write(line),
+                Output::LogsCut => self.tally.log.cut(),
                 _ if self.end.is_some() => {}
                 Output::Call { id, operation, input } => {
                     self.end = self.open_call(id, operation, input).err().map(|error| Err(error.into()));
@@ -89,7 +89,7 @@ impl Book {
                 "the inputs of the pass's open calls are larger than its memory; await some before making more";
             return Err(Error::new(ErrorCode::MemoryExceeded, message));
         }
-        self.tally.open(&operation);
+        self.tally.open(&operation, &input);
         self.calls_made += 1;
         self.calls.insert(id, (operation, input));
         Ok(())

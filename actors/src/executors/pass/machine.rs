@@ -70,6 +70,7 @@ impl Machine {
             probed: self.execution.catalog.probed(),
             seed: env.random(),
             engine: self.engine()?.version().into(),
+            edition: Start::EDITION,
         };
         self.open().await?;
         self.step(vec![Input::Start(start)], Vec::new(), book).await

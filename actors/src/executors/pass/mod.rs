@@ -2,6 +2,7 @@
 
 mod book;
 mod journal;
+mod log;
 mod machine;
 mod report;
 
@@ -32,6 +33,9 @@ use crate::{
 /// A wait for a timer this far off is journalled, so that a restart does not begin it again.
 const DURABLE_TIMER: Duration = Duration::from_secs(1);
 
+/// A model's result is cut to what it can be shown, so `limits.pass.result` gives way to the most that may be parsed.
+const MAX_MODEL_RESULT_BYTES: u64 = 16 << 20;
+
 pub(crate) struct Script {
     /// Names the pass within its task.
     pub(crate) key: String,
@@ -53,9 +57,11 @@ pub(crate) async fn run(work: Arc<Work>, script: Script) -> Ended {
     let mut execution = Execution::new(&work, key.clone(), work.catalog(|_| true).await, script.tool_call.clone());
     let stopwatch = execution.stopwatch.insert(Stopwatch::new(execution.limits.timeout)).clone();
     let execution = Arc::new(execution);
+    // The result of a script agent, or of `rhizo exec`, is its task's. Any other goes to a model.
+    let is_for_model = script.task.is_none() && !work.job.options.exec;
     let mut pass = Pass {
         machine: Machine::new(work.clone(), execution.clone(), stopwatch.clone()),
-        book: Book::new(execution.limits, Tally::new(work.env.clone(), execution.clone())),
+        book: Book::new(execution.limits, Tally::new(work.env.clone(), execution.clone(), is_for_model)),
         next_call: 0,
         queued: VecDeque::new(),
         flying: FuturesUnordered::new(),
@@ -72,7 +78,8 @@ pub(crate) async fn run(work: Arc<Work>, script: Script) -> Ended {
     let abandoned = if pass.execution.tool_call.is_some() { pass.open_waits() } else { Vec::new() };
     pass.stop_calls().await;
     pass.book.tally.note_unheard(&unheard);
-    record(&work, key, result, pass.book.tally.into_report(), abandoned)
+    let account = pass.book.tally.into_account(result.is_err());
+    record(&work, key, result, account, abandoned)
 }
 
 /// What an open call takes of its pass.
@@ -112,7 +119,7 @@ impl Pass {
         self.machine.begin(script, &mut self.book).await?;
         loop {
             if let Some(end) = self.book.end.take() {
-                return Ok(Self::parse(&end?, self.execution.limits.result, "result")?);
+                return Ok(self.result(&end?)?);
             }
             if self.book.is_stuck() {
                 let message = "the script awaits a promise that nothing can settle: it has no open call or timer";
@@ -126,6 +133,17 @@ impl Pass {
             let News { inputs, denied } = self.news().await?;
             self.machine.step(inputs, denied, &mut self.book).await?;
         }
+    }
+
+    fn result(&self, text: &str) -> Result<Value, Error> {
+        if !self.book.tally.is_for_model {
+            return Self::parse(text, self.execution.limits.result, "result");
+        }
+        if text.len() as u64 > MAX_MODEL_RESULT_BYTES {
+            let message = format!("the result is {} bytes, too much even to cut; return less", text.len());
+            return Err(Error::new(ErrorCode::ResultTooLarge, message));
+        }
+        json::parse(text, ErrorCode::ResultNotJson)
     }
 
     /// Reads the script's `result`, or a call's `arguments`.

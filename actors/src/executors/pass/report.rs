@@ -6,23 +6,45 @@ use rhizo_schemas::{CallSummary, CallVerdict, Error, ErrorCode, EventKind, PassR
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::log::Log;
 use crate::{
     calls::{Execution, Work},
     env::Env,
-    rules::output::{LOGS_CUT, by_importance},
+    rules::{
+        attempts::{Attempt, INPUT_BYTES, importance},
+        json,
+        output::{self, Shown},
+        shorten,
+    },
     transitions::end,
 };
 
 /// The report is an event, so it lists only so many calls.
 const MAX_LISTED_CALLS: usize = 200;
 const MAX_MESSAGE_BYTES: usize = 8000;
-const MAX_LOG_LINES: usize = 4096;
-const MAX_LINE_CHARACTERS: usize = 16_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Ended {
     pub(crate) result: Result<Value, Error>,
-    pub(crate) report: PassReport,
+    report: PassReport,
+    /// Every call with its input, if a model must be told of them. They are no part of the report, which is an event.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    attempts: Vec<Attempt>,
+}
+
+impl Ended {
+    /// What a model is shown of the pass, within `budget` bytes.
+    pub(crate) fn show(self, budget: usize) -> Shown {
+        output::of_pass(self.result, &self.report, &self.attempts, budget)
+    }
+}
+
+/// What a pass did, besides its result.
+#[derive(Default)]
+pub(crate) struct Account {
+    report: PassReport,
+    attempts: Vec<Attempt>,
+    is_for_model: bool,
 }
 
 pub(crate) struct Failure {
@@ -60,78 +82,72 @@ impl From<Error> for Failure {
 pub(super) struct Tally {
     env: Arc<Env>,
     execution: Arc<Execution>,
-    calls: Vec<CallSummary>,
-    logs: Vec<String>,
-    log_bytes: u64,
-    logs_cut: bool,
+    /// Whether a model will read how the pass ended. Only then are inputs kept.
+    pub(super) is_for_model: bool,
+    attempts: Vec<Attempt>,
+    /// Whether a call failed after the script had returned, other than by being cancelled.
+    has_unheard_failure: bool,
+    notes: Vec<String>,
+    pub(super) log: Log,
 }
 
 impl Tally {
-    pub(super) fn new(env: Arc<Env>, execution: Arc<Execution>) -> Self {
-        Self { env, execution, calls: Vec::new(), logs: Vec::new(), log_bytes: 0, logs_cut: false }
+    pub(super) fn new(env: Arc<Env>, execution: Arc<Execution>, is_for_model: bool) -> Self {
+        let log = Log::new(execution.limits.logs as usize);
+        Self { env, execution, is_for_model, attempts: Vec::new(), has_unheard_failure: false, notes: Vec::new(), log }
     }
 
     /// Until it is settled, a call counts as cancelled before it began.
-    pub(super) fn open(&mut self, operation: &str) {
+    pub(super) fn open(&mut self, operation: &str, input: &str) {
         let effects = self.execution.catalog.has_effects(operation);
         // A script can put anything into the name of what it calls.
         let name = self.env.redactor().text(operation.into());
-        self.calls.push(CallSummary::new(
-            &name,
-            Some(&Error::new(ErrorCode::Cancelled, "")),
-            CallVerdict::Deny,
-            effects,
-        ));
+        let call = CallSummary::new(&name, Some(&Error::new(ErrorCode::Cancelled, "")), CallVerdict::Deny, effects);
+        self.attempts.push(Attempt { call, input: self.brief(input) });
+    }
+
+    fn brief(&self, input: &str) -> Value {
+        if !self.is_for_model || input.len() as u64 > self.execution.limits.arguments {
+            return Value::Null;
+        }
+        let input = json::parse(input, ErrorCode::InvalidInput).unwrap_or_default();
+        shorten::value(&self.env.redactor().value(input), INPUT_BYTES)
     }
 
     pub(super) fn settle(&mut self, id: u32, error: Option<&Error>, verdict: CallVerdict) {
-        if let Some(call) = self.calls.get_mut(id as usize) {
+        if let Some(Attempt { call, .. }) = self.attempts.get_mut(id as usize) {
             *call = CallSummary::new(&call.operation, error, verdict, call.effects);
         }
     }
 
     /// Says at the top of the log which of these calls failed, since the script returned before it could hear.
     pub(super) fn note_unheard(&mut self, ids: &[u32]) {
-        let calls = ids.iter().filter_map(|id| self.calls.get(*id as usize));
-        let failed: Vec<_> = calls.filter_map(|call| Some((&call.operation, call.error?))).collect();
+        let calls = ids.iter().filter_map(|id| self.attempts.get(*id as usize));
+        let failed: Vec<_> = calls.filter_map(|Attempt { call, .. }| Some((&call.operation, call.error?))).collect();
+        self.has_unheard_failure = failed.iter().any(|(_, code)| *code != ErrorCode::Cancelled);
         if let Some((operation, code)) = failed.first() {
             let more = if failed.len() > 1 { format!(", and {} more failed", failed.len() - 1) } else { String::new() };
-            self.logs.insert(0, format!("[of the calls that were not awaited, `{operation}` ended with {code}{more}]"));
+            self.notes.push(format!("[of the calls that were not awaited, `{operation}` ended with {code}{more}]"));
         }
     }
 
-    pub(super) fn log(&mut self, line: String) {
-        if self.logs_cut {
-            return;
-        }
-        let mut line = self.env.redactor().text(line);
-        if let Some([(end, _), _]) =
-            line.char_indices().skip(MAX_LINE_CHARACTERS - 1).take(2).collect::<Vec<_>>().first_chunk()
-        {
-            line.replace_range(*end.., "…");
-        }
-        self.log_bytes += line.len() as u64;
-        if self.logs.len() == MAX_LOG_LINES || self.log_bytes > self.execution.limits.logs {
-            self.cut_logs();
-        } else {
-            self.logs.push(line);
-        }
+    pub(super) fn write(&mut self, line: String) {
+        self.log.push(self.env.redactor().text(line));
     }
 
-    pub(super) fn cut_logs(&mut self) {
-        self.logs_cut = true;
-    }
-
-    pub(super) fn into_report(self) -> PassReport {
-        let mut kept = by_importance(&self.calls);
+    pub(super) fn into_account(self, has_failed: bool) -> Account {
+        let mut kept: Vec<usize> = (0..self.attempts.len()).collect();
+        kept.sort_by_key(|&place| importance(&self.attempts[place].call));
         kept.truncate(MAX_LISTED_CALLS);
         kept.sort_unstable();
         let mut report = PassReport::default();
-        report.calls_omitted = (self.calls.len() - kept.len()) as u32;
-        report.calls = kept.into_iter().map(|place| self.calls[place].clone()).collect();
-        report.logs = self.logs;
-        report.logs.extend(self.logs_cut.then(|| LOGS_CUT.into()));
-        report
+        report.calls_omitted = (self.attempts.len() - kept.len()) as u32;
+        report.calls = kept.into_iter().map(|place| self.attempts[place].call.clone()).collect();
+        report.logs = self.notes;
+        report.logs.extend(self.log.into_lines());
+        let must_tell = self.is_for_model && (has_failed || self.has_unheard_failure);
+        let attempts = if must_tell { self.attempts } else { Vec::new() };
+        Account { report, attempts, is_for_model: self.is_for_model }
     }
 }
 
@@ -140,13 +156,15 @@ pub(crate) fn record(
     work: &Work,
     key: String,
     result: Result<Value, Failure>,
-    mut report: PassReport,
+    Account { mut report, attempts, is_for_model }: Account,
     abandoned: Vec<String>,
 ) -> Ended {
     let (env, mut fault) = (&work.env, None);
     let result = result.map(|value| env.redactor().value(value)).map_err(|Failure { mut error, place, status }| {
+        // The message is masked apart, since an error that is built anew loses the end of a long one.
+        let message = env.redactor().text(std::mem::take(&mut error.message));
         error = env.redactor().error(error);
-        error.message = format!("{}{}", clip(&error.message, MAX_MESSAGE_BYTES), clip(&place, 150));
+        error.message = format!("{}{}", shorten::text(&message, MAX_MESSAGE_BYTES), clip(&place, 150));
         (report.status, report.error) = (status, Some(error.code));
         // The flag of a call that was not caught speaks only for that call.
         if report.calls.iter().any(CallSummary::may_have_run) {
@@ -162,8 +180,12 @@ pub(crate) fn record(
         error
     });
     let (root, task, agent) = (work.job.row.root, work.job.task(), work.profile.id);
-    let ended = Ended { result, report };
-    let stored = ended.clone();
+    let ended = Ended { result, report, attempts };
+    let mut stored = ended.clone();
+    if is_for_model && let Ok(result) = &mut stored.result {
+        // Twice what can be shown, so that after a restart it is still cut, and said to be.
+        *result = shorten::value(result, 2 * work.limits().output as usize);
+    }
     env.submit(move |tx| {
         for call in &abandoned {
             tx.request(Some(task), call)?.map(|(_, sent)| end::cancel(tx, agent, sent)).transpose()?;
