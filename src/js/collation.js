@@ -7,12 +7,9 @@ function installCollation(emit) {
   const CHARACTERS = "\t\n\v\f\r _-–—,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$£€0123456789abcdefghijklmnopqrstuvwxyz";
   const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0327\u0328\u0304";
   /** A sort compares each text many times, so keys are kept, up to this many characters. */
-  const MAX_CACHED = 1 << 20;
+  const MAX_CACHED = 1 << 21;
 
   const weights = new Map([...CHARACTERS].map((character, place) => [character, String.fromCharCode(place + 1)]));
-  /** @type {Map<string, string>} */
-  const keys = new Map();
-  let cached = 0;
   let hasWarned = false;
 
   /** The order of a character outside the table is a guess, and the log says so. @param {string} character */
@@ -58,24 +55,27 @@ function installCollation(emit) {
   return {
     /** @param {boolean} numeric @param {string} sensitivity @param {boolean} upperFirst */
     comparer(numeric, sensitivity, upperFirst) {
-      const prefix = `${Number(numeric)}${Number(upperFirst)}${sensitivity[0]}`;
+      /** @type {Map<string, string>} */
+      const keys = new Map();
+      let cached = 0;
       /** @param {string} text */
       function cachedKey(text) {
-        let key = keys.get(prefix + text);
+        let key = keys.get(text);
         if (key !== undefined) return key;
         if (cached > MAX_CACHED) {
           keys.clear();
           cached = 0;
         }
         key = keyOf(text, numeric, sensitivity, upperFirst);
-        keys.set(prefix + text, key);
+        keys.set(text, key);
         cached += text.length + 16;
         return key;
       }
       return (/** @type {unknown} */ a, /** @type {unknown} */ b) => {
         const first = cachedKey(`${a}`);
         const second = cachedKey(`${b}`);
-        return Number(first > second) - Number(first < second);
+        if (first === second) return 0;
+        return first < second ? -1 : 1;
       };
     },
   };

@@ -151,17 +151,20 @@ function installLocale(_emit, load) {
     });
   }
 
-  /** @type {ReturnType<typeof comparer> | undefined} */
-  let plainComparer;
+  /**
+   * A sort asks for the same comparer each time.
+   * @type {{setting: string, compare: ReturnType<typeof comparer>} | undefined}
+   */
+  let latest;
 
   return {
     Intl,
 
     /** @param {string} text @param {unknown} other @param {unknown} locales @param {Options} options */
     compare(text, other, locales, options) {
-      if (locales !== undefined || options !== undefined) return comparer(locales, options)(text, other);
-      plainComparer ??= comparer();
-      return plainComparer(text, other);
+      const setting = locales === undefined && options === undefined ? "" : `${locales} ${JSON.stringify(options)}`;
+      if (latest?.setting !== setting) latest = { setting, compare: comparer(locales, options) };
+      return latest.compare(text, other);
     },
 
     /** @param {string} text @param {unknown} locales */

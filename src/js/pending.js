@@ -34,6 +34,8 @@ function installPending() {
   /** @type {Strand} */
   let strand = { isAbandoned: false };
   let isQuiet = false;
+  /** @type {number | undefined} */
+  let graceEnds;
 
   /** @param {object} promise */
   function listen(promise) {
@@ -119,14 +121,15 @@ function installPending() {
     race: (/** @type {Iterable<object>} */ inputs) => compete(race, inputs),
   });
 
-  /** @param {Work} work @param {boolean} hasValue @param {number} endedAt */
-  function holds(work, hasValue, endedAt) {
-    if (work.strand.isAbandoned || work.kind === "interval") return false;
-    const isSoon = work.due <= endedAt + GRACE_MS;
-    if (work.kind === "timeout") {
-      // One that is set within `new Promise` is a sleep. Any other may be a watchdog, or set itself again for ever.
-      const isSleep = String(work.site.stack).includes("at Promise (native)");
-      return isSleep ? isSoon || !hasValue : isSoon && !hasValue;
+  /** @param {Work} work @param {boolean} hasValue @param {number} soon */
+  function holds(work, hasValue, soon) {
+    if (work.strand.isAbandoned) return false;
+    const isSoon = work.due <= soon;
+    if (work.kind === "timeout" || work.kind === "interval") {
+      // Within `new Promise`, a timeout is a sleep and an interval polls. Any other may be a watchdog, or go on for ever.
+      const isAwaited = String(work.site.stack).includes("at Promise (native)");
+      if (work.kind === "interval") return isAwaited && isSoon && !hasValue;
+      return isAwaited ? isSoon || !hasValue : isSoon && !hasValue;
     }
     if (work.listeners === 0) return false;
     // A script that has given its result is not kept for what may take hours.
@@ -135,6 +138,7 @@ function installPending() {
   }
 
   return {
+    opened,
     watch,
 
     /** @param {unknown} promise */
@@ -148,8 +152,9 @@ function installPending() {
     },
 
     /** The call has ended or the timer is due, and what waited for it is about to run. @param {Work} work */
-    resume(work) {
+    resume(work, period = 0) {
       if (work.kind === "interval") {
+        work.due = now() + Math.max(period, 1);
         strand = { isAbandoned: true };
       } else {
         opened.delete(work);
@@ -164,10 +169,11 @@ function installPending() {
       if (work.kind === "interval") strand = { isAbandoned: false };
     },
 
-    /** @param {boolean} hasValue whether the body returned a value @param {number} endedAt when the body ended */
-    holdsPass(hasValue, endedAt) {
+    /** It is first asked when the body has ended. @param {boolean} hasValue whether the body returned a value */
+    holdsPass(hasValue) {
+      graceEnds ??= now() + GRACE_MS;
       for (const work of opened) {
-        if (holds(work, hasValue, endedAt)) return true;
+        if (holds(work, hasValue, graceEnds)) return true;
       }
       return false;
     },

@@ -20,7 +20,6 @@
 function installPrelude(emit, builtInNames) {
   const { parse, stringify } = JSON;
   const evaluate = globalThis.eval;
-  const { now } = Date;
 
   const pending = /** @type {typeof installPending} */ (emit("load", "installPending", ""))();
   const lazy = /** @type {typeof installLazy} */ (emit("load", "installLazy", ""))(emit);
@@ -49,8 +48,11 @@ function installPrelude(emit, builtInNames) {
   let ownModules = [];
   /** Whether the script is statements, and not one expression. */
   let isBody = false;
-  /** @type {{value: unknown, at: number, isEarly: boolean} | undefined} */
-  let returned;
+  let hasBodyEnded = false;
+  /** Whether the pass went on after its body had ended. */
+  let wasHeld = false;
+  /** @type {unknown} */
+  let result;
 
   /**
    * JSON with no half of a surrogate pair, which slicing text leaves behind and UTF-8 cannot hold.
@@ -112,8 +114,8 @@ function installPrelude(emit, builtInNames) {
   /** @param {unknown} error */
   const failUncaught = (error) => fail("GuestThrew", error);
 
-  /** @param {unknown} result */
-  function finish(result) {
+  /** @param {unknown} returned */
+  function finish(returned) {
     /** @type {(key: string, value: unknown) => unknown} */
     const refuseHollow = (_, value) => {
       // These would silently become {}.
@@ -122,7 +124,7 @@ function installPrelude(emit, builtInNames) {
       return value;
     };
     try {
-      emit("return", "", toJson(result ?? null, refuseHollow));
+      emit("return", "", toJson(returned ?? null, refuseHollow));
     } catch (error) {
       fail("ResultNotJson", error, "; return only what JSON can hold");
     }
@@ -177,7 +179,7 @@ function installPrelude(emit, builtInNames) {
     const fire = () => {
       if (kind === "interval") arm();
       else timers.delete(id);
-      pending.resume(work);
+      pending.resume(work, millis);
       callback();
     };
     timers.set(id, { fire, work });
@@ -287,31 +289,40 @@ function installPrelude(emit, builtInNames) {
 
   /** The body has ended, but the pass may not have. @param {unknown} value */
   function keep(value) {
-    returned = { value, at: now(), isEarly: false };
+    hasBodyEnded = true;
+    result = value;
   }
 
   /** Ends the pass if its body has ended and nothing holds it, and logs what it leaves undone. */
   function endIfDone() {
-    if (!returned) return;
-    const hasValue = returned.value !== undefined;
-    if (pending.holdsPass(hasValue, returned.at)) {
-      returned.isEarly = hasValue;
+    if (!hasBodyEnded) return;
+    const hasValue = result !== undefined;
+    if (pending.opened.size > 0 && pending.holdsPass(hasValue)) {
+      wasHeld = true;
       return;
     }
-    const uncaught = [...unhandled].map(([promise, error]) => ({ error, isOfCall: pending.isWatched(promise) }));
-    // A script that returns nothing has its outcome in the code that it left running.
-    const fatal = hasValue ? undefined : uncaught.find(({ isOfCall }) => !isOfCall);
-    const others = uncaught.filter((each) => each !== fatal).map(({ error }) => error);
-    const dropped = pending.dropped();
-    if (returned.isEarly) log("[the script returned before its async work had ended, so the result may lack some of it; await that work]");
-    if (others.length > 0) log(hints().uncaught(others));
-    if (dropped.length > 0) log(hints().dropped(dropped));
-    if (fatal) return failUncaught(fatal.error);
-    const mayHaveUncalled = script.includes("main") || (callCount === 0 && (script.includes("function") || script.includes("=>")));
-    if (!hasValue && isBody && mayHaveUncalled) {
+    if (wasHeld && hasValue) log("[the script returned before its async work had ended, so the result may lack some of it; await that work]");
+    if (pending.opened.size > 0) {
+      const dropped = pending.dropped();
+      if (dropped.length > 0) log(hints().dropped(dropped));
+    }
+    if (unhandled.size > 0) {
+      // A script that returns nothing has its outcome in the code that it left running. A bare call is only logged.
+      const fatal = hasValue ? undefined : unhandled.keys().find((promise) => !pending.isWatched(promise));
+      const others = [...unhandled].filter(([promise]) => promise !== fatal).map(([, error]) => error);
+      if (others.length > 0) log(hints().uncaught(others));
+      if (fatal) return failUncaught(unhandled.get(fatal));
+    }
+    if (!hasValue && isBody && mayHaveUncalled()) {
       for (const line of hints().uncalled(script, callCount > 0)) log(line);
     }
-    finish(returned.value);
+    finish(result);
+  }
+
+  /** Spares most scripts the search for a function that is never called. */
+  function mayHaveUncalled() {
+    const signs = callCount > 0 ? ["function main", "main ="] : ["function", "=>"];
+    return signs.some((sign) => script.includes(sign));
   }
 
   return (kind, label, text) => {

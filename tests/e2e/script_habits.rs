@@ -51,6 +51,7 @@ fn async_work_that_is_not_awaited_runs_to_its_end() {
         main("await sleep(2100)"),
         main("await new Promise((resolve) => setTimeout(resolve, 2100))"),
         main("await mesh.delegate({to: 'echo'}).catch(() => {})"),
+        main("await new Promise((done) => { const id = setInterval(() => { clearInterval(id); done() }, 5) })"),
         main("setInterval(() => files.list(), 1); await sleep(20)"),
         main("await Promise.race([files.list(), sleep(1e7)]); await sleep(5)"),
         main(&format!("await Promise.race([files.list(), {timeout}]); await mesh.delegate({{to: 'echo'}})")),

@@ -205,7 +205,7 @@ mod tests {
         report.calls_omitted = 5;
         let shown: Value = serde_json::from_str(&of_pass(Err(Error::failed("no")), &report, &[], 256).text).unwrap();
         let ok = |operation| json!({ "operation": operation, "ended": "ok" });
-        assert_eq!(shown["calls"], json!([ok("files.read0"), ok("bank.refund")]));
-        assert_eq!((&shown["calls_omitted"], &shown["logs"]), (&json!(13), &json!([LOGS_CUT])));
+        assert_eq!(shown["calls"], json!([ok("files.read0"), ok("files.read1"), ok("bank.refund")]));
+        assert_eq!((&shown["calls_omitted"], &shown["logs"]), (&json!(12), &json!([LOGS_CUT])));
     }
 }
