@@ -62,7 +62,7 @@ declare class URLSearchParams {
 }
 
 declare const catalog: {
-  /** Get the TypeScript declarations of operations. */
+  /** Get the TypeScript declarations of operations, or of whole modules. */
   describe(input: {
     paths: string[];
     /** Default 16384 */
@@ -101,8 +101,14 @@ declare const extensions: {
 };
 
 declare const files: {
-  /** Replace the one place where `old` stands in a file with `new`. @write */
-  edit(input: { path: string; old: string; "new": string }): Promise<any>;
+  /** Replace `old` with `new` in a file. It must stand in one place, unless you set `replace_all`. @write */
+  edit(input: {
+    path: string;
+    /** The exact text, without line numbers */
+    old: string;
+    "new": string;
+    replace_all?: boolean | null;
+  }): Promise<{ replaced: number; diff: string }>;
   /** Find files by a pattern such as src/*.rs, where ** stands for any folders. */
   glob(input: {
     pattern: string;
@@ -114,8 +120,19 @@ declare const files: {
     pattern: string;
     /** A file or folder */
     path?: string | null;
+    /** Only files like *.rs or src/**\/*.{js,ts} */
+    glob?: string | null;
+    /** Lines to show around each match */
+    context?: number | null;
   }): Promise<{
-    matches: { path: string; line: number; text: string; truncated?: true }[];
+    matches: {
+      path: string;
+      line: number;
+      text: string;
+      before?: string[];
+      after?: string[];
+      truncated?: true;
+    }[];
     truncated?: true;
   }>;
   /** List a folder. */
@@ -126,11 +143,23 @@ declare const files: {
   /** Read a file as text. */
   read(input: {
     path: string;
-    /** The byte to start at */
+    /** The line to start at, from 1 */
+    line?: number | null;
+    /** How many lines to read */
+    lines?: number | null;
+    /** Or the byte to start at */
     offset?: number | null;
     /** The most bytes to read */
     limit?: number | null;
-  }): Promise<{ text: string; size: number; truncated?: true; next_offset?: number; lossy?: true }>;
+  }): Promise<{
+    text: string;
+    size: number;
+    line?: number;
+    truncated?: true;
+    next_line?: number;
+    next_offset?: number;
+    lossy?: true;
+  }>;
   /** Create or replace a file. @write */
   write(input: { path: string; text: string }): Promise<any>;
 };
@@ -165,33 +194,56 @@ declare const mesh: {
     /** An id from `mesh.start` */
     task: string;
   }): Promise<any>;
-  /** Give an agent a task, wait, and get its result. @write */
+  /** Give an agent a task, wait, and get its result. Several calls at once run side by side. @write */
   delegate(input: {
     /** The agent's name */
     to: string;
-    /** What it should do */
+    /** What it should do. It sees nothing of your conversation */
     input?: any;
     timeout_ms?: number | null;
     /** A JSON Schema that the result must fit */
     schema?: any;
-    /** An earlier task of yours for this agent, whose conversation it goes on with */
+    /** An earlier task of yours for this agent. It goes on with that conversation, in that workspace */
     continue?: string | null;
     /** Cancel that task if it is still open */
     interrupt?: boolean | null;
     budget_usd?: number | null;
-    /** Have it work in the worktree of a task that you sent, or in yours with "own" */
+    /** Have it work in the worktree of a task that you sent, in one that you merged, or in yours with "own" */
     workspace?: string | null;
   }): Promise<any>;
+  /** Show what has been changed in a task's worktree. */
+  diff(input?: {
+    /** A task that you sent, or a workspace that you merged. Default: your own workspace */
+    task?: string | null;
+    /** Only this file or folder */
+    path?: string | null;
+    /** The byte of the diff to start at */
+    offset?: number | null;
+  }): Promise<{
+    branch: string;
+    files: { path: string; added: number; removed: number }[];
+    diff: string;
+    next_offset: number | null;
+  }>;
   /** List the agents that you may address. */
   members(input?: {}): Promise<{ name: string; description: string }[]>;
-  /** Read a long reply, a page at a time. Returns {text, next_offset}. */
+  /** Merge the work of several tasks in a new worktree, and learn of any conflicts. The user's folder is not touched. @write */
+  merge(input: {
+    /** Ended tasks that you sent, or workspaces that you merged */
+    tasks: string[];
+  }): Promise<{ workspace: string; branch: string; conflicts: string[] }>;
+  /** Read a long reply, a page at a time. */
   read(input: {
     task: string;
     /** The byte to start at */
     offset?: number | null;
+  }): Promise<{ text: string; next_offset: number | null }>;
+  /** Send a note that needs no reply. @write */
+  send(input: {
+    /** An agent, or "operator" for the person */
+    to: string;
+    text: string;
   }): Promise<any>;
-  /** Send an agent a note that needs no reply. @write */
-  send(input: { to: string; text: string }): Promise<any>;
   /** Create an agent like an existing one. @write */
   spawn(input: {
     name: string;
@@ -204,17 +256,17 @@ declare const mesh: {
   start(input: {
     /** The agent's name */
     to: string;
-    /** What it should do */
+    /** What it should do. It sees nothing of your conversation */
     input?: any;
     timeout_ms?: number | null;
     /** A JSON Schema that the result must fit */
     schema?: any;
-    /** An earlier task of yours for this agent, whose conversation it goes on with */
+    /** An earlier task of yours for this agent. It goes on with that conversation, in that workspace */
     continue?: string | null;
     /** Cancel that task if it is still open */
     interrupt?: boolean | null;
     budget_usd?: number | null;
-    /** Have it work in the worktree of a task that you sent, or in yours with "own" */
+    /** Have it work in the worktree of a task that you sent, in one that you merged, or in yours with "own" */
     workspace?: string | null;
   }): Promise<{ task: string }>;
   /** Wait for a started task. */
@@ -252,7 +304,7 @@ declare const shell: {
     overflowed?: boolean;
     lossy?: boolean;
   }>;
-  /** Run a command in a sandbox that writes only your folder and has no network. Check exit_code. With `background` it returns {handle}: you get a note when that ends, and it is killed when your task does. */
+  /** Run a command, in a sandbox where it can write your folder and $TMPDIR. With `background` it returns a handle: you get a note when it ends, and it ends with your task. */
   run(input?: {
     /** Text for bash */
     command?: string | null;
@@ -264,7 +316,7 @@ declare const shell: {
     timeout_ms?: number | null;
     /** Of each stream */
     max_bytes?: number | null;
-    /** Ask a person to let it run outside the sandbox. Prefer argv, which they can allow for good */
+    /** Ask a person to let it run outside the sandbox, with the network. Prefer argv, which they can allow for good */
     escape?: { justification: string } | null;
   }): Promise<{
     handle?: string;

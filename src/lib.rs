@@ -46,6 +46,8 @@ mod network;
 mod process;
 #[cfg(feature = "cli")]
 mod settings;
+#[cfg(feature = "cli")]
+mod setup;
 #[cfg(feature = "sim")]
 pub mod sim;
 #[cfg(feature = "cli")]

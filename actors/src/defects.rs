@@ -35,6 +35,8 @@ pub enum Defect {
     ForgetPrunedMail,
     /// Extensions' timers do not outlast a restart.
     ForgetTimers,
+    /// A `mesh.merge` that a crash cut off makes a second worktree.
+    MergeAnew,
 }
 
 #[cfg(feature = "planted-defects")]

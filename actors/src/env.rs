@@ -99,8 +99,16 @@ pub(crate) struct InForce {
     pub(crate) limits: Limits,
     /// Whether any agent works elsewhere than in the project's folder.
     pub(crate) has_places: bool,
+    pub(crate) has_worktrees: bool,
     /// The places for requests at each model provider.
     pub(crate) providers: BTreeMap<String, Arc<Semaphore>>,
+}
+
+impl InForce {
+    /// The command that prepares the workspaces of this agent of the fleet.
+    pub(crate) fn setup_of(&self, template: &str) -> &[String] {
+        self.templates.get(template).map_or(&[], |agent| &agent.setup)
+    }
 }
 
 impl Env {

@@ -22,7 +22,9 @@ pub use api::{Context, Delegation, Events, Node, NodeConfig, OnCall, Task};
 pub use calls::{CallContext, CallRecord, processes::shell_module};
 pub use catalog::{Catalog, Item, ListInput, Page, SearchInput};
 pub use executors::outside::Assignment;
-pub use fleet::{Agent, AgentOutline, Clearance, Extension, Flaw, Fleet, Module, Outline, Tool, is_free_global};
+pub use fleet::{
+    Agent, AgentOutline, Clearance, Extension, Flaw, Fleet, Module, Outline, Tool, Workplace, is_free_global,
+};
 pub use ledger::{
     Activity, AgentStatus, Audit, Edge, ExtensionStatus, NodeStatus, Problem, Records, SessionView, Store, TaskSummary,
     Tenancy,

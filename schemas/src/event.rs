@@ -238,6 +238,15 @@ pub enum EventKind {
         /// Why they could not be committed. They are still in the folder.
         problem: Option<String>,
     },
+    /// It has merged the work of several worktrees in a new one.
+    WorktreesMerged {
+        /// The id by which the new worktree is given to a task.
+        workspace: TaskId,
+        /// Its branch.
+        branch: String,
+        /// How many of its files have conflicts to settle.
+        conflicts: u32,
+    },
     /// An agent joined.
     AgentAdded {
         /// Its name.

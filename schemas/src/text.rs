@@ -11,6 +11,18 @@ pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
     format!("{}…", &text[..end]).into()
 }
 
+/// Cuts the middle out of a `text` that is over `max_bytes`, and says there how much is missing.
+pub fn elide(text: &str, max_bytes: usize) -> Cow<'_, str> {
+    if text.len() <= max_bytes {
+        return text.into();
+    }
+    let mark = |cut: usize| format!("\n[{cut} bytes are cut here]\n");
+    let kept = max_bytes.saturating_sub(mark(text.len()).len());
+    let start = text.floor_char_boundary(kept / 2);
+    let end = text.ceil_char_boundary(text.len() - kept / 2);
+    format!("{}{}{}", &text[..start], mark(end - start), &text[end..]).into()
+}
+
 /// Offers the known name nearest to a mistyped one, and lists the first few: a sentence's tail.
 pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const LISTED: usize = 20;
@@ -45,6 +57,12 @@ mod tests {
     fn clip_never_splits_a_character() {
         assert_eq!(clip("aaa€€", 8), "aaa…");
         assert_eq!(clip("aaa€", 6), "aaa€");
+    }
+
+    #[test]
+    fn elide_keeps_both_ends_and_counts_the_rest() {
+        let text = format!("ab{}yz", "€".repeat(100));
+        assert_eq!(elide(&text, 40), "ab€\n[294 bytes are cut here]\n€yz");
     }
 
     #[test]

@@ -78,6 +78,8 @@ pub(crate) enum What {
     /// The workspace that was made for this task is wanted by a session.
     Acquiring(TaskId),
     Released(TaskId),
+    /// A `mesh.merge` has begun to make this workspace.
+    Merging(TaskId),
     /// An extension has run. It is seen again once its commit is acknowledged.
     Extension(ExtensionSeen, bool),
     /// All work has ended, and its sessions have had time to.

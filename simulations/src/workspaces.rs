@@ -1,10 +1,10 @@
 //! Workspaces that take virtual time to make and to release, and may fail at either. All stand for the one overlay.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use rhizo_actors::ports::{Leased, Place, Workspaces};
-use rhizo_schemas::{Error, fleet::Workspace};
+use rhizo_actors::ports::{Changes, Checkout, Combined, Leased, Place, Workspaces};
+use rhizo_schemas::{Error, TaskId, fleet::Workspace};
 use tokio::time::sleep;
 
 use crate::{FaultKind, dice::Site, history::What, world::World};
@@ -29,13 +29,29 @@ impl Workspaces for Simulated {
     async fn acquire(&self, place: &Place, _: &[String]) -> Result<Leased, Error> {
         self.world.see(Some(self.node), What::Acquiring(place.id));
         self.work("made").await?;
-        let branch = (place.kind == Workspace::Worktree).then(|| format!("rhizo/{}-{}", place.agent, place.id));
-        Ok(Leased { branch, ..Leased::default() })
+        let checkout = Checkout { branch: branch_of(place), ..Checkout::default() };
+        Ok(Leased { checkout: (place.kind == Workspace::Worktree).then_some(checkout), ..Leased::default() })
     }
 
-    async fn release(&self, place: &Place, _: &str) -> Result<(), Error> {
+    async fn release(&self, place: &Place, _: TaskId, _: &str) -> Result<(), Error> {
         let released = self.work("committed").await;
         self.world.see(Some(self.node), What::Released(place.id));
         released
     }
+
+    /// The overlay belongs to no one workspace, so none has changes of its own.
+    async fn changes(&self, place: &Place, _: &Path) -> Result<Changes, Error> {
+        self.work("compared").await?;
+        Ok(Changes { branch: branch_of(place), ..Changes::default() })
+    }
+
+    async fn combine(&self, place: &Place, _: &[Place], _: &[String]) -> Result<Combined, Error> {
+        self.world.see(Some(self.node), What::Merging(place.id));
+        self.work("merged").await?;
+        Ok(Combined { branch: branch_of(place), conflicts: Vec::new() })
+    }
+}
+
+fn branch_of(place: &Place) -> String {
+    format!("rhizo/{}-{}", place.agent, place.id)
 }

@@ -87,15 +87,18 @@ fn far_spenders() -> Sim {
     spenders(|limits| limits.tokens = 60_000).node("a", ["lead"]).node("b", names(0)).node("c", names(1))
 }
 
-/// Coders in worktrees, of whom some run out of time, and a reviewer in each one's.
+/// Coders in worktrees, of whom some run out of time, a reviewer in each one's, and a last coder in their merge.
 fn coders() -> Sim {
     let lead = Agent::handler("lead", async |cx: Context, (): ()| {
         let reviewed = async |seconds: u64| {
             let coding = cx.delegate("coder", seconds).timeout(Duration::from_secs(8)).start().await?;
             coding.wait().await?;
-            cx.delegate("reviewer", ()).workspace_of(coding.id()).result::<()>().await
+            cx.delegate("reviewer", ()).workspace_of(coding.id()).result::<()>().await?;
+            Ok::<_, rhizo_schemas::Error>(coding.id())
         };
-        Ok(join_all([1, 2, 20, 30].map(reviewed)).await.len())
+        let tasks: Vec<_> = join_all([1, 2, 20, 30].map(reviewed)).await.into_iter().flatten().collect();
+        let merged: Value = cx.call("mesh.merge", json!({ "tasks": tasks })).await?;
+        cx.call::<Value>("mesh.delegate", json!({ "to": "coder", "input": 1, "workspace": merged["workspace"] })).await
     });
     let coder = Agent::handler("coder", async |_, seconds: u64| {
         tokio::time::sleep(Duration::from_secs(seconds)).await;
@@ -126,7 +129,7 @@ fn is_caught(defect: Defect, invariant: &str) {
         Defect::IgnoreReservations => spenders(|limits| limits.tokens = 40_000),
         Defect::ForgiveCutRequests => spenders(|_| {}),
         Defect::LendWithoutSettingAside => far_spenders(),
-        Defect::ForgetLeases => coders(),
+        Defect::ForgetLeases | Defect::MergeAnew => coders(),
         _ => workload(pay()),
     };
     let broken = |seed| broken(&sim, seed);
@@ -209,6 +212,11 @@ fn not_charging_a_request_that_a_crash_cut_off() {
 #[test]
 fn sending_a_share_to_another_node_and_keeping_it_too() {
     is_caught(Defect::LendWithoutSettingAside, "G5 bounded");
+}
+
+#[test]
+fn merging_anew_after_a_crash() {
+    is_caught(Defect::MergeAnew, "a merge makes one workspace");
 }
 
 #[test]

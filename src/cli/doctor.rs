@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     output::{self, Status},
     project::Project,
-    rules,
+    readiness, rules,
     runtime::block_on,
     service::{Role, greet},
 };
@@ -16,13 +16,20 @@ const BEYOND_REACH: &str = "It has all of your rights and your whole environment
     secrets do not reach inside it, it asks only when it chooses to, and its spend is an estimate.";
 
 pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
-    let (mut checks, shell) = match project.settings(false, Overrides::from_environment()?) {
-        Ok(settings) => (of_settings(project, &settings), rules::shell(project, &settings)),
-        Err(error) => (vec![("settings", Err(error))], Err(Error::failed("it depends on the settings"))),
+    let settings = project.settings(false, Overrides::from_environment()?);
+    let (mut checks, shell) = match &settings {
+        Ok(settings) => (of_settings(project, settings), rules::shell(project, settings)),
+        Err(error) => (vec![("settings", Err(error.clone()))], Err(Error::failed("it depends on the settings"))),
     };
     let jail = shell.as_ref().map_err(Error::clone).and_then(|shell| shell.jail());
     let backend = jail.as_ref().ok().map(|jail| json!(jail.backend()));
-    checks.push(("sandbox", jail.clone().map(|_| backend.iter().filter_map(|name| name.as_str()).collect())));
+    let mut warnings = Vec::new();
+    let mut tried = jail.clone().map(drop);
+    if let (Ok(settings), Ok(shell)) = (&settings, &shell) {
+        tried = readiness::try_sandbox(shell, settings);
+        warnings = readiness::worktree_warnings(project, settings);
+    }
+    checks.push(("sandbox", tried.map(|()| backend.iter().filter_map(|name| name.as_str()).collect())));
     if project.has_ledger() {
         checks.push(("ledger", project.records().and_then(|records| records.check()).map(|()| "sound".into())));
     }
@@ -38,7 +45,8 @@ pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
     if json {
         let check = |(name, found): &(&str, Result<String, Error>)| json!({ "name": name, "ok": found.is_ok(), "detail": found.as_ref().unwrap_or_else(|error| &error.message) });
         let checks: Vec<_> = checks.iter().map(check).collect();
-        output::print_json(&json!({ "checks": checks, "sandbox": { "backend": backend, "promises": promises } }));
+        let sandbox = json!({ "backend": backend, "promises": promises });
+        output::print_json(&json!({ "checks": checks, "warnings": warnings, "sandbox": sandbox }));
     } else {
         let mark = |is_good| if is_good { '✓' } else { '✗' };
         for (name, found) in &checks {
@@ -50,6 +58,9 @@ pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
             for promise in promises.iter().filter(|_| *name == "sandbox") {
                 output::print(&format!("    {} a command {}", mark(promise.kept), promise.what));
             }
+        }
+        for warning in &warnings {
+            output::print(&format!("! {warning}"));
         }
     }
     Ok(if checks.iter().all(|(_, found)| found.is_ok()) { Status::Completed } else { Status::Failed })

@@ -17,6 +17,7 @@ use super::{
         Launch, Owner, Request, Role, Started, Wishes, Work,
         background::{self, Job},
     },
+    summary,
 };
 
 pub(super) const REFRESH: Duration = Duration::from_millis(100);
@@ -78,7 +79,7 @@ pub(super) fn see_through(
             more["denied"] = denied.into();
         }
         let has_ended = matches!(ending, Ending::Report(_));
-        let status = conclude(task, ending, usage, more, json);
+        let status = conclude(project, task, ending, usage, more, json);
         if let (true, Err(error)) = (has_ended, part(&owner, &mut interrupts, has_ended).await) {
             output::warn(&error.message);
         }
@@ -205,27 +206,36 @@ fn pass_report(records: &Records, task: TaskId) -> Value {
 
 /// Repeats the options that chose the project, the fleet and the grants. Without them the task could fail.
 fn resume_command(task: TaskId) -> String {
-    let mut words = vec!["rhizo".into(), "resume".into(), task.to_string()];
+    let options = ["-C", "--fleet", "--allow", "--approvals", "--model", "--trust", "--no-project-config"];
+    command_with("resume", &task.to_string(), &options)
+}
+
+/// A command for the user to type, with those of `options` that this one was given.
+pub(super) fn command_with(verb: &str, task: &str, options: &[&str]) -> String {
+    let mut words = vec!["rhizo".into(), verb.into(), task.to_owned()];
     let mut typed = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).take_while(|word| word != "--");
     while let Some(word) = typed.next() {
-        match word.as_str() {
-            "-C" | "--fleet" | "--allow" | "--approvals" | "--model" => {
-                words.extend([word].into_iter().chain(typed.next()))
+        let name = if word.starts_with("-C") { "-C" } else { word.split('=').next().unwrap_or_default() };
+        if options.contains(&name) {
+            let value_follows = word == name && !["--trust", "--no-project-config"].contains(&name);
+            words.push(word);
+            if value_follows {
+                words.extend(typed.next());
             }
-            "--trust" | "--no-project-config" => words.push(word),
-            _ if ["-C", "--fleet=", "--allow=", "--approvals=", "--model="]
-                .iter()
-                .any(|start| word.starts_with(start)) =>
-            {
-                words.push(word)
-            }
-            _ => {}
         }
     }
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }
 
-pub(super) fn conclude(task: TaskId, ending: Ending, usage: Usage, more: Value, json: bool) -> Status {
+pub(super) fn conclude(
+    project: &Project,
+    task: TaskId,
+    ending: Ending,
+    usage: Usage,
+    more: Value,
+    json: bool,
+) -> Status {
+    let final_usage = if let Ending::Report(report) = &ending { Some(report.usage) } else { None };
     let (mut object, error, status) = match ending {
         Ending::Report(report) => {
             let status = report.error.as_ref().map_or(Status::Completed, Status::of_failure);
@@ -246,6 +256,12 @@ pub(super) fn conclude(task: TaskId, ending: Ending, usage: Usage, more: Value, 
         Some(error) if status == Status::Interrupted => output::say(&format!("Interrupted: {}", error.message)),
         Some(error) => output::print_error(&error),
         None => output::print_value(&object["result"]),
+    }
+    if !json
+        && let Some(usage) = final_usage
+        && let Ok(records) = project.records()
+    {
+        summary::print(project, &records, task, usage);
     }
     status
 }

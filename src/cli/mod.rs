@@ -15,6 +15,7 @@ mod node;
 mod output;
 mod progress;
 mod project;
+mod readiness;
 mod rules;
 mod run;
 mod runtime;
@@ -23,6 +24,7 @@ mod service;
 mod sim;
 mod status;
 mod steer;
+mod summary;
 mod tools;
 mod tree;
 mod trust;
@@ -117,7 +119,7 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
         Command::Audit(Audit::Verify) => inspect::audit(&project, json),
         Command::Init { scripts } => init::init(&project, scripts, json),
         Command::Cost { task } => cost::cost(&project, task.as_deref(), json),
-        Command::Diff { task } => work::diff(&project, &task, json),
+        Command::Diff { tasks } => work::diff(&project, &tasks, json),
         Command::Merge(args) => work::merge(&project, args, json),
         Command::Gc { older_than } => work::gc(&project, older_than.0, json),
         Command::Mcp(Mcp::Serve(args)) => mcp::serve(&project, args),

@@ -112,6 +112,14 @@ impl Progress {
             EventKind::WorkspaceReleased { problem: Some(problem) } => {
                 warn(format!("the work of `{}` is in its folder, and not on its branch: {problem}", row.to))
             }
+            EventKind::WorktreesMerged { branch, conflicts, .. } => {
+                let how = if *conflicts == 0 {
+                    String::new()
+                } else {
+                    format!(", with conflicts in {}", output::count(*conflicts, "file"))
+                };
+                self.live.suspend(|| output::say(&format!("`{}` has merged work on the branch {branch}{how}", row.to)));
+            }
             EventKind::ModelRetried { reason } => warn(format!("asking the model of `{}` again: {reason}", row.to)),
             _ => {}
         }

@@ -89,7 +89,7 @@ impl Project {
         let (user, project) =
             (read(state::user_config().filter(|path| path.exists()))?, read(self.fleet_file(ignore_own))?);
         let imported = if ignore_own { Default::default() } else { import::read(&self.root, warnings)? };
-        let instructions = if ignore_own { String::new() } else { read_instructions(&self.root, warnings) };
+        let instructions = if ignore_own { None } else { Some(read_instructions(&self.root, warnings)) };
         let additions = Additions::read((!ignore_own).then_some(&self.root), &self.state)?;
         Ok(Settings { user, project, imported, instructions, additions, overrides, state: self.state.clone() })
     }

@@ -98,7 +98,7 @@ fn settings(project: &Project, path: &Path) -> Result<Settings, Error> {
         user: None,
         project: Some(layer),
         imported,
-        instructions: String::new(),
+        instructions: None,
         additions: Default::default(),
         overrides: Overrides::default(),
         state: project.state.clone(),

@@ -56,7 +56,7 @@ pub(super) fn wait(project: &Project, typed: Option<&str>, authority: Authority,
         progress.update(&records, root);
         let (usage, (report, _)) =
             (progress.finish(), Owner::errand::<TaskReport>(project, Request::Outcome(task)).await?);
-        Ok(Some(follow::conclude(task, Ending::Report(report), usage, json!({}), json)))
+        Ok(Some(follow::conclude(project, task, Ending::Report(report), usage, json!({}), json)))
     });
     let wishes = Wishes { needs_keys: true, ..Wishes::of(authority) };
     watched?.map_or_else(

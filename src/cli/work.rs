@@ -1,13 +1,14 @@
 //! `rhizo diff`, `merge` and `gc`. They need no running node, and work beside one.
 
 use std::{
+    collections::BTreeSet,
     io::{self, IsTerminal},
     time::Duration,
 };
 
-use rhizo_actors::{Records, ports::Place};
-use rhizo_schemas::{Error, ErrorCode, fleet::Workspace};
-use serde_json::json;
+use rhizo_actors::{Records, Tenancy, ports::Place};
+use rhizo_schemas::{Error, ErrorCode, TaskId, fleet::Workspace};
+use serde_json::{Value, json};
 
 use super::{
     args::Merge,
@@ -19,116 +20,214 @@ use super::{
 };
 use crate::workspaces::{
     Places,
-    harvest::{Check, Merged},
+    landing::{Check, Landed, Landing},
 };
 
-/// A task's own place or, for a root, the one worktree in its tree.
-fn place_of(records: &Records, typed: &str) -> Result<Place, Error> {
-    let ((task, _), all) = (records.find(typed)?, records.tenancies()?);
-    if let Some(own) = all.iter().find(|it| it.task == task) {
-        return Ok(own.place.clone());
+/// The worktrees that a command's arguments name.
+struct Chosen {
+    /// What `--json` calls them: the task that the only one was made for, or else the first that was named.
+    task: TaskId,
+    places: Vec<Place>,
+}
+
+impl Chosen {
+    fn by(records: &Records, places: &Places, arguments: &[String]) -> Result<Self, Error> {
+        let mut tasks = Vec::new();
+        let mut chosen = Vec::new();
+        for typed in arguments {
+            let (task, found) = named_by(records, places, typed)?;
+            tasks.push(task);
+            for place in found {
+                if !chosen.contains(&place) {
+                    chosen.push(place);
+                }
+            }
+        }
+        match (&chosen[..], tasks.first()) {
+            ([only], _) => Ok(Self { task: only.id, places: chosen }),
+            (_, Some(&task)) => Ok(Self { task, places: chosen }),
+            (_, None) => Err(Error::new(ErrorCode::InvalidInput, "name a task or a branch")),
+        }
     }
-    let mut below: Vec<&Place> = all
-        .iter()
-        .filter(|it| it.root == task && it.place.kind == Workspace::Worktree && it.branch.is_some())
-        .map(|it| &it.place)
-        .collect();
-    below.sort_by_key(|place| place.id);
-    below.dedup();
-    let problem = match below[..] {
-        [one] => return Ok(one.clone()),
-        [] => "has no worktree; give its agent `workspace = \"worktree\"`".into(),
-        _ => below.iter().fold("has several worktrees under it; name one:".to_owned(), |text, place| {
-            format!("{text}\n  {} ({})", place.id, place.agent)
-        }),
+}
+
+/// The worktrees of a task and of all under it, or the one that has this branch or this id from `mesh.merge`.
+fn named_by(records: &Records, places: &Places, typed: &str) -> Result<(TaskId, Vec<Place>), Error> {
+    let unknown = match records.find(typed) {
+        Ok((task, _)) => {
+            let found = worktrees_under(records, places, task)?;
+            if !found.is_empty() {
+                return Ok((task, found));
+            }
+            // Whatever place it has had says why that is of no use.
+            let had = records.tenancies_under(task)?.first().map(|tenancy| places.compare(&tenancy.place));
+            let none = format!("task {task} has no worktree; give its agent `workspace = \"worktree\"`");
+            return Err(had.and_then(Result::err).unwrap_or_else(|| Error::new(ErrorCode::InvalidInput, none)));
+        }
+        Err(unknown) => unknown,
     };
-    Err(Error::new(ErrorCode::InvalidInput, format!("task {task} {problem}")))
+    let branch = format!("rhizo/{}", typed.trim_start_matches("refs/heads/").trim_start_matches("rhizo/"));
+    let is_named = |tenancy: &Tenancy| tenancy.branch.as_ref() == Some(&branch) || tenancy.task.to_string() == typed;
+    match records.tenancies()?.into_iter().find(is_named) {
+        Some(Tenancy { place, .. }) => Ok((place.id, vec![place])),
+        None if typed.contains('/') => {
+            Err(Error::new(unknown.code, format!("no task has worked on the branch `{}`", output::one_line(typed))))
+        }
+        None => Err(unknown),
+    }
 }
 
-fn is_used(records: &Records, place: &Place) -> bool {
-    records.tenancies().map_or(true, |all| all.iter().any(|it| it.place.id == place.id && it.open))
+/// The worktrees that still exist of a task, of the tasks that it continues, and of all that those have delegated.
+pub(super) fn worktrees_under(records: &Records, places: &Places, task: TaskId) -> Result<Vec<Place>, Error> {
+    let mut tenancies = records.tenancies_under(task)?;
+    // A merged one comes after those that it is made of.
+    tenancies.sort_by_key(|tenancy| tenancy.task != tenancy.job);
+    let mut found = Vec::new();
+    for Tenancy { place, .. } in tenancies.iter().rev() {
+        found.retain(|later| later != place);
+        if place.kind == Workspace::Worktree && places.branch_of(place).is_some() {
+            found.push(place.clone());
+        }
+    }
+    found.reverse();
+    Ok(found)
 }
 
-pub(super) fn diff(project: &Project, task: &str, json: bool) -> Result<Status, Error> {
-    let (places, place) = (Places::new(&project.root, &project.state), place_of(&project.records()?, task)?);
-    let (branch, patch) = places.diff(&place)?;
-    places.left_out(&place).iter().for_each(|problem| output::warn(problem));
+pub(super) fn diff(project: &Project, arguments: &[String], json: bool) -> Result<Status, Error> {
+    let places = Places::new(&project.root, &project.state);
+    let chosen = Chosen::by(&project.records()?, &places, arguments)?;
+    let mut worktrees = Vec::new();
+    let mut patches = Vec::new();
+    for place in places.without_merged_parts(&chosen.places)? {
+        let comparison = places.compare(&place)?;
+        if let Some(problem) = &comparison.left_out {
+            output::warn(problem);
+        }
+        let patch = comparison.patch()?;
+        worktrees.push(json!({
+            "task": place.id,
+            "branch": comparison.branch,
+            "folder": places.top(&place).to_string_lossy(),
+            "diff": String::from_utf8_lossy(&patch),
+        }));
+        if !patch.is_empty() {
+            patches.push((comparison.branch, patch));
+        }
+    }
+    let mut whole = Vec::new();
+    for (branch, patch) in &patches {
+        if chosen.places.len() > 1 {
+            // `git apply` skips such a line.
+            whole.extend(format!("# {branch}\n").bytes());
+        }
+        whole.extend(patch);
+    }
+
     if json {
-        let folder = places.top(&place).to_string_lossy().into_owned();
-        output::print_json(
-            &json!({ "task": place.id, "branch": branch, "folder": folder, "diff": String::from_utf8_lossy(&patch) }),
-        );
-    } else if patch.is_empty() {
-        output::say(&format!("{branch} has no changes."));
+        let only = if let [only] = &worktrees[..] { only } else { &Value::Null };
+        output::print_json(&json!({
+            "task": chosen.task,
+            "branch": only["branch"],
+            "folder": only["folder"],
+            "diff": String::from_utf8_lossy(&whole),
+            "worktrees": worktrees,
+        }));
+    } else if whole.is_empty() {
+        output::say("There are no changes.");
     } else if io::stdout().is_terminal() {
-        output::print(&String::from_utf8_lossy(&patch));
+        output::print(&String::from_utf8_lossy(&whole));
     } else {
-        output::write(&patch);
+        output::write(&whole);
     }
     Ok(Status::Completed)
 }
 
-pub(super) fn merge(project: &Project, Merge { task, check, authority }: Merge, json: bool) -> Result<Status, Error> {
-    let (places, records) = (Places::new(&project.root, &project.state), project.records()?);
-    let place = place_of(&records, &task)?;
-    if is_used(&records, &place) {
-        return Err(Error::new(
-            ErrorCode::InvalidInput,
-            "a task that works in that worktree is still open; let it end first",
-        ));
+pub(super) fn merge(project: &Project, arguments: Merge, json: bool) -> Result<Status, Error> {
+    let Merge { tasks, check, squash, message, authority } = arguments;
+    if message.as_ref().is_some_and(|message| message.trim().is_empty()) {
+        return Err(Error::new(ErrorCode::InvalidInput, "--message: it is empty"));
     }
-    let prepare = |_: &String| {
-        let settings = Launch::new(project, &Wishes::of(authority.clone()))?.settings;
-        Ok::<_, Error>((rules::shell(project, &settings)?, settings.setup_of(&place.agent)))
-    };
-    let prepared = check.as_ref().map(prepare).transpose()?;
-    let check = prepared.as_ref().zip(check.as_deref()).map(|((shell, setup), command)| Check {
-        shell,
-        setup: setup.clone(),
-        command,
-    });
-    block_on(async {
-        let (branch, merged) = places.merge(&place, check).await?;
-        places.left_out(&place).iter().for_each(|problem| output::warn(problem));
-        let untouched = "Your tree is as it was";
-        let (outcome, text, more) = match &merged {
-            Merged::Already => ("unchanged", format!("{branch} has nothing to merge."), None),
-            Merged::Landed(commit) => {
-                ("merged", format!("Merged {branch}; HEAD is now {commit:.10}."), Some(("commit", json!(commit))))
-            }
-            Merged::Conflict(files) => (
-                "conflict",
-                format!(
-                    "{branch} conflicts in {}. {untouched}; `git merge {branch}` lets you settle that.",
-                    files.join(", ")
-                ),
-                Some(("conflicts", json!(files))),
-            ),
-            Merged::FailedCheck(result) => {
-                let streams = ["stdout", "stdout_tail", "stderr", "stderr_tail"]
-                    .into_iter()
-                    .filter_map(|name| result[name].as_str());
-                let said: String = streams.flat_map(str::lines).map(|line| format!("[check] {line}\n")).collect();
-                (
-                    "check_failed",
-                    format!("{said}The check ended with code {}. {untouched}.", result["exit_code"]),
-                    Some(("check", result.clone())),
-                )
-            }
-        };
-        let status =
-            if matches!(merged, Merged::Already | Merged::Landed(_)) { Status::Completed } else { Status::Failed };
-        if json {
-            let mut object = json!({ "task": place.id, "branch": branch, "outcome": outcome });
-            more.into_iter().for_each(|(key, value)| object[key] = value);
-            output::print_json(&object);
-        } else if status == Status::Completed {
-            output::print(&text);
-        } else {
-            output::say(&text);
+    let places = Places::new(&project.root, &project.state);
+    let records = project.records()?;
+    let chosen = Chosen::by(&records, &places, &tasks)?;
+    let is_at_work =
+        |tenancy: &Tenancy| tenancy.open && tenancy.job == tenancy.task && chosen.places.contains(&tenancy.place);
+    if let Some(Tenancy { task, .. }) = records.tenancies()?.into_iter().find(is_at_work) {
+        let message = format!("task {task} works in that worktree, and is still open; let it end first, or cancel it");
+        return Err(Error::new(ErrorCode::InvalidInput, message));
+    }
+
+    let shell;
+    let mut landing = Landing { squash, message: message.as_deref(), check: None };
+    if let Some(command) = &check {
+        let settings = Launch::new(project, &Wishes::of(authority))?.settings;
+        shell = rules::shell(project, &settings)?;
+        let setups: BTreeSet<Vec<String>> = chosen.places.iter().map(|place| settings.setup_of(&place.agent)).collect();
+        landing.check = Some(Check { shell: &shell, setups: setups.into_iter().collect(), command });
+    }
+    let landed = block_on(places.land(&chosen.places, landing))?;
+
+    let mut branches = Vec::new();
+    for place in &chosen.places {
+        let comparison = places.compare(place)?;
+        if let Some(problem) = &comparison.left_out {
+            output::warn(problem);
         }
-        Ok(status)
-    })
+        if chosen.places.len() == 1 || !comparison.files()?.is_empty() {
+            branches.push(comparison.branch);
+        }
+    }
+    let (mut object, text) = describe(&landed, &branches, &tasks[0]);
+    let status = if matches!(landed, Landed::Already | Landed::At(_)) { Status::Completed } else { Status::Failed };
+    if json {
+        object["task"] = json!(chosen.task);
+        object["branch"] = json!(branches.first().filter(|_| branches.len() == 1));
+        object["branches"] = json!(branches);
+        output::print_json(&object);
+    } else if status == Status::Completed {
+        output::print(&text);
+    } else {
+        output::say(&text);
+    }
+    Ok(status)
+}
+
+/// How a merge has ended: for `--json`, and for a person who has typed `named`.
+fn describe(landed: &Landed, branches: &[String], named: &str) -> (Value, String) {
+    let untouched = "Nothing was merged, and your tree is as it was";
+    match landed {
+        Landed::Already => (json!({ "outcome": "unchanged" }), "There is nothing to merge.".into()),
+        Landed::At(commit) => (
+            json!({ "outcome": "merged", "commit": commit }),
+            format!("Merged {}; HEAD is now {commit:.10}.", branches.join(", ")),
+        ),
+        Landed::Conflict(conflicts) => {
+            let files: BTreeSet<&String> = conflicts.iter().flat_map(|(_, files)| files).collect();
+            let line =
+                |(branch, files): &(String, Vec<String>)| format!("{branch} conflicts in {}.\n", files.join(", "));
+            let by_agents = match named.contains('/') {
+                true => String::new(),
+                false => format!(
+                    " To have agents do it: rhizo run --continue {named} \"Merge the work with my branch, and settle the conflicts\""
+                ),
+            };
+            let lines: String = conflicts.iter().map(line).collect();
+            let text = format!("{lines}{untouched}. `git merge BRANCH` lets you settle that.{by_agents}");
+            (json!({ "outcome": "conflict", "conflicts": files }), text)
+        }
+        Landed::FailedCheck(result) => {
+            let streams = ["stdout", "stdout_tail", "stderr", "stderr_tail"]
+                .map(|name| result[name].as_str().unwrap_or_default());
+            let said: String =
+                streams.into_iter().flat_map(str::lines).map(|line| format!("[check] {line}\n")).collect();
+            let text = format!("{said}The check ended with code {}. {untouched}.", result["exit_code"]);
+            (json!({ "outcome": "check_failed", "check": result }), text)
+        }
+    }
+}
+
+fn is_used(records: &Records, place: &Place) -> bool {
+    records.tenancies().map_or(true, |all| all.iter().any(|it| it.place.id == place.id && it.open))
 }
 
 pub(super) fn gc(project: &Project, age: Duration, json: bool) -> Result<Status, Error> {
@@ -145,7 +244,7 @@ pub(super) fn gc(project: &Project, age: Duration, json: bool) -> Result<Status,
             }
         }
         // `diff` and `merge` find a workspace by its tasks.
-        let is_kept = |it: &rhizo_actors::Tenancy| kept.iter().any(|(place, ..)| *place == it.place.id);
+        let is_kept = |it: &Tenancy| kept.iter().any(|(place, ..)| *place == it.place.id);
         let keep = records.tenancies()?.into_iter().filter(is_kept).map(|it| it.root).collect();
         pruned = block_on(Owner::errand::<u64>(project, Request::Prune { age, keep }))?.0;
     }

@@ -22,6 +22,10 @@ pub(crate) struct MachineOptions {
     pub(crate) workspace: Option<PathBuf>,
     /// What agents must not write: the fleet file, and the files that its commands name.
     pub(crate) protected: Vec<PathBuf>,
+    /// The real folders of skills.
+    pub(crate) skills: Vec<PathBuf>,
+    /// Whether models are given the `AGENTS.md` of folders inside the project.
+    pub(crate) gives_instructions: bool,
     #[cfg(feature = "http")]
     pub(crate) http: crate::HttpAccess,
     #[cfg(feature = "shell")]
@@ -49,6 +53,8 @@ impl Machine {
         let Some(root) = &options.workspace else { return Ok(machine) };
         let mut workspace = Workspace::new(root, state);
         workspace.settings.extend(options.protected.iter().map(|path| real_path(path)));
+        workspace.skills = options.skills.iter().filter(|skill| !workspace.root.starts_with(skill)).cloned().collect();
+        workspace.gives_instructions = options.gives_instructions;
         #[cfg(feature = "shell")]
         {
             workspace.readable = options.sandbox.read.iter().map(|path| workspace.resolve(path)).collect();
@@ -57,7 +63,7 @@ impl Machine {
         let workspace = Arc::new(workspace);
         machine.modules.extend(files::modules(&workspace));
         #[cfg(feature = "shell")]
-        machine.modules.push(machine.shell.insert(Shell::new(workspace, options.sandbox.clone(), state)).module());
+        machine.modules.push(machine.shell.insert(Shell::new(workspace, options.sandbox.clone(), state)?).module());
         Ok(machine)
     }
 

@@ -53,7 +53,8 @@ status=$?
 # After a TERM, the others get their time to end too.
 while [ "$patience" -gt 0 ] && signal_all 0 "$watcher" 0; do
     patience=$((patience - 1))
-    sleep 0.05
+    # Not by the PATH, on which an agent may have put a program.
+    command -p sleep 0.05
 done
 
 # One may start another just before it is killed. The bound is for one that cannot be killed.

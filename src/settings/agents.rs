@@ -15,7 +15,10 @@ use rhizo_schemas::{
 };
 
 use super::{Layer, Settings, read_text};
-use crate::model::{HttpModel, known};
+use crate::{
+    model::{HttpModel, known},
+    tools::{hosts::Policy, shell::HOSTS_SETTING},
+};
 
 /// Stands in for a model whose key is not set, in a command that may never need it.
 struct MissingKey(String);
@@ -40,7 +43,7 @@ impl Settings {
         let mut fleet = self
             .add_servers(tools, workspace)?
             .limits(|limits| *limits = self.limits())
-            .instructions(&self.instructions)
+            .instructions(self.instructions.clone().unwrap_or_default())
             .in_mesh(self.is_in_mesh());
         for (name, table, layer) in self.agents() {
             fleet = fleet.agent(self.agent(name, table, layer, workspace)?);
@@ -84,7 +87,9 @@ impl Settings {
             return Err(project.source.error(&["entry"], format!("no agent is named `{entry}`; {advice}")));
         }
         for layer in self.layers() {
-            let SandboxTable { read, write, pass_env, git_urls, .. } = &layer.file.sandbox;
+            let SandboxTable { hosts, read, write, pass_env, git_urls, .. } = &layer.file.sandbox;
+            Policy::parse(hosts, HOSTS_SETTING)
+                .map_err(|problem| layer.source.error(&["sandbox", "hosts"], problem))?;
             let is_path = |path: &String| {
                 !path.is_empty() && (path.starts_with(['/', '~']) || relative_path(Path::new(path)).is_some())
             };

@@ -94,8 +94,8 @@ pub(crate) struct Settings {
     pub(crate) project: Option<Layer>,
     /// The servers of the project's `.mcp.json`.
     pub(crate) imported: BTreeMap<Name, McpTable>,
-    /// The project's AGENTS.md.
-    pub(crate) instructions: String,
+    /// The project's AGENTS.md, or empty text. It is `None` if the project's own settings are ignored.
+    pub(crate) instructions: Option<String>,
     pub(crate) additions: additions::Additions,
     pub(crate) overrides: Overrides,
     /// The project's state folder.
@@ -144,6 +144,10 @@ impl Settings {
     /// Each agent's name and description.
     pub(crate) fn members(&self) -> impl Iterator<Item = (&str, &str)> {
         self.agents().map(|(name, table, _)| (name.as_str(), table.description.as_deref().unwrap_or_default()))
+    }
+
+    pub(crate) fn agent_tables(&self) -> impl Iterator<Item = (&str, &AgentTable)> {
+        self.agents().map(|(name, table, _)| (name.as_str(), table))
     }
 
     pub(crate) fn scripts(&self) -> impl Iterator<Item = PathBuf> {

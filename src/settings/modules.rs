@@ -170,6 +170,8 @@ impl Settings {
             modules,
             workspace: Some(workspace.into()),
             protected,
+            skills: self.additions.skills.folders(),
+            gives_instructions: self.instructions.is_some(),
             http: self.http()?,
             sandbox: self.sandbox(),
         })
@@ -184,6 +186,7 @@ impl Settings {
             all.network = own.network.unwrap_or(all.network);
             all.timeout = own.timeout.map_or(all.timeout, |span| span.0);
             all.cpu = own.cpu.map_or(all.cpu, |span| span.0);
+            all.hosts.extend(own.hosts.clone());
             all.read.extend(own.read.iter().map(PathBuf::from));
             all.write.extend(own.write.iter().map(PathBuf::from));
             all.pass_env.extend(own.pass_env.clone());

@@ -137,6 +137,7 @@ impl Settings {
                 "weakens the sandbox",
             ),
             ("network", own.network.filter(|on| *on).map(|on| on.to_string()), "opens the network"),
+            ("hosts", list(&own.hosts), "opens the network"),
             ("read", list(&own.read), "lets agents read secrets"),
             ("write", list(&own.write), "opens the sandbox"),
             ("pass_env", list(&own.pass_env), "names a secret"),

@@ -16,6 +16,7 @@ use rhizo_schemas::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::settings::read_text;
 
@@ -38,6 +39,8 @@ struct Skill {
     description: String,
     folder: PathBuf,
     agents: Option<BTreeSet<String>>,
+    /// Its author has kept it for people to invoke.
+    is_manual: bool,
 }
 
 #[derive(Clone, Default)]
@@ -54,6 +57,8 @@ struct Load {
 #[derive(Serialize, JsonSchema)]
 struct Loaded {
     text: String,
+    /// Where its files are. Commands can read and run them there
+    folder: String,
     files: Vec<String>,
 }
 
@@ -72,7 +77,7 @@ impl Skill {
         if shelf.within.as_ref().is_some_and(|top| !folder.starts_with(top)) {
             return Err("it leads out of the project".into());
         }
-        let mut skill = Self { description: String::new(), folder, agents: shelf.agents.clone() };
+        let mut skill = Self { description: String::new(), folder, agents: shelf.agents.clone(), is_manual: false };
         let mut keys = front_matter::split(&skill.text(FILE)?)?.0;
         let description =
             keys.remove("description").unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
@@ -80,6 +85,8 @@ impl Skill {
             return Err("it has no `description`".into());
         }
         skill.description = clip(&description, MAX_DESCRIPTION_BYTES).into();
+        let is_on = |value: String| ["true", "yes", "on"].contains(&value.trim().to_lowercase().as_str());
+        skill.is_manual = keys.remove("disable-model-invocation").is_some_and(is_on);
         let of_folder = || skill.folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let name = keys.remove("name").map_or_else(of_folder, |name| name.trim().into());
         Name::try_from(name).map(|name| (name.to_string(), skill))
@@ -103,7 +110,11 @@ impl Skill {
         let files =
             entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()) && entry.file_name() != FILE);
         let files = files.filter_map(|entry| Some(entry.path().strip_prefix(&self.folder).ok()?.to_str()?.to_owned()));
-        Ok(Loaded { text, files: files.take(MAX_LISTED_FILES).collect() })
+        Ok(Loaded {
+            text,
+            folder: self.folder.to_string_lossy().into_owned(),
+            files: files.take(MAX_LISTED_FILES).collect(),
+        })
     }
 
     fn is_for(&self, agent: &str) -> bool {
@@ -140,7 +151,7 @@ impl Skills {
         let lines: String = self
             .0
             .iter()
-            .filter(|(_, it)| it.is_for(agent))
+            .filter(|(_, it)| it.is_for(agent) && !it.is_manual)
             .map(|(name, it)| format!("\n- {name}: {}", it.description))
             .collect();
         if lines.is_empty() {
@@ -152,11 +163,16 @@ impl Skills {
         }
     }
 
+    pub(crate) fn folders(&self) -> Vec<PathBuf> {
+        self.0.values().map(|skill| skill.folder.clone()).collect()
+    }
+
     /// Without skills there is no tool, and a model is not told of one.
     pub(crate) fn module(&self) -> Option<Module> {
         let skills = Some(self.0.clone()).filter(|skills| !skills.is_empty())?;
         let load = move |call: CallContext, Load { name, file }| {
-            let own = || skills.iter().filter(|(_, it)| it.is_for(call.template()));
+            let is_models = call.tool_call().is_some();
+            let own = || skills.iter().filter(|(_, it)| it.is_for(call.template()) && !(it.is_manual && is_models));
             let unknown = || {
                 format!(
                     "there is no skill `{}`; {}",
@@ -178,9 +194,23 @@ impl Skills {
             Module::new("skills").tool(
                 Tool::new("load", "Get a skill's instructions, or one of its files.", load)
                     .returns::<Loaded>()
+                    .plain(show)
                     .read_only()
                     .replay_safe(),
             ),
         )
     }
+}
+
+fn show(input: &Value, loaded: &Value) -> String {
+    let text = loaded["text"].as_str().unwrap_or_default();
+    let files: Vec<&str> = loaded["files"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    if files.is_empty() || input["file"].is_string() {
+        return text.into();
+    }
+    let folder = loaded["folder"].as_str().unwrap_or_default();
+    format!(
+        "{text}\n\n[The skill's own paths start at {folder}, where commands can read and run its files: {}]",
+        files.join(", ")
+    )
 }

@@ -1,6 +1,8 @@
 //! Built-in modules that touch the machine.
 
 pub(crate) mod files;
+#[cfg(any(feature = "http", feature = "shell"))]
+pub(crate) mod hosts;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 mod overlay;

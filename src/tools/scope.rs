@@ -23,26 +23,50 @@ pub(super) struct Scope<'a> {
     pub(super) call: String,
     /// The bytes of JSON that its result may have.
     pub(super) room: usize,
+    /// Whether a model reads the result itself.
+    pub(super) is_direct: bool,
+    pub(super) context: Option<CallContext>,
 }
 
 impl<'a> Scope<'a> {
     /// All of it, for no call.
     pub(super) fn whole(workspace: &'a Workspace) -> Result<Self, Error> {
         let dir = Dir::open_ambient_dir(&workspace.root, ambient_authority()).map_err(|error| failed(".", &error))?;
-        Ok(Self { workspace, dir, folder: PathBuf::new(), real: workspace.root.clone(), call: String::new(), room: 0 })
+        let real = workspace.root.clone();
+        Ok(Self {
+            workspace,
+            dir,
+            folder: PathBuf::new(),
+            real,
+            call: String::new(),
+            room: 0,
+            is_direct: false,
+            context: None,
+        })
     }
 
-    /// Opens each folder from within the one before, so that no symlink can lead out of any of them.
     pub(super) fn open(workspace: &'a Workspace, context: &CallContext) -> Result<Self, Error> {
-        let mut scope = Self { call: context.idempotency_key(), room: context.room(), ..Self::whole(workspace)? };
+        let mut scope = Self {
+            call: context.idempotency_key(),
+            room: context.room(),
+            is_direct: context.is_direct(),
+            context: Some(context.clone()),
+            ..Self::whole(workspace)?
+        };
         for folder in context.folders() {
-            let failed = |error| failed(&folder.to_string_lossy(), &error);
-            let inner = scope.resolve(folder.strip_prefix(&scope.folder).unwrap_or(folder)).map_err(failed)?;
-            scope.dir = scope.dir.open_dir(here(&inner)).map_err(failed)?;
-            scope.real.push(inner);
-            scope.folder.clone_from(folder);
+            scope.enter(folder)?;
         }
         Ok(scope)
+    }
+
+    /// Narrows it to a folder. That is opened from within the one before, so that no symlink can lead out of either.
+    pub(super) fn enter(&mut self, folder: &Path) -> Result<(), Error> {
+        let failed = |error| failed(&folder.to_string_lossy(), &error);
+        let inner = self.resolve(folder.strip_prefix(&self.folder).unwrap_or(folder)).map_err(failed)?;
+        self.dir = self.dir.open_dir(here(&inner)).map_err(failed)?;
+        self.real.extend(&inner);
+        self.folder = folder.into();
+        Ok(())
     }
 
     /// Checks a path from a script, and returns where it leads inside [`dir`](Self::dir). No path means the folder.

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use rhizo_actors::ports::Leased;
+use rhizo_actors::ports::{Checkout, Leased};
 
 use super::overlay::Overlay;
 use crate::{disk::real_path, state};
@@ -34,6 +34,9 @@ const MOVED_BY: [(&str, &str); 10] = [
 
 const GIT_CONFIGS: &str = ".gitconfig .config/git/config";
 
+/// A `.env` file that ends so shows which variables there are, and holds no real value.
+const TEMPLATE_ENDINGS: [&str; 6] = ["dist", "example", "sample", "template", "tmpl", "tpl"];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Intent {
     /// Only its name and size.
@@ -58,13 +61,28 @@ pub(crate) struct Workspace {
     pub(crate) settings: Vec<PathBuf>,
     /// Secrets that the fleet file allows to be read.
     pub(crate) readable: Vec<PathBuf>,
-    /// For a session's own workspace: the project that it is kept out of, and the top of its worktree.
+    /// The folders of skills, which commands may read wherever they are.
+    pub(crate) skills: Vec<PathBuf>,
+    /// Whether a model is given the `AGENTS.md` of each folder that it works in.
+    pub(crate) gives_instructions: bool,
+    /// Set for a session's own workspace.
     #[cfg_attr(not(feature = "shell"), expect(dead_code))]
-    pub(crate) apart: Option<(PathBuf, PathBuf)>,
+    pub(crate) apart: Option<Apart>,
     /// Held from an edit's read to its write, so that parallel edits of a file all land.
     pub(crate) writing: Arc<Mutex<()>>,
     /// In a simulation, where writes go. Calls then run on the caller's thread.
     pub(crate) overlay: Option<Overlay>,
+}
+
+/// A worktree or a fresh folder.
+#[derive(Debug)]
+#[cfg_attr(not(feature = "shell"), expect(dead_code))]
+pub(crate) struct Apart {
+    /// The project's folder, which its session is kept out of.
+    pub(crate) project: PathBuf,
+    /// The top of the worktree, of which the workspace may be only a part.
+    pub(crate) top: PathBuf,
+    checkout: Option<Checkout>,
 }
 
 impl Workspace {
@@ -86,7 +104,9 @@ impl Workspace {
 
     /// The same protections around a session's own folder, if it has one. A simulation has only the one overlay.
     pub(crate) fn within(self: &Arc<Self>, leased: Option<&Leased>) -> Arc<Self> {
-        let Some(Leased { top, folder, .. }) = leased.filter(|_| self.overlay.is_none()) else { return self.clone() };
+        let Some(Leased { top, folder, checkout, .. }) = leased.filter(|_| self.overlay.is_none()) else {
+            return self.clone();
+        };
         let moved = |path: &PathBuf| path.strip_prefix(&self.root).map_or(path.clone(), |rest| folder.join(rest));
         Arc::new(Self {
             root: folder.clone(),
@@ -96,10 +116,24 @@ impl Workspace {
             git_configs: self.git_configs.clone(),
             settings: self.settings.iter().map(moved).chain(self.settings.clone()).collect(),
             readable: self.readable.iter().map(moved).collect(),
-            apart: Some((self.root.clone(), top.clone())),
+            skills: self.skills.clone(),
+            gives_instructions: self.gives_instructions,
+            apart: Some(Apart { project: self.root.clone(), top: top.clone(), checkout: checkout.clone() }),
             writing: self.writing.clone(),
             overlay: None,
         })
+    }
+
+    #[cfg(feature = "shell")]
+    pub(super) fn checkout(&self) -> Option<&Checkout> {
+        self.apart.as_ref()?.checkout.as_ref()
+    }
+
+    /// The branch that the user has checked out, if the project is in a repository.
+    pub(super) fn branch(&self) -> Option<String> {
+        let head = fs::read_to_string(self.git.last()?.join("HEAD")).ok()?;
+        let branch = head.trim().strip_prefix("ref: refs/heads/").filter(|name| *name != ".invalid");
+        Some(branch.unwrap_or("HEAD").into())
     }
 
     /// Whether git reads its settings from this file. A branch may be named `config` too.
@@ -129,21 +163,21 @@ impl Workspace {
             path.starts_with(folder) && !(path.starts_with(&self.root) && self.root.starts_with(folder))
         };
         let is_under = |folders: &[PathBuf]| folders.iter().any(holds);
-        if is_under(&self.hidden) {
+        let is_skills = intent != Intent::Write && self.skills.iter().any(|skill| path.starts_with(skill));
+        if is_under(&self.hidden) && !is_skills {
             return Some("it holds Rhizo's own state");
         }
         // Letter case is ignored, as some file systems do.
-        let names = || path.strip_prefix(&self.root).unwrap_or(path).iter().map(|name| name.as_encoded_bytes());
         let is_named = |name: &str| path.file_name().is_some_and(|last| last.eq_ignore_ascii_case(name));
 
-        let in_env = || names().any(|name| name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env")));
+        let in_env = || has_secret_name(path.strip_prefix(&self.root).unwrap_or(path));
         // Listing the home folder, or the whole workspace, does not list what is hidden in it.
         let is_lifted = |secret: &PathBuf| {
             self.readable.iter().any(|listed| listed.starts_with(secret) && path.starts_with(listed))
         };
         let is_wide = |listed: &Path| self.root.starts_with(listed) || is_under(&self.git_configs) && listed != path;
         let is_listed = || self.readable.iter().any(|listed| path.starts_with(listed) && !is_wide(listed));
-        let is_credential = || self.credentials.iter().any(|secret| holds(secret) && !is_lifted(secret));
+        let is_credential = || !is_skills && self.credentials.iter().any(|secret| holds(secret) && !is_lifted(secret));
         match intent {
             Intent::Write if self.is_in_git(path) => Some("agents never write inside .git"),
             Intent::Write
@@ -158,6 +192,15 @@ impl Workspace {
             _ => None,
         }
     }
+}
+
+/// Whether a relative path is, or is under, one like `.env` or `.env.local`.
+pub(crate) fn has_secret_name(path: &Path) -> bool {
+    path.iter().any(|name| {
+        let is_env = name.as_encoded_bytes().get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env"));
+        let ending = || name.as_encoded_bytes().rsplit(|byte| b".-_".contains(byte)).next().unwrap_or_default();
+        is_env && !TEMPLATE_ENDINGS.iter().any(|template| ending().eq_ignore_ascii_case(template.as_bytes()))
+    })
 }
 
 /// These paths under the home folder, and wherever a variable has moved them.

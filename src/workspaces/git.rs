@@ -27,6 +27,29 @@ const ALWAYS: [(&str, &str); 8] = [
 /// Without these filters a commit would hold a large file whole, or a secret in the clear.
 const NEEDED_FILTERS: [&str; 2] = ["git-crypt", "git-lfs"];
 
+/// The parts of an output that `-z` has separated.
+pub(super) fn names(listed: &str) -> impl Iterator<Item = &str> {
+    listed.split('\0').filter(|name| !name.is_empty())
+}
+
+/// The settings that the user has given git through `GIT_CONFIG_COUNT`.
+pub(crate) fn config_in_environment() -> Vec<(OsString, OsString)> {
+    let count: usize = env::var("GIT_CONFIG_COUNT").ok().and_then(|count| count.parse().ok()).unwrap_or(0);
+    let setting =
+        |place| env::var_os(format!("GIT_CONFIG_KEY_{place}")).zip(env::var_os(format!("GIT_CONFIG_VALUE_{place}")));
+    (0..count).map_while(setting).collect()
+}
+
+/// The variables that give git these settings. Of two with one key, the later holds.
+pub(crate) fn as_environment(config: &[(OsString, OsString)]) -> Vec<(OsString, OsString)> {
+    let mut variables = vec![("GIT_CONFIG_COUNT".into(), config.len().to_string().into())];
+    for (place, (key, value)) in config.iter().enumerate() {
+        variables.push((format!("GIT_CONFIG_KEY_{place}").into(), key.clone()));
+        variables.push((format!("GIT_CONFIG_VALUE_{place}").into(), value.clone()));
+    }
+    variables
+}
+
 /// Git, held to one git folder and one tree, whatever a `.git` in that tree has come to say.
 #[derive(Clone)]
 pub(super) struct Git {
@@ -38,6 +61,14 @@ pub(super) struct Git {
     /// The filters that are off, though the repository cannot do without them.
     missed: Vec<String>,
     env: Vec<(&'static str, OsString)>,
+}
+
+/// Whether a filter's command runs one of those, by its name or by a path outside the project.
+fn is_needed_filter(command: &str, project: &Path) -> bool {
+    let words = shlex::split(command).unwrap_or_default();
+    let Some(program) = words.first().map(Path::new) else { return false };
+    let is_safe = program.components().count() == 1 || program.is_absolute() && !program::is_inside(program, project);
+    is_safe && NEEDED_FILTERS.iter().any(|needed| program.ends_with(needed))
 }
 
 impl Git {
@@ -66,14 +97,12 @@ impl Git {
         let mut git = Self { dir: Some(dir), tree, config: Vec::new(), env: Vec::new(), ..self.clone() };
         let mut config: Vec<(String, String)> = ALWAYS.map(|(key, value)| (key.into(), value.into())).into();
         let mut required = Vec::new();
-        for (key, value) in git.run(["config", "--list", "-z"])?.split('\0').filter_map(|entry| entry.split_once('\n'))
-        {
+        for (key, value) in git.settings()? {
             let Some((table, name)) = key.rsplit_once('.') else { continue };
-            required.extend(
-                table.strip_prefix("filter.").filter(|_| (name, value) == ("required", "true")).map(String::from),
-            );
-            let is_needed =
-                value.split(' ').next().is_some_and(|word| NEEDED_FILTERS.contains(&word.trim_matches('"')));
+            if name == "required" && value == "true" {
+                required.extend(table.strip_prefix("filter.").map(String::from));
+            }
+            let is_needed = is_needed_filter(&value, &self.tree);
             let off: &[_] = match (table.split('.').next(), name) {
                 (Some("filter"), "clean" | "smudge" | "process") if !is_needed => &[(name, ""), ("required", "false")],
                 (Some("merge"), "driver") => &[(name, "false")],
@@ -85,6 +114,34 @@ impl Git {
         required.retain(|name| config.iter().any(|(key, _)| *key == format!("filter.{name}.required")));
         (git.config, git.missed) = (config, required);
         Ok(git)
+    }
+
+    /// Git in no repository, as a clone needs it.
+    pub(super) fn outside(&self) -> Self {
+        Self { dir: None, env: Vec::new(), ..self.clone() }
+    }
+
+    /// Each key of its config with its value, in the order read.
+    pub(super) fn settings(&self) -> Result<Vec<(String, String)>, Error> {
+        let listed = self.run(["config", "--list", "-z"])?;
+        Ok(names(&listed)
+            .filter_map(|entry| entry.split_once('\n'))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect())
+    }
+
+    /// The git folder that all of the repository's worktrees share.
+    pub(super) fn common_dir(&self) -> Result<PathBuf, Error> {
+        self.path_from(["rev-parse", "--path-format=absolute", "--git-common-dir"])
+    }
+
+    /// The path and the commit of each submodule in its index.
+    pub(super) fn submodules(&self) -> Result<Vec<(String, String)>, Error> {
+        let submodule = |entry: &str| {
+            let (commit, path) = entry.strip_prefix("160000 ")?.split_once(" 0\t")?;
+            Some((path.into(), commit.into()))
+        };
+        Ok(names(&self.run(["ls-files", "-z", "--stage"])?).filter_map(submodule).collect())
     }
 
     /// Fails if a file that differs between these two needs a filter that is off. It may be one that encrypts.
@@ -127,13 +184,13 @@ impl Git {
         {
             command.env_remove(name);
         }
-        for (place, (key, value)) in self.config.iter().enumerate() {
-            command.env(format!("GIT_CONFIG_KEY_{place}"), key).env(format!("GIT_CONFIG_VALUE_{place}"), value);
-        }
+        let mut config = config_in_environment();
+        config.extend(self.config.iter().map(|(key, value)| (key.into(), value.into())));
+        command.envs(as_environment(&config));
         if let Some(dir) = &self.dir {
             command.env("GIT_DIR", dir).env("GIT_WORK_TREE", &self.tree);
         }
-        command.env("GIT_CONFIG_COUNT", self.config.len().to_string()).env("PATH", &self.path).envs(self.env.clone());
+        command.env("PATH", &self.path).envs(self.env.clone());
         // In a group of its own, so that Ctrl-C does not cut a commit in half.
         command.envs([("GIT_OPTIONAL_LOCKS", "0"), ("GIT_TERMINAL_PROMPT", "0")]).process_group(0);
         command.args(arguments).current_dir(&self.tree);

@@ -1,26 +1,39 @@
 //! Fresh folders and git worktrees, under the state folder. Each has a note beside it of how far it was made.
 
+mod changes;
+mod checkout;
 mod git;
 #[cfg(feature = "cli")]
-pub(crate) mod harvest;
+pub(crate) mod landing;
+mod merging;
+mod message;
+mod preparation;
+#[cfg(feature = "cli")]
+mod removal;
+mod sandbox_git;
 mod worktree;
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
 use async_trait::async_trait;
-use rhizo_actors::ports::{Leased, Place, Workspaces};
-use rhizo_schemas::{Error, fleet::Workspace};
+use rhizo_actors::ports::{Changes, Checkout, Combined, Leased, Place, Workspaces};
+use rhizo_schemas::{Error, ErrorCode, TaskId, fleet::Workspace};
 use serde::{Deserialize, Serialize};
 
-use self::{git::Git, worktree::Worktree};
-use crate::{
-    disk::{FileLock, create_private, read_json, real_path, unusable, write_json},
-    process::{self, Pipes, Tail, Tree},
-    tools::shell::program::quoted,
+pub(crate) use self::git::{as_environment, config_in_environment};
+use self::{
+    git::Git,
+    message::Occasion,
+    sandbox_git::SandboxGit,
+    worktree::{Saved, Worktree},
 };
+use crate::disk::{FileLock, create_private, read_json, real_path, unusable, write_json};
+
+/// What stands for an agent in the name of a branch that `mesh.merge` has made.
+const MERGE: &str = "merge";
 
 pub(crate) fn folder_in(state: &Path) -> PathBuf {
     real_path(&state.join("workspaces"))
@@ -38,8 +51,10 @@ struct Note {
     worktree: Option<Worktree>,
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::failed)?
+/// A place that has been made and set up, and has no note yet.
+struct Prepared {
+    note: Note,
+    warning: Option<String>,
 }
 
 impl Places {
@@ -51,8 +66,17 @@ impl Places {
         self.folder.join(place.id.to_string())
     }
 
-    fn branch(place: &Place) -> String {
-        format!("rhizo/{}-{}", place.agent, hex::encode(&place.id.as_bytes()[11..]))
+    /// The paths that a new worktree would have of the project. It fails, saying why, if none can be made.
+    #[cfg(feature = "cli")]
+    pub(crate) fn committed_files(&self) -> Result<std::collections::BTreeSet<String>, Error> {
+        let git = Git::of(&self.project)?;
+        let listed = git.run(["ls-tree", "-r", "-z", "--name-only", "HEAD"])?;
+        let inside = |name: &str| Some(git.tree.join(name).strip_prefix(&self.project).ok()?.to_str()?.to_owned());
+        Ok(git::names(&listed).filter_map(inside).collect())
+    }
+
+    fn branch(agent: &str, place: &Place) -> String {
+        format!("rhizo/{agent}-{}", hex::encode(&place.id.as_bytes()[11..]))
     }
 
     fn lock(&self, name: &str) -> Result<FileLock, Error> {
@@ -67,6 +91,36 @@ impl Places {
         write_json(&self.top(place).with_extension("json"), note)
     }
 
+    fn worktree(&self, place: &Place) -> Result<Worktree, Error> {
+        let why = match self.note(place)? {
+            Some(Note { worktree: Some(worktree) }) => return Ok(worktree),
+            Some(_) => format!("it worked in the fresh folder {}", self.top(place).display()),
+            None => "none was made, or `rhizo gc` has removed it".into(),
+        };
+        Err(Error::new(ErrorCode::InvalidInput, format!("task {} has no worktree: {why}", place.id)))
+    }
+
+    fn sandbox_git<'a>(&self, place: &Place, worktree: &'a Worktree, own: &'a Git) -> SandboxGit<'a> {
+        SandboxGit { path: checkout::sandbox_git_of(&self.top(place)), worktree, git: own }
+    }
+
+    /// Runs blocking work about one place.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        place: &Place,
+        work: impl FnOnce(&Self, &Place) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let places = self.clone();
+        let place = place.clone();
+        tokio::task::spawn_blocking(move || work(&places, &place)).await.map_err(Error::failed)?
+    }
+
+    /// Takes a place's lock. The second value says whether the place is ready.
+    async fn hold(&self, place: &Place) -> Result<(FileLock, bool), Error> {
+        self.blocking(place, |places, place| Ok((places.lock(&place.id.to_string())?, places.note(place)?.is_some())))
+            .await
+    }
+
     /// A project that is a part of its repository is that same part of a worktree.
     fn leased(&self, top: PathBuf, project: Option<&Git>) -> Result<Leased, Error> {
         let part = project.and_then(|git| self.project.strip_prefix(&git.tree).ok()).unwrap_or(Path::new(""));
@@ -78,101 +132,197 @@ impl Places {
         Ok(Leased { top, folder, ..Leased::default() })
     }
 
-    /// Returns the note that is to be written after the setup, if the place is new.
-    fn make(&self, place: &Place) -> Result<(Leased, Option<Note>), Error> {
-        let (top, note) = (self.top(place), self.note(place)?);
-        if place.kind != Workspace::Worktree {
-            return Ok((self.leased(top, None)?, note.is_none().then_some(Note { worktree: None })));
-        }
-        let (git, _adding) = (Git::of(&self.project)?, self.lock("git")?);
-        if let Some(mut worktree) = note.and_then(|note| note.worktree) {
-            // Someone has deleted the folder. What is on the branch may be an agent's, so it gets no setup.
-            if !top.exists() {
-                worktree.git_dir = worktree::add(&git, &top, &[], &worktree.branch)?;
-                self.write_note(place, &Note { worktree: Some(worktree.clone()) })?;
+    /// Makes a place from the user's `HEAD`, and runs its setup. The lock goes along, so that no cancel can release it early.
+    async fn prepare(
+        &self,
+        place: &Place,
+        lock: FileLock,
+        branch: String,
+        setup: &[String],
+    ) -> Result<(FileLock, Prepared), Error> {
+        let making = self.blocking(place, move |places, place| Ok((lock, places.make(place, branch)?)));
+        let (lock, (folder, mut prepared)) = making.await?;
+        let git_dir = prepared.note.worktree.as_ref().map(|worktree| worktree.git_dir.as_path());
+        preparation::run(setup, &self.project, &folder, git_dir).await?;
+        let noting = self.blocking(place, move |places, place| {
+            if let Some(worktree) = &mut prepared.note.worktree {
+                worktree.note_setup(&Git::of(&places.project)?.at(worktree.git_dir.clone(), places.top(place))?)?;
             }
-            return Ok((Leased { branch: Some(worktree.branch), ..self.leased(top, Some(&git))? }, None));
-        }
-        let (branch, base) = (Self::branch(place), git.resolve("HEAD")?);
-        worktree::destroy(&git, &top);
-        let git_dir = worktree::add(&git, &top, &["-B", &branch], &base)?;
-        let is_dirty =
-            git.run(["status", "--porcelain", "--ignore-submodules"]).is_ok_and(|changes| !changes.is_empty());
-        let warning = is_dirty
-            .then(|| "the project has uncommitted changes, and a worktree starts from HEAD without them".into());
-        let leased = Leased { branch: Some(branch.clone()), warning, ..self.leased(top, Some(&git))? };
-        Ok((leased, Some(Note { worktree: Some(Worktree { branch, base, git_dir, left: Default::default() }) })))
+            Ok((lock, prepared))
+        });
+        noting.await
     }
 
-    /// Runs as the user, with the project's own folder in `RHIZO_PROJECT`.
-    async fn set_up(&self, folder: &Path, setup: &[String]) -> Result<(), Error> {
-        if setup.is_empty() {
-            return Ok(());
-        }
-        let failed = |how: String| Error::failed(format!("the workspace's setup, {}, {how}", quoted(setup)));
-        let mut command = process::command(setup);
-        command.envs(env::vars_os()).env("RHIZO_PROJECT", &self.project).current_dir(folder);
-        let (mut tree, Pipes { stdin, stdout, stderr }) =
-            Tree::spawn(command, Vec::new()).map_err(|error| failed(format!("could not be started: {error}")))?;
-        drop(stdin);
-        let tail = Tail::default();
-        let (status, ..) = tokio::join!(
-            tree.wait(),
-            tail.clone().follow("setup".into(), stdout),
-            tail.clone().follow("setup".into(), stderr)
-        );
-        match status.map_err(Error::failed)? {
-            status if status.success() => Ok(()),
-            status => Err(failed(format!("ended with {status}{}", tail.quoted()))),
-        }
-    }
-
-    /// Returns what could not be committed. The caller holds the place's lock.
-    fn save(&self, place: &Place, message: &str) -> Result<Option<String>, Error> {
+    /// Returns the folder that stands for the project's.
+    fn make(&self, place: &Place, branch: String) -> Result<(PathBuf, Prepared), Error> {
         let top = self.top(place);
-        match self.note(place)? {
-            Some(Note { worktree: Some(worktree) }) if top.exists() => worktree
-                .commit(&Git::of(&self.project)?.at(worktree.git_dir.clone(), top)?.as_agent(&place.agent), message),
-            Some(_) => Ok(None),
-            // It was never ready, so nothing of it is work.
-            None => {
-                if let Some(git) = Git::of(&self.project).ok().filter(|_| place.kind == Workspace::Worktree) {
-                    let _removing = self.lock("git")?;
-                    worktree::destroy(&git, &top);
-                    git.run(["update-ref", "-d", &format!("refs/heads/{}", Self::branch(place))])?;
-                }
-                let _ = (fs::remove_dir_all(&top), fs::remove_file(top.with_extension("lock")));
-                Ok(None)
+        if place.kind != Workspace::Worktree {
+            return Ok((self.leased(top, None)?.folder, Prepared { note: Note { worktree: None }, warning: None }));
+        }
+        let git = Git::of(&self.project)?;
+        let _adding = self.lock("git")?;
+        let base = git.resolve("HEAD")?;
+        checkout::destroy(&git, &top);
+        let added = checkout::add(&git, &top, &["-B", &branch], &base)?;
+
+        let mut warnings = Vec::new();
+        let status =
+            git.run(["status", "--porcelain", "-z", "--no-renames", "--ignore-submodules"]).unwrap_or_default();
+        // No agent may write a fleet file, so a worktree does not need the latest.
+        if git::names(&status).any(|change| !change.ends_with("rhizo.toml")) {
+            warnings
+                .push("the project has uncommitted changes, and a worktree starts from HEAD without them".to_owned());
+        }
+        if !added.missing.is_empty() {
+            let missing = added.missing.join(", ");
+            warnings.push(format!(
+                "a worktree gets no files for the submodule {missing}; run `git submodule update --init --recursive` in the project"
+            ));
+        }
+        let note = Note { worktree: Some(Worktree::new(branch, base, added.git_dir)) };
+        let warning = (!warnings.is_empty()).then(|| warnings.join("; "));
+        Ok((self.leased(top, Some(&git))?.folder, Prepared { note, warning }))
+    }
+
+    /// Readies a place that has been made for one more session. The caller holds its lock.
+    fn lend(&self, place: &Place) -> Result<Leased, Error> {
+        let top = self.top(place);
+        let Some(mut worktree) = self.note(place)?.and_then(|note| note.worktree) else {
+            return self.leased(top, None);
+        };
+        let git = Git::of(&self.project)?;
+        if !top.exists() {
+            // Someone has deleted the folder. What is on the branch may be an agent's, so it gets no setup.
+            let _adding = self.lock("git")?;
+            worktree.git_dir = checkout::add(&git, &top, &[], &worktree.branch)?.git_dir;
+            worktree.note_setup(&git.at(worktree.git_dir.clone(), top.clone())?)?;
+            self.write_note(place, &Note { worktree: Some(worktree.clone()) })?;
+        }
+        let own = git.at(worktree.git_dir.clone(), top.clone())?;
+        let sandbox_git = self.sandbox_git(place, &worktree, &own);
+        let warning = sandbox_git.take_back().err().map(|error| error.message);
+        sandbox_git.lend(&place.agent)?;
+
+        let submodules = own.submodules()?.into_iter().map(|(path, _)| top.join(path));
+        let is_merging = !worktree.position(&own)?.merging.is_empty();
+        let checkout = Checkout {
+            branch: worktree.branch.clone(),
+            base: worktree.base.clone(),
+            empty_submodules: submodules.filter(|folder| !folder.join(".git").exists()).collect(),
+            conflicts: worktree.conflicts.iter().filter(|_| is_merging).flat_map(|it| it.files.clone()).collect(),
+            sandbox_git: sandbox_git.path,
+        };
+        Ok(Leased { checkout: Some(checkout), warning, ..self.leased(top, Some(&git))? })
+    }
+
+    /// Puts all of a worktree's work on its branch. The caller holds the place's lock.
+    fn save(&self, place: &Place, occasion: &Occasion<'_>) -> Result<Saved, Error> {
+        let top = self.top(place);
+        let mut worktree = match self.note(place)? {
+            Some(Note { worktree: Some(worktree) }) if top.exists() => worktree,
+            Some(_) => return Ok(Saved::default()),
+            None => return self.discard(place).map(|()| Saved::default()),
+        };
+        let git = Git::of(&self.project)?;
+        let own = git.at(worktree.git_dir.clone(), top)?.as_agent(&place.agent);
+        let users_head = git.resolve("HEAD")?;
+        let sandbox_git = self.sandbox_git(place, &worktree, &own);
+        // Without the agent's own commits, its files are still saved.
+        let lost = sandbox_git.take_back().err().map(|error| error.message);
+        if lost.is_none() && sandbox_git.is_rebasing() {
+            return Err(Error::failed("a rebase is unfinished there; have a follow-up continue or abort it"));
+        }
+        let mut saved = worktree.commit(&own, &users_head, occasion)?;
+        saved.problem = saved.problem.or(lost);
+        sandbox_git.lend(&place.agent)?;
+
+        // What it has merged of the user's is no change of its own.
+        let shared = git.run(["merge-base", &users_head, &worktree.reference()]).unwrap_or_default();
+        if !matches!(occasion, Occasion::Merge) && shared != worktree.base && git.contains(&shared, &worktree.base) {
+            worktree.base = shared;
+            self.write_note(place, &Note { worktree: Some(worktree) })?;
+        }
+        Ok(saved)
+    }
+
+    /// Removes a place that was never ready, so that nothing in it is work.
+    fn discard(&self, place: &Place) -> Result<(), Error> {
+        let top = self.top(place);
+        if place.kind == Workspace::Worktree
+            && let Ok(git) = Git::of(&self.project)
+        {
+            let _removing = self.lock("git")?;
+            checkout::destroy(&git, &top);
+            for agent in [&place.agent, MERGE] {
+                git.run(["update-ref", "-d", &format!("refs/heads/{}", Self::branch(agent, place))])?;
             }
         }
+        let _ = (fs::remove_dir_all(&top), fs::remove_file(top.with_extension("lock")));
+        Ok(())
+    }
+
+    /// A setup is not confined, so it runs before the agents' work is checked out.
+    async fn make_combined(
+        &self,
+        place: &Place,
+        lock: FileLock,
+        sources: &[Place],
+        setup: &[String],
+    ) -> Result<(), Error> {
+        let (lock, Prepared { mut note, .. }) = self.prepare(place, lock, Self::branch(MERGE, place), setup).await?;
+        let sources = sources.to_vec();
+        let merging = self.blocking(place, move |places, place| {
+            let _held = lock;
+            if let Some(worktree) = &mut note.worktree {
+                let git = Git::of(&places.project)?.as_agent(MERGE);
+                let own = git.at(worktree.git_dir.clone(), places.top(place))?.as_agent(MERGE);
+                places.gather(&git, &worktree.base, &sources)?.merge(&git)?.check_out(&own, worktree)?;
+            }
+            places.write_note(place, &note)
+        });
+        merging.await
     }
 }
 
 #[async_trait]
 impl Workspaces for Places {
     async fn acquire(&self, place: &Place, setup: &[String]) -> Result<Leased, Error> {
-        let (places, wanted) = (self.clone(), place.clone());
-        let making = blocking(move || Ok((places.lock(&wanted.id.to_string())?, places.make(&wanted)?)));
-        let (lock, (leased, note)) = making.await?;
-        if let Some(mut note) = note {
-            self.set_up(&leased.folder, setup).await?;
-            let (places, place, was_set_up) = (self.clone(), place.clone(), !setup.is_empty());
-            let noting = blocking(move || {
-                if let Some(worktree) = note.worktree.as_mut().filter(|_| was_set_up) {
-                    worktree
-                        .note_setup(&Git::of(&places.project)?.at(worktree.git_dir.clone(), places.top(&place))?)?;
-                }
-                places.write_note(&place, &note).map(|()| drop(lock))
-            });
-            noting.await?;
+        let (lock, is_ready) = self.hold(place).await?;
+        if is_ready {
+            return self.blocking(place, move |places, place| places.lend(place).inspect(|_| drop(lock))).await;
         }
-        Ok(leased)
+        let (lock, Prepared { note, warning }) =
+            self.prepare(place, lock, Self::branch(&place.agent, place), setup).await?;
+        let lending = self.blocking(place, move |places, place| {
+            let _held = lock;
+            places.write_note(place, &note)?;
+            Ok(Leased { warning, ..places.lend(place)? })
+        });
+        lending.await
     }
 
-    async fn release(&self, place: &Place, message: &str) -> Result<(), Error> {
-        let (places, place, message) = (self.clone(), place.clone(), message.to_owned());
-        let saving =
-            blocking(move || places.lock(&place.id.to_string()).and_then(|_held| places.save(&place, &message)));
-        saving.await?.map_or(Ok(()), |left_out| Err(Error::failed(left_out)))
+    async fn release(&self, place: &Place, task: TaskId, asked: &str) -> Result<(), Error> {
+        let asked = asked.to_owned();
+        let saving = self.blocking(place, move |places, place| {
+            let _held = places.lock(&place.id.to_string())?;
+            let occasion = if task == place.id { Occasion::FirstTask(task, &asked) } else { Occasion::LaterTask(task) };
+            places.save(place, &occasion)
+        });
+        saving.await?.problem.map_or(Ok(()), |problem| Err(Error::failed(problem)))
+    }
+
+    async fn changes(&self, place: &Place, under: &Path) -> Result<Changes, Error> {
+        let under = under.to_owned();
+        self.blocking(place, move |places, place| places.changes_under(place, &under)).await
+    }
+
+    async fn combine(&self, place: &Place, sources: &[Place], setup: &[String]) -> Result<Combined, Error> {
+        let (lock, is_ready) = self.hold(place).await?;
+        if !is_ready && let Err(error) = self.make_combined(place, lock, sources, setup).await {
+            self.blocking(place, |places, place| places.discard(place)).await?;
+            return Err(error.ran(false));
+        }
+        let worktree = self.blocking(place, |places, place| places.worktree(place)).await?;
+        Ok(Combined { branch: worktree.branch, conflicts: worktree.conflicts.map(|it| it.files).unwrap_or_default() })
     }
 }

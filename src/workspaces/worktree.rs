@@ -1,4 +1,4 @@
-//! One worktree: making it, and committing what is in it.
+//! One worktree: what is in it, and committing that.
 
 use std::{
     collections::BTreeMap,
@@ -12,31 +12,76 @@ use rhizo_schemas::Error;
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
-use super::git::Git;
+use super::{
+    git::{Git, names},
+    message::Occasion,
+    sandbox_git::Position,
+};
 use crate::disk::unusable;
+
+/// In the git folder: the tree that the files had when they were last committed.
+const SAVED: &str = "rhizo-saved";
+
+/// Where a setup installs packages. Running them changes these folders, and none of that is an agent's work.
+const PACKAGE_FOLDERS: [&str; 3] = [".venv", "node_modules", "venv"];
 
 /// What is noted of it, where no agent can write.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Worktree {
     pub(super) branch: String,
-    /// The commit that it began from.
+    /// The commit that it began from, or the latest of the user's that it has merged since.
     pub(super) base: String,
     pub(super) git_dir: PathBuf,
     /// What its setup left, each with its [`stamp`]. That is no work of an agent's until it changes.
     pub(super) left: BTreeMap<String, Stamp>,
+    /// Set if it was made for a merge that had conflicts.
+    #[serde(default)]
+    pub(super) conflicts: Option<Conflicts>,
+    #[serde(default)]
+    pub(super) squashed: Vec<Squashed>,
 }
 
-type Stamp = (u64, i64, i64);
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Conflicts {
+    pub(super) files: Vec<String>,
+    /// The files before anyone had begun to settle them.
+    pub(super) tree: String,
+}
 
-/// In the git folder: the tree that the files had when they were last committed.
-const SAVED: &str = "rhizo-saved";
+/// Git keeps no record of a squash, so Rhizo does.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Squashed {
+    /// The last commit of the branch at the time.
+    pub(super) tip: String,
+    pub(super) into: String,
+}
+
+/// A size, and the time of the last change.
+type Stamp = (u64, i64, i64);
 
 fn stamp(path: &Path) -> Stamp {
     path.symlink_metadata().map(|it| (it.len(), it.ctime(), it.ctime_nsec())).unwrap_or_default()
 }
 
-fn names(listed: &str) -> impl Iterator<Item = &str> {
-    listed.split('\0').filter(|name| !name.is_empty())
+/// One stamp for the files of a repository, without those that it ignores.
+fn stamp_of_repository(folder: &Path) -> Stamp {
+    let mut walk = ignore::WalkBuilder::new(folder);
+    walk.hidden(false).ignore(false).parents(false).git_global(false).filter_entry(|entry| entry.file_name() != ".git");
+    let files = walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
+    let stamps: Vec<Stamp> = files.map(|entry| stamp(entry.path())).collect();
+    let (seconds, nanos) = stamps.iter().map(|stamp| (stamp.1, stamp.2)).max().unwrap_or_default();
+    (stamps.len() as u64, seconds, nanos)
+}
+
+/// A line of .gitignore that matches only this path.
+pub(super) fn exact_pattern(path: &str) -> String {
+    let escaped =
+        |character: char| if "\\*?[ ".contains(character) { format!("\\{character}") } else { character.into() };
+    format!("/{}", path.replace('\n', "").chars().map(escaped).collect::<String>())
+}
+
+fn is_package_folder(name: &str) -> bool {
+    name.strip_suffix('/').is_some_and(|folder| PACKAGE_FOLDERS.iter().any(|known| Path::new(folder).ends_with(known)))
 }
 
 fn ignored(git: &Git) -> Result<String, Error> {
@@ -47,61 +92,86 @@ fn ignored(git: &Git) -> Result<String, Error> {
 pub(super) struct Snapshot {
     pub(super) tree: String,
     /// Submodules and other repositories with files in them, which no commit of this one keeps.
-    pub(super) nested: Vec<String>,
+    nested: Vec<String>,
     index: TempPath,
 }
 
-/// Checks out a commit, also where the remains of a worktree were deleted. Returns its git folder.
-pub(super) fn add(project: &Git, top: &Path, options: &[&str], commit: &str) -> Result<PathBuf, Error> {
-    let options = ["worktree", "add", "--quiet", "--force", "--force"].iter().chain(options).map(OsStr::new);
-    project.run(options.chain([top.as_os_str(), commit.as_ref()]))?;
-    project.path_from([OsStr::new("rev-parse"), "--resolve-git-dir".as_ref(), top.join(".git").as_os_str()])
-}
-
-/// Deletes a worktree, or what there is of it, with all that is in it.
-pub(super) fn destroy(project: &Git, top: &Path) {
-    let _ = fs::remove_dir_all(top);
-    let _ =
-        project.run(["worktree", "remove", "--force", "--force"].map(OsStr::new).into_iter().chain([top.as_os_str()]));
+/// What a commit could not take.
+#[derive(Default)]
+pub(super) struct Saved {
+    /// Says what stays in the folder.
+    pub(super) problem: Option<String>,
+    /// The other sides of a merge that is still to be settled.
+    pub(super) unsettled: Vec<String>,
 }
 
 impl Worktree {
+    pub(super) fn new(branch: String, base: String, git_dir: PathBuf) -> Self {
+        Self { branch, base, git_dir, left: BTreeMap::new(), conflicts: None, squashed: Vec::new() }
+    }
+
     pub(super) fn reference(&self) -> String {
         format!("refs/heads/{}", self.branch)
     }
 
-    /// Notes what its setup has left.
+    /// The last commit of its branch that has been squashed into the history of `head`.
+    pub(super) fn squashed_into(&self, git: &Git, head: &str) -> Option<&str> {
+        self.squashed
+            .iter()
+            .rev()
+            .find(|squashed| git.contains(head, &squashed.into))
+            .map(|squashed| squashed.tip.as_str())
+    }
+
+    /// Notes what its setup has left, and its submodules.
     pub(super) fn note_setup(&mut self, git: &Git) -> Result<(), Error> {
-        let (new, ignored) = (git.run(["ls-files", "-z", "--others", "--exclude-standard"])?, ignored(git)?);
-        self.left = names(&new).chain(names(&ignored)).map(|name| (name.into(), stamp(&git.tree.join(name)))).collect();
-        let nested = self.snapshot(git)?.nested;
-        self.left.extend(nested.into_iter().map(|name| (name, Stamp::default())));
+        let folders = git.run(["ls-files", "-z", "--others", "--exclude-standard", "--directory"])?;
+        self.left
+            .extend(names(&folders).filter(|name| is_package_folder(name)).map(|name| (name.into(), Stamp::default())));
+        let new = String::from_utf8_lossy(&self.list_files(git, &["--others"])?).into_owned();
+        let ignored = ignored(git)?;
+        self.left.extend(names(&new).chain(names(&ignored)).map(|name| (name.into(), stamp(&git.tree.join(name)))));
+        for name in self.snapshot(git)?.nested {
+            let stamp = stamp_of_repository(&git.tree.join(&name));
+            self.left.insert(name, stamp);
+        }
         Ok(())
     }
 
-    /// The first thing in it that git ignores, and that its setup did not make.
+    fn list_files(&self, git: &Git, options: &[&str]) -> Result<Vec<u8>, Error> {
+        let packages = self.left.keys().filter(|name| is_package_folder(name));
+        let excluded = packages.map(|name| format!("--exclude={}", exact_pattern(name)));
+        let command = ["ls-files", "-z", "--exclude-standard"].iter().chain(options).map(|word| (*word).to_owned());
+        git.bytes(command.chain(excluded), b"")
+    }
+
+    /// The first thing in it that git ignores, and that neither its setup nor a test run has made.
     #[cfg(feature = "cli")]
     pub(super) fn first_ignored(&self, git: &Git) -> Result<Option<String>, Error> {
-        Ok(names(&ignored(git)?).find(|name| !self.left.contains_key(*name)).map(String::from))
+        let is_of_setup =
+            |name: &str| self.left.keys().any(|left| left == name || is_package_folder(left) && name.starts_with(left));
+        let is_cache = |name: &str| Path::new(name).iter().any(|part| part == "__pycache__" || part == ".pytest_cache");
+        Ok(names(&ignored(git)?).find(|name| !is_of_setup(name) && !is_cache(name)).map(String::from))
     }
 
-    /// Says which repositories an agent has put in it, if any.
-    pub(super) fn left_out(&self, Snapshot { nested, .. }: &Snapshot) -> Option<String> {
-        let new: Vec<&str> = nested.iter().map(String::as_str).filter(|name| !self.left.contains_key(*name)).collect();
+    /// Says which repositories an agent has put in it or has changed, if any.
+    pub(super) fn left_out(&self, git: &Git, Snapshot { nested, .. }: &Snapshot) -> Option<String> {
+        let is_changed = |name: &&str| self.left.get(*name) != Some(&stamp_of_repository(&git.tree.join(name)));
+        let changed: Vec<&str> = nested.iter().map(String::as_str).filter(is_changed).collect();
         let problem =
-            || format!("a commit cannot hold a submodule's files or another repository, as in {}", new.join(", "));
-        (!new.is_empty()).then(problem)
+            || format!("a commit cannot hold a submodule's files or another repository, as in {}", changed.join(", "));
+        (!changed.is_empty()).then(problem)
     }
 
-    /// Whether these files hold anything that its branch has never had.
-    pub(super) fn is_unsaved(&self, git: &Git, tree: &str) -> Result<bool, Error> {
-        let is_checkout = git.contains(&self.reference(), "HEAD") && git.resolve("HEAD^{tree}")? == tree;
+    /// Whether these files hold anything that neither its branch nor the user's has ever had.
+    pub(super) fn is_unsaved(&self, git: &Git, tree: &str, users_head: &str) -> Result<bool, Error> {
+        let is_known = || git.contains(&self.reference(), "HEAD") || git.contains(users_head, "HEAD");
+        let is_checkout = git.resolve("HEAD^{tree}")? == tree && is_known();
         Ok(!is_checkout && !fs::read_to_string(self.git_dir.join(SAVED)).is_ok_and(|saved| saved == tree))
     }
 
-    /// It does without `git add` and `git status`, which run git in any repository that they find inside.
-    pub(super) fn snapshot(&self, git: &Git) -> Result<Snapshot, Error> {
-        // A copy, so that a lock which a killed git has left cannot keep the work from being committed.
+    /// A copy, so that a lock which a killed git has left cannot keep the work from being committed.
+    pub(super) fn copy_index(&self) -> Result<TempPath, Error> {
         let own = self.git_dir.join("index");
         let copy = || {
             let copy = tempfile::NamedTempFile::new_in(&self.git_dir)?;
@@ -109,24 +179,37 @@ impl Worktree {
             // Git trusts the size and time of only those files that are older than its index.
             copy.as_file().set_modified(own.metadata()?.modified()?).map(|()| copy.into_temp_path())
         };
-        let index = copy().map_err(|error| unusable(&own, error))?;
+        copy().map_err(|error| unusable(&own, error))
+    }
+
+    fn replace_index(&self, index: TempPath) -> Result<(), Error> {
+        let own = self.git_dir.join("index");
+        index.persist(&own).map_err(|error| unusable(&own, error))
+    }
+
+    /// It does without `git add` and `git status`, which run git in any repository that they find inside.
+    pub(super) fn snapshot(&self, git: &Git) -> Result<Snapshot, Error> {
+        let index = self.copy_index()?;
         let git = git.with("GIT_INDEX_FILE", index.as_os_str());
-        let listed = git.bytes(["ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"], b"")?;
-        let (mut gone, mut present, mut nested) = (Vec::new(), Vec::new(), Vec::new());
+        let listed = self.list_files(&git, &["-t", "--cached", "--others"])?;
+        let mut gone = Vec::new();
+        let mut present = Vec::new();
+        let mut nested = Vec::new();
         // `S` is a file that a sparse checkout leaves out, and `?` one that git does not know.
         for entry in listed.split(|byte| *byte == 0).filter(|entry| entry.len() > 2 && entry[0] != b'S') {
-            let (name, is_new) = (&entry[2..], entry[0] == b'?');
-            let (path, shown) = (Path::new(OsStr::from_bytes(name)), String::from_utf8_lossy(name));
+            let name = &entry[2..];
+            let path = Path::new(OsStr::from_bytes(name));
+            let shown = String::from_utf8_lossy(name);
             let kind = |path: &Path| git.tree.join(path).symlink_metadata().map(|it| it.file_type());
             let is_reached = path.ancestors().skip(1).all(|folder| kind(folder).is_ok_and(|kind| kind.is_dir()));
-            let found = kind(path).ok().filter(|_| is_reached);
+            let found = if is_reached { kind(path).ok() } else { None };
             let is_filled = || git.tree.join(path).read_dir().is_ok_and(|mut entries| entries.next().is_some());
             // A file that has become a folder is listed as such a folder is, but its files are listed too.
             let is_listed = || memchr::memmem::find(&listed, &[b"? ", name, b"/"].concat()).is_some();
             if found.is_some_and(|kind| kind.is_dir()) && is_filled() && !is_listed() {
                 nested.push(shown.to_string());
             }
-            let is_of_setup = is_new && self.left.get(&*shown).is_some_and(|left| *left == stamp(&git.tree.join(path)));
+            let is_of_setup = entry[0] == b'?' && self.left.get(&*shown) == Some(&stamp(&git.tree.join(path)));
             if !name.ends_with(b"/") && !is_of_setup {
                 let is_kept = found.is_some_and(|kind| kind.is_file() || kind.is_symlink() || kind.is_dir());
                 (if is_kept { &mut present } else { &mut gone }).extend(name.iter().chain(&[0]));
@@ -137,31 +220,99 @@ impl Worktree {
         Ok(Snapshot { tree: git.run(["write-tree"])?, nested, index })
     }
 
-    /// Puts its files on its branch, with whatever an outside agent has committed on another.
-    ///
-    /// Returns what had to be [left out](Self::left_out).
-    pub(super) fn commit(&self, git: &Git, message: &str) -> Result<Option<String>, Error> {
-        let (snapshot, reference, head) = (self.snapshot(git)?, self.reference(), git.resolve("HEAD")?);
-        let left_out = self.left_out(&snapshot);
+    /// Where it stands on the host.
+    pub(super) fn position(&self, git: &Git) -> Result<Position, Error> {
+        let head = git.resolve("HEAD")?;
+        let merging = fs::read_to_string(self.git_dir.join("MERGE_HEAD")).unwrap_or_default();
         // An outside agent may have renamed the branch.
-        let tip =
-            git.resolve(&reference).or_else(|_| git.run(["update-ref", &reference, &head]).map(|_| head.clone()))?;
+        let tip = git.resolve(&self.reference()).unwrap_or(head.clone());
+        Ok(Position { tip, head, merging: merging.lines().map(String::from).collect() })
+    }
+
+    /// Moves its branch, its `HEAD` and its index, and leaves its files as they are.
+    pub(super) fn move_to(&self, git: &Git, position: &Position) -> Result<(), Error> {
+        let index = self.copy_index()?;
+        let indexing = git.with("GIT_INDEX_FILE", index.as_os_str());
+        indexing.run(["read-tree", "--reset", &position.head])?;
+        if git.run(["config", "--bool", "core.sparseCheckout"]).is_ok_and(|value| value == "true") {
+            indexing.run(["sparse-checkout", "reapply"])?;
+        }
+        // The user's git would run in a repository that the index lists, with whatever config an agent has given it.
+        for (path, _) in indexing.submodules()? {
+            let folder = git.tree.join(&path);
+            if !self.left.contains_key(&path) && (folder.join(".git").exists() || !folder.is_dir()) {
+                indexing.run(["update-index", "--force-remove", "--", &path])?;
+            }
+        }
+        let _ = fs::remove_file(self.git_dir.join(SAVED));
+        self.set_refs(git, position)?;
+        self.replace_index(index)
+    }
+
+    fn set_refs(&self, git: &Git, Position { tip, head, merging }: &Position) -> Result<(), Error> {
+        git.run(["update-ref", "--create-reflog", &self.reference(), tip])?;
+        if head == tip {
+            git.run(["symbolic-ref", "HEAD", &self.reference()])?;
+        } else {
+            git.run(["update-ref", "--no-deref", "HEAD", head])?;
+        }
+        let path = self.git_dir.join("MERGE_HEAD");
+        if merging.is_empty() {
+            let _ = (fs::remove_file(&path), fs::remove_file(self.git_dir.join("MERGE_MSG")));
+            return Ok(());
+        }
+        fs::write(&path, merging.join("\n") + "\n").map_err(|error| unusable(&path, error))
+    }
+
+    /// Puts its files on its branch, with whatever an agent has committed on another, and ends a merge that is settled.
+    pub(super) fn commit(&self, git: &Git, users_head: &str, occasion: &Occasion<'_>) -> Result<Saved, Error> {
+        let snapshot = self.snapshot(git)?;
+        let problem = self.left_out(git, &snapshot);
         let Snapshot { tree, index, .. } = snapshot;
-        let (own, saved) = (self.git_dir.join("index"), self.git_dir.join(SAVED));
-        if self.is_unsaved(git, &tree)? {
-            let is_behind = git.contains(&tip, &head);
-            if is_behind && head != tip {
+        let Position { tip, head, merging } = self.position(git)?;
+        git.run(["update-ref", &self.reference(), &tip])?;
+        if let Some(problem) = self.why_unsettled(git, &tree, &head, &merging)? {
+            return Ok(Saved { problem: Some(problem), unsettled: merging });
+        }
+        if !merging.is_empty() || self.is_unsaved(git, &tree, users_head)? {
+            if head != tip && git.contains(&tip, &head) {
                 let branch = &self.branch;
                 return Err(Error::failed(format!(
                     "its files were changed on an old commit; check out {branch} there"
                 )));
             }
             git.check_filters(&tip, &tree)?;
-            let parents = if is_behind { &[tip.as_str()][..] } else { &[tip.as_str(), &head] };
-            git.run(["update-ref", &reference, &git.commit(&tree, parents, message)?, &tip])?;
-            git.run(["symbolic-ref", "HEAD", &reference])?;
-            index.persist(&own).map_err(|error| unusable(&own, error))?;
+            let mut parents = if git.contains(&head, &tip) { vec![head.as_str()] } else { vec![tip.as_str(), &head] };
+            parents.extend(merging.iter().map(String::as_str));
+            let commit = if parents.len() == 1 && git.resolve("HEAD^{tree}")? == tree {
+                head.clone()
+            } else {
+                git.commit(&tree, &parents, &occasion.message(git, &self.branch, parents[0], &tree, &merging)?)?
+            };
+            self.set_refs(git, &Position { tip: commit.clone(), head: commit, merging: Vec::new() })?;
+            self.replace_index(index)?;
         }
-        fs::write(&saved, tree).map(|()| left_out).map_err(|error| unusable(&saved, error))
+        let saved = self.git_dir.join(SAVED);
+        fs::write(&saved, tree).map_err(|error| unusable(&saved, error))?;
+        Ok(Saved { problem, unsettled: Vec::new() })
+    }
+
+    fn why_unsettled(&self, git: &Git, tree: &str, head: &str, merging: &[String]) -> Result<Option<String>, Error> {
+        if merging.is_empty() {
+            return Ok(None);
+        }
+        // A marker that one side has already is no conflict's.
+        let with_new_markers = |side: &str| {
+            git.run(["diff-tree", "-r", "-z", "--name-only", "--no-textconv", "-G", "^(<<<<<<<|>>>>>>>) ", side, tree])
+        };
+        let mut files: Vec<String> = names(&with_new_markers(head)?).map(String::from).collect();
+        for side in merging {
+            let marked = with_new_markers(side)?;
+            files.retain(|file| names(&marked).any(|name| name == file));
+        }
+        if let Some(conflicts) = self.conflicts.as_ref().filter(|conflicts| conflicts.tree == tree) {
+            files.clone_from(&conflicts.files);
+        }
+        Ok((!files.is_empty()).then(|| format!("its merge still has conflicts in {}", files.join(", "))))
     }
 }

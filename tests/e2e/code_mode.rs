@@ -2,7 +2,10 @@
 
 use std::future::pending;
 
-use rhizo::{Agent, Context, Error, EventKind, Expose, Fleet, Module, Outcome, Tool, model::ToolCall};
+use rhizo::{
+    Agent, Context, Error, EventKind, Expose, Fleet, Module, Outcome, Tool,
+    model::{ToolCall, ToolSpec},
+};
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -85,16 +88,18 @@ async fn a_small_catalogue_is_declared_in_the_prompt_and_a_large_one_only_named(
         model.requests.all().remove(0).tools
     };
     let (small, large) = (offered(2, Expose::Both).await, offered(500, Expose::Both).await);
-    for lesson in
-        ["`return`", "no variable survives", "Promise.all", "Never blindly retry", "exit_code", "op1(input: any)"]
-    {
+    for lesson in ["`return`", "No variable survives", "Promise.all", "check before you repeat a write"] {
         assert!(small[0].description.contains(lesson), "{lesson}: {}", small[0].description);
     }
+    assert!(small.iter().any(|tool| tool.name == "t_op1") && !small[0].description.contains("op1"));
     assert!(
         large[0].description.contains("catalog.search({query})") && large[0].description.contains("- t: Many things")
     );
-    assert!(!large[0].description.contains("op1") && small.len() == large.len() + 2);
-    assert_eq!(offered(2, Expose::Code).await.len(), 1);
+    assert!(!large[0].description.contains("op1") && large.iter().all(|tool| tool.name != "t_op1"));
+    let finds = |tools: &[ToolSpec]| tools.iter().any(|tool| tool.name == "catalog_search");
+    assert!(finds(&large) && !finds(&small));
+    let only_code = offered(2, Expose::Code).await;
+    assert!(only_code.len() == 1 && only_code[0].description.contains("op1(input: any)"));
 }
 
 #[tokio::test]

@@ -21,7 +21,8 @@ fn a_follow_up_after_a_kill_has_one_result_for_each_call_and_marks_the_one_that_
     let server = ModelServer::start([both, answer("stopped")]);
     let project = fleet(&server, "", "", "sleep(1e6)");
     let child = project.spawn(&["run", "--trust", "--id", "first", "go"]);
-    let results = || project.ledger().query_row("SELECT count(*) FROM transcript", [], |row| row.get(0));
+    let results =
+        || project.ledger().query_row("SELECT count(*) FROM transcript WHERE place > 0", [], |row| row.get(0));
     wait_until(|| project.count_events("session_started") == 2 && results() == Ok(3));
     kill(child);
     assert_eq!(project.run(&["--continue", "first", "Stop that"]).result(), "stopped");
@@ -73,7 +74,7 @@ fn after_compaction_the_open_tasks_are_restated_and_long_results_come_as_preview
             && results[..8].iter().all(|it| it.len() < 4096 && it.contains("`mesh.read` gives the rest")),
         "{results:?}"
     );
-    assert_eq!(results[9], r#"{"text":"xxxxxxxxxxEND","next_offset":null}"#);
+    assert_eq!(results[9], "xxxxxxxxxxEND");
 }
 
 #[test]

@@ -128,7 +128,7 @@ fn each_api_gets_its_calls_results_image_and_signed_reasoning_back_after_the_sam
         assert!(server.head().starts_with(&format!("POST {path}")) && server.head().contains(key), "{}", server.head());
         let [first, second] = <[Value; 2]>::try_from(server.requests()).unwrap();
         let sent = ["messages", "input", "contents"].map(|key| second[key].to_string()).concat();
-        for part in [&signed(api).to_string(), "img_0", "iVBORw0KGgo", r#"\"name\":\"a\""#] {
+        for part in [&signed(api).to_string(), "img_0", "iVBORw0KGgo", "\"a: "] {
             assert!(sent.contains(part), "{api}: no {part} in {sent}");
         }
         assert!(second.to_string().contains(reasoning), "{api}");

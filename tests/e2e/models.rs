@@ -64,9 +64,8 @@ fn execute_runs_code_and_its_failures_go_back_to_the_model() {
     assert_eq!(plain(&server).run(&["go"]).result(), "done");
     let results = server.results(1);
     assert_eq!(results[0], r#"{"result":2,"logs":["hi"]}"#);
-    let codes: Vec<Value> =
-        results[1..].iter().map(|text| serde_json::from_str::<Value>(text).unwrap()["error"]["code"].take()).collect();
-    assert_eq!(codes, ["GuestThrew", "UnknownOperation", "InvalidInput"]);
+    assert_eq!(serde_json::from_str::<Value>(&results[1]).unwrap()["error"]["code"], "GuestThrew");
+    assert!(results[2].starts_with("Error (UnknownOperation): ") && results[3].starts_with("Error (InvalidInput): "));
 }
 
 #[test]
@@ -92,7 +91,7 @@ fn a_model_is_offered_only_what_it_is_granted() {
     assert!(both.contains(&"execute") && both.contains(&"files_read") && !both.contains(&"files_write"), "{both:?}");
     assert_eq!(
         (tool_names(&requests[1]), tool_names(&requests[2])),
-        (vec!["execute"], vec!["mesh_members", "mesh_read", "mesh_wait", "user_ask"])
+        (vec!["execute"], vec!["mesh_members", "user_ask"])
     );
 }
 
@@ -155,9 +154,7 @@ fn calls_without_an_index_are_separate_and_a_vendors_field_goes_back_unchanged()
     assert_eq!(usage, json!({"input_tokens": 100, "output_tokens": 50, "cost_usd": null}));
     let results = server.results(1);
     assert!(
-        results[0].contains("Counts words")
-            && results[1] == r#"{"paths":["worker.js"]}"#
-            && results[2].contains("InvalidInput"),
+        results[0].contains("Counts words") && results[1] == "worker.js" && results[2].contains("InvalidInput"),
         "{results:?}"
     );
     assert_eq!(server.requests()[1]["messages"][2]["tool_calls"][0]["extra_content"], vendor);

@@ -126,7 +126,7 @@ async fn a_guard_sees_a_models_direct_delegation_under_its_own_name() {
     let guard =
         |call: &CallContext, _: &Value| if call.operation() == "mesh.delegate" { Err("no".into()) } else { Ok(()) };
     eval(&start(Fleet::new().module(Module::new("t")).guard(guard).agent(model.agent())).await, "go").await.unwrap();
-    assert_eq!(model.results()[0]["error"]["code"], "Denied");
+    assert_eq!(model.texts()[0], "Error (Denied): `mesh.delegate` was refused: no");
 }
 
 #[tokio::test]

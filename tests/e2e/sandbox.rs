@@ -70,6 +70,16 @@ fn breaks(project: &Project, promise: &str) -> bool {
             assert!(project.prints(&format!("node -e \"{connect}\""), "EPERM"));
             listener.accept().is_ok()
         }
+        "shares a private" => {
+            let server = "require('http').createServer((_, response) => response.end('the page')).listen(8123, () => console.log('up'))";
+            let client = "fetch('http://127.0.0.1:8123').then((it) => it.text()).then(console.log)";
+            !project.between_commands(server, client).contains("the page")
+        }
+        "shares private Unix" => {
+            let server = "require('net').createServer((it) => it.end('hello')).listen(process.env.TMPDIR + '/s', () => console.log('up'))";
+            let client = "require('net').connect(process.env.TMPDIR + '/s').pipe(process.stdout)";
+            !project.between_commands(server, client).contains("hello")
+        }
         "cannot signal your" => {
             let other = project.program("sleep", &["300"]).spawn().unwrap();
             let reached = project.succeeds(&format!("kill -0 {}", other.id()));
@@ -127,12 +137,12 @@ fn the_backend_keeps_every_promise_that_it_makes() {
 
 #[test]
 fn a_read_grant_writes_nothing_and_reads_no_secret_that_files_would_not() {
-    for project in for_each_user("read = ['.env.example', '~']") {
+    for project in for_each_user("read = ['.env.test', '~']") {
         project.commit_once();
-        [(".env", "SECRET"), ("sub/.env", "SECRET"), (".env.example", "example")]
+        [(".env", "SECRET"), ("sub/.env", "SECRET"), (".env.test", "example")]
             .into_iter()
             .for_each(|(path, text)| project.write(path, text));
-        let command = "cat .env sub/.env .env.example; echo x > a.txt; echo x > new; git diff --stat; echo temp > $TMPDIR/a; cat $TMPDIR/a";
+        let command = "cat .env sub/.env .env.test; echo x > a.txt; echo x > new; git diff --stat; echo temp > $TMPDIR/a; cat $TMPDIR/a";
         let seen = project.shell("read", json!({ "command": command })).result()["stdout"].to_string();
         assert!(
             !seen.contains("SECRET") && ["example", "a.txt | 2", "temp"].iter().all(|text| seen.contains(text)),
@@ -279,4 +289,46 @@ fn a_file_that_is_saved_anew_is_not_left_open_to_a_running_command() {
     }
     let result = finish(child).result();
     assert!(result["stdout"] == "" && result["exit_code"] != 0, "{result}");
+}
+
+#[test]
+fn templates_are_no_secrets_and_hundreds_of_real_ones_do_not_stop_commands() {
+    let project = Project::with_sandbox("");
+    for package in 0..200 {
+        for (name, text) in [(".env.example", "A=example"), (".env.local.sample", "A=sample"), (".env", "A=SECRET")] {
+            project.write(&format!("packages/{package}/{name}"), text);
+        }
+    }
+    let seen = project.shell("read", json!({ "command": "cat packages/*/.env*" })).result()["stdout"].to_string();
+    assert_eq!(["A=example", "A=sample", "SECRET"].map(|text| seen.matches(text).count()), [200, 200, 0]);
+    assert_eq!(project.exec("files.read({path: 'packages/0/.env.example'})").result()["text"], "A=example");
+    project.exec("files.read({path: 'packages/0/.env.example.local'})").fails("Denied");
+}
+
+#[test]
+fn git_works_with_a_config_that_has_an_ssh_remote_or_a_credential() {
+    let project = Project::with_sandbox("");
+    project.commit_once();
+    let status = || {
+        project.shell("read", json!({ "command": "git status -s && git remote -v && git log --format=%s" })).result()
+    };
+    project.git(&["remote", "add", "origin", "ssh://git@example.com/a.git"]);
+    let seen = status()["stdout"].to_string();
+    assert!(seen.contains(" M a.txt") && seen.contains("ssh://git@example.com/a.git"), "{seen}");
+    project.git(&["remote", "add", "other", "https://me:SECRET@example.com/a.git"]);
+    project.git(&["config", "credential.helper", "!echo SECRET"]);
+    let seen = status().to_string();
+    assert!(seen.contains(" M a.txt") && seen.contains("Begin") && !seen.contains("SECRET"), "{seen}");
+}
+
+#[test]
+fn a_program_that_an_agent_puts_on_the_path_does_not_run_outside() {
+    let project = Project::with_sandbox("allow_unprotected = true");
+    let mark = project.users_home().join("ran");
+    project.write("bin/sleep", format!("#!/bin/sh\n: > {}\n", mark.display()));
+    fs::set_permissions(project.root().join("bin/sleep"), fs::Permissions::from_mode(0o755)).unwrap();
+    let source = "shell.run({command: \"trap '' TERM; (/bin/sleep 5 &) ; /bin/sleep 5\", timeout_ms: 300})";
+    let mut command = project.command(&["exec", "--json", "--trust", "--allow", "shell=write", "-e", source]);
+    command.env("PATH", format!("{}/bin:{}", project.root().display(), std::env::var("PATH").unwrap()));
+    assert!(Ran::from(command.output().unwrap()).result()["timed_out"] == true && !mark.exists());
 }

@@ -217,10 +217,7 @@ fn a_model_gets_one_note_of_a_natural_exit_and_none_of_a_kill() {
         "{note}"
     );
     assert!(note.ends_with("> 1000\nIts stderr:\n> a\n> b"), "{note}");
-    assert!(
-        server.results(2)[1].ends_with("100000\\n\",\"stderr\":\"\"}"),
-        "a flood is cut to what a model can be shown"
-    );
+    assert!(server.results(2)[1].ends_with("100000\n[exit code 0]"), "a flood is cut to what a model can be shown");
 }
 
 #[test]

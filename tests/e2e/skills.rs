@@ -48,7 +48,7 @@ fn only_names_and_descriptions_enter_the_prompt_and_a_broken_skill_harms_no_othe
     }
     assert_eq!(
         project.exec("skills.load({name: 'bom', file: 'references/more.md'})").result(),
-        json!({ "text": "More", "files": ["references/more.md"] })
+        json!({ "text": "More", "folder": project.root().join(".agents/skills/bom"), "files": ["references/more.md"] })
     );
     project.exec("skills.load({name: 'bom', file: '../../../rhizo.toml'})").fails("OperationFailed");
     assert!(project.exec("skills.load({name: 'colom'})").fails("InvalidInput").contains("colon"));

@@ -1,52 +1,13 @@
 //! Worktrees and fresh folders, and `diff`, `merge` and `gc`.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, Ran, kill, shell::backend, wait_until};
-
-const EVAL: &str = "return await (async () => {}).constructor(task.input)()";
-
-/// A repository whose agents each run their task as a script. `settings` go on from the coder's table.
-fn repository(settings: &str) -> Project {
-    let coder =
-        format!("workspace = 'worktree'\nconcurrency = 8\ntools = {{ files = 'write', shell = 'write' }}\n{settings}");
-    let agents = [
-        ("coder", coder.as_str(), EVAL),
-        ("reviewer", "", EVAL),
-        ("drafter", "workspace = 'fresh'\ntools.files = 'write'", EVAL),
-    ];
-    let project =
-        Project::of_scripts(&format!("[sandbox]\nbackend = '{}'\nallow_unprotected = true", backend()), &agents);
-    project.write(".gitignore", "ignored\n.env\n");
-    project.commit_once();
-    project.git(&["checkout", "-q", "a.txt"]);
-    project
-}
-
-fn writing(path: &str, text: &str) -> String {
-    format!("await files.write({})", json!({ "path": path, "text": text }))
-}
-
-impl Project {
-    /// The report of a task for the coder.
-    fn code(&self, key: &str, source: &str) -> Value {
-        self.run(&["--id", key, source]).json()
-    }
-
-    fn folder_of(&self, key: &str) -> PathBuf {
-        self.rhizo(&["diff", "--json", key]).json()["folder"].as_str().unwrap().into()
-    }
-
-    pub(crate) fn branches(&self) -> Vec<String> {
-        self.git(&["branch", "--list", "rhizo/*", "--format=%(refname:short)"]).lines().map(String::from).collect()
-    }
-
-    fn merge(&self, args: &[&str]) -> Ran {
-        self.rhizo(&[&["merge", "--json", "--trust"], args].concat())
-    }
-}
+use crate::support::{
+    kill, wait_until,
+    worktrees::{repository, writing},
+};
 
 #[test]
 fn a_change_is_made_on_a_branch_shown_checked_merged_and_cleaned_up() {
@@ -114,7 +75,8 @@ fn eight_at_once_get_eight_branches_and_a_failed_setup_leaves_none() {
     named.sort();
     assert!(named.len() == 8 && named == project.branches());
     assert!(named.iter().all(|branch| project.git(&["diff", "--name-only", "HEAD", branch]).lines().count() == 1));
-    project.rhizo(&["diff", project.tasks()[0]["task"].as_str().unwrap()]).exits(2).says("several worktrees");
+    project.merge(&[project.tasks()[0]["task"].as_str().unwrap()]).exits(0);
+    assert!((0..8).all(|number| project.root().join(format!("f{number}")).exists()));
 
     let project = repository("setup = 'echo no network >&2; exit 7'");
     project.rhizo(&["run", "1"]).exits(2).says("agents.coder.setup");

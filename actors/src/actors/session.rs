@@ -132,6 +132,8 @@ impl Role for Session {
             processes: Default::default(),
             starting: Default::default(),
             leased: Default::default(),
+            guidance: Default::default(),
+            shared: Default::default(),
             span: span.span.clone(),
         });
         let instrument = span.span.clone();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId, text::clip};
+use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId};
 use serde_json::Value;
 
 use crate::{
@@ -17,14 +17,15 @@ impl Work {
         let missing =
             || Error::new(ErrorCode::InvalidConfig, "the task has a workspace of its own, and this mesh can make none");
         let fleet = self.env.in_force();
-        let setup = fleet.templates.get(&place.agent).map_or(&[][..], |agent| &agent.setup);
+        let setup = fleet.setup_of(&place.agent);
         let leased =
             self.unless_cancelled(self.env.workspaces.as_ref().ok_or_else(missing)?.acquire(place, setup)).await??;
         let (root, task, leased) = (self.job.row.root, self.job.task(), self.leased.get_or_init(|| leased).clone());
         let recording = self.env.transact(move |tx| {
-            tx.store_branch(task, leased.branch.as_deref())?;
+            let branch = leased.checkout.map(|checkout| checkout.branch);
+            tx.store_branch(task, branch.as_deref())?;
             let folder = leased.folder.to_string_lossy().into_owned();
-            tx.log(root, task, EventKind::WorkspaceLeased { folder, branch: leased.branch, warning: leased.warning })
+            tx.log(root, task, EventKind::WorkspaceLeased { folder, branch, warning: leased.warning })
         });
         recording.await
     }
@@ -47,9 +48,7 @@ pub(super) async fn release(env: &Arc<Env>, task: TaskId) -> Result<(), Error> {
     });
     let (Some((tenancy, input)), Some(workspaces)) = (looking.await?, &env.workspaces) else { return Ok(()) };
     let input = env.redactor().text(json::plain(&serde_json::from_str::<Value>(&input).unwrap_or_default()));
-    let subject = input.split(char::is_control).map(str::trim).find(|line| !line.is_empty()).unwrap_or("Work");
-    let message = format!("{}\n\nRhizo-Task: {task}", clip(subject, 72));
-    let problem = workspaces.release(&tenancy.place, &message).await.err().map(|error| error.message);
+    let problem = workspaces.release(&tenancy.place, task, &input).await.err().map(|error| error.message);
     let ending = env.transact(move |tx| {
         lock(&tx.env.tenants).remove(&task);
         if tx.set_leased(task, false)? {

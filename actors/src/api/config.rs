@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use rhizo_schemas::{Error, Identity, MeshId, Name, Roster, SecretKey, Signed, Verifier, fleet::Access};
+use rhizo_schemas::{
+    Error, Identity, MeshId, Name, Roster, SecretKey, Signed, Verifier,
+    fleet::{Access, Workspace},
+};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -175,8 +178,9 @@ pub(super) fn put_in_force(
     let providers =
         fleet.providers().into_iter().map(|(name, most)| (name, Semaphore::new(most as usize).into())).collect();
     let has_places = fleet.first_with_place().is_some();
+    let has_worktrees = fleet.agents.iter().any(|agent| agent.workspace == Workspace::Worktree);
     let Fleet { agents, instructions, guards, extensions, limits, .. } = fleet;
     let hosted = agents.into_iter().filter(|agent| hosts.is_none_or(|hosts| hosts.contains(&agent.name)));
     let templates = hosted.chain([operator]).map(|agent| (agent.name.clone(), agent)).collect();
-    (InForce { templates, instructions, guards, extensions, limits, has_places, providers }, modules)
+    (InForce { templates, instructions, guards, extensions, limits, has_places, has_worktrees, providers }, modules)
 }

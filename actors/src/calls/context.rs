@@ -12,6 +12,7 @@ use super::{Execution, Work};
 use crate::{
     actors::processes::log_output,
     catalog::Catalog,
+    env::lock,
     ports::{Image, Leased, Process},
 };
 
@@ -131,15 +132,34 @@ impl CallContext {
     /// The bytes of JSON that its result may have. A model that calls directly is shown less than a script may get.
     #[doc(hidden)]
     pub fn room(&self) -> usize {
-        let Execution { limits, tool_call, stopwatch, .. } = &*self.execution;
-        let is_shown = tool_call.is_some() && stopwatch.is_none();
-        (if is_shown { limits.output.min(limits.call_result) } else { limits.call_result }) as usize
+        let limits = &self.execution.limits;
+        (if self.is_direct() { limits.output.min(limits.call_result) } else { limits.call_result }) as usize
     }
 
-    /// Resolves when the session has ended. It holds nothing of the session meanwhile.
+    /// Whether a model made it as a direct call, and so reads the result itself.
     #[doc(hidden)]
-    pub fn session_ended(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.work.gone.clone().cancelled_owned()
+    pub fn is_direct(&self) -> bool {
+        self.execution.tool_call.is_some() && self.execution.stopwatch.is_none()
+    }
+
+    /// Has the agent's model read a text before its next request, unless its conversation holds that heading.
+    #[doc(hidden)]
+    pub fn guide(&self, heading: String, text: String) {
+        if self.execution.tool_call.is_some() {
+            lock(&self.work.guidance).insert(heading, text);
+        }
+    }
+
+    /// The value of this type that all of the session's calls share. It is dropped with the session.
+    #[doc(hidden)]
+    pub fn shared<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let mut shared = lock(&self.work.shared);
+        if let Some(found) = shared.iter().find_map(|value| value.clone().downcast().ok()) {
+            return found;
+        }
+        let made = Arc::<T>::default();
+        shared.push(made.clone());
+        made
     }
 
     /// The agent's grant for the module that was called.

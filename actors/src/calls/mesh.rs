@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::CallContext;
+use super::{CallContext, worktrees};
 use crate::{
     Module, Tool,
     actors::mailbox::MailboxMsg,
@@ -35,21 +35,21 @@ const PAGE_BYTES: usize = 16 * 1024;
 struct Delegate {
     /// The agent's name
     to: String,
-    /// What it should do
+    /// What it should do. It sees nothing of your conversation
     #[serde(default)]
     input: Value,
     #[schemars(range(min = 1))]
     timeout_ms: Option<u64>,
     /// A JSON Schema that the result must fit
     schema: Option<Value>,
-    /// An earlier task of yours for this agent, whose conversation it goes on with
+    /// An earlier task of yours for this agent. It goes on with that conversation, in that workspace
     #[serde(rename = "continue")]
     continues: Option<String>,
     /// Cancel that task if it is still open
     interrupt: Option<bool>,
     #[schemars(range(min = 0))]
     budget_usd: Option<f64>,
-    /// Have it work in the worktree of a task that you sent, or in yours with "own"
+    /// Have it work in the worktree of a task that you sent, in one that you merged, or in yours with "own"
     workspace: Option<String>,
 }
 
@@ -71,6 +71,7 @@ struct About {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Note {
+    /// An agent, or "operator" for the person
     to: String,
     text: String,
 }
@@ -116,22 +117,44 @@ pub(crate) fn module() -> Module {
             "usage": record(json!({ "input_tokens": count, "output_tokens": count, "cost_usd": { "type": ["number", "null"] } })),
         }));
         let listed = json!({ "items": record(json!({ "name": text, "description": text })) });
+        let page = record(json!({ "text": text, "next_offset": { "type": ["integer", "null"] } }));
+        let delegating = "Give an agent a task, wait, and get its result. Several calls at once run side by side.";
         let tools = [
-            waiting(Tool::new("delegate", "Give an agent a task, wait, and get its result.", delegate)),
-            ledger(Tool::new("start", "Give an agent a task without waiting.", start)).returns::<Started>(),
+            waiting(Tool::new("delegate", delegating, delegate)),
+            ledger(Tool::new("start", "Give an agent a task without waiting.", start))
+                .returns::<Started>()
+                .plain(|_, started| format!("Started task {}.", json::plain(&started["task"]))),
             waiting(Tool::new("wait", "Wait for a started task.", wait)).read_only().output_schema(report),
-            waiting(Tool::new("read", "Read a long reply, a page at a time. Returns {text, next_offset}.", read))
-                .read_only(),
-            ledger(Tool::new("cancel", "Cancel a started task.", cancel)),
-            ledger(Tool::new("send", "Send an agent a note that needs no reply.", note)),
+            waiting(Tool::new("read", "Read a long reply, a page at a time.", read))
+                .read_only()
+                .output_schema(page)
+                .plain(|_, page| show_page(page)),
+            ledger(Tool::new("cancel", "Cancel a started task.", cancel)).plain(|_, _| "Cancelled.".into()),
+            ledger(Tool::new("send", "Send a note that needs no reply.", note)).plain(|_, _| "Sent.".into()),
             ledger(Tool::new("members", "List the agents that you may address.", members))
                 .read_only()
-                .output_schema(listed),
-            ledger(Tool::new("spawn", "Create an agent like an existing one.", spawn)).returns::<Spawned>(),
+                .output_schema(listed)
+                .plain(|_, members| show_members(members)),
+            ledger(Tool::new("spawn", "Create an agent like an existing one.", spawn))
+                .returns::<Spawned>()
+                .plain(|_, spawned| format!("Created the agent `{}`.", json::plain(&spawned["name"]))),
         ];
-        tools.into_iter().fold(Module::new("mesh"), Module::tool)
+        tools.into_iter().chain(worktrees::tools()).fold(Module::new("mesh"), Module::tool)
     });
     MODULE.clone()
+}
+
+fn show_page(page: &Value) -> String {
+    let text = json::plain(&page["text"]);
+    match page["next_offset"].as_u64() {
+        Some(offset) => format!("{text}\n[There is more: go on with offset {offset}.]"),
+        None => text,
+    }
+}
+
+fn show_members(members: &Value) -> String {
+    let line = |member: &Value| format!("{}: {}", json::plain(&member["name"]), json::plain(&member["description"]));
+    members.as_array().into_iter().flatten().map(line).collect::<Vec<_>>().join("\n")
 }
 
 impl CallContext {

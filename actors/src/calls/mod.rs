@@ -8,8 +8,11 @@ mod pipeline;
 pub(crate) mod processes;
 mod record;
 mod stopwatch;
+mod worktrees;
 
 use std::{
+    any::Any,
+    collections::BTreeMap,
     sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
@@ -58,6 +61,10 @@ pub(crate) struct Work {
     pub(crate) starting: tokio::sync::Mutex<()>,
     /// Its own workspace, once that is ready.
     pub(crate) leased: OnceLock<Leased>,
+    /// What its calls have found that its model should read once, by heading.
+    pub(crate) guidance: Mutex<BTreeMap<String, String>>,
+    /// What tools keep for as long as it lasts, one value of each type.
+    pub(crate) shared: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
     pub(crate) span: tracing::Span,
 }
 

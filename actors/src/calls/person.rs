@@ -16,7 +16,7 @@ use super::{
     CallContext, Called, Execution, Work,
     record::{Begun, Record, Terms},
 };
-use crate::{Clearance, Module, Tool, transitions::approve};
+use crate::{Clearance, Module, Tool, rules::json, transitions::approve};
 
 impl CallContext {
     /// What the call must put to a person, and the saved rule that answers for them.
@@ -124,6 +124,7 @@ pub(crate) fn module() -> Module {
             _ => Err(Error::failed("the question has no answer")),
         };
         let tool = Tool::new("ask", "Ask the person a question, and wait. It is denied if nobody is there.", ask);
+        let tool = tool.plain(|_, answered| json::plain(&answered["answer"]));
         Module::new("user").tool(tool.returns::<Answered>().replay_safe().clearance(|_, _| Ok(Clearance::Question)))
     });
     MODULE.clone()

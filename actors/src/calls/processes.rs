@@ -63,17 +63,67 @@ pub fn shell_module(run: Tool) -> Module {
         "stdout": text, "stderr": text, "truncated?": flag, "overflowed?": flag, "lossy?": flag,
     }));
     let tools = [
-        run,
+        run.plain(|_, result| show_output(result)),
         Tool::new("poll", "Get a background process's status and the end of its output.", poll)
             .replay_safe()
-            .output_schema(status),
+            .output_schema(status)
+            .plain(|_, status| show_output(status)),
         Tool::new("wait", "Wait until a background process has ended, and return what `poll` would.", wait)
             .replay_safe()
-            .self_timed(),
-        Tool::new("stdin", "Write a line to a background process.", stdin).in_order().self_timed(),
-        Tool::new("kill", "End a background process and all that it started.", kill).self_timed(),
+            .self_timed()
+            .plain(|_, status| show_output(status)),
+        Tool::new("stdin", "Write a line to a background process.", stdin)
+            .in_order()
+            .self_timed()
+            .plain(|_, _| "Written.".into()),
+        Tool::new("kill", "End a background process and all that it started.", kill)
+            .self_timed()
+            .plain(|_, status| show_output(status)),
     ];
     tools.into_iter().fold(Module::new("shell"), |module, tool| module.tool(tool.read_only()))
+}
+
+/// A command's output as it was printed, and how it ended.
+fn show_output(result: &Value) -> String {
+    if let Some(handle) = result["handle"].as_str() {
+        return format!("It is running in the background, with the handle {handle}.");
+    }
+    let mut text = String::new();
+    // A background process has only the end of each stream.
+    if result["truncated"] == true && result["running"].is_boolean() {
+        text += "[earlier output is left out]\n";
+    }
+    for (stream, heading) in [("stdout", ""), ("stderr", "[stderr]\n")] {
+        let mut printed = result[stream].as_str().unwrap_or_default().to_owned();
+        if let Some(tail) = result[format!("{stream}_tail")].as_str() {
+            printed += &format!("\n[the middle is cut: to see it, send the output to a file and search that]\n{tail}");
+        }
+        let printed = without_colours(&printed);
+        if !printed.is_empty() {
+            text += &format!("{heading}{printed}{}", if printed.ends_with('\n') { "" } else { "\n" });
+        }
+    }
+    let ending = if result["running"] == true {
+        "still running".into()
+    } else if result["timed_out"] == true {
+        "stopped at its timeout; give a longer `timeout_ms`, or use `background`".into()
+    } else if result["cpu_exceeded"] == true {
+        "stopped at the limit on processor time".into()
+    } else {
+        format!("exit code {}", result["exit_code"])
+    };
+    format!("{text}[{ending}]")
+}
+
+/// Drops the codes that colour a terminal or move its cursor. Some programs print them whatever they are told.
+fn without_colours(text: &str) -> String {
+    let mut parts = text.split("\u{1b}[");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let code = part.trim_start_matches(|character: char| character.is_ascii_digit() || ";:?".contains(character));
+        plain += code.strip_prefix(|character: char| character.is_ascii_alphabetic()).unwrap_or(code);
+    }
+    plain
 }
 
 impl Work {

@@ -12,10 +12,12 @@ use rhizo_schemas::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Lease, Operation, declare::declarations, rank::rank};
-use crate::{CallContext, Module, Tool, object_schema, transitions::directory::Profile};
+use crate::{
+    CallContext, Module, Tool, fleet::Briefing, object_schema, rules::json::plain, transitions::directory::Profile,
+};
 
 const DEFAULT_DESCRIBE_BYTES: usize = 16 * 1024;
 const DEFAULT_PAGE: usize = 50;
@@ -104,13 +106,37 @@ pub(crate) fn module() -> Module {
             Ok(Described { declarations })
         };
         let tools = [
-            Tool::new("list", "List the operations that you may call.", list).output_schema(page.clone()),
-            Tool::new("search", "Find operations by what they do, the best match first.", search).output_schema(page),
-            Tool::new("describe", "Get the TypeScript declarations of operations.", describe).returns::<Described>(),
+            Tool::new("list", "List the operations that you may call.", list)
+                .output_schema(page.clone())
+                .plain(|_, page| show_page(page)),
+            Tool::new("search", "Find operations by what they do, the best match first.", search)
+                .output_schema(page)
+                .plain(|_, page| show_page(page)),
+            Tool::new("describe", "Get the TypeScript declarations of operations, or of whole modules.", describe)
+                .returns::<Described>()
+                .plain(|_, described| plain(&described["declarations"])),
         ];
         tools.into_iter().fold(Module::new("catalog"), |module, tool| module.tool(tool.read_only().replay_safe()))
     });
     MODULE.clone()
+}
+
+fn show_page(page: &Value) -> String {
+    let mut lines = Vec::new();
+    for item in page["items"].as_array().into_iter().flatten() {
+        let description = plain(&item["description"]).replace('\n', " ");
+        lines.push(format!("{} ({}): {description}", plain(&item["path"]), plain(&item["access"])));
+    }
+    if lines.is_empty() {
+        lines.push("No operation matches.".into());
+    }
+    if page["next_cursor"].is_string() {
+        lines.push(format!("[There are more: go on with cursor {}.]", page["next_cursor"]));
+    }
+    for (module, reason) in page["unavailable"].as_object().into_iter().flatten() {
+        lines.push(format!("[`{module}` is unavailable: {}]", plain(reason)));
+    }
+    lines.join("\n")
 }
 
 /// The operations that one agent may call, in one revision.
@@ -140,8 +166,15 @@ impl Catalog {
     /// In order of path.
     pub(crate) fn granted(&self) -> impl Iterator<Item = &Operation> {
         let access: BTreeMap<&String, Access> = self.modules().map(|(module, access)| (&module.id, access)).collect();
-        let operations = self.lease.operations.values().map(Arc::as_ref);
-        operations.filter(move |it| access.get(&it.module.id).is_some_and(|access| *access >= it.tool.access))
+        self.lease.operations.values().filter_map(move |operation| {
+            let access = *access.get(&operation.module.id)?;
+            (access >= operation.tool.access).then(|| operation.seen_with(access))
+        })
+    }
+
+    /// What each module has to say of where an agent works, whether or not it is granted.
+    pub(crate) fn briefings(&self) -> impl Iterator<Item = &Briefing> {
+        self.lease.modules.values().filter_map(|module| module.briefing.as_deref())
     }
 
     /// The operation, if it exists and may be called. A module that is not granted does not tell what it holds.
@@ -212,11 +245,21 @@ impl Catalog {
         Page { items: operations.map(item).collect(), next_cursor: None, unavailable: unavailable.collect() }
     }
 
-    /// The declarations of these operations: all of them whole, or an error.
+    /// The declarations of these operations, or of all that are under a module's name: whole, or an error.
     pub fn describe(&self, paths: &[String], max_bytes: usize) -> Result<String, Error> {
-        let granted: BTreeMap<&String, &Operation> = self.granted().map(|it| (&it.path, it)).collect();
-        let chosen = paths.iter().map(|path| granted.get(path).copied().ok_or_else(|| self.unknown(path)));
-        match declarations(chosen.collect::<Result<Vec<_>, _>>()?) {
+        let mut chosen = Vec::new();
+        for path in paths {
+            let under = format!("{}.", path.trim_end_matches(['.', '*']));
+            let before = chosen.len();
+            chosen.extend(self.granted().filter(|operation| operation.path == *path));
+            if chosen.len() == before {
+                chosen.extend(self.granted().filter(|operation| operation.path.starts_with(&under)));
+            }
+            if chosen.len() == before {
+                return Err(self.unknown(path));
+            }
+        }
+        match declarations(chosen) {
             text if text.len() > max_bytes => Err(Error::new(
                 ErrorCode::ResultTooLarge,
                 format!(

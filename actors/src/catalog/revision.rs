@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use rhizo_schemas::fleet::BUILT_IN_MODULES;
+use rhizo_schemas::fleet::{Access, BUILT_IN_MODULES};
 
 use super::rank::Terms;
 use crate::{Module, Tool};
@@ -16,9 +16,24 @@ pub(crate) struct Operation {
     pub(crate) module: Arc<Module>,
     pub(crate) tool: Tool,
     terms: OnceLock<Terms>,
+    for_readers: OnceLock<Option<Box<Self>>>,
 }
 
 impl Operation {
+    fn new(module: &Arc<Module>, tool: Tool) -> Self {
+        let path = module.path_of(&tool);
+        Self { path, module: module.clone(), tool, terms: OnceLock::new(), for_readers: OnceLock::new() }
+    }
+
+    /// The operation as it is declared to an agent with this grant.
+    pub(super) fn seen_with(&self, access: Access) -> &Self {
+        if access == Access::Write {
+            return self;
+        }
+        let narrowed = || Some(Box::new(Self::new(&self.module, self.tool.as_readers_see_it()?)));
+        self.for_readers.get_or_init(narrowed).as_deref().unwrap_or(self)
+    }
+
     pub(crate) fn is_built_in(&self) -> bool {
         self.module.is_built_in()
     }
@@ -46,9 +61,8 @@ impl Revision {
             self.unavailable.remove(&module.id);
         }
         for tool in listed.into_iter().chain(module.tools.iter().cloned()) {
-            let path = module.path_of(&tool);
-            let operation = Operation { path: path.clone(), module: module.clone(), tool, terms: OnceLock::new() };
-            self.operations.insert(path, Arc::new(operation));
+            let operation = Operation::new(&module, tool);
+            self.operations.insert(operation.path.clone(), Arc::new(operation));
         }
         self.modules.insert(module.id.clone(), module);
     }

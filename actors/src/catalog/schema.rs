@@ -43,6 +43,11 @@ impl Schema {
         self.rendering().as_ref().ok()
     }
 
+    /// The names of its fields, as in `{paths, truncated?}`, with those of the objects in a list.
+    pub(crate) fn outline(&self) -> Option<String> {
+        outline(self.json())
+    }
+
     fn rendering(&self) -> &Result<Type, String> {
         self.declared.get_or_init(|| typescript::render(self.json()))
     }
@@ -83,4 +88,17 @@ fn derive<T: JsonSchema>(settings: SchemaSettings) -> Value {
     schema.remove("title");
     schema.remove("description");
     schema.to_value()
+}
+
+fn outline(schema: &Value) -> Option<String> {
+    if let Some(items) = schema.get("items") {
+        return Some(format!("[{}]", outline(items).unwrap_or_default()));
+    }
+    let is_required = |name: &str| schema["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
+    let field = |(name, inner): (&String, &Value)| {
+        let mark = if is_required(name) { "" } else { "?" };
+        outline(inner).map_or(format!("{name}{mark}"), |inner| format!("{name}{mark}: {inner}"))
+    };
+    let fields: Vec<String> = schema["properties"].as_object()?.iter().map(field).collect();
+    Some(format!("{{{}}}", fields.join(", ")))
 }

@@ -37,10 +37,10 @@ pub(super) fn answer(work: &Work, text: &str) -> Result<Value, String> {
 }
 
 /// `shared` is what every agent is told.
-pub(super) fn instructions(work: &Work, shared: &str, members: &[Member]) -> String {
+pub(super) fn instructions(work: &Work, shared: &str, surroundings: &str, members: &[Member]) -> String {
     let name = work.profile.name.as_str();
     let mut text = format!("You are the agent `{name}`. Your final message is the result of your task.");
-    for given in [shared, &work.profile.template.model.instructions] {
+    for given in [shared, &work.profile.template.model.instructions, surroundings] {
         text.extend(Some(given.trim()).filter(|given| !given.is_empty()).map(|given| format!("\n\n{given}")));
     }
     let others: Vec<&Member> = members.iter().filter(|member| member.name != name).collect();

@@ -4,6 +4,7 @@ mod brief;
 mod model;
 pub(crate) mod outside;
 pub(crate) mod pass;
+mod surroundings;
 mod transcript;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};

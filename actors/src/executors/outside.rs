@@ -8,7 +8,7 @@ use std::sync::{
 use rhizo_schemas::{Error, ErrorCode, EventKind, Spend, fleet::Dollars, text::clip};
 use serde_json::Value;
 
-use super::{brief, pass::Script, transcript::Transcript};
+use super::{brief, pass::Script, surroundings, transcript::Transcript};
 use crate::{
     Context,
     calls::Work,
@@ -113,8 +113,9 @@ pub(super) async fn run(work: &Arc<Work>, program: &dyn Outsider, estimate: Spen
         Message::Assistant(response) => Some(format!("Your answer:\n{}\n\n", response.text)),
         Message::Tool { .. } => None,
     };
+    let surroundings = surroundings::describe(work).await;
     let assignment = Assignment {
-        instructions: brief::instructions(work, "", if may_delegate { &members } else { &[] })
+        instructions: brief::instructions(work, "", &surroundings, if may_delegate { &members } else { &[] })
             + &work.extension_texts(None).await,
         task,
         earlier: before.iter().filter_map(said).collect(),

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use rhizo_schemas::{Error, ErrorCode, EventKind};
-use serde_json::json;
 
+use super::model::shown;
 use crate::{
     calls::Work,
+    env::lock,
     ledger::{Sql, Tx},
     ports::{Message, ToolCall},
     transitions::{admit::may_continue, start::Job},
@@ -61,6 +62,19 @@ impl Transcript {
         self.work.env.submit(move |tx| tx.append_transcript(session, &[message]));
     }
 
+    /// Tells what the session's calls have found for the model to read, unless the conversation holds it.
+    pub(super) fn take_guidance(&mut self) {
+        let found = std::mem::take(&mut *lock(&self.work.guidance));
+        for (heading, text) in found {
+            let redactor = self.work.env.redactor();
+            let heading = redactor.text(format!("Note from Rhizo: {heading}\n"));
+            let is_told = |message: &Message| matches!(message, Message::User { text } if text.starts_with(&heading));
+            if !self.messages.iter().any(is_told) {
+                self.tell(heading + &redactor.text(text));
+            }
+        }
+    }
+
     /// Moves the session's notices in, in one commit, so that each is told once.
     pub(super) async fn take_notices(&mut self) -> Result<(), Error> {
         let (task, session) = (self.work.job.task(), self.work.job.row.session);
@@ -102,11 +116,10 @@ fn inherited(tx: &Tx<'_>, job: &Job) -> Sql<Result<Vec<Message>, Error>> {
             Some(earlier) => earlier,
         };
     let (_, mut messages) = tx.transcript(earlier.session)?;
-    let error =
-        Error::new(ErrorCode::Cancelled, "interrupted before it gave a result; check whether it took effect").ran(true);
+    let error = Error::new(ErrorCode::Cancelled, "it was interrupted before it gave a result").ran(true);
     let interrupted = |(_, call): (usize, ToolCall)| Message::Tool {
         call: call.id,
-        text: json!({ "error": error }).to_string(),
+        text: shown::failure(&error, usize::MAX).text,
         failed: true,
         images: Vec::new(),
     };

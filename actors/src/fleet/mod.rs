@@ -20,10 +20,11 @@ use rhizo_schemas::{
 };
 use serde_json::Value;
 
+pub(crate) use self::module::Briefing;
 pub use self::{
     agent::Agent,
     extension::Extension,
-    module::Module,
+    module::{Module, Workplace},
     naming::is_free_global,
     outline::{AgentOutline, Outline},
     tool::{Clearance, Tool},

@@ -1,13 +1,35 @@
 //! The definition of a group of operations.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, path::Path, sync::Arc};
 
-use rhizo_schemas::fleet::BUILT_IN_MODULES;
+use rhizo_schemas::fleet::{Access, BUILT_IN_MODULES};
 
-use crate::{Tool, ports::ToolSource};
+use crate::{
+    Tool,
+    ports::{Leased, ToolSource},
+};
 
 type Gate = dyn Fn(&str) -> bool + Send + Sync;
 type OpenSource = dyn Fn() -> Arc<dyn ToolSource> + Send + Sync;
+pub(crate) type Briefing = dyn Fn(&Workplace<'_>) -> Vec<String> + Send + Sync;
+
+/// Where a session works, for a module to describe to its model.
+pub struct Workplace<'a> {
+    /// Its grant for `files`.
+    pub files: Access,
+    /// Its grant for `shell`.
+    pub shell: Access,
+    /// Whether it is an outside agent, which runs commands by itself.
+    pub has_own_tools: bool,
+    /// The part of its workspace that it is kept to.
+    pub folder: Option<&'a Path>,
+    /// Its worktree or fresh folder.
+    pub leased: Option<&'a Leased>,
+    /// Whether that was made for another task, and holds its work.
+    pub is_given: bool,
+    /// Whether any agent of the fleet works in worktrees.
+    pub others_have_worktrees: bool,
+}
 
 /// Tools that are granted together, and that scripts reach through one name.
 #[derive(Clone)]
@@ -23,6 +45,7 @@ pub struct Module {
     /// Its tools are named by someone else, so any name goes and a dot in one is no namespace.
     pub(crate) foreign: bool,
     pub(crate) secrets: Vec<String>,
+    pub(crate) briefing: Option<Arc<Briefing>>,
 }
 
 impl Module {
@@ -39,6 +62,7 @@ impl Module {
             source: None,
             foreign: false,
             secrets: Vec::new(),
+            briefing: None,
         }
     }
 
@@ -74,6 +98,12 @@ impl Module {
     #[doc(hidden)]
     pub fn sourced(self, secrets: Vec<String>, open: impl Fn() -> Arc<dyn ToolSource> + Send + Sync + 'static) -> Self {
         Self { source: Some(Arc::new(open)), foreign: true, secrets, ..self }
+    }
+
+    /// Adds facts, a sentence or two each, to what every model is told of where it works.
+    #[doc(hidden)]
+    pub fn briefing(self, facts: impl Fn(&Workplace<'_>) -> Vec<String> + Send + Sync + 'static) -> Self {
+        Self { briefing: Some(Arc::new(facts)), ..self }
     }
 
     pub(crate) fn is_built_in(&self) -> bool {

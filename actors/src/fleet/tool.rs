@@ -15,6 +15,8 @@ pub(crate) type Invoke = Box<dyn FnOnce(CallContext) -> BoxFuture<'static, Resul
 
 type Render = dyn Fn(&Value) -> String + Send + Sync;
 
+type Plain = dyn Fn(&Value, &Value) -> String + Send + Sync;
+
 type Clear = dyn Fn(&CallContext, &Value) -> Result<Clearance, Error> + Send + Sync;
 
 /// What one call needs of a person.
@@ -59,6 +61,9 @@ pub struct Tool {
     pub(crate) input: Arc<Schema>,
     pub(crate) output: Option<Arc<Schema>>,
     pub(crate) render: Option<Arc<Render>>,
+    pub(crate) plain: Option<Arc<Plain>>,
+    /// What an agent with only a `read` grant is told of it, and the field of its input that such an agent cannot use.
+    pub(crate) for_readers: Option<(String, &'static str)>,
     bind: Arc<dyn Fn(Value) -> Result<Invoke, Error> + Send + Sync>,
 }
 
@@ -93,6 +98,8 @@ impl Tool {
             input: Schema::of_input::<I>(),
             output: None,
             render: None,
+            plain: None,
+            for_readers: None,
             bind: Arc::new(bind),
         }
     }
@@ -136,6 +143,26 @@ impl Tool {
     /// Words a result for people, as [`CallRecord::rendering`](crate::CallRecord::rendering).
     pub fn render(self, render: impl Fn(&Value) -> String + Send + Sync + 'static) -> Self {
         Self { render: Some(Arc::new(render)), ..self }
+    }
+
+    /// Words a result, given the call's input, for a model that has called it directly.
+    #[doc(hidden)]
+    pub fn plain(self, plain: impl Fn(&Value, &Value) -> String + Send + Sync + 'static) -> Self {
+        Self { plain: Some(Arc::new(plain)), ..self }
+    }
+
+    /// Gives an agent with only a `read` grant this description, and an input without this field.
+    #[doc(hidden)]
+    pub fn for_readers(self, description: impl Into<String>, without: &'static str) -> Self {
+        Self { for_readers: Some((description.into(), without)), ..self }
+    }
+
+    /// The tool as it is declared to an agent with only a `read` grant, if that differs.
+    pub(crate) fn as_readers_see_it(&self) -> Option<Self> {
+        let (description, without) = self.for_readers.clone()?;
+        let mut input = self.input.json().clone();
+        input["properties"].as_object_mut()?.shift_remove(without);
+        Some(Self { description, input: Schema::raw(input), for_readers: None, ..self.clone() })
     }
 
     /// Decides for each call, after the guards, whether it needs a person.

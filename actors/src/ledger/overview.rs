@@ -212,7 +212,8 @@ impl Records {
                 Sql::Ok(mail.and_then(|mail| serde_json::from_str(&mail.body).ok()).unwrap_or_default())
             };
             let session = job.as_ref().map(|job| job.session);
-            let messages = db.all("SELECT message FROM transcript WHERE session = ? ORDER BY place", &[&session])?;
+            let messages =
+                db.all("SELECT message FROM transcript WHERE session = ? AND place > 0 ORDER BY place", &[&session])?;
             Ok(SessionView {
                 input: body(job.map(|job| job.id.mail).or(sent.as_ref().map(|sent| sent.mail)))?,
                 result: body(sent.filter(|sent| sent.outcome == Some(Outcome::Completed)).and_then(|sent| sent.reply))?,

@@ -72,9 +72,19 @@ impl Tx<'_> {
     /// The messages that a model is still sent, and the place of the first.
     pub(crate) fn transcript(&self, session: SessionId) -> Sql<(u32, Vec<Message>)> {
         let sql = "SELECT place, message FROM transcript WHERE session = ?1
-                   AND place >= (SELECT coalesce(max(place), 0) FROM transcript WHERE session = ?1 AND opens) ORDER BY place";
+                   AND place >= (SELECT coalesce(max(place), 1) FROM transcript WHERE session = ?1 AND opens) ORDER BY place";
         let rows: Vec<(u32, Json<Message>)> = self.all(sql, &[&session])?;
         Ok((rows.first().map_or(1, |row| row.0), rows.into_iter().map(|(_, message)| message.0).collect()))
+    }
+
+    /// What a conversation's system prompt says of where it works. It stands at place 0, before every message.
+    pub(crate) fn surroundings(&self, session: SessionId) -> Sql<Option<String>> {
+        self.first("SELECT message ->> 'text' FROM transcript WHERE session = ? AND place = 0", &[&session])
+    }
+
+    pub(crate) fn store_surroundings(&self, session: SessionId, text: &str) -> Sql<()> {
+        let message = Json(Message::User { text: text.into() });
+        self.run("INSERT INTO transcript VALUES (?, 0, ?, 0)", &[&session, &message]).map(drop)
     }
 
     pub(crate) fn append_transcript(&self, session: SessionId, messages: &[Message]) -> Sql<()> {

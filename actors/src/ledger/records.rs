@@ -120,6 +120,11 @@ impl Records {
         self.0.with(|db| db.tenancies())
     }
 
+    /// The tenancies of a task, of the tasks that it continues, and of all that those have delegated.
+    pub fn tenancies_under(&self, task: TaskId) -> Result<Vec<Tenancy>, Error> {
+        self.0.with(|db| db.tenancies_under(task))
+    }
+
     /// Each charge on this node, with its task and the name of its agent.
     pub fn charges(&self, root: Option<TaskId>) -> Result<Vec<(TaskId, String, Usage)>, Error> {
         let sql = format!(

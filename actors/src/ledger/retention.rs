@@ -72,9 +72,14 @@ impl Tx<'_> {
         self.run("DELETE FROM mail WHERE seq BETWEEN ? AND ? AND forget_at <= ?", &[&first, &last, &self.now]).map(drop)
     }
 
-    /// Deletes old events of no tree, and old keys that nobody chose. The operator's own keys stay for good.
+    /// Deletes old events of no tree, the merged places of deleted tasks, and old keys that nobody chose.
+    ///
+    /// The operator's own keys stay for good.
     pub(crate) fn delete_leftovers(&self, before: Timestamp) -> Sql<()> {
         self.run("DELETE FROM events WHERE root IS NULL AND at <= ?", &[&before])?;
+        let merged = "DELETE FROM workspaces WHERE place ->> 'merged_by' IS NOT NULL
+                      AND NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.task = unhex(place ->> 'merged_by'))";
+        self.run(merged, &[])?;
         let sql = "DELETE FROM requests WHERE scope = x'' AND key BETWEEN 'any:' AND ? AND task NOT IN (SELECT task FROM roots)";
         self.run(sql, &[&format!("any:{}", MailId::new(before, [0xff; 10]))]).map(drop)
     }

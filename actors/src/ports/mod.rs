@@ -18,7 +18,7 @@ pub use self::{
     probe::{ActorKind, CallSeen, ExtensionSeen, INJECTED, Probe, Running, SessionSeen},
     process::{Exit, Process, Tail},
     source::{Listing, ToolSource},
-    workspaces::{Leased, Place, Workspaces},
+    workspaces::{ChangedFile, Changes, Checkout, Combined, Leased, Place, Workspaces},
 };
 
 /// The wall clock. Waiting uses tokio's timers, which a simulation pauses.

@@ -1,29 +1,38 @@
 //! Folders that sessions have to themselves.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use rhizo_schemas::{Error, TaskId, fleet::Workspace};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Makes and keeps them. A crash can cut off either call, and it is then made again.
+/// Makes and keeps them. A crash can cut off any call, and it is then made again.
 #[async_trait]
 pub trait Workspaces: Send + Sync {
     /// Makes a place, and runs `setup` there unless that is empty. One that is there already is left as it is.
     async fn acquire(&self, place: &Place, setup: &[String]) -> Result<Leased, Error>;
 
-    /// Commits a worktree's changes with this message. It deletes nothing, and a place that was never made is no error.
-    async fn release(&self, place: &Place, message: &str) -> Result<(), Error>;
+    /// Commits a worktree's changes as the work of this task, whose input is `asked`.
+    ///
+    /// It deletes nothing, and a place that was never made is no error.
+    async fn release(&self, place: &Place, task: TaskId, asked: &str) -> Result<(), Error>;
+
+    /// What has been changed in a worktree, committed or not, at or under a path of the project.
+    async fn changes(&self, place: &Place, under: &Path) -> Result<Changes, Error>;
+
+    /// Makes a new worktree in which the branches of `sources` are merged. A second call gives the same answer.
+    async fn combine(&self, place: &Place, sources: &[Place], setup: &[String]) -> Result<Combined, Error>;
 }
 
 /// One fresh folder or worktree.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
-    /// The task that it was made for.
+    /// The task that it was made for, or the id that `mesh.merge` gave it.
     pub id: TaskId,
     /// Which of the two it is.
     pub kind: Workspace,
-    /// The agent of the fleet that it was made for.
+    /// The agent of the fleet whose `setup` prepares it.
     pub agent: String,
 }
 
@@ -34,8 +43,52 @@ pub struct Leased {
     pub top: PathBuf,
     /// What stands there for the project's folder, which may be only a part of its repository.
     pub folder: PathBuf,
-    /// A worktree's.
-    pub branch: Option<String>,
+    /// Set for a worktree.
+    pub checkout: Option<Checkout>,
     /// What its user should know.
     pub warning: Option<String>,
+}
+
+/// A worktree's place in git.
+#[derive(Clone, Debug, Default)]
+pub struct Checkout {
+    /// The branch that its work goes to.
+    pub branch: String,
+    /// The commit of the project that its changes are measured from.
+    pub base: String,
+    /// The git folder that sandboxed commands use, in place of the user's.
+    pub sandbox_git: PathBuf,
+    /// The folders of submodules that are not checked out.
+    pub empty_submodules: Vec<PathBuf>,
+    /// The files that a merge has left in conflict.
+    pub conflicts: Vec<String>,
+}
+
+/// The work in a worktree.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    /// The worktree's branch.
+    pub branch: String,
+    /// Each file that differs from the base commit.
+    pub files: Vec<ChangedFile>,
+    /// The patch, without the files that may hold secrets.
+    pub patch: String,
+}
+
+/// A file that differs between two commits. A binary file counts no lines.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[expect(missing_docs, reason = "a field's comment would be sent to models")]
+pub struct ChangedFile {
+    pub path: String,
+    pub added: u64,
+    pub removed: u64,
+}
+
+/// A worktree that holds the work of several.
+#[derive(Clone, Debug, Default)]
+pub struct Combined {
+    /// The new worktree's branch.
+    pub branch: String,
+    /// The files whose conflicts must be settled there before the merge is committed.
+    pub conflicts: Vec<String>,
 }

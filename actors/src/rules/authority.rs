@@ -89,6 +89,11 @@ impl Authority {
         self.grants.get(module).copied().unwrap_or(Access::None)
     }
 
+    /// Whether `delegates_to` leaves it no member to address.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.addressees.as_ref().is_some_and(BTreeSet::is_empty)
+    }
+
     pub(crate) fn addresses(&self, name: &str) -> bool {
         self.addressees.as_ref().is_none_or(|names| names.contains(name))
     }

@@ -2,7 +2,7 @@
 //!
 //! What is too long is cut and marked. Of a failure, the error comes first, then the calls, and the logs last.
 
-use rhizo_schemas::{Error, ErrorCode, PassReport, fleet::Bytes};
+use rhizo_schemas::{Error, PassReport};
 use serde_json::{Value, json};
 
 use super::{
@@ -36,25 +36,6 @@ pub(crate) fn of_pass(result: Result<Value, Error>, report: &PassReport, attempt
         object["logs"] = shorten::list(&lines, room, room / 16, |_| LOGS_CUT.into()).into();
     }
     Shown { text: object.to_string(), failed: result.is_err() }
-}
-
-/// A direct call's result as itself, or its error.
-pub(crate) fn of_call(result: Result<String, Error>, budget: usize) -> Shown {
-    let error = match result {
-        Ok(text) if text.len() <= budget => return Shown { text, failed: false },
-        Ok(text) => too_large(text.len(), budget),
-        Err(error) => error,
-    };
-    let room = budget - (size(&json!({ "error": {} })) - 2);
-    Shown { text: json!({ "error": shortened(&error, room) }).to_string(), failed: true }
-}
-
-fn too_large(size: usize, budget: usize) -> Error {
-    let message = format!(
-        "the result is {size} bytes and you can be shown {}; the work was done, so ask for less without repeating a write",
-        Bytes(budget as u64)
-    );
-    Error::new(ErrorCode::ResultTooLarge, message).ran(true)
 }
 
 fn success(result: &Value, attempts: &[Attempt], budget: usize) -> Value {
@@ -117,7 +98,7 @@ mod tests {
         test_runner::{Config, RngSeed},
     };
 
-    use rhizo_schemas::{CallSummary, CallVerdict};
+    use rhizo_schemas::{CallSummary, CallVerdict, ErrorCode};
 
     use super::*;
 
@@ -192,7 +173,6 @@ mod tests {
             let first = logs.iter().zip(&report.logs).take(gap.unwrap_or(logs.len()));
             let last = logs.iter().rev().zip(report.logs.iter().rev()).take_while(|(line, _)| *line != LOGS_CUT);
             prop_assert!(first.chain(last).all(|(shown, whole)| is_whole_or_both_ends(shown, whole)));
-            prop_assert!(of_call(result.map(|value| value.to_string()), budget).text.len() <= budget);
         }
     }
 

@@ -9,7 +9,7 @@ use crate::{
     ports::Place,
 };
 
-/// A sender can give its own workspace, or that of a task which it has sent. The operator can give any.
+/// A sender can give its own workspace, that of a task which it has sent, or one that it has merged.
 pub(super) fn check_given(
     tx: &Tx<'_>,
     sender: Identity,
@@ -21,16 +21,63 @@ pub(super) fn check_given(
     if to.node != tx.env.node {
         return Ok(Err(Error::new(ErrorCode::InvalidInput, "a workspace cannot be given to an agent of another node")));
     }
-    let is_its = job.is_some_and(|job| job.task() == given)
-        || sender == tx.env.operator
-        || tx.delegation(given)?.is_some_and(|sent| sent.sender == sender.key);
-    let unknown = || {
-        Error::new(
-            ErrorCode::UnknownTask,
-            format!("`workspace` must be \"own\", or a task that you have sent on this node, and {given} is none"),
-        )
+    if may_name(tx, sender, job, given)? {
+        return Ok(Ok(()));
+    }
+    let message = format!(
+        "`workspace` must be \"own\", a task that you have sent on this node, or one from `mesh.merge`, and {given} is none"
+    );
+    Ok(Err(Error::new(ErrorCode::UnknownTask, message)))
+}
+
+/// Whether this is the sender's own task, one that it has sent on this node, or a place that it has merged.
+fn may_name(tx: &Tx<'_>, sender: Identity, job: Option<&Job>, named: TaskId) -> Sql<bool> {
+    if tx.job(named)?.is_some() {
+        let is_own = job.is_some_and(|job| job.task() == named);
+        let is_sent = tx.delegation(named)?.is_some_and(|sent| sent.sender == sender.key);
+        return Ok(is_own || is_sent || sender == tx.env.operator);
+    }
+    let Some(merged) = tx.tenancy(named)?.filter(|merged| merged.branch.is_some()) else { return Ok(false) };
+    Ok(sender == tx.env.operator || tx.job(merged.job)?.is_some_and(|maker| maker.id.agent == sender.key))
+}
+
+/// The worktree of a task that `asker` may name.
+pub(crate) fn worktree_of(tx: &Tx<'_>, asker: Identity, job: &Job, named: TaskId) -> Sql<Result<Place, Error>> {
+    if !may_name(tx, asker, Some(job), named)? {
+        let message =
+            format!("{named} is neither a task that you have sent on this node, nor a workspace that you have merged");
+        return Ok(Err(Error::new(ErrorCode::UnknownTask, message).ran(false)));
+    }
+    let problem = match tx.tenancy(named)? {
+        Some(tenancy) if tenancy.place.kind == Workspace::Worktree => return Ok(Ok(tenancy.place)),
+        _ if named == job.task() => "you work in no worktree; name a task that does".into(),
+        _ => format!("task {named} works in no worktree, so its changes are on no branch"),
     };
-    Ok(if is_its && tx.job(given)?.is_some() { Ok(()) } else { Err(unknown()) })
+    Ok(Err(Error::new(ErrorCode::InvalidInput, problem).ran(false)))
+}
+
+/// The worktrees of these tasks, each once, provided that no job but the asker's own is at work in any.
+pub(crate) fn ended_worktrees(
+    tx: &Tx<'_>,
+    asker: Identity,
+    job: &Job,
+    named: &[TaskId],
+) -> Sql<Result<Vec<Place>, Error>> {
+    let mut places = Vec::new();
+    for &task in named {
+        let place = match worktree_of(tx, asker, job, task)? {
+            Ok(place) => place,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        if let Some(worker) = tx.workers_in(place.id)?.iter().find(|worker| worker.open && worker.job != job.task()) {
+            let message = format!("task {} is still at work in one of those worktrees; wait for it first", worker.job);
+            return Ok(Err(Error::new(ErrorCode::InvalidInput, message).ran(false)));
+        }
+        if !places.contains(&place) {
+            places.push(place);
+        }
+    }
+    Ok(Ok(places))
 }
 
 /// The project's folder is never given, so that no sender can take an agent out of its worktree.

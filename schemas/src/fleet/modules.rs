@@ -71,6 +71,8 @@ pub struct SandboxTable {
     pub allow_unprotected: Option<bool>,
     /// Lets commands use the network.
     pub network: Option<bool>,
+    /// Hosts that commands may reach through a proxy, in the forms of `allow` under `http`.
+    pub hosts: Vec<String>,
     /// Paths that usually hold secrets, such as `.env`, and that agents may read all the same.
     pub read: Vec<String>,
     /// Further paths that commands may write, given a `write` grant.

@@ -30,6 +30,7 @@ pub(crate) const LEAST_AUTHORITY: &str = "G6 least authority";
 const CONFIRMED: &str = "confirmed";
 const PROCESSES: &str = "processes";
 const LEASES: &str = "workspaces are released";
+const MERGES: &str = "a merge makes one workspace";
 const EXTENSIONS: &str = "extensions keep their state and timers";
 const BOOKS: &str = "the books balance";
 pub(crate) const LIVENESS: &str = "liveness";

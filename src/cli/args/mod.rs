@@ -213,14 +213,17 @@ pub(super) enum Command {
         /// Only this task and all that it delegated [default: the whole project]
         task: Option<String>,
     },
-    /// Show what a task has changed in its worktree
+    /// Show what has been changed in the worktrees of a task and of all that it delegated
     #[command(after_help = "Example:\n  rhizo diff 019b5c | less")]
     Diff {
-        /// Its id, the start of its id, or its --id key. A root stands for the one worktree under it
-        task: String,
+        /// A task's id, the start of its id or its --id key, or a branch like rhizo/coder-3fa9c1d2e4
+        #[arg(required = true, value_name = "TASK|BRANCH")]
+        tasks: Vec<String>,
     },
-    /// Merge a task's branch into yours, or leave your tree as it is
-    #[command(after_help = "Example:\n  rhizo merge 019b5c --check 'cargo test --offline'")]
+    /// Merge all of that work into your branch, or leave your tree as it is
+    #[command(
+        after_help = "Examples:\n  rhizo merge 019b5c --check 'cargo test --offline'\n  rhizo merge 019b5c --squash -m 'Fix the parser'"
+    )]
     Merge(Merge),
     /// Remove the workspaces whose work is merged or that have none, and forget old finished tasks
     #[command(after_help = "Example:\n  rhizo gc --older-than 7d")]

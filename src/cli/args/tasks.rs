@@ -9,7 +9,14 @@ use super::{Attendance, Authority, Bounds, Going};
 #[derive(Args)]
 pub(in crate::cli) struct Merge {
     /// As for `diff`
-    pub(in crate::cli) task: String,
+    #[arg(required = true, value_name = "TASK|BRANCH")]
+    pub(in crate::cli) tasks: Vec<String>,
+    /// Land it all as one commit
+    #[arg(long)]
+    pub(in crate::cli) squash: bool,
+    /// The message of that commit, or else of one merge commit
+    #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(in crate::cli) message: Option<String>,
     /// Shell text that must succeed on the merged files, in the sandbox
     #[arg(long, value_name = "CMD")]
     pub(in crate::cli) check: Option<String>,

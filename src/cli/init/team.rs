@@ -68,7 +68,8 @@ impl Found {
         if self.model().is_some() { &[] } else { &[("agents/lead.js", include_str!("lead.js"))] }
     }
 
-    pub(super) fn fleet(&self) -> Option<String> {
+    /// The fleet file. `setup` is shell text for the coder's worktrees, or empty.
+    pub(super) fn fleet(&self, setup: &str) -> Option<String> {
         let model = self.model().map(|name| format!("model = \"{name}\""));
         let outside = |words: &&[&str]| format!("acp = {}", json!(words));
         let with = |tools: &str| model.as_ref().map(|model| format!("{model}\ntools = {{ {tools} }}"));
@@ -81,11 +82,16 @@ impl Found {
             let api = if *is_ollama { "ollama" } else { "openai-chat" };
             format!("\n[models.local]\napi = \"{api}\"\nbase_url = {}\nname = {}\ncontext_window = 32768\nprice = {{ input = 0, output = 0 }}\n", json!(url), json!(model))
         });
+        let setup =
+            if setup.is_empty() { "# setup = \"make deps\"".into() } else { format!("setup = {}", json!(setup)) };
         Some(format!(
             r#"entry = "lead"
 
 [limits]
 cost_usd = 5.0  # for each task that you give, with all that it delegates
+
+# [sandbox]
+# hosts = ["packages.example.com"]  # lets commands reach your package registry
 {}
 [agents.lead]
 description = "Plans and hands out work"
@@ -93,22 +99,46 @@ delegates_to = ["coder", "reviewer"]
 {lead}
 
 [agents.coder]
-description = "Makes and tests a change, on a git branch of its own"
+description = "Makes and tests one change, in a git worktree of its own"
 delegates_to = []
 workspace = "worktree"
-# setup = "cargo fetch"  # runs in each new worktree, with the network
+# Runs in each new worktree and before `rhizo merge --check`, outside the sandbox.
+{setup}
 {coder}
+instructions = """
+{CODING}"""
 
 [agents.reviewer]
-description = "Reviews a change. Give it the coder's task as its `workspace`"
+description = "Reviews a change and changes nothing. Give it the coder's task as its `workspace`"
 delegates_to = []
 {reviewer}
+instructions = """
+{REVIEWING}"""
 "#,
             local.unwrap_or_default()
         ))
     }
 }
 
-const LEADING: &str =
-    "Answer questions yourself. Give each change to the coder, and have the reviewer read it in the coder's workspace.
-Send what must be fixed back with `continue`. End with what was done, and the command that lands it: rhizo merge TASK.";
+const LEADING: &str = "\
+Answer questions yourself. For changes, read enough to split the work, and then:
+1. Give each separate change to a coder, all at once. Say what is wanted and how to tell that it is done.
+2. Have the reviewer check each, with that coder's task as its `workspace`. Tell it what was asked.
+3. Send what must be fixed back to the same coder, with `continue`.
+4. Combine several changes with `mesh.merge`. If they conflict, give a coder the new workspace to settle and test.
+End with what was done, what was tested, and what is left. Rhizo then tells the user how to land it.
+";
+
+const CODING: &str = "\
+Make the change that you are asked for, and no other. Read the code first, and follow its style.
+Add or update tests, and run the project's tests and linter. Do not weaken a test to make it pass.
+Commit with a subject that describes the change.
+End with a short report: what you changed, the commands that you ran and their results, and what you could not do.
+";
+
+const REVIEWING: &str = "\
+Read the change, and the code around it. Check that it does what was asked, handles edge cases, and is tested.
+Where you doubt something, try it. Change nothing.
+Begin your answer with APPROVED or CHANGES NEEDED. Then give each problem with its file and line, the worst first.
+Leave out matters of taste.
+";

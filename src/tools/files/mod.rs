@@ -1,7 +1,13 @@
 //! The `files` module: reading, searching and changing the workspace, and nothing outside it.
 
+mod briefing;
+mod content;
+mod edit;
+mod grep;
+mod guidance;
+mod nearest;
+mod read;
 mod search;
-mod text;
 #[cfg(feature = "images")]
 mod view;
 
@@ -17,37 +23,53 @@ use super::{scope::Scope, workspace::Workspace};
 
 /// `files`, and `images` on the same workspace.
 pub(crate) fn modules(workspace: &Arc<Workspace>) -> Vec<Module> {
-    let (text, number, flag) = (json!({ "type": "string" }), json!({ "type": "integer" }), json!({ "const": true }));
-    let reading = |tool: Tool, fields: Value| tool.read_only().replay_safe().output_schema(object_schema(&fields));
+    let text = json!({ "type": "string" });
+    let number = json!({ "type": "integer" });
+    let flag = json!({ "const": true });
+    let texts = json!({ "items": text });
+    let reading = |tool: Tool, show: fn(&Value) -> String, fields: Value| {
+        tool.read_only().replay_safe().output_schema(object_schema(&fields)).plain(move |_, result| show(result))
+    };
     let entry = json!({ "name": text, "kind": { "enum": ["file", "folder", "symlink", "other"] }, "size": number });
-    let found = json!({ "path": text, "line": number, "text": text, "truncated?": flag });
+    let found =
+        json!({ "path": text, "line": number, "text": text, "before?": texts, "after?": texts, "truncated?": flag });
+    let globbing = "Find files by a pattern such as src/*.rs, where ** stands for any folders.";
+    let editing = "Replace `old` with `new` in a file. It must stand in one place, unless you set `replace_all`.";
     let tools = [
         reading(
-            tool(workspace, "read", "Read a file as text.", text::read),
-            json!({ "text": text, "size": number, "truncated?": flag, "next_offset?": number, "lossy?": flag }),
+            tool(workspace, "read", "Read a file as text.", read::read),
+            read::show,
+            json!({
+                "text": text, "size": number, "line?": number, "truncated?": flag, "next_line?": number, "next_offset?": number,
+                "lossy?": flag,
+            }),
         ),
         reading(
             tool(workspace, "list", "List a folder.", search::list),
+            search::show_entries,
             json!({ "entries": { "items": object_schema(&entry) }, "truncated?": flag }),
         ),
         reading(
-            tool(
-                workspace,
-                "glob",
-                "Find files by a pattern such as src/*.rs, where ** stands for any folders.",
-                search::glob,
-            ),
-            json!({ "paths": { "items": text }, "truncated?": flag }),
+            tool(workspace, "glob", globbing, search::glob),
+            search::show_paths,
+            json!({ "paths": texts, "truncated?": flag }),
         ),
         reading(
-            tool(workspace, "grep", "Search files for a regular expression.", search::grep),
+            tool(workspace, "grep", "Search files for a regular expression.", grep::grep),
+            grep::show,
             json!({ "matches": { "items": object_schema(&found) }, "truncated?": flag }),
         ),
-        tool(workspace, "write", "Create or replace a file.", text::write).replay_safe(),
-        tool(workspace, "edit", "Replace the one place where `old` stands in a file with `new`.", text::edit),
+        tool(workspace, "write", "Create or replace a file.", edit::write)
+            .replay_safe()
+            .plain(|input, _| edit::show_write(input)),
+        tool(workspace, "edit", editing, edit::edit)
+            .output_schema(object_schema(&json!({ "replaced": number, "diff": text })))
+            .plain(edit::show_edit),
     ];
+    let briefed = workspace.clone();
+    let files = Module::new("files").briefing(move |workplace| briefing::facts(&briefed, workplace));
     vec![
-        tools.into_iter().fold(Module::new("files"), Module::tool),
+        tools.into_iter().fold(files, Module::tool),
         #[cfg(feature = "images")]
         view::module(workspace),
     ]

@@ -1,29 +1,21 @@
-//! `files.list`, `files.glob` and `files.grep`.
+//! `files.list` and `files.glob`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
-use globset::GlobBuilder;
-use grep_regex::RegexMatcherBuilder;
-use grep_searcher::{BinaryDetection, SearcherBuilder, sinks::Lossy};
+use globset::{GlobBuilder, GlobMatcher};
 use ignore::WalkBuilder;
-use rhizo_schemas::{Error, ErrorCode, text::clip};
+use rhizo_schemas::{Error, ErrorCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::text;
 use crate::tools::{
     scope::{Scope, failed, here},
     workspace::Intent,
 };
-
-const MAX_MATCH_BYTES: usize = 1000;
-
-/// The longest line that `grep` will hold.
-const MAX_LINE_BYTES: usize = 16 << 20;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -40,30 +32,21 @@ pub(super) struct GlobInput {
     after: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct GrepInput {
-    #[schemars(length(max = 4096))]
-    pattern: String,
-    /// A file or folder
-    path: Option<String>,
-}
-
 /// A list that stops growing when the result is full, and says so.
-struct Found {
+pub(super) struct Found {
     room: usize,
     items: Vec<Value>,
     bytes: usize,
-    truncated: bool,
+    pub(super) truncated: bool,
 }
 
 impl Found {
-    fn new(scope: &Scope<'_>) -> Self {
-        Self { room: scope.room.saturating_sub(64), items: Vec::new(), bytes: 0, truncated: false }
+    pub(super) fn new(scope: &Scope<'_>) -> Self {
+        Self { room: scope.room.saturating_sub(128), items: Vec::new(), bytes: 0, truncated: false }
     }
 
     /// Returns whether there was room.
-    fn push(&mut self, item: Value) -> bool {
+    pub(super) fn push(&mut self, item: Value) -> bool {
         self.bytes += item.to_string().len() + 1;
         if self.is_full() {
             self.truncated = true;
@@ -73,11 +56,11 @@ impl Found {
         !self.is_full()
     }
 
-    fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.bytes > self.room
     }
 
-    fn into_result(self, key: &str) -> Value {
+    pub(super) fn into_result(self, key: &str) -> Value {
         let mut result = json!({ key: self.items });
         if self.truncated {
             result["truncated"] = true.into();
@@ -126,11 +109,7 @@ pub(super) fn glob(scope: &Scope<'_>, GlobInput { pattern, after }: GlobInput) -
     if pattern.starts_with('/') || pattern.split('/').any(|part| part == "..") {
         return Err(Error::new(ErrorCode::Denied, "a pattern starts at the workspace, and cannot leave it").ran(false));
     }
-    let matcher = GlobBuilder::new(pattern.trim_start_matches("./"))
-        .literal_separator(true)
-        .build()
-        .map_err(bad_pattern)?
-        .compile_matcher();
+    let matcher = glob_matcher(&pattern)?;
     let mut found = Found::new(scope);
     for name in walk(scope, &scope.locate(None, Intent::Find)?).map(|inner| scope.name(&inner)) {
         let is_new = after.as_ref().is_none_or(|after| Path::new(&name) > Path::new(after));
@@ -141,43 +120,37 @@ pub(super) fn glob(scope: &Scope<'_>, GlobInput { pattern, after }: GlobInput) -
     Ok(found.into_result("paths"))
 }
 
-pub(super) fn grep(scope: &Scope<'_>, GrepInput { pattern, path }: GrepInput) -> Result<Value, Error> {
-    let start = scope.locate(path.as_deref(), Intent::Read)?;
-    if scope.overlaid(&start).is_empty() {
-        scope.dir.metadata(here(&start)).map_err(|error| failed(path.as_deref().unwrap_or("."), &error))?;
-    }
-    let matcher = RegexMatcherBuilder::new()
-        .multi_line(true)
-        .crlf(true)
-        .line_terminator(Some(b'\n'))
-        .build(&pattern)
-        .map_err(bad_pattern)?;
-    let mut searcher =
-        SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).build();
-    let mut found = Found::new(scope);
-    for inner in
-        walk(scope, &start).filter(|inner| scope.workspace.objection(&scope.real.join(inner), Intent::Read).is_none())
-    {
-        let sink = Lossy(|line, text: &str| {
-            let text = text.trim_end_matches(['\r', '\n']);
-            let mut item = json!({ "path": scope.name(&inner), "line": line, "text": clip(text, MAX_MATCH_BYTES) });
-            if text.len() > MAX_MATCH_BYTES {
-                item["truncated"] = true.into();
-            }
-            Ok(found.push(item))
-        });
-        let searched = text::open(scope, &inner).and_then(|(file, _)| searcher.search_reader(&matcher, file, sink));
-        // A file that could not be searched leaves the list incomplete.
-        found.truncated |= searched.is_err();
-        if found.is_full() {
-            break;
+pub(super) fn glob_matcher(pattern: &str) -> Result<GlobMatcher, Error> {
+    let glob = GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).build();
+    Ok(glob.map_err(bad_pattern)?.compile_matcher())
+}
+
+pub(super) fn show_entries(result: &Value) -> String {
+    let line = |entry: &Value| {
+        let name = entry["name"].as_str().unwrap_or_default();
+        match entry["kind"].as_str().unwrap_or_default() {
+            "folder" => format!("{name}/"),
+            "file" => format!("{name} ({} bytes)", entry["size"]),
+            kind => format!("{name} ({kind})"),
         }
+    };
+    let mut lines: Vec<String> = result["entries"].as_array().into_iter().flatten().map(line).collect();
+    if result["truncated"] == true {
+        lines.push("[There are more: `files.glob` gives them a page at a time.]".into());
     }
-    Ok(found.into_result("matches"))
+    if lines.is_empty() { "The folder is empty.".into() } else { lines.join("\n") }
+}
+
+pub(super) fn show_paths(result: &Value) -> String {
+    let mut lines: Vec<&str> = result["paths"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    if result["truncated"] == true {
+        lines.push("[There are more: pass the last path as `after`.]");
+    }
+    if lines.is_empty() { "No file matches.".into() } else { lines.join("\n") }
 }
 
 /// The regular files under `start`, in order, without what git ignores. Symlinks are not followed.
-fn walk<'a>(scope: &'a Scope<'_>, start: &Path) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
+pub(super) fn walk<'a>(scope: &'a Scope<'_>, start: &Path) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
     let overlaid = scope.overlaid(start);
     let (start, hidden) = (scope.real.join(start), scope.workspace.hidden.clone());
     // Inside a repository, the rules stop at its top. Without one they still apply.
@@ -199,6 +172,6 @@ fn walk<'a>(scope: &'a Scope<'_>, start: &Path) -> Box<dyn Iterator<Item = PathB
     Box::new(files.chain(overlaid.into_iter().map(|(path, _)| path)).collect::<BTreeSet<_>>().into_iter())
 }
 
-fn bad_pattern(error: impl std::fmt::Display) -> Error {
+pub(super) fn bad_pattern(error: impl std::fmt::Display) -> Error {
     Error::new(ErrorCode::InvalidInput, format!("the pattern is not valid: {error}"))
 }

@@ -7,7 +7,7 @@ use rhizo_schemas::{Error, text::clip};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{in_scope, text::read_whole};
+use super::{content::read_whole, in_scope};
 use crate::tools::{
     picture,
     scope::{Scope, failed},

@@ -1,10 +1,7 @@
 //! The `http` module. Each address is checked as it is connected to, and each redirect as a request of its own.
 
-mod policy;
-
 use std::{
     collections::BTreeMap,
-    net::SocketAddr,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -18,9 +15,9 @@ use rhizo_actors::{CallContext, Module, Tool};
 use rhizo_schemas::{Error, ErrorCode, fleet::Access, text::clip};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use self::policy::Policy;
-use super::page::Page;
+use super::{hosts::Policy, page::Page};
 use crate::net::{self, innermost};
 use crate::system::lock;
 
@@ -70,7 +67,8 @@ impl HttpAccess {
         if self.max_size > 1 << 20 {
             return Err(("max_size", "must be at most 1MiB".into()));
         }
-        let policy = Arc::new(Policy::parse(&self.allow).map_err(|problem| ("allow", problem))?);
+        let policy =
+            Arc::new(Policy::parse(&self.allow, "`allow` under [http]").map_err(|problem| ("allow", problem))?);
         let http = Arc::new(Http { policy, max_size: self.max_size as usize, clients: Mutex::default() });
         let request = move |call: CallContext, input| {
             let http = http.clone();
@@ -83,8 +81,20 @@ impl HttpAccess {
         };
         let description = "Send an HTTP request. Any status resolves, so check it. Methods other than GET and HEAD need a write grant.";
         let tool = Tool::new("request", description, request).returns::<Reply>().read_only().timeout(self.timeout);
-        Ok(Module::new("http").tool(tool))
+        let tool = tool.for_readers("Send an HTTP GET or HEAD request. Any status resolves, so check it.", "body");
+        Ok(Module::new("http").tool(tool.plain(|_, reply| show_reply(reply))))
     }
+}
+
+/// A response much as it was sent.
+fn show_reply(reply: &Value) -> String {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let mut shown = format!("{} from {}\n", reply["status"], text(&reply["url"]));
+    for (name, value) in reply["headers"].as_object().into_iter().flatten() {
+        shown += &format!("{name}: {}\n", text(value));
+    }
+    let cut = if reply["truncated"] == true { "\n[the rest is cut]" } else { "" };
+    format!("{shown}\n{}{cut}", text(&reply["text"]))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -246,14 +256,9 @@ impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
         let (policy, port) = (self.policy.clone(), self.port);
         Box::pin(async move {
-            let found: Vec<SocketAddr> = tokio::net::lookup_host((name.as_str(), port)).await?.collect();
-            let check =
-                |address: &SocketAddr| policy.check_address(name.as_str().trim_end_matches('.'), address.ip(), port);
-            let allowed: Vec<SocketAddr> = found.iter().copied().filter(|address| check(address).is_ok()).collect();
-            match found.first().map(check) {
-                Some(Err(reason)) if allowed.is_empty() => Err(Refused(reason).into()),
-                _ => Ok(Box::new(allowed.into_iter()) as Addrs),
-            }
+            let found = tokio::net::lookup_host((name.as_str(), port)).await?.collect();
+            let allowed = policy.allowed_of(name.as_str(), found).map_err(Refused)?;
+            Ok(Box::new(allowed.into_iter()) as Addrs)
         })
     }
 }

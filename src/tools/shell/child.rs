@@ -33,6 +33,9 @@ const READY: i32 = 7;
 const DRAIN: Duration = Duration::from_millis(500);
 const STDIN_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How much of the end of each stream is searched for signs that the command wanted the network.
+const ADVISED_ON_BYTES: usize = 8 * 1024;
+
 const WATCH_EVERY: Duration = Duration::from_millis(100);
 
 /// What `timeout(1)` gives.
@@ -80,6 +83,10 @@ impl Child {
                 exit = async { (&mut reading).await; std::future::pending().await } => exit,
             };
             let _ = timeout(DRAIN, reading).await;
+            let printed = [0, 1].map(|which| lock(&watched.streams[which]).tail(ADVISED_ON_BYTES, false).text).concat();
+            if let Some(advice) = launch.network_advice.and_then(|advice| advice.after(&printed)) {
+                lock(&watched.streams[1]).push(format!("\n{advice}\n").as_bytes());
+            }
             watched.exit.get_or_init(|| exit);
             watched.ended.cancel();
         });

@@ -23,7 +23,7 @@ pub(super) struct Run {
     pub(super) timeout_ms: Option<u64>,
     /// Of each stream
     pub(super) max_bytes: Option<usize>,
-    /// Ask a person to let it run outside the sandbox. Prefer argv, which they can allow for good
+    /// Ask a person to let it run outside the sandbox, with the network. Prefer argv, which they can allow for good
     pub(super) escape: Option<Escape>,
 }
 

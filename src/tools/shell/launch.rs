@@ -4,23 +4,29 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::OsString,
-    path::{Path, PathBuf},
+    path::Path,
+    sync::{Arc, Mutex},
 };
 
 use rhizo_actors::CallContext;
-use rhizo_schemas::{Error, ErrorCode, Review, fleet::Access};
+use rhizo_schemas::{
+    Error, ErrorCode, Review,
+    fleet::{Access, Backend},
+};
 
 use super::{
     Shell,
     input::Run,
     program,
-    sandbox::{Launch, Plan},
+    sandbox::{Commons, Launch, Plan, unavailable},
+    toolchains,
 };
-use crate::tools::scope::Scope;
+use crate::{system::lock, tools::scope::Scope};
 
-/// Where toolchains are. None of these is a secret.
-const TOOLCHAINS: &str = "CARGO_HOME CONDA_PREFIX GOPATH GOROOT JAVA_HOME NVM_DIR PYENV_ROOT RUSTUP_HOME RUSTUP_TOOLCHAIN SSL_CERT_DIR \
-    SSL_CERT_FILE VIRTUAL_ENV";
+/// Where toolchains and certificates are. None of these is a secret.
+const TOOLCHAINS: &str = "CARGO_HOME CONDA_PREFIX CURL_CA_BUNDLE GIT_SSL_CAINFO GOMODCACHE GOPATH GOROOT JAVA_HOME \
+    NODE_EXTRA_CA_CERTS NVM_DIR PIP_CERT PYENV_ROOT REQUESTS_CA_BUNDLE RUSTUP_HOME RUSTUP_TOOLCHAIN SSL_CERT_DIR SSL_CERT_FILE \
+    VIRTUAL_ENV";
 
 /// What a command outside the sandbox also needs to act as the user.
 const OF_THE_USER: &str = "ALL_PROXY DBUS_SESSION_BUS_ADDRESS HTTPS_PROXY HTTP_PROXY NO_PROXY SSH_AUTH_SOCK XDG_CACHE_HOME XDG_CONFIG_HOME \
@@ -30,64 +36,88 @@ impl Shell {
     pub(super) fn prepare(&self, call: &CallContext, input: &Run) -> Result<Launch, Error> {
         let workspace = self.workspace.within(call.leased());
         let scope = Scope::open(&workspace, call)?;
-        let no_temp = |error| Error::failed(format!("its temporary folder cannot be made: {error}")).ran(false);
-        let (cwd, temp) = (input.cwd(&scope)?, self.temp.of(call).map_err(no_temp)?);
-        let launch = match call.cleared().and_then(|(approval, _)| approval.review.as_ref()) {
-            Some(review) => self.escaped(review, &cwd, &temp)?,
+        let cwd = input.cwd(&scope)?;
+        let commons = self.commons_of(call)?;
+        match call.cleared().and_then(|(approval, _)| approval.review.as_ref()) {
+            Some(review) => self.escaped(review, &cwd, &commons),
             None if input.escape.is_some() => {
-                return Err(Error::new(ErrorCode::Denied, "the escape was not reviewed").ran(false));
+                Err(Error::new(ErrorCode::Denied, "the escape was not reviewed").ran(false))
             }
-            None => self.confined(&scope, call.granted() == Access::Write, input.words()?, cwd.clone(), temp)?,
-        };
-        Ok(self.equipped(launch, &cwd))
+            None => {
+                let launch = self.confined(&scope, call.granted(), input.words()?, &cwd, &commons)?;
+                self.note_exposure(self.jail()?, call.granted() == Access::Write)?;
+                Ok(launch)
+            }
+        }
     }
 
-    pub(super) fn equipped(&self, mut launch: Launch, cwd: &Path) -> Launch {
-        let names = TOOLCHAINS.split_whitespace().chain(self.settings.pass_env.iter().map(String::as_str));
-        launch
-            .command
-            .envs(passed_on(names))
-            .envs([("TERM", "dumb"), ("NO_COLOR", "1"), ("GIT_TERMINAL_PROMPT", "0")])
-            .current_dir(cwd);
-        launch
+    /// Made for a session's first command.
+    fn commons_of(&self, call: &CallContext) -> Result<Arc<Commons>, Error> {
+        let shared = call.shared::<Mutex<Option<Arc<Commons>>>>();
+        let mut commons = lock(&shared);
+        match &*commons {
+            Some(commons) => Ok(commons.clone()),
+            None => Ok(commons.insert(Arc::new(Commons::make(&self.temp)?)).clone()),
+        }
     }
 
     pub(super) fn confined(
         &self,
         scope: &Scope<'_>,
-        may_write: bool,
+        access: Access,
         words: Vec<String>,
-        cwd: PathBuf,
-        temp: PathBuf,
+        cwd: &Path,
+        commons: &Commons,
     ) -> Result<Launch, Error> {
-        let (jail, plan) = (self.jail()?, Plan::of(scope, &self.settings, may_write, temp, cwd)?);
-        let mut launch = jail.launch(&plan, &self.settings, words.into_iter().map(OsString::from).collect())?;
-        self.note_exposure(jail, may_write)?;
-        // The user's own caches are read-only here.
-        let temp = launch
-            .command
-            .as_std()
-            .get_envs()
-            .find_map(|(name, value)| value.filter(|_| name == "TMPDIR").map(PathBuf::from));
-        launch.command.envs(
-            temp.iter()
-                .flat_map(|temp| [("XDG_CACHE_HOME", temp.join(".cache")), ("npm_config_cache", temp.join(".npm"))]),
-        );
+        let jail = self.jail()?;
+        let may_write = access == Access::Write;
+        let mut plan = Plan::of(scope, &self.settings, may_write, commons, cwd.into())?;
+        for (name, value) in self.passed_on() {
+            plan.set_variable(name, value);
+        }
+        toolchains::follow_workspace(scope.workspace, &mut plan);
+        if may_write && self.reaches_hosts() && jail.backend() != Backend::None {
+            toolchains::lend_stores(scope.workspace, commons, &mut plan)
+                .map_err(|error| unavailable(format!("the task's store of packages could not be made: {error}")))?;
+        }
+        let argv = words.into_iter().map(OsString::from).collect();
+        let mut launch = jail.launch(plan, &self.settings, &self.hosts, commons, argv)?;
+        let temp = program::variable_of(&launch.command, "TMPDIR").unwrap_or_default();
+        launch.command.envs(toolchains::in_temp(scope.workspace, Path::new(&temp), may_write)).current_dir(cwd);
+        // What the settings name comes before what Rhizo has chosen.
+        launch.command.envs(values_of(self.settings.pass_env.iter().map(String::as_str)));
         Ok(launch)
     }
 
+    pub(crate) fn reaches_hosts(&self) -> bool {
+        self.settings.network || !self.settings.hosts.is_empty()
+    }
+
+    /// What every command gets, in the sandbox or outside.
+    fn passed_on(&self) -> BTreeMap<&'static str, OsString> {
+        let mut variables = values_of(TOOLCHAINS.split_whitespace());
+        variables.extend(
+            [("TERM", "dumb"), ("NO_COLOR", "1"), ("GIT_TERMINAL_PROMPT", "0")]
+                .map(|(name, value)| (name, value.into())),
+        );
+        variables
+    }
+
     /// Takes the command from the review, and nothing from the call.
-    fn escaped(&self, review: &Review, cwd: &Path, temp: &Path) -> Result<Launch, Error> {
+    fn escaped(&self, review: &Review, cwd: &Path, commons: &Commons) -> Result<Launch, Error> {
         if cwd != Path::new(&review.cwd) {
             return Err(Error::new(ErrorCode::Denied, "its folder has changed since the review; ask again").ran(false));
         }
-        let mut launch = Launch::unconfined(review.argv.iter().map(OsString::from).collect(), temp, &self.settings);
+        let mut launch = Launch::unconfined(review.argv.iter().map(OsString::from).collect(), commons, &self.settings);
         let trusted = program::folders().into_iter().filter(|folder| !self.is_agents(folder));
         launch
             .command
-            .envs(passed_on(OF_THE_USER.split_whitespace()))
+            .envs(values_of(OF_THE_USER.split_whitespace()))
             .env("PATH", env::join_paths(trusted).unwrap_or_default())
-            .envs(&review.env);
+            .envs(&review.env)
+            .envs(self.passed_on())
+            .envs(values_of(self.settings.pass_env.iter().map(String::as_str)))
+            .current_dir(cwd);
         Ok(launch)
     }
 
@@ -101,6 +131,6 @@ impl Shell {
     }
 }
 
-fn passed_on<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, OsString> {
+fn values_of<'a>(names: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, OsString> {
     names.filter_map(|name| Some((name, env::var_os(name)?))).collect()
 }

@@ -1,5 +1,6 @@
 //! `shell.run`: a command in the sandbox or, once a person or a saved rule allows it, outside.
 
+mod briefing;
 mod capture;
 mod child;
 mod input;
@@ -8,16 +9,23 @@ pub(crate) mod program;
 mod review;
 pub(crate) mod rules;
 pub(crate) mod sandbox;
-mod temp;
+mod toolchains;
+#[cfg(feature = "cli")]
+mod trial;
 
 use std::{
+    env, fs,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
-use rhizo_actors::{CallContext, Module, Tool, object_schema, ports::Process, shell_module};
-use rhizo_schemas::{Approval, Decision, Error, ErrorCode};
+use rhizo_actors::{
+    CallContext, Module, Tool, object_schema,
+    ports::{Entropy, Process},
+    shell_module,
+};
+use rhizo_schemas::{Approval, Decision, Error, ErrorCode, fleet::Access};
 use serde_json::{Value, json};
 
 use self::{
@@ -25,43 +33,57 @@ use self::{
     input::Run,
     rules::Rules,
     sandbox::{Jail, Sandbox},
-    temp::TempFolders,
 };
-use super::workspace::Workspace;
+use super::{hosts::Policy, workspace::Workspace};
+use crate::{disk::real_path, system::SystemEntropy};
 
 /// What is kept of each stream: the start of a command in the foreground, and the end of one in the background.
 const KEPT_BYTES: usize = 512 * 1024;
-const FOREGROUND_TAIL_BYTES: usize = 4096;
+const FOREGROUND_TAIL_BYTES: usize = 32 * 1024;
 
-const DESCRIPTION: &str = "Run a command in a sandbox that writes only your folder and has no network. Check exit_code. \
-    With `background` it returns {handle}: you get a note when that ends, and it is killed when your task does.";
+/// The end of a cut stream that a script gets.
+const SCRIPTS_TAIL_BYTES: usize = 4096;
+
+/// The most output that a model is shown of one command, unless it asks for more.
+const SHOWN_BYTES: usize = 32 * 1024;
+
+pub(crate) const HOSTS_SETTING: &str = "`hosts` under [sandbox]";
 
 pub(crate) struct Shell {
     workspace: Arc<Workspace>,
     settings: Sandbox,
+    hosts: Arc<Policy>,
     /// A mesh that keeps nothing has none.
     pub(crate) rules: Option<Rules>,
-    temp: TempFolders,
+    /// The folder that holds each task's temporary one.
+    temp: PathBuf,
     /// Where sessions' own workspaces are.
     places: Option<PathBuf>,
     jail: OnceLock<Result<Jail, Error>>,
 }
 
 impl Shell {
-    pub(crate) fn new(workspace: Arc<Workspace>, settings: Sandbox, state: Option<&Path>) -> Arc<Self> {
-        Arc::new(Self {
+    pub(crate) fn new(workspace: Arc<Workspace>, settings: Sandbox, state: Option<&Path>) -> Result<Arc<Self>, Error> {
+        let hosts = Policy::parse(&settings.hosts, HOSTS_SETTING)
+            .map_err(|problem| Error::new(ErrorCode::InvalidConfig, format!("`sandbox.hosts`: {problem}")))?;
+        let mut name = [0; 8];
+        SystemEntropy.fill(&mut name);
+        let temp = state
+            .map_or_else(|| env::temp_dir().join(format!("rhizo-{}", hex::encode(name))), |state| state.join("tmp"));
+        Ok(Arc::new(Self {
             workspace,
             settings,
+            hosts: Arc::new(hosts),
             rules: state.map(Rules::in_folder),
-            temp: TempFolders::new(state),
+            temp: real_path(&temp),
             places: state.map(crate::workspaces::folder_in),
             jail: OnceLock::new(),
-        })
+        }))
     }
 
     /// Only the owner of the state folder may call this.
     pub(crate) fn clear_temp(&self) {
-        self.temp.clear();
+        let _ = fs::remove_dir_all(&self.temp);
     }
 
     /// Saves the rule that a review offers, if the decision is "always".
@@ -82,11 +104,16 @@ impl Shell {
             "handle?": text, "exit_code?": number, "stdout?": text, "stderr?": text, "signal?": { "type": ["integer", "null"] },
             "cpu_exceeded?": flag, "timed_out?": flag, "truncated?": flag, "stdout_tail?": text, "stderr_tail?": text, "lossy?": flag,
         }));
-        let (running, reviewing) = (self.clone(), self.clone());
-        let run = Tool::new("run", DESCRIPTION, move |call, input| running.clone().run(call, input));
-        shell_module(
-            run.output_schema(result).self_timed().clearance(move |call, input| reviewing.clearance(call, input)),
-        )
+        let running = self.clone();
+        let reviewing = self.clone();
+        let briefing = self.clone();
+        let run =
+            Tool::new("run", self.description(Access::Write), move |call, input| running.clone().run(call, input))
+                .for_readers(self.description(Access::Read), "escape")
+                .output_schema(result)
+                .self_timed()
+                .clearance(move |call, input| reviewing.clearance(call, input));
+        shell_module(run).briefing(move |workplace| briefing.briefing(workplace))
     }
 
     async fn run(self: Arc<Self>, call: CallContext, input: Run) -> Result<Value, Error> {
@@ -97,6 +124,7 @@ impl Shell {
             true => ((0, KEPT_BYTES), limit.unwrap_or(Duration::MAX)),
             false => ((head_size, FOREGROUND_TAIL_BYTES), limit.unwrap_or(self.settings.timeout)),
         };
+        let room = Room::of(&call, input.max_bytes);
         let (context, is_escape) = (call.clone(), input.escape.is_some());
         let shown = input.command.clone().or(input.argv.as_deref().map(program::quoted)).unwrap_or_default();
         let start = async move {
@@ -116,7 +144,7 @@ impl Shell {
         tokio::select! {
             exit = child.ended() => {
                 call.log_output(&shown, exit.code, &child);
-                Ok(report(&child, exit.fields(), call.room()))
+                Ok(report(&child, exit.fields(), room))
             }
             () = async { child.feed(&stdin).await; std::future::pending().await } => unreachable!("it never ends"),
             () = call.cancelled() => {
@@ -125,42 +153,43 @@ impl Shell {
             }
         }
     }
+}
 
-    /// Runs the user's shell text in the sandbox, on what agents have written. Returns what `shell.run` would.
-    #[cfg(feature = "cli")]
-    pub(crate) async fn check(
-        &self,
-        leased: &rhizo_actors::ports::Leased,
-        temp: PathBuf,
-        text: &str,
-    ) -> Result<Value, Error> {
-        let workspace = self.workspace.within(Some(leased));
-        let words = [program::shell(), "-c", "--", text].map(String::from).into();
-        let launch =
-            self.confined(&super::scope::Scope::whole(&workspace)?, true, words, leased.folder.clone(), temp)?;
-        let child = Child::start(
-            self.equipped(launch, &leased.folder),
-            (KEPT_BYTES, FOREGROUND_TAIL_BYTES),
-            self.settings.timeout,
-        )
-        .await?;
-        child.feed("").await;
-        Ok(report(&child, child.ended().await.fields(), 64 * 1024))
+/// The bytes of JSON that a command's output may take.
+#[derive(Clone, Copy)]
+struct Room {
+    all: usize,
+    /// For the end of a stream that is cut.
+    most_for_tail: usize,
+}
+
+impl Room {
+    fn of(call: &CallContext, max_bytes: Option<usize>) -> Self {
+        let all = call.room().saturating_sub(512);
+        match max_bytes {
+            // A test run or a build says how it went at its end.
+            None if call.is_direct() => Self { all: all.min(SHOWN_BYTES), most_for_tail: FOREGROUND_TAIL_BYTES },
+            _ => Self { all, most_for_tail: SCRIPTS_TAIL_BYTES },
+        }
     }
 }
 
 /// Adds the start of each stream, and the end too where that is not all.
-fn report(child: &Child, mut result: Value, room: usize) -> Value {
-    let each = room.saturating_sub(256) / 2;
-    let for_tail = FOREGROUND_TAIL_BYTES.min(each / 2);
+fn report(child: &Child, mut result: Value, room: Room) -> Value {
     for (which, name) in ["stdout", "stderr"].into_iter().enumerate() {
+        // A stream gets half of the room, and what the other leaves of its own.
+        let other = json!(child.stream(1 - which).head(room.all / 2).0.text).to_string().len();
+        let is_other_cut = child.stream(1 - which).head(room.all / 2).1;
+        let own = if is_other_cut { room.all / 2 } else { room.all.saturating_sub(other).max(room.all / 2) };
         let stream = child.stream(which);
-        let (head, is_cut) = stream.head(each - for_tail);
-        result[name] = head.text.into();
+        let (mut head, is_cut) = stream.head(own);
         if is_cut {
+            let for_tail = room.most_for_tail.min(own * 2 / 3);
+            head = stream.head(own - for_tail).0;
             result["truncated"] = true.into();
             result[format!("{name}_tail")] = stream.tail(for_tail, false).text.into();
         }
+        result[name] = head.text.into();
         if head.lossy {
             result["lossy"] = true.into();
         }

@@ -19,6 +19,11 @@ pub(crate) fn on_path(name: &str, usable: impl Fn(&Path) -> bool) -> Option<Path
     folders().into_iter().filter(|folder| usable(folder)).map(|folder| folder.join(name)).find(runs)
 }
 
+/// The value that a command has been given for a variable.
+pub(super) fn variable_of(command: &tokio::process::Command, name: &str) -> Option<std::ffi::OsString> {
+    command.as_std().get_envs().find(|(key, _)| *key == name)?.1.map(Into::into)
+}
+
 /// Whether a path is in this real folder, by its name or by where any part of it leads.
 pub(crate) fn is_inside(path: &Path, folder: &Path) -> bool {
     path.ancestors().any(|part| real_path(part).starts_with(folder))

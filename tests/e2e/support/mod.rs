@@ -6,6 +6,7 @@ pub(crate) mod mcp;
 pub(crate) mod model_server;
 pub(crate) mod service;
 pub(crate) mod shell;
+pub(crate) mod worktrees;
 
 use std::{
     fs,

@@ -101,3 +101,30 @@ impl Project {
         self.write("a.txt", "two\n");
     }
 }
+
+impl Project {
+    /// Whether `rhizo doctor` makes the promise that starts so. Without user namespaces, Landlock makes fewer.
+    pub(crate) fn promises(&self, start: &str) -> bool {
+        let promises = self.rhizo(&["doctor", "--json"]).json()["sandbox"]["promises"].take();
+        let promise = promises.as_array().unwrap().iter().find(|it| it["what"].as_str().unwrap().starts_with(start));
+        promise.unwrap()["kept"] == true
+    }
+
+    /// Starts a Node server in the background, waits until it prints, and returns all that a Node client prints.
+    pub(crate) fn between_commands(&self, server: &str, client: &str) -> String {
+        let source = format!(
+            "const server = await shell.run({{argv: ['node', '-e', {}], background: true}});
+             for (let now; now = await shell.poll(server), now.running && !now.stdout; ) await sleep(20);
+             const {{stdout, stderr}} = await shell.run({{argv: ['node', '-e', {}]}});
+             return stdout + stderr",
+            json!(server),
+            json!(client)
+        );
+        self.exec_granted("shell=write", &source).result().as_str().unwrap().into()
+    }
+
+    pub(crate) fn commit_all(&self, message: &str) {
+        self.git(&["add", "-A"]);
+        self.git(&["commit", "-qm", message]);
+    }
+}

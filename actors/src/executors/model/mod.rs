@@ -3,6 +3,7 @@
 mod compact;
 mod offer;
 mod request;
+pub(super) mod shown;
 mod tools;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use self::{
 };
 use super::{
     brief::{answer, instructions, task_text},
+    surroundings::Surroundings,
     transcript::Transcript,
 };
 use crate::{
@@ -32,12 +34,10 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
     let (task, me) = (task_text(work)?, work.profile.id.key);
     let members = work.env.transact(move |tx| directory::members(tx, me)).await?;
     let (mut transcript, mut offer) = (Transcript::open(work, task.clone()).await?, Offer::to(work).await);
-    let asker = Asker {
-        work,
-        model,
-        system: instructions(work, &work.env.in_force().instructions, if offer.may_delegate { &members } else { &[] })
-            + &work.extension_texts(None).await,
-    };
+    let surroundings = Surroundings::open(work).await?;
+    let members = if offer.may_delegate { &members[..] } else { &[] };
+    let system = instructions(work, &work.env.in_force().instructions, surroundings.for_system_prompt(), members);
+    let asker = Asker { work, model, system: system + &work.extension_texts(None).await };
     loop {
         if let Some((turn, calls)) = transcript.unanswered() {
             transcript.add_results(tools::run(work, &offer, turn, calls).await);
@@ -72,9 +72,13 @@ pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Er
                 }
             }
         }
+        if let Some(news) = surroundings.news(&transcript.messages) {
+            transcript.tell(news);
+        }
+        transcript.take_guidance();
         transcript.take_notices().await?;
         let mut request = asker.request(std::mem::take(&mut transcript.messages), offer.specs.clone());
-        let can_shrink = request.messages.len() > 1;
+        let can_shrink = request.messages.iter().any(|message| matches!(message, Message::Assistant(_)));
         let asked =
             if can_shrink && request::is_crowded(&request) { None } else { Some(asker.ask(&mut request, true).await) };
         transcript.messages = request.messages;

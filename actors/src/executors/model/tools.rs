@@ -4,23 +4,22 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use rhizo_schemas::{
-    Error, ErrorCode,
+    Error, ErrorCode, TaskId,
     text::{clip, suggest},
 };
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     offer::{EXECUTE, Offer},
     request::BYTES_PER_TOKEN,
+    shown,
 };
 use crate::{
     calls::{Execution, Work},
     executors::pass::Script,
     ports::{Image, Message, ToolCall},
-    rules::{
-        json,
-        output::{self, Shown},
-    },
+    rules::{json, output::Shown},
 };
 
 /// The most calls in one response that are run.
@@ -36,15 +35,48 @@ struct Room {
     preview: usize,
 }
 
-/// Runs calls of the response at place `turn`, side by side. Each gets exactly one result, which is stored at once.
+/// What a call does with the workspace. A model expects its tests to run after the edits that it wrote before them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Touch {
+    /// It may change files, so it has them to itself.
+    Changes,
+    Reads,
+    /// It begins after earlier changes, and may take long, so later ones do not wait for it.
+    Other,
+}
+
+impl Touch {
+    fn of(offer: &Offer, call: &ToolCall) -> Self {
+        match offer.paths.get(&call.name).map(String::as_str) {
+            Some("files.edit" | "files.write" | "shell.run") => Self::Changes,
+            Some("files.glob" | "files.grep" | "files.list" | "files.read" | "images.view") => Self::Reads,
+            _ => Self::Other,
+        }
+    }
+
+    fn waits_for(self, earlier: Self) -> bool {
+        earlier == Self::Changes || self == Self::Changes && earlier == Self::Reads
+    }
+}
+
+/// Runs calls of the response at place `turn`, side by side as far as their [`Touch`] allows.
+///
+/// Each gets exactly one result, which is stored at once.
 pub(super) async fn run(work: &Arc<Work>, offer: &Offer, turn: u32, calls: Vec<(usize, ToolCall)>) -> Vec<Message> {
-    work.unless_held().await;
     // All the results of one turn take at most a quarter of the window.
     let window =
         work.profile.template.model.context_window.map_or(usize::MAX, |tokens| tokens as usize * BYTES_PER_TOKEN);
     let budget = (window / 4 / calls.len()).max(MIN_PREVIEW_BYTES).min(work.limits().output as usize);
     let room = Room { result: budget, preview: budget.min(PREVIEW_BYTES) };
-    let results = calls.iter().map(|&(index, ref call)| async move {
+    let ends: Vec<_> = calls.iter().map(|(_, call)| (Touch::of(offer, call), CancellationToken::new())).collect();
+    let ends = &ends;
+    let results = calls.iter().enumerate().map(|(place, &(index, ref call))| async move {
+        let (touch, end) = &ends[place];
+        let _ending = end.drop_guard_ref();
+        for (_, earlier) in ends[..place.min(MAX_CALLS)].iter().filter(|(earlier, _)| touch.waits_for(*earlier)) {
+            earlier.cancelled().await;
+        }
+        work.unless_held().await;
         let running = async {
             let (key, input) = (format!("turn:{turn}.{index}"), arguments(index, call)?);
             match offer.paths.get(&call.name) {
@@ -58,7 +90,7 @@ pub(super) async fn run(work: &Arc<Work>, offer: &Offer, turn: u32, calls: Vec<(
             }
         };
         let (Shown { text, failed }, images) =
-            running.await.unwrap_or_else(|error| (output::of_call(Err(error), budget), Vec::new()));
+            running.await.unwrap_or_else(|error| (shown::failure(&error, budget), Vec::new()));
         let result = Message::Tool { call: call.id.clone(), text, failed, images };
         let (job, stored) = (work.job.clone(), result.clone());
         // One that the end of its task cut off has no result. A follow-up marks it as interrupted.
@@ -102,46 +134,58 @@ async fn direct(
     input: Value,
     room: Room,
 ) -> Result<(Shown, Vec<Image>), Error> {
-    let execution = Arc::new(Execution::new(work, key.clone(), work.catalog_for(path).await, Some(call.id.clone())));
+    let mut execution = Execution::new(work, key.clone(), work.catalog_for(path).await, Some(call.id.clone()));
+    // A tool that can give a page gives one that fits.
+    execution.limits.output = room.result as u64;
+    let execution = Arc::new(execution);
     let redactor = work.env.redactor();
-    let result = match work.call(&execution, key.clone(), path, Ok(input)).await.answer {
-        Ok(value) if path == "mesh.delegate" => {
-            Ok(reply(work, key.clone(), &redactor.value(value), room.preview).await?)
+    let answer = work.call(&execution, key.clone(), path, Ok(input.clone())).await.answer;
+    let answer = answer.map(|value| redactor.value(value)).map_err(|error| redactor.error(error));
+    let shown = match (path, answer) {
+        ("mesh.delegate", answer) => {
+            let parent = work.job.task();
+            let key = key.clone();
+            match (work.env.transact(move |tx| tx.request(Some(parent), &key)).await?, answer) {
+                (Some((_, task)), answer) => reply(work, task, answer, room.preview).await?,
+                (None, Ok(value)) => shown::result(&json::plain(&value), room.result),
+                (None, Err(error)) => shown::failure(&error, room.result),
+            }
         }
-        Ok(value) if path == "mesh.wait" => Ok(report(redactor.value(value), room.preview)),
-        Ok(value) => Ok(redactor.value(value).to_string()),
-        Err(error) => Err(redactor.error(error)),
+        ("mesh.wait", Ok(mut report)) => {
+            let task = json::plain(&report["task"]).parse()?;
+            let error: Option<Error> = json::from_value(report["error"].take(), ErrorCode::InvalidOutput, "the error")?;
+            reply(work, task, error.map_or_else(|| Ok(report["result"].take()), Err), room.preview).await?
+        }
+        (_, Ok(value)) => {
+            let tool = execution.catalog.lease.get(path).map(|operation| &operation.tool);
+            shown::result(&shown::wording(tool, &redactor.value(input), &value, room.result), room.result)
+        }
+        (_, Err(error)) => shown::failure(&error, room.result),
     };
-    Ok((output::of_call(result, room.result), work.images_of(key).await?))
+    Ok((shown, work.images_of(key).await?))
 }
 
-/// A reply, labelled with its replier and its task. The work is done, so a preview serves better than an error.
-async fn reply(work: &Work, key: String, reply: &Value, budget: usize) -> Result<String, Error> {
-    let parent = work.job.task();
+/// A reply, labelled with its replier, its task and its branch. Of a long one, `mesh.read` gives the rest.
+async fn reply(work: &Work, task: TaskId, answer: Result<Value, Error>, budget: usize) -> Result<Shown, Error> {
     let labelling = work.env.transact(move |tx| {
-        let sent = tx.request(Some(parent), &key)?.map(|(_, task)| tx.delegation(task)).transpose()?.flatten();
-        let Some(sent) = sent else { return Ok(String::new()) };
-        let (from, task, branch) =
-            (tx.label(sent.recipient)?, sent.task, tx.report(sent)?.and_then(|report| report.branch));
+        let Some(sent) = tx.delegation(task)? else { return Ok(String::new()) };
+        let from = tx.label(sent.recipient)?;
+        let branch = tx.report(sent)?.and_then(|report| report.branch);
         let branch =
             branch.map(|branch| format!(", whose work is on the branch {:?}", clip(&branch, 200))).unwrap_or_default();
         Ok(format!("Reply from {from} to task {task}{branch}:\n"))
     });
-    let (label, reply) = (labelling.await?, json::plain(reply));
+    let label = labelling.await?;
+    let reply = match answer {
+        Ok(reply) => json::plain(&reply),
+        Err(error) => {
+            let text = label + &shown::failure(&error, budget).text;
+            return Ok(Shown { failed: true, ..shown::result(&text, budget) });
+        }
+    };
     if label.len() + reply.len() <= budget {
-        return Ok(label + &reply);
+        return Ok(Shown { text: label + &reply, failed: false });
     }
     let cut = format!("\n[truncated from {} bytes; `mesh.read` gives the rest]", reply.len());
-    Ok(format!("{}{cut}", clip(&(label + &reply), budget - cut.len())))
-}
-
-/// A task's report, with a preview in place of a long result.
-fn report(mut report: Value, room: usize) -> String {
-    let (result, mut shown) = (json::plain(&report["result"]), room);
-    while json::size(&report) as usize > room && shown > 0 && !result.is_empty() && report["error"].is_null() {
-        shown = shown * 3 / 4;
-        report["result"] = clip(&result, shown).into();
-        report["truncated"] = format!("from {} bytes; `mesh.read` gives the rest", result.len()).into();
-    }
-    report.to_string()
+    Ok(Shown { text: format!("{}{cut}", clip(&(label + &reply), budget - cut.len())), failed: false })
 }

@@ -14,11 +14,15 @@ use std::{
 
 use rhizo_schemas::Error;
 use rustix::fs::{MemfdFlags, memfd_create};
+use tokio::process::Command;
 
 use super::{
-    Launch, Sandbox, open_real,
+    Commons, Launch, Sandbox,
+    jail::{started, unprepared},
+    open_real,
     plan::{Plan, Rule},
-    seccomp, started, unavailable,
+    seccomp::{self, Sockets},
+    unavailable,
 };
 use crate::{process, tools::shell::program};
 
@@ -29,20 +33,25 @@ const ALWAYS: &str =
 const PLACEHOLDER: &str =
     "# Rhizo's sandbox hides this file. The fleet file can allow it, in `read` under [sandbox].\n";
 
-/// The program, if it is installed and works here.
+const APPARMOR: &str = "Let it make a user namespace. On Ubuntu 24.04 and later that takes the AppArmor profile \
+    `bwrap-userns-restrict`: `sudo apt install apparmor-profiles`, `sudo install -m 644 \
+    /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/`, and `sudo apparmor_parser -r \
+    /etc/apparmor.d/bwrap-userns-restrict`. Elsewhere, see the sysctl `user.max_user_namespaces`, or your container's options";
+
+/// The program, if it is installed and works here. The error says what to do about it.
 pub(super) fn find(workspace: &Path) -> Result<PathBuf, String> {
     let found = program::on_path("bwrap", |folder| !program::is_inside(folder, workspace));
-    let bwrap = found.ok_or("bubblewrap is not installed (the package is `bubblewrap`)")?;
+    let bwrap = found.ok_or("Install bubblewrap, which is not installed (the package is `bubblewrap`)")?;
     let mut trial = std::process::Command::new(&bwrap);
     trial.args(ALWAYS.split(' ')).args(["--ro-bind-fd", "0", "/tmp", "/bin/sh", "-c", ":"]).env_clear();
     let tried = File::open("/tmp").and_then(|folder| trial.stdin(folder).stdout(Stdio::null()).output());
-    match tried.map_err(|error| format!("{} cannot be run: {error}", bwrap.display()))? {
-        output if output.status.success() => Ok(bwrap),
-        output => Err(format!(
-            "bubblewrap does not work here; it needs user namespaces and the option --bind-fd ({})",
-            String::from_utf8_lossy(&output.stderr).trim()
-        )),
+    let output = tried.map_err(|error| format!("Mend {}, which cannot be run: {error}", bwrap.display()))?;
+    if output.status.success() {
+        return Ok(bwrap);
     }
+    let said = String::from_utf8_lossy(&output.stderr);
+    let remedy = if said.contains("Unknown option") { "Update it to a version with `--bind-fd`" } else { APPARMOR };
+    Err(format!("Bubblewrap is installed, and fails with \"{}\". {remedy}", said.trim()))
 }
 
 #[derive(Default)]
@@ -75,10 +84,16 @@ impl Arguments {
         open_real(source)?.map_or(Ok(()), |source| self.pass(option, source, Some(target)))
     }
 
-    fn mount(&mut self, plan: &Plan) -> io::Result<()> {
-        let (tmp, mut empty) = (Path::new("/tmp"), Vec::new());
+    fn mount(&mut self, plan: &Plan, commons: &Commons) -> io::Result<()> {
+        let tmp = Path::new("/tmp");
+        let temp = commons.temp();
+        let placeholder = commons.supplies().join("placeholder");
+        if let Ok(mut file) = File::create_new(&placeholder) {
+            file.write_all(PLACEHOLDER.as_bytes())?;
+        }
+        let mut empty = Vec::new();
         let has_own_tmp = *plan.rule(tmp) == Rule::Hidden;
-        for (path, rule) in plan.rules.iter().filter(|(path, _)| *path != plan.temp()) {
+        for (path, rule) in plan.rules.iter().filter(|(path, _)| **path != temp) {
             // A command could turn folders of its own /tmp into symlinks, so those that lead to a mount are not its own.
             let top = path.strip_prefix(tmp).ok().and_then(|rest| rest.iter().next()).map(|name| tmp.join(name));
             if let Some(top) =
@@ -88,13 +103,13 @@ impl Arguments {
                 empty.push(top);
             }
             match rule {
-                Rule::Hidden if path == tmp => self.bind("--bind-fd", plan.temp(), tmp)?,
+                Rule::Hidden if path == tmp => self.bind("--bind-fd", &temp, tmp)?,
                 Rule::Hidden if path.is_dir() => {
                     self.add("--tmpfs", path);
                     empty.push(path.clone());
                 }
                 Rule::Hidden if path.starts_with(&plan.workspace) => {
-                    self.pass_bytes("--ro-bind-data", PLACEHOLDER.as_bytes(), Some(path))?
+                    self.words.extend(["--ro-bind".into(), placeholder.clone().into(), path.into()])
                 }
                 Rule::Hidden => self.add("--ro-bind /dev/null", path),
                 Rule::Replaced(text) => self.pass_bytes("--ro-bind-data", text.as_bytes(), Some(path))?,
@@ -107,22 +122,37 @@ impl Arguments {
     }
 }
 
-pub(super) fn launch(bwrap: &Path, plan: &Plan, settings: &Sandbox, argv: Vec<OsString>) -> Result<Launch, Error> {
+/// `prepare` gets the command before anything else is done to it.
+pub(super) fn launch(
+    bwrap: &Path,
+    mut plan: Plan,
+    settings: &Sandbox,
+    commons: &Commons,
+    argv: Vec<OsString>,
+    sockets: Sockets,
+    prepare: impl FnOnce(&mut Command) -> io::Result<()>,
+) -> Result<Launch, Error> {
+    if let Some(repository) = &plan.repository
+        && let Some(stand_in) = &repository.stand_in
+        && *plan.rule(&repository.top.join(".git")) > Rule::Hidden
+    {
+        plan.rules.insert(repository.top.join(".git"), Rule::Replaced(format!("gitdir: {}\n", stand_in.display())));
+    }
     let mut arguments = Arguments::default();
-    arguments.words.extend(ALWAYS.split(' ').chain(settings.network.then_some("--share-net")).map(OsString::from));
-    // Without the network it still has a loopback of its own, which tests often need.
-    let filter = seccomp::filter(true).map_err(unavailable)?;
+    // The network that it shares is the task's own, unless the settings allow the host's.
+    arguments.words.extend(ALWAYS.split(' ').chain(["--share-net"]).map(OsString::from));
+    arguments.mount(&plan, commons).map_err(unprepared)?;
+    let filter = seccomp::filter(sockets).map_err(unavailable)?;
     let bytes = filter
         .iter()
         .flat_map(|step| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat());
-    let prepared =
-        arguments.mount(plan).and_then(|()| arguments.pass_bytes("--seccomp", &bytes.collect::<Vec<_>>(), None));
-    prepared.map_err(|error| unavailable(format!("the sandbox could not be prepared: {error}")))?;
+    arguments.pass_bytes("--seccomp", &bytes.collect::<Vec<_>>(), None).map_err(unprepared)?;
     arguments.add("--chdir", &plan.cwd);
     let mut command =
         process::command([bwrap.into()].into_iter().chain(arguments.words).chain(started(argv, settings, true)));
-    command.env("TMPDIR", "/tmp");
+    prepare(&mut command).map_err(unprepared)?;
+    command.env("TMPDIR", "/tmp").envs(&plan.variables);
     let protected = plan.rules.iter().filter(|(path, rule)| **rule < Rule::Write && path.starts_with(&plan.workspace));
     let watched = protected.filter_map(|(path, _)| Some((path.clone(), path.symlink_metadata().ok()?.ino()))).collect();
-    Ok(Launch { command, passed: arguments.passed, wrappers: 1, watched })
+    Ok(Launch { command, passed: arguments.passed, wrappers: 1, watched, network_advice: None })
 }

@@ -14,11 +14,16 @@ use landlock::{
 };
 use rhizo_schemas::Error;
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
+use tokio::process::Command;
 
 use super::{
-    Launch, Sandbox, open_real,
+    Commons, Launch, Sandbox,
+    git_stand_ins::lead_to_stand_ins,
+    jail::unprepared,
+    open_real,
     plan::{Plan, Rule},
-    seccomp, unavailable,
+    seccomp::{self, Sockets},
+    unavailable,
 };
 
 /// The first that keeps a command from truncating what it may not write. Linux 6.2 has it.
@@ -90,17 +95,26 @@ fn ruleset(plan: &Plan) -> io::Result<(OwnedFd, Vec<&Path>)> {
     Ok((Option::from(grants.ruleset).ok_or_else(|| io::Error::other("Landlock made no ruleset"))?, grants.exposed))
 }
 
-pub(super) fn launch(plan: &Plan, settings: &Sandbox, argv: Vec<OsString>) -> Result<Launch, Error> {
-    let (ruleset, exposed) =
-        ruleset(plan).map_err(|error| unavailable(format!("the sandbox could not be prepared: {error}")))?;
+/// `remedy` says how to have bubblewrap. `prepare` gets the command before anything else is done to it.
+pub(super) fn launch(
+    remedy: &str,
+    mut plan: Plan,
+    settings: &Sandbox,
+    commons: &Commons,
+    argv: Vec<OsString>,
+    sockets: Sockets,
+    prepare: impl FnOnce(&mut Command) -> io::Result<()>,
+) -> Result<Launch, Error> {
+    plan.let_read(commons.supplies());
+    let (ruleset, exposed) = ruleset(&plan).map_err(unprepared)?;
     if let Some(first) = exposed.first().filter(|_| !settings.allow_unprotected) {
         return Err(unavailable(format!(
-            "Landlock cannot protect `{}` inside a writable folder. Install bubblewrap, grant `shell = \"read\"`, \
-             or accept that with `allow_unprotected = true` under [sandbox]",
+            "Landlock cannot protect `{}` inside a writable folder, and bubblewrap can. {remedy}. Or else grant \
+             `shell = \"read\"`, or accept the risk with `allow_unprotected = true` under [sandbox]",
             first.strip_prefix(&plan.workspace).unwrap_or(first).display()
         )));
     }
-    let filter = seccomp::filter(settings.network).map_err(unavailable)?;
+    let filter = seccomp::filter(sockets).map_err(unavailable)?;
     let confine = move || {
         let none = CapabilitySet::empty();
         set_no_new_privs(true)?;
@@ -111,11 +125,10 @@ pub(super) fn launch(plan: &Plan, settings: &Sandbox, argv: Vec<OsString>) -> Re
         }
         seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
     };
-    let mut launch = Launch::unconfined(argv, plan.temp(), settings);
-    // Git stops at a config that it may not read.
-    if plan.withholds_git_config() {
-        launch.command.env("GIT_CONFIG_GLOBAL", "/dev/null");
-    }
+    let mut launch = Launch::unconfined(argv, commons, settings);
+    prepare(&mut launch.command).map_err(unprepared)?;
+    launch.command.envs(&plan.variables);
+    lead_to_stand_ins(&mut launch.command, &plan, &commons.supplies()).map_err(unprepared)?;
     // SAFETY: between fork and exec, `confine` makes only system calls, and neither allocates nor locks.
     unsafe { launch.command.pre_exec(confine) };
     Ok(launch)

@@ -2,13 +2,15 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     path::{Path, PathBuf},
 };
 
 use rhizo_schemas::Error;
 
-use super::{Sandbox, unavailable};
+use super::{Commons, Sandbox, git_config::without_credentials, unavailable};
 use crate::{
     disk::real_path,
     tools::{
@@ -24,12 +26,9 @@ const SYSTEM_HIDDEN: [&str; 7] =
 /// What builds make. These are large, and are not searched for anything to protect.
 const NOT_SEARCHED: [&str; 5] = [".venv", "__pycache__", "node_modules", "target", "venv"];
 
-/// The sections of git's config that it needs, and that hold no credential but in a URL.
-const HARMLESS_SECTIONS: &str =
-    "branch core diff extensions feature fetch gc index init merge pack pull push remote safe submodule user";
-
-/// Each takes a descriptor.
-const MAX_RULES: usize = 400;
+/// Each place that can be read or written takes a descriptor, and each of any kind a mount.
+const MAX_OPEN_RULES: usize = 500;
+const MAX_RULES: usize = 1500;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Rule {
@@ -44,12 +43,24 @@ pub(in super::super) struct Plan {
     /// The nearest rule at or above a path holds for it. Without one, it can be read.
     pub(super) rules: BTreeMap<PathBuf, Rule>,
     pub(super) workspace: PathBuf,
-    temp: PathBuf,
+    pub(super) may_write: bool,
     pub(super) cwd: PathBuf,
     /// Protected names that are symlinks in a writable folder. No mount can keep one from being replaced.
     pub(super) loose: Vec<PathBuf>,
     /// The user's own settings for git.
-    git_configs: Vec<PathBuf>,
+    pub(super) git_configs: Vec<PathBuf>,
+    pub(super) repository: Option<Repository>,
+    /// What the command gets in its environment, in place of the user's values.
+    pub(super) variables: BTreeMap<&'static str, OsString>,
+}
+
+/// The git repository that the workspace is part of.
+pub(super) struct Repository {
+    pub(super) top: PathBuf,
+    pub(super) git_dir: PathBuf,
+    pub(super) common_dir: PathBuf,
+    /// In a worktree, the git folder that commands use in place of those.
+    pub(super) stand_in: Option<PathBuf>,
 }
 
 impl Plan {
@@ -57,69 +68,110 @@ impl Plan {
         scope: &Scope<'_>,
         settings: &Sandbox,
         may_write: bool,
-        temp: PathBuf,
+        commons: &Commons,
         cwd: PathBuf,
     ) -> Result<Self, Error> {
         let workspace = scope.workspace;
         let mut plan = Self {
             rules: BTreeMap::new(),
             workspace: workspace.root.clone(),
-            temp,
+            may_write,
             cwd,
             loose: Vec::new(),
             git_configs: workspace.git_configs.clone(),
+            repository: Repository::of(workspace),
+            variables: BTreeMap::new(),
         };
-        let system = SYSTEM_HIDDEN.iter().map(PathBuf::from).chain([env::temp_dir()]).map(|path| real_path(&path));
-        plan.set(system.filter(|path| path.parent().is_some()).chain([workspace.root.clone()]), &Rule::Hidden);
-        if let Some((project, top)) = &workspace.apart {
-            plan.set([project.clone()], &Rule::Hidden);
-            // A worktree is nothing to git without its repository.
-            let needed = workspace.git.iter().chain([top]).filter(|path| **path != workspace.root);
-            plan.set(needed.cloned(), &Rule::Read);
+        plan.open_folders(scope, settings);
+        plan.protect_all(workspace);
+        if let Some(stand_in) = plan.repository.as_ref().and_then(|repository| repository.stand_in.clone()) {
+            // Git can check out any file of the project, so it is of use only to an agent that may write them all.
+            let rule = if may_write && scope.real == workspace.root { Rule::Write } else { Rule::Read };
+            plan.set([stand_in], &rule);
         }
-        let is_listed = |path: &PathBuf| workspace.objection(path, Intent::Read).is_none();
-        plan.set(
-            workspace.readable.iter().filter(|path| is_listed(path) && !path.starts_with(&scope.real)).cloned(),
-            &Rule::Read,
-        );
-        plan.set([scope.real.clone()], &if may_write { Rule::Write } else { Rule::Read });
-        plan.set(settings.write.iter().filter(|_| may_write).map(|path| workspace.resolve(path)), &Rule::Write);
-
-        let searched =
-            plan.rules.iter().filter(|(path, rule)| **rule > Rule::Hidden && path.starts_with(&workspace.root));
-        searched
-            .map(|(path, _)| path.clone())
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|folder| plan.search(workspace, folder));
-        let configs =
-            workspace.git.iter().flat_map(|folder| ["config", "config.worktree"].map(|name| folder.join(name)));
-        let Workspace { hidden, credentials, settings: files, git, git_configs, .. } = workspace;
-        for path in [hidden, credentials, files, git, git_configs, &configs.collect()].into_iter().flatten() {
-            plan.protect(workspace, path);
-        }
-        let lifted = workspace.readable.iter().filter(|path| is_listed(path) && *plan.rule(path) == Rule::Hidden);
-        plan.set(lifted.cloned().collect::<Vec<_>>(), &Rule::Read);
         plan.pin();
-        plan.rules.insert(plan.temp.clone(), Rule::Write);
-        if plan.rules.len() > MAX_RULES {
-            let advice = "give the agent a narrower `folder`, or list harmless secrets in `read` under [sandbox]";
-            return Err(unavailable(format!("the folder has over {MAX_RULES} places to protect; {advice}")));
+        plan.rules.insert(commons.temp(), Rule::Write);
+        let open = plan.rules.values().filter(|rule| **rule > Rule::Hidden).count();
+        if open > MAX_OPEN_RULES || plan.rules.len() > MAX_RULES {
+            return Err(unavailable(format!(
+                "the folder has {} places to protect, which is too many; give the agent a narrower `folder`, \
+                 or list harmless secrets in `read` under [sandbox]",
+                plan.rules.len()
+            )));
         }
         Ok(plan)
     }
 
-    pub(super) fn temp(&self) -> &Path {
-        &self.temp
+    /// Hides what belongs to others, and opens the agent's folder and what the settings list.
+    fn open_folders(&mut self, scope: &Scope<'_>, settings: &Sandbox) {
+        let workspace = scope.workspace;
+        let system = SYSTEM_HIDDEN.iter().map(PathBuf::from).chain([env::temp_dir()]).map(|path| real_path(&path));
+        self.set(system.filter(|path| path.parent().is_some()).chain([workspace.root.clone()]), &Rule::Hidden);
+        if let Some(apart) = &workspace.apart {
+            self.set([apart.project.clone()], &Rule::Hidden);
+            // A worktree is nothing to git without its repository.
+            let needed = workspace.git.iter().chain([&apart.top]).filter(|path| **path != workspace.root);
+            self.set(needed.cloned(), &Rule::Read);
+        }
+        self.set(listed(workspace).filter(|path| !path.starts_with(&scope.real)), &Rule::Read);
+        self.set([scope.real.clone()], &if self.may_write { Rule::Write } else { Rule::Read });
+        if self.may_write {
+            self.set(settings.write.iter().map(|path| workspace.resolve(path)), &Rule::Write);
+        }
+    }
+
+    /// Lowers the rule of each secret and each protected file, and then lifts what may be read all the same.
+    fn protect_all(&mut self, workspace: &Workspace) {
+        let open = self.rules.iter().filter(|(path, rule)| **rule > Rule::Hidden && path.starts_with(&workspace.root));
+        for folder in open.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
+            self.search(workspace, folder);
+        }
+        let configs =
+            workspace.git.iter().flat_map(|folder| ["config", "config.worktree"].map(|name| folder.join(name)));
+        let Workspace { hidden, credentials, settings: files, git, git_configs, .. } = workspace;
+        for path in [hidden, credentials, files, git, git_configs, &configs.collect()].into_iter().flatten() {
+            self.protect(workspace, path);
+        }
+        // The user's git would run in a repository that a command made there.
+        for submodule in workspace.checkout().iter().flat_map(|checkout| &checkout.empty_submodules) {
+            if *self.rule(submodule) == Rule::Write {
+                self.set([submodule.clone()], &Rule::Read);
+            }
+        }
+        for path in listed(workspace) {
+            self.let_read(path);
+        }
+        for skill in &workspace.skills {
+            self.let_read(skill.clone());
+            self.search(workspace, skill.clone());
+        }
     }
 
     pub(super) fn rule(&self, path: &Path) -> &Rule {
         path.ancestors().find_map(|path| self.rules.get(path)).unwrap_or(&Rule::Read)
     }
 
-    /// Whether one of the user's settings for git cannot be read as it is, by its own rule or that of a folder above.
-    pub(super) fn withholds_git_config(&self) -> bool {
-        self.git_configs.iter().any(|config| *self.rule(config) < Rule::Read && config.exists())
+    pub(super) fn writable(&self) -> Vec<PathBuf> {
+        self.rules.iter().filter(|(_, rule)| **rule == Rule::Write).map(|(path, _)| path.clone()).collect()
+    }
+
+    pub(in super::super) fn can_write_under(&self, folder: &Path) -> bool {
+        self.writable().iter().any(|path| path.starts_with(folder) || folder.starts_with(path))
+    }
+
+    /// Shows a path that would be hidden.
+    pub(in super::super) fn let_read(&mut self, path: PathBuf) {
+        if *self.rule(&path) == Rule::Hidden {
+            self.set([path], &Rule::Read);
+        }
+    }
+
+    pub(in super::super) fn let_write(&mut self, path: PathBuf) {
+        self.set([path], &Rule::Write);
+    }
+
+    pub(in super::super) fn set_variable(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.variables.insert(name, value.into());
     }
 
     fn set(&mut self, paths: impl IntoIterator<Item = PathBuf>, rule: &Rule) {
@@ -183,22 +235,26 @@ impl Plan {
     }
 }
 
-/// Git needs its config, so a command reads it without whatever may be a credential.
-fn without_credentials(config: &Path) -> Rule {
-    let text = fs::metadata(config)
-        .ok()
-        .filter(|it| it.is_file() && it.len() < 1 << 20)
-        .and_then(|_| fs::read_to_string(config).ok());
-    let Some(text) = text else { return Rule::Hidden };
-    let mut is_harmless = true;
-    let kept: String = (text.split_inclusive('\n'))
-        .filter(|line| {
-            if let Some(header) = line.trim_start().strip_prefix('[') {
-                let section = header.split([']', ' ', '.', '\t']).next().unwrap_or_default();
-                is_harmless = HARMLESS_SECTIONS.split(' ').any(|harmless| harmless.eq_ignore_ascii_case(section));
-            }
-            is_harmless && !(line.contains("://") && line.contains(['@', '?']))
+/// The paths in `read` under [sandbox] that do lift something.
+fn listed(workspace: &Workspace) -> impl Iterator<Item = PathBuf> {
+    workspace.readable.iter().filter(|path| workspace.objection(path, Intent::Read).is_none()).cloned()
+}
+
+impl Repository {
+    fn of(workspace: &Workspace) -> Option<Self> {
+        let top = match &workspace.apart {
+            Some(apart) => &apart.top,
+            None => workspace.root.ancestors().find(|folder| folder.join(".git").exists())?,
+        };
+        let stand_in = workspace.checkout().map(|checkout| checkout.sandbox_git.clone());
+        if workspace.apart.is_some() && stand_in.is_none() {
+            return None;
+        }
+        Some(Self {
+            top: top.into(),
+            git_dir: workspace.git.last()?.clone(),
+            common_dir: workspace.git.first()?.clone(),
+            stand_in,
         })
-        .collect();
-    if kept == text { Rule::Read } else { Rule::Replaced(kept) }
+    }
 }

@@ -1,9 +1,9 @@
-//! Which hosts and addresses `http.request` may reach. Nothing here touches the network.
+//! Which hosts and addresses `http.request`, or a command, may reach. Nothing here touches the network.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::IpNet;
-use reqwest::Url;
+use url::Url;
 
 /// IPv4 that is not the public internet: this host, private, shared, link-local, documentation, multicast, reserved.
 const NOT_PUBLIC_V4: [([u8; 4], u8); 14] = [
@@ -34,20 +34,24 @@ enum Hosts {
     Addresses(IpNet),
 }
 
-/// Each entry's hosts, and its port if it names one.
 #[derive(Debug, Default)]
-pub(crate) struct Policy(Vec<(Hosts, Option<u16>)>);
+pub(crate) struct Policy {
+    /// Each entry's hosts, and its port if it names one.
+    entries: Vec<(Hosts, Option<u16>)>,
+    /// The setting that lists them, as a refusal names it.
+    setting: &'static str,
+}
 
 impl Policy {
-    pub(crate) fn parse(entries: &[String]) -> Result<Self, String> {
+    pub(crate) fn parse(entries: &[String], setting: &'static str) -> Result<Self, String> {
         let forms =
             "write a host like example.com, *.example.com, localhost:8080 or 10.0.0.0/8, with no scheme or path";
         let parse = |entry: &String| parse_entry(entry.trim()).ok_or_else(|| format!("{entry:?}: {forms}"));
-        entries.iter().map(parse).collect::<Result<_, _>>().map(Self)
+        Ok(Self { entries: entries.iter().map(parse).collect::<Result<_, _>>()?, setting })
     }
 
     fn hosts(&self, port: u16) -> impl Iterator<Item = &Hosts> {
-        self.0.iter().filter(move |(_, only)| only.is_none_or(|only| only == port)).map(|(hosts, _)| hosts)
+        self.entries.iter().filter(move |(_, only)| only.is_none_or(|only| only == port)).map(|(hosts, _)| hosts)
     }
 
     fn lists(&self, address: IpAddr, port: u16) -> bool {
@@ -68,13 +72,22 @@ impl Policy {
             Hosts::Addresses(_) => address.is_some_and(|address| self.lists(address, port)),
         });
         if !is_listed {
-            return Err(format!("{host}:{port} is not in `allow` under [http]"));
+            return Err(format!("{host}:{port} is not in {}", self.setting));
         }
         address.map_or(Ok(()), |address| self.check_address(name, address, port)).map(|()| port)
     }
 
-    /// Checks an address that a listed host has resolved to.
-    pub(super) fn check_address(&self, host: &str, address: IpAddr, port: u16) -> Result<(), String> {
+    /// Those of the addresses that a listed host has resolved to which may be connected to. It fails if that is none.
+    pub(super) fn allowed_of(&self, host: &str, found: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, String> {
+        let check = |address: &SocketAddr| self.check_address(host.trim_end_matches('.'), address.ip(), address.port());
+        let allowed: Vec<SocketAddr> = found.iter().copied().filter(|address| check(address).is_ok()).collect();
+        match found.first().map(check) {
+            Some(Err(reason)) if allowed.is_empty() => Err(reason),
+            _ => Ok(allowed),
+        }
+    }
+
+    fn check_address(&self, host: &str, address: IpAddr, port: u16) -> Result<(), String> {
         let is_localhost = |hosts: &Hosts| matches!(hosts, Hosts::Name(name) if name == "localhost" && name == host);
         if is_public(address)
             || self.lists(address, port)
@@ -83,9 +96,47 @@ impl Policy {
             return Ok(());
         }
         Err(format!(
-            "{host} is at {address}, which is private, loopback or link-local; `allow` under [http] must list that address"
+            "{host} is at {address}, which is private, loopback or link-local; {} must list that address",
+            self.setting
         ))
     }
+}
+
+/// What a task's own network has to know of the host's loopback.
+#[cfg(all(feature = "shell", target_os = "linux"))]
+impl Policy {
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The listed ports of the loopback, each with a URL that the policy allows for it.
+    pub(super) fn loopback_ports(&self) -> Vec<(SocketAddr, Url)> {
+        let listed = |(hosts, port): &(Hosts, Option<u16>)| {
+            let host = match hosts {
+                Hosts::Name(name) => name.clone(),
+                Hosts::Addresses(IpNet::V4(net)) => net.addr().to_string(),
+                Hosts::Addresses(IpNet::V6(net)) => format!("[{}]", net.addr()),
+                Hosts::Any | Hosts::Under(_) => return None,
+            };
+            let address = SocketAddr::new(loopback_address(&host)?, (*port)?);
+            Some((address, Url::parse(&format!("http://{host}:{}", address.port())).ok()?))
+        };
+        self.entries.iter().filter_map(listed).collect()
+    }
+
+    /// Whether an address of the loopback is listed with all of its ports.
+    pub(super) fn lists_whole_loopback(&self) -> bool {
+        self.entries.iter().any(|entry| match entry {
+            (Hosts::Name(name), None) => name == "localhost",
+            (Hosts::Addresses(net), None) => net.addr().is_loopback(),
+            _ => false,
+        })
+    }
+}
+
+#[cfg(all(feature = "shell", target_os = "linux"))]
+pub(super) fn loopback_address(host: &str) -> Option<IpAddr> {
+    if host == "localhost" { Some(Ipv4Addr::LOCALHOST.into()) } else { address_of(host).filter(IpAddr::is_loopback) }
 }
 
 fn address_of(host: &str) -> Option<IpAddr> {
@@ -142,7 +193,7 @@ mod tests {
     use super::*;
 
     fn policy(entries: &[&str]) -> Policy {
-        Policy::parse(&entries.iter().map(|&entry| entry.into()).collect::<Vec<_>>()).unwrap()
+        Policy::parse(&entries.iter().map(|&entry| entry.into()).collect::<Vec<_>>(), "").unwrap()
     }
 
     fn allows(entries: &[&str], url: &str) -> bool {
@@ -201,7 +252,7 @@ mod tests {
     #[test]
     fn an_entry_that_is_no_host_is_refused() {
         for entry in ["https://example.com", "example.com/api", "ex*.com", "*.1.2.3.4", "", "a:b", "10.0.0.0/33"] {
-            assert!(Policy::parse(&[entry.into()]).is_err(), "{entry}");
+            assert!(Policy::parse(&[entry.into()], "").is_err(), "{entry}");
         }
     }
 }

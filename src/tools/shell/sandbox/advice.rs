@@ -1,0 +1,71 @@
+//! Telling a command's reader that the sandbox has kept it from the network, and how to ask.
+
+/// What programs print when they cannot resolve a name or find a route.
+const SYMPTOMS: [&str; 10] = [
+    "Could not resolve host",
+    "Couldn't resolve host",
+    "EAI_AGAIN",
+    "ENETUNREACH",
+    "ENOTFOUND",
+    "Name or service not known",
+    "Temporary failure in name resolution",
+    "UnknownHostException",
+    "dial tcp: lookup",
+    "etwork is unreachable",
+];
+
+/// With nothing to reach, package managers would otherwise try again for minutes. Pip names the cause only on a retry.
+#[cfg(target_os = "linux")]
+const NO_RETRIES: [(&str, &str); 5] = [
+    ("CARGO_NET_RETRY", "0"),
+    ("PIP_RETRIES", "1"),
+    ("UV_HTTP_RETRIES", "0"),
+    ("YARN_HTTP_RETRY", "0"),
+    ("npm_config_fetch_retries", "0"),
+];
+
+pub(in super::super) struct NetworkAdvice {
+    /// The task's proxy, and its latest refusal before the command began.
+    #[cfg(target_os = "linux")]
+    proxy: Option<(std::sync::Arc<super::proxy::Proxy>, u64)>,
+    pub(in super::super) may_escape: bool,
+}
+
+impl NetworkAdvice {
+    /// Leads the command to the proxy, or else has it give up at once.
+    #[cfg(target_os = "linux")]
+    pub(super) fn for_command(
+        command: &mut tokio::process::Command,
+        proxy: Option<std::sync::Arc<super::proxy::Proxy>>,
+        may_escape: bool,
+    ) -> Self {
+        match &proxy {
+            Some(proxy) => command.envs(proxy.variables()),
+            None => command.envs(NO_RETRIES),
+        };
+        Self { proxy: proxy.map(|proxy| (proxy.clone(), proxy.last_refusal())), may_escape }
+    }
+
+    /// The line to add to the output of a command that has printed this.
+    pub(in super::super) fn after(&self, printed: &str) -> Option<String> {
+        let reason = match self.refusals() {
+            Some(refusals) if !refusals.is_empty() => refusals.join("; "),
+            _ if !SYMPTOMS.iter().any(|symptom| printed.contains(symptom)) => return None,
+            Some(_) => "only programs that use $HTTPS_PROXY reach the listed hosts".into(),
+            None => "it has none".into(),
+        };
+        let escape = if self.may_escape { "run the command with `escape`, which a person must allow, or " } else { "" };
+        Some(format!(
+            "Rhizo's sandbox kept this command from the network: {reason}. Trying again will not help. If the task needs \
+             it, {escape}ask the user to add the host to `hosts` under [sandbox] in the fleet file."
+        ))
+    }
+
+    /// `None` if there is no proxy.
+    fn refusals(&self) -> Option<Vec<String>> {
+        #[cfg(target_os = "linux")]
+        return self.proxy.as_ref().map(|(proxy, before)| proxy.refusals_after(*before));
+        #[cfg(not(target_os = "linux"))]
+        None
+    }
+}
