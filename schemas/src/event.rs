@@ -233,6 +233,11 @@ pub enum EventKind {
         /// What its user should know.
         warning: Option<String>,
     },
+    /// Its folder could not be made or set up, so its agent did not start.
+    WorkspaceFailed {
+        /// Why not.
+        error: Error,
+    },
     /// It has given the folder back, and a worktree's changes are on its branch.
     WorkspaceReleased {
         /// Why they could not be committed. They are still in the folder.

@@ -50,6 +50,10 @@ impl Workspaces for Simulated {
         self.work("merged").await?;
         Ok(Combined { branch: branch_of(place), conflicts: Vec::new() })
     }
+
+    async fn set_aside(&self, _: &Place) -> Result<(), Error> {
+        self.work("set aside").await
+    }
 }
 
 fn branch_of(place: &Place) -> String {

@@ -110,7 +110,10 @@ impl Progress {
                 self.live.suspend(|| output::say(&format!("`{}` works {place}, as task {:.16}", row.to, row.task)));
             }
             EventKind::WorkspaceReleased { problem: Some(problem) } => {
-                warn(format!("the work of `{}` is in its folder, and not on its branch: {problem}", row.to))
+                warn(format!("some work of `{}` is only in its folder, and not on its branch: {problem}", row.to))
+            }
+            EventKind::WorkspaceFailed { error } if row.task != root => {
+                warn(format!("`{}` could not start: {}", row.to, error.message))
             }
             EventKind::WorktreesMerged { branch, conflicts, .. } => {
                 let how = if *conflicts == 0 {

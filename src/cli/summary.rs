@@ -35,22 +35,41 @@ fn cost(usage: Usage) -> Option<String> {
 fn work(project: &Project, records: &Records, task: TaskId) -> Result<Vec<String>, Error> {
     let places = Places::new(&project.root, &project.state);
     let mut lines = Vec::new();
-    for place in worktrees_under(records, &places, task)? {
-        let comparison = places.compare(&place)?;
+    let mut has_wanted = false;
+    let mut is_finished = true;
+    let worktrees = worktrees_under(records, &places, task)?;
+    let (set_aside, wanted): (Vec<_>, Vec<_>) = worktrees.iter().cloned().partition(|place| places.is_set_aside(place));
+    let outermost = places.without_merged_parts(&wanted)?;
+    for place in &worktrees {
+        let comparison = places.compare(place)?;
         let files = comparison.files()?;
-        if !files.is_empty() && !places.has_landed(&place)? {
-            lines.push(output::one_line(&format!("{}: {}", comparison.branch, listed(&files))));
+        if files.is_empty() || places.has_landed(place)? {
+            continue;
         }
-    }
-    if lines.is_empty() {
-        return Ok(lines);
+        let mut line = format!("{}: {}", comparison.branch, listed(&files));
+        if set_aside.contains(place) {
+            line += "; discarded, so it will not land";
+        } else if let Some(why) = comparison.unfinished.filter(|_| outermost.contains(place)) {
+            line += &format!("; {why}");
+            is_finished = false;
+        }
+        has_wanted |= !set_aside.contains(place);
+        lines.push(output::one_line(&line));
     }
     if lines.len() > MAX_LISTED_BRANCHES {
         let more = lines.split_off(MAX_LISTED_BRANCHES).len();
         lines.push(format!("and {more} more branches"));
     }
-    let [diff, merge] = ["diff", "merge"].map(|verb| command_with(verb, &format!("{task:.16}"), &["-C", "--fleet"]));
-    lines.push(format!("To read it: {diff}\nTo land it: {merge}"));
+    let command = |verb: &str| command_with(verb, &format!("{task:.16}"), &["-C", "--fleet"]);
+    if has_wanted {
+        lines.push(format!("To read it: {}", command("diff")));
+        lines.push(match is_finished {
+            true => format!("To land it: {}", command("merge")),
+            false => {
+                format!("It cannot land yet. To have it finished: {} \"Finish the merge\"", command("run --continue"))
+            }
+        });
+    }
     Ok(lines)
 }
 

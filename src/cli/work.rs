@@ -7,7 +7,7 @@ use std::{
 };
 
 use rhizo_actors::{Records, Tenancy, ports::Place};
-use rhizo_schemas::{Error, ErrorCode, TaskId, fleet::Workspace};
+use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId, fleet::Workspace};
 use serde_json::{Value, json};
 
 use super::{
@@ -55,14 +55,18 @@ impl Chosen {
 fn named_by(records: &Records, places: &Places, typed: &str) -> Result<(TaskId, Vec<Place>), Error> {
     let unknown = match records.find(typed) {
         Ok((task, _)) => {
-            let found = worktrees_under(records, places, task)?;
-            if !found.is_empty() {
-                return Ok((task, found));
+            let mut found = worktrees_under(records, places, task)?;
+            if found.is_empty() {
+                return Err(why_none(records, places, task)?);
             }
-            // Whatever place it has had says why that is of no use.
-            let had = records.tenancies_under(task)?.first().map(|tenancy| places.compare(&tenancy.place));
-            let none = format!("task {task} has no worktree; give its agent `workspace = \"worktree\"`");
-            return Err(had.and_then(Result::err).unwrap_or_else(|| Error::new(ErrorCode::InvalidInput, none)));
+            found.retain(|place| {
+                let is_left_out = place.id != task && places.is_set_aside(place);
+                if is_left_out && let Some(branch) = places.branch_of(place) {
+                    output::say(&format!("{branch} was discarded, and is left out. Name it to have it all the same."));
+                }
+                !is_left_out
+            });
+            return Ok((task, found));
         }
         Err(unknown) => unknown,
     };
@@ -75,6 +79,20 @@ fn named_by(records: &Records, places: &Places, typed: &str) -> Result<(TaskId, 
         }
         None => Err(unknown),
     }
+}
+
+/// Why a task has no worktree.
+fn why_none(records: &Records, places: &Places, task: TaskId) -> Result<Error, Error> {
+    let invalid = |why: String| Error::new(ErrorCode::InvalidInput, format!("task {task} has no worktree{why}"));
+    let Some(tenancy) = records.tenancies_under(task)?.into_iter().next() else {
+        return Ok(invalid("; give its agent `workspace = \"worktree\"`".into()));
+    };
+    for event in records.events(Some(tenancy.root), 0)? {
+        if let EventKind::WorkspaceFailed { error } = event.kind {
+            return Ok(invalid(format!(", since none could be made: {}", error.message)));
+        }
+    }
+    Ok(places.compare(&tenancy.place).err().unwrap_or_else(|| invalid(String::new())))
 }
 
 /// The worktrees that still exist of a task, of the tasks that it continues, and of all that those have delegated.
@@ -165,13 +183,16 @@ pub(super) fn merge(project: &Project, arguments: Merge, json: bool) -> Result<S
         let setups: BTreeSet<Vec<String>> = chosen.places.iter().map(|place| settings.setup_of(&place.agent)).collect();
         landing.check = Some(Check { shell: &shell, setups: setups.into_iter().collect(), command });
     }
+    let before: Vec<_> = chosen.places.iter().map(|place| places.compare(place)).collect::<Result<_, _>>()?;
     let landed = block_on(places.land(&chosen.places, landing))?;
 
     let mut branches = Vec::new();
-    for place in &chosen.places {
-        let comparison = places.compare(place)?;
+    for (place, comparison) in chosen.places.iter().zip(before) {
         if let Some(problem) = &comparison.left_out {
             output::warn(problem);
+        }
+        if let Some(why) = comparison.unfinished.as_ref().filter(|_| matches!(landed, Landed::Conflict(_))) {
+            output::warn(&format!("{}: {why}; that is in {}", comparison.branch, places.top(place).display()));
         }
         if chosen.places.len() == 1 || !comparison.files()?.is_empty() {
             branches.push(comparison.branch);
@@ -212,7 +233,8 @@ fn describe(landed: &Landed, branches: &[String], named: &str) -> (Value, String
                 ),
             };
             let lines: String = conflicts.iter().map(line).collect();
-            let text = format!("{lines}{untouched}. `git merge BRANCH` lets you settle that.{by_agents}");
+            let first = conflicts.first().map_or("", |(branch, _)| branch);
+            let text = format!("{lines}{untouched}. `git merge {first}` lets you settle that.{by_agents}");
             (json!({ "outcome": "conflict", "conflicts": files }), text)
         }
         Landed::FailedCheck(result) => {
@@ -237,9 +259,10 @@ pub(super) fn gc(project: &Project, age: Duration, json: bool) -> Result<Status,
         let records = project.records()?;
         for place in records.tenancies()?.into_iter().filter(|it| it.task == it.place.id).map(|it| it.place) {
             let folder = places.top(&place).to_string_lossy().into_owned();
+            let branch = places.branch_of(&place);
             match places.collect(&place, || is_used(&records, &place)) {
                 Some(Ok(())) => removed.push(place.id),
-                Some(Err(why)) => kept.push((place.id, folder, why.message)),
+                Some(Err(why)) => kept.push((place.id, branch, folder, why.message)),
                 None => {}
             }
         }
@@ -251,12 +274,14 @@ pub(super) fn gc(project: &Project, age: Duration, json: bool) -> Result<Status,
     if json {
         let kept: Vec<_> = kept
             .iter()
-            .map(|(task, folder, reason)| json!({ "task": task, "folder": folder, "reason": reason }))
+            .map(|(task, branch, folder, reason)| json!({ "task": task, "branch": branch, "folder": folder, "reason": reason }))
             .collect();
         output::print_json(&json!({ "removed": removed, "kept": kept, "pruned": pruned }));
     } else {
-        kept.iter()
-            .for_each(|(_, folder, reason)| output::print(&output::one_line(&format!("Kept {folder}: {reason}"))));
+        for (_, branch, folder, reason) in &kept {
+            let branch = branch.as_ref().map(|branch| format!(" ({branch})")).unwrap_or_default();
+            output::print(&output::one_line(&format!("Kept {folder}{branch}: {reason}")));
+        }
         output::print(&format!(
             "Removed {}, and forgot {}.",
             output::count(removed.len() as u64, "workspace"),

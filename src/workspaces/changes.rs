@@ -6,8 +6,9 @@ use rhizo_actors::ports::{ChangedFile, Changes, Place};
 use rhizo_schemas::Error;
 
 use super::{
-    Places,
+    Places, REBASING, STASHED,
     git::{Git, names},
+    sandbox_git::Position,
 };
 use crate::tools::workspace::has_secret_name;
 
@@ -17,6 +18,9 @@ pub(crate) struct Comparison {
     /// What no commit of it can hold.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) left_out: Option<String>,
+    /// Why it cannot land yet.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub(crate) unfinished: Option<String>,
     git: Git,
     base: String,
     now: String,
@@ -29,16 +33,23 @@ impl Places {
         let top = self.top(place);
         let mut now = worktree.reference();
         let mut left_out = None;
+        let mut unfinished = None;
         if top.exists() {
             let own = git.at(worktree.git_dir.clone(), top.clone())?;
+            let sandbox_git = self.sandbox_git(place, &worktree, &own);
             let snapshot = worktree.snapshot(&own)?;
-            left_out =
-                worktree.left_out(&own, &snapshot).map(|problem| format!("{problem}; that stays in {}", top.display()));
+            let problem = worktree.left_out(&own, &snapshot).or(sandbox_git.has_stash().then(|| STASHED.into()));
+            left_out = problem.map(|problem| format!("{problem}; that stays in {}", top.display()));
+            let Position { head, merging, .. } = worktree.position(&own)?;
+            unfinished = worktree.why_unsettled(&own, &snapshot.tree, &head, &merging)?;
+            unfinished = unfinished.or(sandbox_git.is_rebasing().then(|| REBASING.into()));
             if worktree.is_unsaved(&own, &snapshot.tree, &git.resolve("HEAD")?)? {
                 now = snapshot.tree;
             }
         }
-        Ok(Comparison { branch: worktree.branch, left_out, git, base: worktree.base, now })
+        let squashed = worktree.squashed_into(&git, "HEAD").filter(|tip| git.contains(tip, &worktree.base));
+        let base = squashed.unwrap_or(&worktree.base).to_owned();
+        Ok(Comparison { branch: worktree.branch, left_out, unfinished, git, base, now })
     }
 
     /// The changes as an agent may read them: under a path of the project, and without what may be a secret.

@@ -120,6 +120,10 @@ impl Places {
         Ok(tip != worktree.base && (git.contains("HEAD", &tip) || worktree.squashed_into(&git, "HEAD") == Some(&tip)))
     }
 
+    pub(crate) fn is_set_aside(&self, place: &Place) -> bool {
+        self.worktree(place).is_ok_and(|worktree| worktree.is_set_aside)
+    }
+
     /// The worktree's branch, unless it has none or `gc` has removed it.
     pub(crate) fn branch_of(&self, place: &Place) -> Option<String> {
         self.worktree(place).ok().map(|worktree| worktree.branch)

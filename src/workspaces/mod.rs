@@ -35,6 +35,9 @@ use crate::disk::{FileLock, create_private, read_json, real_path, unusable, writ
 /// What stands for an agent in the name of a branch that `mesh.merge` has made.
 const MERGE: &str = "merge";
 
+const REBASING: &str = "a rebase is unfinished there; have a follow-up continue or abort it";
+const STASHED: &str = "it has left changes in a stash; have a follow-up pop or drop it";
+
 pub(crate) fn folder_in(state: &Path) -> PathBuf {
     real_path(&state.join("workspaces"))
 }
@@ -201,6 +204,11 @@ impl Places {
         let own = git.at(worktree.git_dir.clone(), top.clone())?;
         let sandbox_git = self.sandbox_git(place, &worktree, &own);
         let warning = sandbox_git.take_back().err().map(|error| error.message);
+        if !sandbox_git.is_rebasing() && worktree.move_to_squash(&git, &own)? || worktree.is_set_aside {
+            worktree.is_set_aside = false;
+            self.write_note(place, &Note { worktree: Some(worktree.clone()) })?;
+        }
+        let sandbox_git = self.sandbox_git(place, &worktree, &own);
         sandbox_git.lend(&place.agent)?;
 
         let submodules = own.submodules()?.into_iter().map(|(path, _)| top.join(path));
@@ -230,10 +238,10 @@ impl Places {
         // Without the agent's own commits, its files are still saved.
         let lost = sandbox_git.take_back().err().map(|error| error.message);
         if lost.is_none() && sandbox_git.is_rebasing() {
-            return Err(Error::failed("a rebase is unfinished there; have a follow-up continue or abort it"));
+            return Err(Error::failed(REBASING));
         }
         let mut saved = worktree.commit(&own, &users_head, occasion)?;
-        saved.problem = saved.problem.or(lost);
+        saved.problem = saved.problem.or(lost).or(sandbox_git.has_stash().then(|| STASHED.into()));
         sandbox_git.lend(&place.agent)?;
 
         // What it has merged of the user's is no change of its own.
@@ -324,5 +332,14 @@ impl Workspaces for Places {
         }
         let worktree = self.blocking(place, |places, place| places.worktree(place)).await?;
         Ok(Combined { branch: worktree.branch, conflicts: worktree.conflicts.map(|it| it.files).unwrap_or_default() })
+    }
+
+    async fn set_aside(&self, place: &Place) -> Result<(), Error> {
+        let marking = self.blocking(place, |places, place| {
+            let _held = places.lock(&place.id.to_string())?;
+            let worktree = Worktree { is_set_aside: true, ..places.worktree(place)? };
+            places.write_note(place, &Note { worktree: Some(worktree) })
+        });
+        marking.await
     }
 }

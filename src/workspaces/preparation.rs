@@ -28,7 +28,9 @@ pub(super) async fn run(setup: &[String], project: &Path, folder: &Path, git_dir
     }
     let divert = |git_dir| Diversion::of(git_dir).map_err(|error| unusable(git_dir, error));
     let _diversion = git_dir.map(divert).transpose()?;
-    let failed = |how: String| Error::failed(format!("the workspace's setup, {}, {how}", quoted(setup)));
+    let failed = |how: String| {
+        Error::failed(format!("the workspace's setup (the user's, in the fleet file), {}, {how}", quoted(setup)))
+    };
     let mut command = process::command(setup);
     command.envs(env::vars_os()).envs(COPY_PACKAGES).env("RHIZO_PROJECT", project).current_dir(folder);
     let (mut tree, Pipes { stdin, stdout, stderr }) =

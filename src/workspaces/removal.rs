@@ -5,7 +5,7 @@ use std::{ffi::OsStr, fs};
 use rhizo_actors::ports::Place;
 use rhizo_schemas::Error;
 
-use super::{Git, Note, Places, checkout, worktree::Worktree};
+use super::{Git, Note, Places, STASHED, checkout, worktree::Worktree};
 
 impl Places {
     /// Removes a place if all of its work is merged, or there is none. `None` if it was gone already.
@@ -33,11 +33,14 @@ impl Places {
         let git = Git::of(&self.project)?;
         let top = self.top(place);
         let own = top.exists().then(|| git.at(worktree.git_dir.clone(), top.clone())).transpose()?;
-        if let Some(own) = &own {
-            // A crash may have kept the commits that commands made from reaching the branch.
-            self.sandbox_git(place, worktree, own).take_back()?;
-        }
         let kept = |why: &str| Err(Error::failed(why));
+        if let Some(sandbox_git) = own.as_ref().map(|own| self.sandbox_git(place, worktree, own)) {
+            // A crash may have kept the commits that commands made from reaching the branch.
+            sandbox_git.take_back()?;
+            if sandbox_git.has_stash() {
+                return kept(STASHED);
+            }
+        }
         // A checkout of the branch itself, or of its commit, keeps nothing once the branch is gone.
         let is_elsewhere = git.run(["symbolic-ref", "HEAD"]).is_ok_and(|branch| branch != worktree.reference());
         let is_merged = |commit: &str| {

@@ -69,6 +69,10 @@ impl SandboxGit<'_> {
         ["rebase-apply", "rebase-merge"].iter().any(|name| self.path.join(name).symlink_metadata().is_ok())
     }
 
+    pub(super) fn has_stash(&self) -> bool {
+        self.path.join("logs/refs/stash").symlink_metadata().is_ok_and(|log| log.len() > 0)
+    }
+
     /// Makes the folder if need be, and brings it to where the worktree stands on the host.
     pub(super) fn lend(&self, agent: &str) -> Result<(), Error> {
         let agreed = self.agreed();

@@ -39,6 +39,9 @@ pub(super) struct Worktree {
     pub(super) conflicts: Option<Conflicts>,
     #[serde(default)]
     pub(super) squashed: Vec<Squashed>,
+    /// Set by `mesh.discard`: it lands only if the user names it.
+    #[serde(default)]
+    pub(super) is_set_aside: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -107,7 +110,15 @@ pub(super) struct Saved {
 
 impl Worktree {
     pub(super) fn new(branch: String, base: String, git_dir: PathBuf) -> Self {
-        Self { branch, base, git_dir, left: BTreeMap::new(), conflicts: None, squashed: Vec::new() }
+        Self {
+            branch,
+            base,
+            git_dir,
+            left: BTreeMap::new(),
+            conflicts: None,
+            squashed: Vec::new(),
+            is_set_aside: false,
+        }
     }
 
     pub(super) fn reference(&self) -> String {
@@ -121,6 +132,22 @@ impl Worktree {
             .rev()
             .find(|squashed| git.contains(head, &squashed.into))
             .map(|squashed| squashed.tip.as_str())
+    }
+
+    /// If all of its work has landed as a squash, it goes on from that commit, with which it would otherwise conflict.
+    pub(super) fn move_to_squash(&mut self, users: &Git, own: &Git) -> Result<bool, Error> {
+        let Some(Squashed { tip, into }) = self.squashed.last().cloned() else { return Ok(false) };
+        let at_rest = Position { tip: tip.clone(), head: tip, merging: Vec::new() };
+        if !users.contains("HEAD", &into)
+            || self.position(own)? != at_rest
+            || self.snapshot(own)?.tree != own.resolve("HEAD^{tree}")?
+        {
+            return Ok(false);
+        }
+        own.run(["reset", "--quiet", "--hard", &into])?;
+        self.base = into;
+        self.squashed.clear();
+        Ok(true)
     }
 
     /// Notes what its setup has left, and its submodules.
@@ -297,7 +324,14 @@ impl Worktree {
         Ok(Saved { problem, unsettled: Vec::new() })
     }
 
-    fn why_unsettled(&self, git: &Git, tree: &str, head: &str, merging: &[String]) -> Result<Option<String>, Error> {
+    /// Says where a merge that is under way still has conflicts.
+    pub(super) fn why_unsettled(
+        &self,
+        git: &Git,
+        tree: &str,
+        head: &str,
+        merging: &[String],
+    ) -> Result<Option<String>, Error> {
         if merging.is_empty() {
             return Ok(None);
         }

@@ -173,3 +173,70 @@ fn a_merge_is_refused_for_work_that_is_under_way_or_on_no_branch() {
     assert!(project.exec(fresh).fails("InvalidInput").contains("no worktree"));
     assert!(project.branches().iter().all(|branch| !branch.contains("merge")));
 }
+
+#[test]
+fn discarded_work_lands_only_by_name_or_once_a_task_goes_on_with_it() {
+    let project = repository("");
+    let source = delegating(&["a", "b", "c"].map(|name| writing(name, name)));
+    let source = format!("{source} await mesh.discard({{tasks: tasks.slice(1)}}); return tasks");
+    let ran = project.rhizo(&["run", "--trust", "--to", "reviewer", "--id", "k", &source]).exits(0);
+    let ran = ran.says(": b (+1 -0); discarded, so it will not land");
+    let tasks: Value = serde_json::from_str(&ran.stdout).unwrap();
+    let present = || ["a", "b", "c"].map(|name| project.root().join(name).exists());
+
+    project.merge(&["k"]).exits(0).says("was discarded, and is left out");
+    assert_eq!(present(), [true, false, false]);
+    assert_eq!(project.report(&["gc"])["kept"].as_array().unwrap().len(), 2);
+    project.work_in(&tasks[1], "coder", "1").exits(0);
+    project.merge(&["k"]).exits(0);
+    assert_eq!(present(), [true, true, false]);
+    project.merge(&[tasks[2].as_str().unwrap()]).exits(0);
+    assert_eq!(present(), [true; 3]);
+}
+
+#[test]
+fn a_stash_that_is_left_is_named_and_kept() {
+    let project = repository("");
+    let stashing = running("echo two > a.txt; git stash -q");
+    project.rhizo(&["run", "--trust", "--id", "k", &stashing]).exits(0).says("left changes in a stash");
+    assert!(project.report(&["gc"])["kept"][0]["reason"].as_str().unwrap().contains("stash"));
+
+    project.work_in(&project.report(&["diff", "k"])["task"], "coder", &running("git stash pop -q")).exits(0);
+    project.merge(&["k"]).exits(0);
+    assert!(project.read("a.txt") == "two\n" && project.report(&["gc"])["kept"] == json!([]));
+}
+
+#[test]
+fn after_a_squash_a_follow_up_merges_the_users_branch_and_shows_only_what_is_new() {
+    let project = repository("");
+    let first =
+        project.code("k", &running("echo 1 > n; git add n; git commit -qm One; echo 2 > n; git commit -qam Two"));
+    project.merge(&["k", "--squash"]).exits(0);
+    project.write("n", "mine\n");
+    project.commit_all("Mine");
+    assert_eq!(project.report(&["diff", "k"])["diff"], "");
+
+    project.work_in(&first["task"], "coder", &running("git merge -q main; echo m > m")).exits(0);
+    assert_eq!(project.rhizo(&["diff", "k"]).stdout.matches("diff --git").count(), 1);
+    project.merge(&["k"]).exits(0);
+    assert_eq!(project.read("n") + &project.read("m"), "mine\nm\n");
+}
+
+#[test]
+fn a_merge_that_still_has_conflicts_is_not_offered_for_landing() {
+    let project = repository("");
+    let source = delegating(&[writing("a.txt", "two\n"), writing("a.txt", "three\n")]) + "await mesh.merge({tasks})";
+    let ran = project.rhizo(&["run", "--trust", "--to", "reviewer", "--id", "k", &source]).exits(0);
+    let ran = ran.says("its merge still has conflicts in a.txt").says("It cannot land yet");
+    assert!(!ran.stderr.contains("To land it"), "{}", ran.stderr);
+    project.merge(&["k"]).exits(1).says("its merge still has conflicts in a.txt; that is in /");
+}
+
+#[test]
+fn a_delegates_failed_setup_is_a_warning_and_the_cause_of_an_empty_diff() {
+    let project = repository("setup = 'echo no registry; exit 3'");
+    let source = "return await mesh.delegate({to: 'coder', input: '1'}).catch(error => error.may_have_run)";
+    let ran = project.rhizo(&["run", "--trust", "--to", "reviewer", "--id", "k", source]).exits(0);
+    assert_eq!(ran.says("`coder` could not start: the workspace's setup").stdout.trim(), "false");
+    assert!(project.rhizo(&["diff", "--json", "k"]).fails("InvalidInput").contains("no registry"));
+}

@@ -105,6 +105,9 @@ impl Language {
             }
             ("lead", _, 3) => calls(&[("mesh_merge", json!({ "tasks": ([0, 1, 2].map(replied)) }))]),
             ("lead", _, 4) => {
+                calls(&[delegate(to("coder", "Only look"), "workspace", &after(&turn.results[6], "workspace \"", '"'))])
+            }
+            ("lead", _, 5) if turn.results[7].contains("will not land: its merge still has conflicts") => {
                 calls(&[delegate(to("coder", "Settle"), "workspace", &after(&turn.results[6], "workspace \"", '"'))])
             }
             ("reviewer", _, 0) => {

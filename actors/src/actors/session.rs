@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use ractor::{ActorId, ActorRef};
-use rhizo_schemas::{Error, TaskId};
+use rhizo_schemas::{Error, Outcome, TaskId};
 use tokio::sync::oneshot;
 use tokio_util::{
     sync::CancellationToken,
@@ -138,14 +139,10 @@ impl Role for Session {
         });
         let instrument = span.span.clone();
         let running = async move {
-            let ending = Box::new(Ending::of(
-                async {
-                    work.acquire().await?;
-                    work.activate_method().await?;
-                    executors::run(&work).await
-                }
-                .await,
-            ));
+            let ending = Box::new(match work.acquire().await {
+                Ok(()) => Ending::of(work.activate_method().and_then(|()| executors::run(&work)).await),
+                Err(error) => Ending::error(Outcome::Failed, error.ran(work.job.row.started)),
+            });
             work.close_processes().await;
             if work.job.place.is_some() && !work.cancelled.is_cancelled() {
                 let _ = tenant::release(&work.env, task).await;

@@ -18,9 +18,16 @@ impl Work {
             || Error::new(ErrorCode::InvalidConfig, "the task has a workspace of its own, and this mesh can make none");
         let fleet = self.env.in_force();
         let setup = fleet.setup_of(&place.agent);
-        let leased =
-            self.unless_cancelled(self.env.workspaces.as_ref().ok_or_else(missing)?.acquire(place, setup)).await??;
-        let (root, task, leased) = (self.job.row.root, self.job.task(), self.leased.get_or_init(|| leased).clone());
+        let (root, task) = (self.job.row.root, self.job.task());
+        let acquiring = self.env.workspaces.as_ref().ok_or_else(missing)?.acquire(place, setup);
+        let leased = match self.unless_cancelled(acquiring).await? {
+            Ok(leased) => self.leased.get_or_init(|| leased).clone(),
+            Err(error) => {
+                let event = EventKind::WorkspaceFailed { error: self.env.redactor().error(error.clone()) };
+                self.env.transact(move |tx| tx.log(root, task, event)).await?;
+                return Err(error);
+            }
+        };
         let recording = self.env.transact(move |tx| {
             let branch = leased.checkout.map(|checkout| checkout.branch);
             tx.store_branch(task, branch.as_deref())?;

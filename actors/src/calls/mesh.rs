@@ -176,8 +176,7 @@ impl CallContext {
         // Small models fill in what they mean to leave out.
         let (schema, [continues, workspace]) =
             (schema.filter(|it| it != ""), [continues, workspace].map(|it| it.filter(|it| !it.is_empty())));
-        let workspace = workspace.map(|task| if task == "own" { Ok(self.task()) } else { task.parse() });
-        let workspace = workspace.transpose().map_err(|error: Error| error.ran(false))?;
+        let workspace = workspace.map(|task| self.named_task(&task)).transpose()?;
         let continues = continues.map(|task| task.parse()).transpose().map_err(|error: Error| error.ran(false))?;
         let nano_usd = budget_usd.map(|dollars| Dollars(dollars).nano());
         let options = Options {

@@ -1,4 +1,4 @@
-//! `mesh.diff` and `mesh.merge`: reading and combining the work in delegates' worktrees.
+//! `mesh.diff`, `mesh.merge` and `mesh.discard`: reading, combining and leaving out the work in delegates' worktrees.
 
 use std::{fmt::Write, path::Path};
 
@@ -41,7 +41,7 @@ struct Diff {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct MergeInput {
+struct Tasks {
     /// Ended tasks that you sent, or workspaces that you merged
     #[schemars(length(min = 1, max = 64))]
     tasks: Vec<String>,
@@ -54,9 +54,11 @@ struct Merged {
     conflicts: Vec<String>,
 }
 
-pub(super) fn tools() -> [Tool; 2] {
+pub(super) fn tools() -> [Tool; 3] {
     let merging = "Merge the work of several tasks in a new worktree, and learn of any conflicts. \
         The user's folder is not touched.";
+    let discarding = "Leave out the work of tasks that is not wanted. The user lands all other work of your delegates, \
+        whether you have merged it or not.";
     [
         Tool::new("diff", "Show what has been changed in a task's worktree.", diff)
             .read_only()
@@ -68,6 +70,9 @@ pub(super) fn tools() -> [Tool; 2] {
             .self_timed()
             .returns::<Merged>()
             .plain(|_, merged| show_merge(merged)),
+        Tool::new("discard", discarding, discard)
+            .replay_safe()
+            .plain(|_, _| "That work will not land, unless a task goes on with it or you merge it.".into()),
     ]
 }
 
@@ -77,11 +82,22 @@ impl CallContext {
         self.work.env.workspaces.as_deref().ok_or_else(none)
     }
 
-    fn named_task(&self, typed: &str) -> Result<TaskId, Error> {
+    pub(super) fn named_task(&self, typed: &str) -> Result<TaskId, Error> {
         match typed {
             "" | "own" => Ok(self.task()),
+            _ if typed.starts_with("rhizo/") => {
+                let message = "a workspace is named by the id of its task, and not by its branch";
+                Err(Error::new(ErrorCode::InvalidInput, message).ran(false))
+            }
             _ => typed.parse().map_err(|error: Error| error.ran(false)),
         }
+    }
+
+    async fn ended_worktrees(&self, tasks: &[String]) -> Result<Vec<Place>, Error> {
+        let named: Vec<TaskId> = tasks.iter().map(|task| self.named_task(task)).collect::<Result<_, _>>()?;
+        let asker = self.work.profile.id;
+        let job = self.work.job.clone();
+        self.work.env.transact(move |tx| lease::ended_worktrees(tx, asker, &job, &named)).await?
     }
 }
 
@@ -124,14 +140,11 @@ fn page_length(text: &str, room: usize) -> usize {
     if length == 0 { text.ceil_char_boundary((room / 6).max(1)) } else { length }
 }
 
-async fn merge(call: CallContext, MergeInput { tasks }: MergeInput) -> Result<Merged, Error> {
-    let named: Vec<TaskId> = tasks.iter().map(|task| call.named_task(task)).collect::<Result<_, _>>()?;
+async fn merge(call: CallContext, Tasks { tasks }: Tasks) -> Result<Merged, Error> {
     let env = &call.work.env;
     let workspaces = call.workspaces()?;
     let id = if planted(Defect::MergeAnew) { env.id(TaskId::new) } else { workspace_id(&call) };
-    let asker = call.work.profile.id;
-    let job = call.work.job.clone();
-    let sources = env.transact(move |tx| lease::ended_worktrees(tx, asker, &job, &named)).await??;
+    let sources = call.ended_worktrees(&tasks).await?;
     let agent = sources.first().map(|first| first.agent.clone()).unwrap_or_default();
     let place = Place { id, kind: Workspace::Worktree, agent };
 
@@ -153,6 +166,13 @@ async fn merge(call: CallContext, MergeInput { tasks }: MergeInput) -> Result<Me
     });
     recording.await?;
     Ok(Merged { workspace: id, branch, conflicts })
+}
+
+async fn discard(call: CallContext, Tasks { tasks }: Tasks) -> Result<Value, Error> {
+    for place in call.ended_worktrees(&tasks).await? {
+        call.workspaces()?.set_aside(&place).await?;
+    }
+    Ok(Value::Object(Default::default()))
 }
 
 /// The same when a call is made again after a crash. It begins as its task's id does, and so sorts beside it.

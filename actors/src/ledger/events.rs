@@ -23,6 +23,13 @@ impl Db<'_> {
         }
     }
 
+    /// What of a task's work its release could not put on its branch.
+    pub(crate) fn unsaved_work(&self, root: TaskId, task: TaskId) -> Sql<Option<String>> {
+        let sql = "SELECT kind ->> 'problem' FROM events WHERE root = ? AND task = ?
+                   AND kind ->> 'event' = 'workspace_released' ORDER BY seq DESC LIMIT 1";
+        Ok(self.first(sql, &[&root, &task])?.flatten())
+    }
+
     pub(crate) fn rootless_events(&self, after: u64, last: u64) -> Sql<Vec<Event>> {
         let sql = "SELECT * FROM events WHERE seq > ? AND seq <= ? AND root IS NULL ORDER BY seq";
         self.read_events(sql, &[&after.cast_signed(), &last.cast_signed()])

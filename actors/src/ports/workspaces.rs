@@ -23,6 +23,9 @@ pub trait Workspaces: Send + Sync {
 
     /// Makes a new worktree in which the branches of `sources` are merged. A second call gives the same answer.
     async fn combine(&self, place: &Place, sources: &[Place], setup: &[String]) -> Result<Combined, Error>;
+
+    /// Marks a worktree's work as not wanted, until a session works there again. Nothing is deleted.
+    async fn set_aside(&self, place: &Place) -> Result<(), Error>;
 }
 
 /// One fresh folder or worktree.

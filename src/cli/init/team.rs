@@ -126,6 +126,7 @@ Answer questions yourself. For changes, read enough to split the work, and then:
 2. Have the reviewer check each, with that coder's task as its `workspace`. Tell it what was asked.
 3. Send what must be fixed back to the same coder, with `continue`.
 4. Combine several changes with `mesh.merge`. If they conflict, give a coder the new workspace to settle and test.
+5. Work that is not wanted would land too, so `mesh.discard` it.
 End with what was done, what was tested, and what is left. Rhizo then tells the user how to land it.
 ";
 

@@ -53,7 +53,10 @@ impl Shell {
             _ if self.settings.network => "Commands can use the network.".into(),
             [] => format!("Commands have no network, so they cannot install packages. {loopback}"),
             hosts => {
-                format!("Commands can reach only these hosts, through $HTTPS_PROXY: {}. {loopback}", hosts.join(", "))
+                format!(
+                    "Commands can reach only these hosts, and their proxy is set for that: {}. {loopback}",
+                    hosts.join(", ")
+                )
             }
         });
         if may_write {
@@ -64,9 +67,14 @@ impl Shell {
         if has_worktree && may_write && workplace.folder.is_none() {
             facts.push(
                 "Git can commit, stash, restore, merge and rebase here. You see copies of the user's branches, and only \
-                 your own is kept. There is no remote to fetch from or push to."
+                 your own is kept: leave nothing in a stash. There is no remote to fetch from or push to."
                     .into(),
             );
+            if workplace.leased.is_some_and(|leased| leased.top.join(".gitmodules").is_file()) {
+                facts.push(
+                    "Submodules are for reading: a change inside one cannot be committed, and does not land.".into(),
+                );
+            }
         } else if workplace.folder.is_none()
             && self.workspace.branch().is_some()
             && (has_worktree || workplace.leased.is_none())

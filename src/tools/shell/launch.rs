@@ -76,6 +76,10 @@ impl Shell {
             plan.set_variable(name, value);
         }
         toolchains::follow_workspace(scope.workspace, &mut plan);
+        if !(may_write && self.reaches_hosts()) && jail.backend() != Backend::None {
+            // After any change to pyproject.toml, `uv run` would build the project anew, and need a registry for that.
+            plan.set_variable("UV_NO_SYNC", "1");
+        }
         if may_write && self.reaches_hosts() && jail.backend() != Backend::None {
             toolchains::lend_stores(scope.workspace, commons, &mut plan)
                 .map_err(|error| unavailable(format!("the task's store of packages could not be made: {error}")))?;

@@ -28,6 +28,9 @@ pub(super) fn in_temp(workspace: &Workspace, temp: &Path, may_write: bool) -> Ve
     let mut variables: Vec<(OsString, OsString)> = QUIET.map(|(name, value)| (name.into(), value.into())).into();
     variables.push(("XDG_CACHE_HOME".into(), temp.join(".cache").into()));
     variables.push(("npm_config_cache".into(), temp.join(".npm").into()));
+    // Tox passes on these two, and not the folder above them.
+    variables.push(("PIP_CACHE_DIR".into(), temp.join(".cache/pip").into()));
+    variables.push(("UV_CACHE_DIR".into(), temp.join(".cache/uv").into()));
     if !may_write {
         // Tests and linters would write these beside the code.
         for name in ["CARGO_TARGET_DIR", "COVERAGE_FILE", "MYPY_CACHE_DIR", "RUFF_CACHE_DIR"] {

@@ -69,7 +69,7 @@ impl Offer {
         let is_useful = |operation: &Operation| match operation.path.as_str() {
             "catalog.describe" | "catalog.list" | "catalog.search" => !to_discover.is_empty(),
             "mesh.diff" => work.env.in_force().has_worktrees && (may_delegate || needs_own_diff(work, &catalog)),
-            "mesh.merge" => work.env.in_force().has_worktrees && may_delegate,
+            "mesh.discard" | "mesh.merge" => work.env.in_force().has_worktrees && may_delegate,
             "mesh.members" => !work.profile.authority.is_alone(),
             "mesh.send" => true,
             // Its instructions list the skills that it has.

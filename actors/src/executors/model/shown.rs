@@ -1,6 +1,6 @@
 //! What a model is shown of a direct call: plain text, within a budget.
 
-use rhizo_schemas::{Error, text::elide};
+use rhizo_schemas::{Error, ErrorCode, text::elide};
 use serde_json::Value;
 
 use crate::{
@@ -26,8 +26,9 @@ pub(super) fn result(text: &str, budget: usize) -> Shown {
 pub(in crate::executors) fn failure(error: &Error, budget: usize) -> Shown {
     let origin = error.origin().code;
     let from = if origin == error.code { String::new() } else { format!(", from {origin}") };
-    let effect =
-        if error.may_have_run == Some(true) { "\nIt may have taken effect: check before you repeat it." } else { "" };
+    // That code's own message says so.
+    let is_unsure = error.may_have_run == Some(true) && error.code != ErrorCode::OutcomeUnknown;
+    let effect = if is_unsure { "\nIt may have taken effect: check before you repeat it." } else { "" };
     let message = format!("Error ({}{from}): {}", error.code, error.message);
     Shown { text: format!("{}{effect}", elide(&message, budget - effect.len())), failed: true }
 }

@@ -170,10 +170,18 @@ async fn reply(work: &Work, task: TaskId, answer: Result<Value, Error>, budget: 
     let labelling = work.env.transact(move |tx| {
         let Some(sent) = tx.delegation(task)? else { return Ok(String::new()) };
         let from = tx.label(sent.recipient)?;
-        let branch = tx.report(sent)?.and_then(|report| report.branch);
-        let branch =
-            branch.map(|branch| format!(", whose work is on the branch {:?}", clip(&branch, 200))).unwrap_or_default();
-        Ok(format!("Reply from {from} to task {task}{branch}:\n"))
+        let root = sent.root;
+        let Some(branch) = tx.report(sent)?.and_then(|report| report.branch) else {
+            return Ok(format!("Reply from {from} to task {task}:\n"));
+        };
+        let unsaved = tx.unsaved_work(root, task)?.map(|problem| {
+            format!(" (Note from Rhizo: some of it is not, and will not land: {})", clip(&problem, 300))
+        });
+        let branch = clip(&branch, 200);
+        Ok(format!(
+            "Reply from {from} to task {task}, whose work is on the branch {branch:?}{}:\n",
+            unsaved.unwrap_or_default()
+        ))
     });
     let label = labelling.await?;
     let reply = match answer {

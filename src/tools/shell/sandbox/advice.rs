@@ -48,9 +48,10 @@ impl NetworkAdvice {
 
     /// The line to add to the output of a command that has printed this.
     pub(in super::super) fn after(&self, printed: &str) -> Option<String> {
+        let printed = words_of(printed);
         let reason = match self.refusals() {
             Some(refusals) if !refusals.is_empty() => refusals.join("; "),
-            _ if !SYMPTOMS.iter().any(|symptom| printed.contains(symptom)) => return None,
+            _ if !SYMPTOMS.iter().any(|symptom| printed.contains(&words_of(symptom))) => return None,
             Some(_) => "only programs that use $HTTPS_PROXY reach the listed hosts".into(),
             None => "it has none".into(),
         };
@@ -68,4 +69,10 @@ impl NetworkAdvice {
         #[cfg(not(target_os = "linux"))]
         None
     }
+}
+
+/// Without the line breaks and frames that some programs put inside a message.
+fn words_of(text: &str) -> String {
+    let words = text.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join(" ")
 }
