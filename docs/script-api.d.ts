@@ -225,6 +225,11 @@ declare const mesh: {
     diff: string;
     next_offset: number | null;
   }>;
+  /** Leave out the work of tasks that is not wanted. The user lands all other work of your delegates, whether you have merged it or not. @write */
+  discard(input: {
+    /** Ended tasks that you sent, or workspaces that you merged */
+    tasks: string[];
+  }): Promise<any>;
   /** List the agents that you may address. */
   members(input?: {}): Promise<{ name: string; description: string }[]>;
   /** Merge the work of several tasks in a new worktree, and learn of any conflicts. The user's folder is not touched. @write */

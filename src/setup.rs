@@ -64,6 +64,19 @@ pub(crate) fn recipes(project: &Path, committed: &BTreeSet<String>) -> Vec<Recip
     recipes
 }
 
+/// Names each manifest at the project's top that cannot be read, and so may have led to a wrong recipe.
+pub(crate) fn unreadable_manifests(project: &Path) -> Vec<String> {
+    let problem = |name: &str| {
+        let parsed = read_text(&project.join(name)).and_then(|text| match name {
+            "package.json" => serde_json::from_str::<Value>(&text).map_err(|error| error.to_string()),
+            _ => toml::from_str(&text).map_err(|error| error.message().to_owned()),
+        });
+        Some(format!("{name} is not valid, so check the `setup` once it is: {}", parsed.err()?))
+    };
+    let present = ["package.json", "pyproject.toml"].into_iter().filter(|name| project.join(name).is_file());
+    present.filter_map(problem).collect()
+}
+
 /// One line of shell text that runs a part of each recipe.
 pub(crate) fn joined(recipes: &[Recipe], part: fn(&Recipe) -> &str) -> String {
     recipes.iter().map(part).collect::<Vec<_>>().join(" && ")

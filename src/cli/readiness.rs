@@ -48,7 +48,7 @@ pub(super) fn worktree_warnings(project: &Project, settings: &Settings) -> Vec<S
     if agents.is_empty() {
         return Vec::new();
     }
-    let mut warnings = Vec::new();
+    let mut warnings = setup::unreadable_manifests(&project.root);
     if let Err(error) = Places::new(&project.root, &project.state).committed_files() {
         warnings.push(error.message);
     }
