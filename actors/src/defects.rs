@@ -29,6 +29,8 @@ pub enum Defect {
     ForgiveCutRequests,
     /// A task takes a share to another node, and its root may still spend that.
     LendWithoutSettingAside,
+    /// What a task has seen of a file does not outlast a restart.
+    ForgetFilesSeen,
     /// A workspace whose release a crash cut off stays leased.
     ForgetLeases,
     /// The id of a pruned mail is forgotten before the mail has expired.

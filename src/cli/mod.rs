@@ -16,6 +16,7 @@ mod output;
 mod progress;
 mod project;
 mod readiness;
+mod risks;
 mod rules;
 mod run;
 mod runtime;

@@ -14,6 +14,7 @@ use super::{
     args::Merge,
     output::{self, Status},
     project::Project,
+    risks::Risks,
     rules,
     runtime::block_on,
     service::{Launch, Owner, Request, Wishes},
@@ -116,11 +117,13 @@ pub(super) fn diff(project: &Project, arguments: &[String], json: bool) -> Resul
     let chosen = Chosen::by(&project.records()?, &places, arguments)?;
     let mut worktrees = Vec::new();
     let mut patches = Vec::new();
+    let mut risks = Risks::of(project);
     for place in places.without_merged_parts(&chosen.places)? {
         let comparison = places.compare(&place)?;
         if let Some(problem) = &comparison.left_out {
             output::warn(problem);
         }
+        risks.point_out(&comparison)?;
         let patch = comparison.patch()?;
         worktrees.push(json!({
             "task": place.id,
@@ -149,6 +152,7 @@ pub(super) fn diff(project: &Project, arguments: &[String], json: bool) -> Resul
             "folder": only["folder"],
             "diff": String::from_utf8_lossy(&whole),
             "worktrees": worktrees,
+            "runs_later": risks.found,
         }));
     } else if whole.is_empty() {
         output::say("There are no changes.");
@@ -184,6 +188,8 @@ pub(super) fn merge(project: &Project, arguments: Merge, json: bool) -> Result<S
         landing.check = Some(Check { shell: &shell, setups: setups.into_iter().collect(), command });
     }
     let before: Vec<_> = chosen.places.iter().map(|place| places.compare(place)).collect::<Result<_, _>>()?;
+    let mut risks = Risks::of(project);
+    before.iter().try_for_each(|comparison| risks.point_out(comparison))?;
     let landed = block_on(places.land(&chosen.places, landing))?;
 
     let mut branches = Vec::new();
@@ -204,6 +210,7 @@ pub(super) fn merge(project: &Project, arguments: Merge, json: bool) -> Result<S
         object["task"] = json!(chosen.task);
         object["branch"] = json!(branches.first().filter(|_| branches.len() == 1));
         object["branches"] = json!(branches);
+        object["runs_later"] = json!(risks.found);
         output::print_json(&object);
     } else if status == Status::Completed {
         output::print(&text);

@@ -20,8 +20,10 @@ pub(crate) struct MachineOptions {
     /// Those that only the command line has.
     pub(crate) modules: Vec<Module>,
     pub(crate) workspace: Option<PathBuf>,
-    /// What agents must not write: the fleet file, and the files that its commands name.
-    pub(crate) protected: Vec<PathBuf>,
+    /// The files that commands in the settings name.
+    pub(crate) pinned: Vec<PathBuf>,
+    /// The fleet file and agents' scripts.
+    pub(crate) runs_later: Vec<PathBuf>,
     /// The real folders of skills.
     pub(crate) skills: Vec<PathBuf>,
     /// Whether models are given the `AGENTS.md` of folders inside the project.
@@ -36,6 +38,7 @@ pub(crate) struct MachineOptions {
 pub(crate) struct Machine {
     pub(super) modules: Vec<Module>,
     pub(super) secrets: Vec<String>,
+    drafts: Option<PathBuf>,
     #[cfg(feature = "shell")]
     pub(crate) shell: Option<Arc<Shell>>,
 }
@@ -52,7 +55,9 @@ impl Machine {
         })?);
         let Some(root) = &options.workspace else { return Ok(machine) };
         let mut workspace = Workspace::new(root, state);
-        workspace.settings.extend(options.protected.iter().map(|path| real_path(path)));
+        workspace.pinned = options.pinned.iter().map(|path| real_path(path)).collect();
+        workspace.find_what_runs_later(&options.runs_later);
+        machine.drafts.clone_from(&workspace.drafts);
         workspace.skills = options.skills.iter().filter(|skill| !workspace.root.starts_with(skill)).cloned().collect();
         workspace.gives_instructions = options.gives_instructions;
         #[cfg(feature = "shell")]
@@ -67,8 +72,9 @@ impl Machine {
         Ok(machine)
     }
 
-    /// Removes the temporary folders of sessions. Only the owner of the state folder may.
+    /// Removes the temporary folders and drafts of sessions. Only the owner of the state folder may.
     pub(super) fn clear_temp(&self) {
+        self.drafts.iter().for_each(|drafts| files::clear_drafts(drafts));
         #[cfg(feature = "shell")]
         self.shell.iter().for_each(|shell| shell.clear_temp());
     }

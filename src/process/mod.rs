@@ -99,6 +99,12 @@ impl Tree {
         self.keeper.wait().await
     }
 
+    /// The keeper's, until it has ended.
+    #[cfg(feature = "shell")]
+    pub(crate) fn id(&self) -> Option<u32> {
+        self.keeper.id()
+    }
+
     /// Sends KILL to them all.
     pub(crate) fn kill(&mut self) {
         self.lifeline = None;

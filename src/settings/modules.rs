@@ -162,19 +162,32 @@ impl Settings {
 
     /// What agents can reach of this machine. They must not write `fleet_file`.
     pub(crate) fn machine(&self, workspace: &Path, fleet_file: Option<PathBuf>) -> Result<MachineOptions, Error> {
-        let of_agents = self.agents().flat_map(|(_, table, layer)| commands::of_acp(table, layer));
-        let protected =
-            self.servers(workspace).values().flat_map(Server::named_files).chain(of_agents).chain(fleet_file).collect();
         let modules = self.additions.skills.module().into_iter().chain([install_tool::module(workspace)]).collect();
         Ok(MachineOptions {
             modules,
             workspace: Some(workspace.into()),
-            protected,
+            pinned: self.named_files(workspace),
+            runs_later: self.files_to_run(workspace).chain(fleet_file).collect(),
             skills: self.additions.skills.folders(),
             gives_instructions: self.instructions.is_some(),
             http: self.http()?,
             sandbox: self.sandbox(),
         })
+    }
+
+    /// The files that servers' commands and `acp` name.
+    pub(crate) fn named_files(&self, workspace: &Path) -> Vec<PathBuf> {
+        let of_agents = self.agents().flat_map(|(_, table, layer)| commands::of_acp(table, layer));
+        self.servers(workspace).values().flat_map(Server::named_files).chain(of_agents).collect()
+    }
+
+    /// These agents' scripts, and those of the project's own fleet, which may not be the one in use.
+    pub(crate) fn files_to_run(&self, workspace: &Path) -> impl Iterator<Item = PathBuf> {
+        let mut usual = Vec::new();
+        if let Ok(layer) = Layer::read(&workspace.join("rhizo.toml"), &mut Vec::new()) {
+            usual.extend(layer.file.agents.values().filter_map(|table| Some(layer.beside(table.script.as_ref()?))));
+        }
+        self.scripts().chain(usual)
     }
 
     /// Lists add up. Any other key comes from the highest file that has it.
@@ -186,6 +199,9 @@ impl Settings {
             all.network = own.network.unwrap_or(all.network);
             all.timeout = own.timeout.map_or(all.timeout, |span| span.0);
             all.cpu = own.cpu.map_or(all.cpu, |span| span.0);
+            all.memory = own.memory.map(|size| size.0).or(all.memory);
+            all.processes = own.processes.map_or(all.processes, |most| most.get());
+            all.temp_space = own.temp_space.map_or(all.temp_space, |size| size.0);
             all.hosts.extend(own.hosts.clone());
             all.read.extend(own.read.iter().map(PathBuf::from));
             all.write.extend(own.write.iter().map(PathBuf::from));

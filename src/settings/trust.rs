@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use rhizo_schemas::{
     Name,
-    fleet::{Access, Backend, DEFAULT_GRANTS, HttpTable, McpTable, Span},
+    fleet::{Access, Backend, Bytes, DEFAULT_GRANTS, HttpTable, McpTable, Span},
 };
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Settings, commands, import, is_script};
-use crate::{Sandbox, disk::real_path, model::known};
+use crate::{Sandbox, disk::real_path, model::known, tools::shell::meter::default_memory};
 
 /// One setting that needs trust.
 #[derive(Clone, Debug, Serialize)]
@@ -124,6 +124,8 @@ impl Settings {
         let (own, usual) = (&project.file.sandbox, Sandbox::default());
         let list = |items: &[String]| Some(json!(items).to_string()).filter(|_| !items.is_empty());
         let raised = |span: Option<Span>, usual| span.filter(|span| span.0 > usual).map(|span| span.to_string());
+        let larger = |size: Option<Bytes>, usual| size.filter(|size| size.0 > usual).map(|size| size.to_string());
+        let processes = own.processes.filter(|most| most.get() > usual.processes);
         let is_weaker = |backend: &Backend| *backend != Backend::Bubblewrap;
         for (key, value, effect) in [
             (
@@ -144,6 +146,9 @@ impl Settings {
             ("git_urls", list(&own.git_urls), "widens saved rules"),
             ("timeout", raised(own.timeout, usual.timeout), "raises a limit"),
             ("cpu", raised(own.cpu, usual.cpu), "raises a limit"),
+            ("memory", larger(own.memory, default_memory()), "raises a limit"),
+            ("processes", processes.map(|most| most.to_string()), "raises a limit"),
+            ("temp_space", larger(own.temp_space, usual.temp_space), "raises a limit"),
         ] {
             value.into_iter().for_each(|value| claim(format!("sandbox.{key}"), value, effect));
         }

@@ -9,7 +9,10 @@ mod overlay;
 mod page;
 #[cfg(feature = "images")]
 pub(crate) mod picture;
+pub(crate) mod policy;
+mod repository;
 mod scope;
 #[cfg(feature = "shell")]
 pub(crate) mod shell;
+pub(crate) mod walk;
 pub(crate) mod workspace;

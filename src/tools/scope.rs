@@ -1,6 +1,7 @@
 //! Which paths a call may touch, for `files` and the sandbox alike. Every file is opened through a handle that cannot leave its folder.
 
 use std::{
+    ffi::OsString,
     io,
     path::{Path, PathBuf},
 };
@@ -9,7 +10,9 @@ use cap_std::{ambient_authority, fs::Dir};
 use rhizo_actors::{CallContext, relative_path};
 use rhizo_schemas::{Error, ErrorCode, text::clip};
 
-use super::workspace::{Intent, Workspace};
+use super::{policy::Intent, workspace::Workspace};
+
+const MAX_LINKS: usize = 40;
 
 /// One call's view of the workspace.
 pub(super) struct Scope<'a> {
@@ -92,21 +95,29 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Follows the symlinks in as much of the path as exists.
+    /// Follows the symlinks in a path, by name: an open file loses its name when another is renamed over it.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        for existing in path.ancestors().filter(|ancestor| !ancestor.as_os_str().is_empty()) {
-            match self.dir.canonicalize(existing) {
-                Ok(real) => {
-                    let rest = path.strip_prefix(existing).unwrap_or(path);
-                    return Ok(relative_path(&real.join(rest)).unwrap_or(real));
+        let escape = || io::Error::from(io::ErrorKind::PermissionDenied);
+        let mut real = PathBuf::new();
+        let mut rest: Vec<OsString> = path.iter().rev().map(OsString::from).collect();
+        let mut links = 0;
+        while let Some(name) = rest.pop() {
+            if name == ".." {
+                real.pop().then_some(()).ok_or_else(escape)?;
+            } else if name != "." {
+                real.push(name);
+                let Ok(target) = self.dir.read_link_contents(&real) else { continue };
+                links += 1;
+                if target.is_absolute() {
+                    return Err(escape());
+                } else if links > MAX_LINKS {
+                    return Err(io::Error::other("its symlinks go round in a circle"));
                 }
-                // A link to nothing could lead anywhere once its target is made.
-                Err(error)
-                    if error.kind() == io::ErrorKind::NotFound && self.dir.symlink_metadata(existing).is_err() => {}
-                Err(error) => return Err(error),
+                real.pop();
+                rest.extend(target.iter().rev().map(OsString::from));
             }
         }
-        Ok(path.to_owned())
+        Ok(real)
     }
 
     /// The files that a simulation has written at or under a path, with their sizes.

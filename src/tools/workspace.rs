@@ -1,14 +1,20 @@
-//! The folder that agents work in, and what they are kept from. `files` and the sandbox both ask here.
+//! The folder that agents work in, and which [kind](Kind) each path is. `files` and the sandbox both ask here.
 
 use std::{
+    collections::BTreeMap,
     env, fs,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use rhizo_actors::ports::{Checkout, Leased};
 
-use super::overlay::Overlay;
+use super::{
+    files::Turns,
+    overlay::Overlay,
+    policy::{self, Intent, Kind, May, Runner},
+    repository::{git_folders, run_by_git},
+};
 use crate::{disk::real_path, state};
 
 /// Where tools keep credentials, under the home folder.
@@ -34,17 +40,6 @@ const MOVED_BY: [(&str, &str); 10] = [
 
 const GIT_CONFIGS: &str = ".gitconfig .config/git/config";
 
-/// A `.env` file that ends so shows which variables there are, and holds no real value.
-const TEMPLATE_ENDINGS: [&str; 6] = ["dist", "example", "sample", "template", "tmpl", "tpl"];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Intent {
-    /// Only its name and size.
-    Find,
-    Read,
-    Write,
-}
-
 /// All paths are real and absolute.
 #[derive(Debug, Default)]
 pub(crate) struct Workspace {
@@ -57,8 +52,10 @@ pub(crate) struct Workspace {
     pub(crate) git: Vec<PathBuf>,
     /// The user's own settings for git.
     pub(crate) git_configs: Vec<PathBuf>,
-    /// Fleet files, and the files that their commands name: never written.
-    pub(crate) settings: Vec<PathBuf>,
+    /// The files that a server's command or `acp` names. Trust pins these, so none runs if it is made or changed.
+    pub(crate) pinned: Vec<PathBuf>,
+    /// What runs later and has no telling name, such as an agent's script. Links are listed with their targets.
+    pub(crate) runs_later: BTreeMap<PathBuf, Runner>,
     /// Secrets that the fleet file allows to be read.
     pub(crate) readable: Vec<PathBuf>,
     /// The folders of skills, which commands may read wherever they are.
@@ -66,10 +63,10 @@ pub(crate) struct Workspace {
     /// Whether a model is given the `AGENTS.md` of each folder that it works in.
     pub(crate) gives_instructions: bool,
     /// Set for a session's own workspace.
-    #[cfg_attr(not(feature = "shell"), expect(dead_code))]
     pub(crate) apart: Option<Apart>,
-    /// Held from an edit's read to its write, so that parallel edits of a file all land.
-    pub(crate) writing: Arc<Mutex<()>>,
+    pub(crate) turns: Arc<Turns>,
+    /// The folder with a link to each draft that is being written.
+    pub(crate) drafts: Option<PathBuf>,
     /// In a simulation, where writes go. Calls then run on the caller's thread.
     pub(crate) overlay: Option<Overlay>,
 }
@@ -97,8 +94,26 @@ impl Workspace {
             credentials: real(of_the_user(CREDENTIALS)),
             git: real(git_folders(&root)),
             git_configs: real(of_the_user(GIT_CONFIGS)),
+            drafts: state_dir.map(|state| state.join("drafts")),
             root,
             ..Self::default()
+        }
+    }
+
+    /// Lists what runs later: these files of Rhizo's, what git's settings name, and what the top's links lead to.
+    pub(crate) fn find_what_runs_later(&mut self, of_rhizo: &[PathBuf]) {
+        let mut found: Vec<(PathBuf, Runner)> = of_rhizo.iter().map(|path| (path.clone(), Runner::Rhizo)).collect();
+        found.extend(run_by_git(&self.root).into_iter().map(|path| (path, Runner::Git)));
+        for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
+            let runner = policy::runner_by_name(&entry.file_name()).filter(|_| entry.path().is_symlink());
+            found.extend(runner.map(|runner| (entry.path(), runner)));
+        }
+        for (path, runner) in found {
+            for form in [real_path(&path), path.components().collect()] {
+                if !self.root.starts_with(&form) {
+                    self.runs_later.insert(form, runner);
+                }
+            }
         }
     }
 
@@ -114,12 +129,14 @@ impl Workspace {
             credentials: self.credentials.clone(),
             git: self.git.clone(),
             git_configs: self.git_configs.clone(),
-            settings: self.settings.iter().map(moved).chain(self.settings.clone()).collect(),
+            pinned: self.pinned.clone(),
+            runs_later: self.runs_later.clone(),
             readable: self.readable.iter().map(moved).collect(),
             skills: self.skills.clone(),
             gives_instructions: self.gives_instructions,
             apart: Some(Apart { project: self.root.clone(), top: top.clone(), checkout: checkout.clone() }),
-            writing: self.writing.clone(),
+            turns: self.turns.clone(),
+            drafts: self.drafts.clone(),
             overlay: None,
         })
     }
@@ -144,7 +161,7 @@ impl Workspace {
             || self.git_configs.iter().any(|config| config == path)
     }
 
-    fn is_in_git(&self, path: &Path) -> bool {
+    pub(super) fn is_in_git(&self, path: &Path) -> bool {
         path.strip_prefix(&self.root).unwrap_or(path).iter().any(|name| name.eq_ignore_ascii_case(".git"))
             || self.git.iter().any(|folder| path.starts_with(folder))
     }
@@ -158,49 +175,67 @@ impl Workspace {
 
     /// Why this real, absolute path may not be used.
     pub(super) fn objection(&self, path: &Path, intent: Intent) -> Option<&'static str> {
-        // A session's own folder lies in Rhizo's state, and is no part of it.
-        let holds = |folder: &PathBuf| {
-            path.starts_with(folder) && !(path.starts_with(&self.root) && self.root.starts_with(folder))
+        let refuses = |(kind, columns): &&(Kind, [May; 3])| {
+            let may = columns[intent as usize];
+            may != May::Yes && self.is(*kind, path, intent) && !self.allows(may, *kind, path)
         };
-        let is_under = |folders: &[PathBuf]| folders.iter().any(holds);
-        let is_skills = intent != Intent::Write && self.skills.iter().any(|skill| path.starts_with(skill));
-        if is_under(&self.hidden) && !is_skills {
-            return Some("it holds Rhizo's own state");
-        }
-        // Letter case is ignored, as some file systems do.
-        let is_named = |name: &str| path.file_name().is_some_and(|last| last.eq_ignore_ascii_case(name));
+        policy::TABLE.iter().find(refuses).map(|(kind, _)| kind.reason(intent))
+    }
 
-        let in_env = || has_secret_name(path.strip_prefix(&self.root).unwrap_or(path));
-        // Listing the home folder, or the whole workspace, does not list what is hidden in it.
-        let is_lifted = |secret: &PathBuf| {
-            self.readable.iter().any(|listed| listed.starts_with(secret) && path.starts_with(listed))
-        };
-        let is_wide = |listed: &Path| self.root.starts_with(listed) || is_under(&self.git_configs) && listed != path;
-        let is_listed = || self.readable.iter().any(|listed| path.starts_with(listed) && !is_wide(listed));
-        let is_credential = || !is_skills && self.credentials.iter().any(|secret| holds(secret) && !is_lifted(secret));
-        match intent {
-            Intent::Write if self.is_in_git(path) => Some("agents never write inside .git"),
-            Intent::Write
-                if is_named("rhizo.toml") || is_named(".mcp.json") || self.settings.iter().any(|it| it == path) =>
-            {
-                Some("agents never write a fleet file, or a file that one of its commands names")
-            }
-            Intent::Write if is_under(&self.credentials) || is_under(&self.git_configs) => Some("it holds credentials"),
-            Intent::Read if (in_env() || self.is_git_config(path)) && !is_listed() || is_credential() => {
-                Some("it may hold secrets. The fleet file can allow it, in `read` under [sandbox]")
-            }
-            _ => None,
+    fn is(&self, kind: Kind, path: &Path, intent: Intent) -> bool {
+        // A skill may be installed among Rhizo's state or another program's, and is there to be read.
+        let is_skill = || intent != Intent::Write && self.skills.iter().any(|skill| path.starts_with(skill));
+        match kind {
+            Kind::State => self.hidden.iter().any(|folder| self.holds(folder, path)) && !is_skill(),
+            Kind::Git => self.is_in_git(path),
+            Kind::GitConfig => self.is_git_config(path),
+            Kind::Credentials => self.credentials.iter().any(|folder| self.holds(folder, path)) && !is_skill(),
+            Kind::Secret => policy::has_secret_name(path.strip_prefix(&self.root).unwrap_or(path)),
+            Kind::RunsLater => self.runner_of(path).is_some(),
         }
     }
-}
 
-/// Whether a relative path is, or is under, one like `.env` or `.env.local`.
-pub(crate) fn has_secret_name(path: &Path) -> bool {
-    path.iter().any(|name| {
-        let is_env = name.as_encoded_bytes().get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env"));
-        let ending = || name.as_encoded_bytes().rsplit(|byte| b".-_".contains(byte)).next().unwrap_or_default();
-        is_env && !TEMPLATE_ENDINGS.iter().any(|template| ending().eq_ignore_ascii_case(template.as_bytes()))
-    })
+    /// A session's own folder lies in Rhizo's state, and is no part of it.
+    fn holds(&self, folder: &Path, path: &Path) -> bool {
+        path.starts_with(folder) && !(path.starts_with(&self.root) && self.root.starts_with(folder))
+    }
+
+    fn allows(&self, may: May, kind: Kind, path: &Path) -> bool {
+        let is_overlaid = || self.overlay.as_ref().is_some_and(|overlay| overlay.read(path).is_some());
+        match may {
+            May::Yes => true,
+            May::No => false,
+            May::IfListed => self.is_listed(kind, path),
+            May::IfListedOrNew => self.is_listed(kind, path) || path.symlink_metadata().is_err() && !is_overlaid(),
+            May::IfApart => self.apart.is_some() && path.starts_with(&self.root),
+        }
+    }
+
+    /// Listing the home folder, or the whole workspace, does not list the secrets in it.
+    fn is_listed(&self, kind: Kind, path: &Path) -> bool {
+        let is_narrow = |listed: &PathBuf| match kind {
+            Kind::Credentials => {
+                self.credentials.iter().all(|secret| !self.holds(secret, path) || listed.starts_with(secret))
+            }
+            _ if self.git_configs.iter().any(|config| config == path) => listed == path,
+            _ => !self.root.starts_with(listed),
+        };
+        self.readable.iter().any(|listed| path.starts_with(listed) && is_narrow(listed))
+    }
+
+    /// Who would run or obey this absolute path unasked, or a folder that it is in.
+    pub(crate) fn runner_of(&self, path: &Path) -> Option<Runner> {
+        if self.pinned.iter().any(|pinned| pinned == path) {
+            return Some(Runner::Rhizo);
+        }
+        path.ancestors().take_while(|part| !self.root.starts_with(part)).find_map(|part| self.runner_of_entry(part))
+    }
+
+    /// The same for only the last part of a path.
+    pub(super) fn runner_of_entry(&self, path: &Path) -> Option<Runner> {
+        let of_git = || policy::is_of_bare_repository(path).then_some(Runner::Git);
+        policy::runner_by_name(path.file_name()?).or_else(|| self.runs_later.get(path).copied()).or_else(of_git)
+    }
 }
 
 /// These paths under the home folder, and wherever a variable has moved them.
@@ -215,13 +250,4 @@ fn of_the_user(paths: &str) -> Vec<PathBuf> {
         }
     }
     all
-}
-
-/// The nearest `.git` at or above a folder. As a file, it names one folder, which may name another.
-fn git_folders(root: &Path) -> Vec<PathBuf> {
-    let Some(top) = root.ancestors().find(|folder| folder.join(".git").exists()) else { return Vec::new() };
-    let text = |path: PathBuf| path.is_file().then(|| fs::read_to_string(path).ok()).flatten();
-    let named = text(top.join(".git")).and_then(|text| Some(top.join(text.strip_prefix("gitdir:")?.trim())));
-    let own = named.unwrap_or_else(|| top.join(".git"));
-    text(own.join("commondir")).map(|common| own.join(common.trim())).into_iter().chain([own]).collect()
 }

@@ -10,7 +10,9 @@ use super::{
     git::{Git, names},
     sandbox_git::Position,
 };
-use crate::tools::workspace::has_secret_name;
+use crate::tools::policy::has_secret_name;
+#[cfg(feature = "cli")]
+use crate::tools::{policy::Runner, workspace::Workspace};
 
 /// A worktree's base commit, and its files as they stand now, committed or not.
 pub(crate) struct Comparison {
@@ -70,6 +72,14 @@ impl Comparison {
     #[cfg(feature = "cli")]
     pub(crate) fn files(&self) -> Result<Vec<ChangedFile>, Error> {
         self.list(&[])
+    }
+
+    /// The changed files that would run unasked once they are in the user's folder, each with what would run it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn running_later(&self, project: &Workspace) -> Result<Vec<(String, Runner)>, Error> {
+        let runner_of =
+            |file: ChangedFile| Some((file.path.clone(), project.runner_of(&self.git.tree.join(file.path))?));
+        Ok(self.files()?.into_iter().filter_map(runner_of).collect())
     }
 
     /// A patch that `git apply` takes.

@@ -23,6 +23,8 @@ use rhizo_actors::ports::{Changes, Checkout, Combined, Leased, Place, Workspaces
 use rhizo_schemas::{Error, ErrorCode, TaskId, fleet::Workspace};
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "cli")]
+pub(crate) use self::changes::Comparison;
 pub(crate) use self::git::{as_environment, config_in_environment};
 use self::{
     git::Git,
@@ -30,7 +32,10 @@ use self::{
     sandbox_git::SandboxGit,
     worktree::{Saved, Worktree},
 };
-use crate::disk::{FileLock, create_private, read_json, real_path, unusable, write_json};
+use crate::{
+    disk::{FileLock, create_private, read_json, real_path, unusable, write_json},
+    tools::walk::{Walk, blocks_git},
+};
 
 /// What stands for an agent in the name of a branch that `mesh.merge` has made.
 const MERGE: &str = "merge";
@@ -163,6 +168,12 @@ impl Places {
             return Ok((self.leased(top, None)?.folder, Prepared { note: Note { worktree: None }, warning: None }));
         }
         let git = Git::of(&self.project)?;
+        if let Some((pipe, _)) = Walk::new(&git.tree, &[]).find(|(path, kind)| blocks_git(path, *kind)) {
+            return Err(Error::failed(format!(
+                "git would wait for good on {}, which is no file; remove it",
+                pipe.display()
+            )));
+        }
         let _adding = self.lock("git")?;
         let base = git.resolve("HEAD")?;
         checkout::destroy(&git, &top);
@@ -171,7 +182,7 @@ impl Places {
         let mut warnings = Vec::new();
         let status =
             git.run(["status", "--porcelain", "-z", "--no-renames", "--ignore-submodules"]).unwrap_or_default();
-        // No agent may write a fleet file, so a worktree does not need the latest.
+        // Rhizo reads the project's own fleet file, so a worktree does not need the latest.
         if git::names(&status).any(|change| !change.ends_with("rhizo.toml")) {
             warnings
                 .push("the project has uncommitted changes, and a worktree starts from HEAD without them".to_owned());

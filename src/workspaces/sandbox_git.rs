@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     disk::{create_private, read_json, unusable, write_json},
-    tools::workspace::has_secret_name,
+    tools::policy::has_secret_name,
 };
 
 /// In the worktree's real git folder: the [`Position`] that both folders last had in common.

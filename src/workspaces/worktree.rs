@@ -17,7 +17,13 @@ use super::{
     message::Occasion,
     sandbox_git::Position,
 };
-use crate::disk::unusable;
+use crate::{
+    disk::unusable,
+    tools::{
+        files::draft_pattern,
+        walk::{Walk, blocks_git},
+    },
+};
 
 /// In the git folder: the tree that the files had when they were last committed.
 const SAVED: &str = "rhizo-saved";
@@ -68,10 +74,7 @@ fn stamp(path: &Path) -> Stamp {
 
 /// One stamp for the files of a repository, without those that it ignores.
 fn stamp_of_repository(folder: &Path) -> Stamp {
-    let mut walk = ignore::WalkBuilder::new(folder);
-    walk.hidden(false).ignore(false).parents(false).git_global(false).filter_entry(|entry| entry.file_name() != ".git");
-    let files = walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
-    let stamps: Vec<Stamp> = files.map(|entry| stamp(entry.path())).collect();
+    let stamps: Vec<Stamp> = Walk::new(folder, &[]).map(|(path, _)| stamp(&path)).collect();
     let (seconds, nanos) = stamps.iter().map(|stamp| (stamp.1, stamp.2)).max().unwrap_or_default();
     (stamps.len() as u64, seconds, nanos)
 }
@@ -167,7 +170,8 @@ impl Worktree {
 
     fn list_files(&self, git: &Git, options: &[&str]) -> Result<Vec<u8>, Error> {
         let packages = self.left.keys().filter(|name| is_package_folder(name));
-        let excluded = packages.map(|name| format!("--exclude={}", exact_pattern(name)));
+        let patterns = packages.map(|name| exact_pattern(name)).chain([draft_pattern()]);
+        let excluded = patterns.map(|pattern| format!("--exclude={pattern}"));
         let command = ["ls-files", "-z", "--exclude-standard"].iter().chain(options).map(|word| (*word).to_owned());
         git.bytes(command.chain(excluded), b"")
     }
@@ -216,6 +220,9 @@ impl Worktree {
 
     /// It does without `git add` and `git status`, which run git in any repository that they find inside.
     pub(super) fn snapshot(&self, git: &Git) -> Result<Snapshot, Error> {
+        for (pipe, _) in Walk::new(&git.tree, &[]).filter(|(path, kind)| blocks_git(path, *kind)) {
+            fs::remove_file(&pipe).map_err(|error| unusable(&pipe, error))?;
+        }
         let index = self.copy_index()?;
         let git = git.with("GIT_INDEX_FILE", index.as_os_str());
         let listed = self.list_files(&git, &["-t", "--cached", "--others"])?;

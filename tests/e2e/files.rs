@@ -155,7 +155,7 @@ fn git_the_fleet_file_and_secrets_are_protected_under_any_name() {
     assert_eq!(attempts(&project, &[".git/HEAD", "repo/HEAD", "rhizo.toml", "fleet"]), json!(vec!["ok Denied"; 4]));
     assert_eq!(
         attempts(&project, &[".env", "sub/.env.local", "plain", ".env.example"]),
-        json!(["Denied ok", "Denied ok", "Denied ok", "ok ok"])
+        json!(["Denied Denied", "Denied Denied", "Denied Denied", "ok ok"])
     );
 }
 

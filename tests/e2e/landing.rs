@@ -91,6 +91,7 @@ fn a_squash_is_one_commit_counts_as_merged_and_leaves_room_for_more_work() {
 #[test]
 fn a_lead_reads_a_diff_in_pages_but_no_secret_and_no_strangers_work() {
     let project = repository("");
+    project.write("../user/rhizo/config.toml", "sandbox.read = ['.env.test']");
     project.write(".env.test", "SECRET\n");
     project.commit_all("A tracked secret");
     let long: String = (0..3000).map(|number| format!("line {number}\n")).collect();

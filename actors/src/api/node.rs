@@ -56,6 +56,9 @@ impl Node {
                     tx.timer_names(&it.name)?.iter().try_for_each(|name| tx.clear_timer(&it.name, name))
                 })?;
             }
+            if planted(Defect::ForgetFilesSeen) {
+                tx.forget_files_seen()?;
+            }
             tx.reserving_tasks()?.into_iter().try_for_each(|task| spend::charge_unanswered(tx, task, None))?;
             lease::recover(tx)?;
             agents::sync(tx)?;

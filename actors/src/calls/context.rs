@@ -162,6 +162,27 @@ impl CallContext {
         made
     }
 
+    /// What its conversation has last seen of a file.
+    #[doc(hidden)]
+    pub async fn seen(&self, path: String) -> Result<Option<String>, Error> {
+        let first = self.work.job.first;
+        self.work.env.transact(move |tx| tx.file_seen(first, &path)).await
+    }
+
+    /// Queues that, ahead of whatever records the call's result.
+    #[doc(hidden)]
+    pub fn note_seen(&self, path: String, versions: String) {
+        let first = self.work.job.first;
+        self.work.env.submit(move |tx| tx.store_file_seen(first, &path, &versions));
+    }
+
+    /// Returns once that is on disk.
+    #[doc(hidden)]
+    pub async fn commit_seen(&self, path: String, versions: String) -> Result<(), Error> {
+        let first = self.work.job.first;
+        self.work.env.transact(move |tx| tx.store_file_seen(first, &path, &versions)).await
+    }
+
     /// The agent's grant for the module that was called.
     #[doc(hidden)]
     pub fn granted(&self) -> Access {

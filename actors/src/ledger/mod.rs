@@ -6,6 +6,7 @@ mod audit;
 mod delegations;
 mod events;
 mod extensions;
+mod files_seen;
 mod jobs;
 mod mail;
 mod members;

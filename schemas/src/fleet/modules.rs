@@ -83,6 +83,12 @@ pub struct SandboxTable {
     pub timeout: Option<Span>,
     /// The processor time of each process. Default "30m".
     pub cpu: Option<Span>,
+    /// The memory of a command with all of its processes. Default: half of the machine's.
+    pub memory: Option<Bytes>,
+    /// How many processes a command may have at once. Default 512.
+    pub processes: Option<std::num::NonZeroU32>,
+    /// What a task's commands may keep in their temporary folder. Default "16GiB".
+    pub temp_space: Option<Bytes>,
     /// URLs under which a saved git rule may fetch and push, besides those of the repository's remotes.
     pub git_urls: Vec<String>,
 }

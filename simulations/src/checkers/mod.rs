@@ -5,6 +5,7 @@ mod authority;
 mod bounded;
 mod confirmed;
 mod extensions;
+mod files;
 mod leases;
 mod once;
 mod processes;
@@ -29,6 +30,7 @@ pub(crate) const BOUNDED: &str = "G5 bounded";
 pub(crate) const LEAST_AUTHORITY: &str = "G6 least authority";
 const CONFIRMED: &str = "confirmed";
 const PROCESSES: &str = "processes";
+const FILES: &str = "no write is lost";
 const LEASES: &str = "workspaces are released";
 const MERGES: &str = "a merge makes one workspace";
 const EXTENSIONS: &str = "extensions keep their state and timers";
@@ -59,6 +61,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
     let (mut once, mut authentic, mut bounded) =
         (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
     let mut extensions = extensions::Extensions::default();
+    let mut files = world.sim.tools.keys().all(|stub| !stub.starts_with("files.")).then(files::Files::default);
     history.iter().enumerate().find_map(|(place, seen)| {
         let mut judge = || {
             if let What::Broken(violation) = &seen.what {
@@ -68,6 +71,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
             authority.take(seen)?;
             confirmed.take(seen)?;
             processes.take(seen)?;
+            files.iter_mut().try_for_each(|files| files.take(seen))?;
             leases.take(seen)?;
             extensions.take(seen)?;
             spending.take(seen, &world.sim.outline, world.machines.len())?;

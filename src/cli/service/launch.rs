@@ -213,10 +213,10 @@ impl Launch {
         let own = [FLEET_FILE, import::FILE, "AGENTS.md"].map(|name| project.root.join(name));
         let named = builder
             .machine
-            .protected
+            .pinned
             .iter()
+            .chain(&builder.machine.runs_later)
             .cloned()
-            .chain(settings.scripts())
             .chain(settings.additions.shelves.clone());
         let files: Vec<_> = own
             .into_iter()

@@ -1,11 +1,10 @@
-//! Opening and replacing a file of the workspace.
+//! Opening a file of the workspace.
 
 use std::{
-    io::{self, Read, Seek, Write},
+    io::{self, Read, Seek},
     path::Path,
 };
 
-use cap_std::fs::OpenOptions;
 use encoding_rs::{Encoding, UTF_8, UTF_16LE};
 use rhizo_schemas::fleet::Bytes;
 
@@ -72,31 +71,4 @@ impl Utf16 {
         let to_bytes = if self.0 == UTF_16LE { u16::to_le_bytes } else { u16::to_be_bytes };
         [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(to_bytes).collect()
     }
-}
-
-/// Writes beside the file and renames, so that a crash leaves the old text or the new and never half.
-pub(super) fn replace(scope: &Scope<'_>, inner: &Path, bytes: &[u8]) -> io::Result<()> {
-    let (dir, existing) = (&scope.dir, scope.dir.metadata(here(inner)).ok());
-    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    // Renaming over it would ignore its mode.
-    if existing.as_ref().is_some_and(|existing| existing.permissions().readonly()) {
-        return Err(io::Error::other("it is read-only"));
-    }
-    if let Some(overlay) = &scope.workspace.overlay {
-        return overlay.write(scope.real.join(inner), bytes);
-    }
-    let parent = here(inner.parent().unwrap_or(inner));
-    dir.create_dir_all(parent)?;
-    let draft = parent.join(format!(".rhizo-{}", scope.call));
-    let _ = dir.remove_file(&draft);
-    let written = dir.open_with(&draft, OpenOptions::new().write(true).create_new(true)).and_then(|mut file| {
-        existing.map(|existing| file.set_permissions(existing.permissions())).transpose()?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        dir.rename(&draft, dir, inner)?;
-        dir.open(parent)?.sync_all()
-    });
-    written.inspect_err(|_| drop(dir.remove_file(&draft)))
 }

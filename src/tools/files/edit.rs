@@ -1,8 +1,9 @@
 //! `files.write` and `files.edit`.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::Arc};
 
 use memchr::memmem;
+use rhizo_actors::CallContext;
 use rhizo_schemas::{
     Error, ErrorCode,
     text::{clip, elide},
@@ -14,14 +15,13 @@ use similar::TextDiff;
 
 use super::{
     content::{self, MAX_WHOLE_BYTES, Utf16},
-    guidance, nearest,
+    draft, guidance, nearest,
+    turn::{Turn, Version},
 };
-use crate::{
-    system::lock,
-    tools::{
-        scope::{Scope, failed},
-        workspace::Intent,
-    },
+use crate::tools::{
+    policy::Intent,
+    scope::{Scope, failed},
+    workspace::Workspace,
 };
 
 const CONTEXT_LINES: usize = 2;
@@ -48,22 +48,50 @@ pub(super) struct EditInput {
     replace_all: Option<bool>,
 }
 
-pub(super) fn write(scope: &Scope<'_>, WriteInput { path, text }: WriteInput) -> Result<Value, Error> {
-    let inner = scope.locate(Some(&path), Intent::Write)?;
-    let _writing = lock(&scope.workspace.writing);
-    content::replace(scope, &inner, text.as_bytes()).map_err(|error| failed(&path, &error))?;
-    guidance::offer(scope, &inner);
-    Ok(json!({}))
+pub(super) async fn write(workspace: Arc<Workspace>, call: CallContext, input: WriteInput) -> Result<Value, Error> {
+    let turn = Turn::take(workspace, call, input.path, &[Intent::Write]).await?;
+    let before = turn.run(|scope, turn| turn.version(scope)).await?;
+    let after = Version::of(input.text.as_bytes());
+    if before != after && turn.is_news(&before).await? {
+        return Err(turn.changed());
+    }
+    turn.announce(&before, &after).await?;
+    let writing = turn.run(move |scope, turn| {
+        replace(scope, turn, &before, input.text.as_bytes())?;
+        turn.note(&after);
+        Ok(json!({}))
+    });
+    writing.await
 }
 
-pub(super) fn edit(scope: &Scope<'_>, EditInput { path, old, new, replace_all }: EditInput) -> Result<Value, Error> {
+/// An edit loses nothing that another has written, so it applies to the file as it is now.
+pub(super) async fn edit(workspace: Arc<Workspace>, call: CallContext, input: EditInput) -> Result<Value, Error> {
     // Whether an edit applies tells what the file holds.
-    scope.locate(Some(&path), Intent::Read)?;
-    let inner = scope.locate(Some(&path), Intent::Write)?;
+    let turn = Turn::take(workspace, call, input.path.clone(), &[Intent::Read, Intent::Write]).await?;
+    let (before, after, result) = turn.run(|scope, turn| apply(scope, turn, input)).await?;
+    if !turn.is_news(&before).await? {
+        turn.note(&after);
+    }
+    Ok(result)
+}
+
+/// Replaces the file, unless it has changed in the last moments.
+fn replace(scope: &Scope<'_>, turn: &Turn, before: &Version, bytes: &[u8]) -> Result<(), Error> {
+    let is_unchanged = || turn.version(scope).is_ok_and(|now| now == *before);
+    if !draft::replace(scope, &turn.inner, bytes, is_unchanged).map_err(|error| failed(&turn.path, &error))? {
+        return Err(turn.changed());
+    }
+    guidance::offer(scope, &turn.inner);
+    Ok(())
+}
+
+/// Returns the file's versions before and after, and the call's result.
+fn apply(scope: &Scope<'_>, turn: &Turn, input: EditInput) -> Result<(Version, Version, Value), Error> {
+    let EditInput { path, old, new, replace_all } = input;
     let refused = |problem: String| Error::new(ErrorCode::OperationFailed, format!("`{path}`: {problem}")).ran(false);
-    let _writing = lock(&scope.workspace.writing);
     let mut before =
-        content::read_whole(scope, &inner, MAX_WHOLE_BYTES).map_err(|error| failed(&path, &error).ran(false))?;
+        content::read_whole(scope, &turn.inner, MAX_WHOLE_BYTES).map_err(|error| failed(&path, &error).ran(false))?;
+    let version = Version::of(&before);
     let utf16 = Utf16::of(&before);
     if let Some(utf16) = utf16 {
         before = utf16.decode(&before).map_err(|error| refused(error.to_string()))?.into_bytes();
@@ -75,11 +103,11 @@ pub(super) fn edit(scope: &Scope<'_>, EditInput { path, old, new, replace_all }:
         Some(utf16) => utf16.encode(&String::from_utf8_lossy(&after)),
         None => after,
     };
-    content::replace(scope, &inner, &saved).map_err(|error| failed(&path, &error))?;
-    guidance::offer(scope, &inner);
+    replace(scope, turn, &version, &saved)?;
     // Escaping can make a byte six.
     let room = MAX_DIFF_BYTES.min(scope.room / 8);
-    Ok(json!({ "replaced": splice.places.len(), "diff": elide(&splice.diff(&before), room) }))
+    let result = json!({ "replaced": splice.places.len(), "diff": elide(&splice.diff(&before), room) });
+    Ok((version, Version::of(&saved), result))
 }
 
 /// The places where one text gives way to another. Every other byte is kept.

@@ -14,8 +14,8 @@ use super::{
     search::{Found, bad_pattern, glob_matcher, walk},
 };
 use crate::tools::{
+    policy::Intent,
     scope::{Scope, failed, here},
-    workspace::Intent,
 };
 
 const MAX_MATCH_BYTES: usize = 1000;

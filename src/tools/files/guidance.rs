@@ -5,7 +5,7 @@ use std::path::Path;
 use rhizo_schemas::text::{clip, normalise};
 
 use super::content;
-use crate::tools::{scope::Scope, workspace::Intent};
+use crate::tools::{policy::Intent, scope::Scope};
 
 const FILE: &str = "AGENTS.md";
 const MAX_BYTES: usize = 16 * 1024;

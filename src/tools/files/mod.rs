@@ -2,12 +2,14 @@
 
 mod briefing;
 mod content;
+mod draft;
 mod edit;
 mod grep;
 mod guidance;
 mod nearest;
 mod read;
 mod search;
+mod turn;
 #[cfg(feature = "images")]
 mod view;
 
@@ -19,6 +21,9 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+#[cfg(feature = "shell")]
+pub(crate) use self::draft::draft_pattern;
+pub(crate) use self::{draft::clear_drafts, turn::Turns};
 use super::{scope::Scope, workspace::Workspace};
 
 /// `files`, and `images` on the same workspace.
@@ -37,7 +42,7 @@ pub(crate) fn modules(workspace: &Arc<Workspace>) -> Vec<Module> {
     let editing = "Replace `old` with `new` in a file. It must stand in one place, unless you set `replace_all`.";
     let tools = [
         reading(
-            tool(workspace, "read", "Read a file as text.", read::read),
+            tool_in_turn(workspace, "read", "Read a file as text.", read::read),
             read::show,
             json!({
                 "text": text, "size": number, "line?": number, "truncated?": flag, "next_line?": number, "next_offset?": number,
@@ -59,10 +64,10 @@ pub(crate) fn modules(workspace: &Arc<Workspace>) -> Vec<Module> {
             grep::show,
             json!({ "matches": { "items": object_schema(&found) }, "truncated?": flag }),
         ),
-        tool(workspace, "write", "Create or replace a file.", edit::write)
+        tool_in_turn(workspace, "write", "Create or replace a file.", edit::write)
             .replay_safe()
             .plain(|input, _| edit::show_write(input)),
-        tool(workspace, "edit", editing, edit::edit)
+        tool_in_turn(workspace, "edit", editing, edit::edit)
             .output_schema(object_schema(&json!({ "replaced": number, "diff": text })))
             .plain(edit::show_edit),
     ];
@@ -88,6 +93,21 @@ where
     Tool::new(name, description, move |call, input: I| {
         in_scope(workspace.clone(), call, move |scope| run(scope, input))
     })
+}
+
+/// A tool for one file, which waits for its [turn](turn::Turn) there.
+fn tool_in_turn<I, F>(
+    workspace: &Arc<Workspace>,
+    name: &str,
+    description: &str,
+    run: fn(Arc<Workspace>, CallContext, I) -> F,
+) -> Tool
+where
+    I: DeserializeOwned + JsonSchema + Send + 'static,
+    F: Future<Output = Result<Value, Error>> + Send + 'static,
+{
+    let workspace = workspace.clone();
+    Tool::new(name, description, move |call, input: I| run(workspace.clone(), call, input))
 }
 
 /// Runs blocking work on a call's view of the workspace.

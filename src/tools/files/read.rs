@@ -1,17 +1,26 @@
 //! `files.read`: a page of a file, by bytes or by lines.
 
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::{
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    path::Path,
+    sync::Arc,
+};
 
+use rhizo_actors::CallContext;
 use rhizo_schemas::{Error, ErrorCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{content, guidance};
+use super::{
+    content, guidance,
+    turn::{Turn, Version},
+};
 use crate::tools::{
     page::Page,
+    policy::Intent,
     scope::{Scope, failed},
-    workspace::Intent,
+    workspace::Workspace,
 };
 
 /// What a result needs besides its text.
@@ -43,17 +52,31 @@ struct Start {
     line: u64,
 }
 
-pub(super) fn read(scope: &Scope<'_>, input: ReadInput) -> Result<Value, Error> {
-    let ReadInput { path, line, lines, offset, limit } = input;
-    if line.is_some_and(|line| line > 1) && offset.is_some_and(|offset| offset > 0) {
+pub(super) async fn read(workspace: Arc<Workspace>, call: CallContext, input: ReadInput) -> Result<Value, Error> {
+    if input.line.is_some_and(|line| line > 1) && input.offset.is_some_and(|offset| offset > 0) {
         return Err(Error::new(ErrorCode::InvalidInput, "give either `line` or `offset`, and not both").ran(false));
     }
-    let inner = scope.locate(Some(&path), Intent::Read)?;
+    let turn = Turn::take(workspace, call, input.path.clone(), &[Intent::Read]).await?;
+    let reading = turn.run(|scope, turn| {
+        // First, so that a change meanwhile counts as one that the task has not seen.
+        let version = turn.version(scope);
+        let page = read_page(scope, &turn.inner, input);
+        match version {
+            Ok(version) if page.is_ok() || version == Version::absent() => turn.note(&version),
+            _ => {}
+        }
+        page
+    });
+    reading.await
+}
+
+fn read_page(scope: &Scope<'_>, inner: &Path, input: ReadInput) -> Result<Value, Error> {
+    let ReadInput { path, line, lines, offset, limit } = input;
     let by_lines = line.is_some() || lines.is_some() || scope.is_direct;
     let room = scope.room.saturating_sub(FRAME_BYTES);
     let mut bytes = Vec::new();
     let mut load = || {
-        let (mut file, size) = content::open_text(scope, &inner)?;
+        let (mut file, size) = content::open_text(scope, inner)?;
         let start = match (line.filter(|line| *line > 1), offset.unwrap_or(0)) {
             (Some(line), _) => find_line(&mut file, line)?,
             (None, offset) if by_lines => Start { offset, line: line_at(&mut file, offset)? },
@@ -87,7 +110,7 @@ pub(super) fn read(scope: &Scope<'_>, input: ReadInput) -> Result<Value, Error> 
     if page.lossy {
         result["lossy"] = true.into();
     }
-    guidance::offer(scope, &inner);
+    guidance::offer(scope, inner);
     Ok(result)
 }
 

@@ -6,15 +6,15 @@ use std::{
 };
 
 use globset::{GlobBuilder, GlobMatcher};
-use ignore::WalkBuilder;
 use rhizo_schemas::{Error, ErrorCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::tools::{
+    policy::Intent,
     scope::{Scope, failed, here},
-    workspace::Intent,
+    walk::Walk,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -152,20 +152,8 @@ pub(super) fn show_paths(result: &Value) -> String {
 /// The regular files under `start`, in order, without what git ignores. Symlinks are not followed.
 pub(super) fn walk<'a>(scope: &'a Scope<'_>, start: &Path) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
     let overlaid = scope.overlaid(start);
-    let (start, hidden) = (scope.real.join(start), scope.workspace.hidden.clone());
-    // Inside a repository, the rules stop at its top. Without one they still apply.
-    let in_repository = start.ancestors().any(|folder| folder.join(".git").exists());
-    let walk = WalkBuilder::new(&start)
-        .hidden(false)
-        .ignore(false)
-        .git_global(false)
-        .require_git(in_repository)
-        .sort_by_file_name(Ord::cmp)
-        .filter_entry(move |entry| entry.file_name() != ".git" && hidden.iter().all(|hidden| hidden != entry.path()))
-        .build();
-    let (files, real) =
-        (walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())), &scope.real);
-    let files = files.filter_map(move |entry| entry.path().strip_prefix(real).ok().map(Path::to_owned));
+    let files = Walk::new(&scope.real.join(start), &scope.workspace.hidden).files();
+    let files = files.filter_map(|path| path.strip_prefix(&scope.real).ok().map(Path::to_owned));
     if overlaid.is_empty() {
         return Box::new(files);
     }

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use super::{content::read_whole, in_scope};
 use crate::tools::{
     picture,
+    policy::Intent,
     scope::{Scope, failed},
-    workspace::{Intent, Workspace},
+    workspace::Workspace,
 };
 
 const MAX_FILE_BYTES: u64 = 32 << 20;

@@ -38,7 +38,7 @@ impl Shell {
 
         facts.push(if may_write {
             let more: String = self.settings.write.iter().map(|path| format!(", {}", path.display())).collect();
-            format!("Commands can write only your folder{more} and $TMPDIR, which they share. Secrets such as .env are hidden.")
+            format!("Commands can write only your folder{more} and $TMPDIR, which they share. Secrets such as .env are hidden, and so is the home folder but for toolchains.")
         } else {
             "Commands can write only $TMPDIR, which they share. To run tests that write beside the code, copy the folder \
              there first."

@@ -2,8 +2,7 @@
 
 use std::{
     io,
-    os::unix::{fs::MetadataExt, process::ExitStatusExt},
-    path::PathBuf,
+    os::unix::process::ExitStatusExt,
     sync::{Arc, Mutex, MutexGuard, OnceLock},
     time::Duration,
 };
@@ -22,6 +21,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::{
     capture::Capture,
     sandbox::{Launch, unavailable},
+    watch::Watching,
 };
 use crate::process::{self, Pipes, Tree};
 use crate::system::lock;
@@ -35,8 +35,6 @@ const STDIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How much of the end of each stream is searched for signs that the command wanted the network.
 const ADVISED_ON_BYTES: usize = 8 * 1024;
-
-const WATCH_EVERY: Duration = Duration::from_millis(100);
 
 /// What `timeout(1)` gives.
 const TIMED_OUT: i32 = 124;
@@ -74,12 +72,13 @@ impl Child {
             stop: CancellationToken::new(),
         });
         let watched = shared.clone();
+        let watch = launch.watch.start();
         let watching = tokio::spawn(async move {
             let mut reading = std::pin::pin!(futures_util::future::maybe_done(async {
                 tokio::join!(watched.read(0, stdout), watched.read(1, stderr))
             }));
             let exit = tokio::select! {
-                exit = watched.run(&mut tree, limit, &launch.watched) => exit,
+                exit = watched.run(&mut tree, limit, watch) => exit,
                 exit = async { (&mut reading).await; std::future::pending().await } => exit,
             };
             let _ = timeout(DRAIN, reading).await;
@@ -117,38 +116,30 @@ impl Shared {
         }
     }
 
-    async fn run(&self, tree: &mut Tree, limit: Duration, protected: &[(PathBuf, u64)]) -> Exit {
+    async fn run(&self, tree: &mut Tree, limit: Duration, watch: Watching) -> Exit {
+        let keeper = tree.id().unwrap_or_default();
         let timed_out = tokio::select! {
             biased;
             _ = tree.wait() => false,
             () = self.stop.cancelled() => false,
             () = sleep(limit) => true,
-            path = replaced(protected) => {
+            reason = watch.objection(keeper) => {
                 tree.kill();
-                let why = format!("\nRhizo killed the command: {path:?} was replaced, so the sandbox no longer protected it. Run it again.\n");
-                lock(&self.streams[1]).push(why.as_bytes());
+                lock(&self.streams[1]).push(format!("\nRhizo killed the command: {reason}.\n").as_bytes());
                 false
             }
         };
         tree.stop().await;
         let status = timeout(Duration::ZERO, tree.wait()).await.ok().and_then(Result::ok);
-        let code = status
+        let mut code = status
             .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)))
             .unwrap_or(128 + libc::SIGKILL);
+        for undone in watch.finish().await {
+            lock(&self.streams[1]).push(format!("\nNote from Rhizo: {undone}.\n").as_bytes());
+            code = code.max(1);
+        }
         Exit { code: if timed_out { TIMED_OUT } else { code }, timed_out }
     }
-}
-
-/// A mount goes with its file, so one that an editor saves anew lies open to a command that is running.
-async fn replaced(protected: &[(PathBuf, u64)]) -> &PathBuf {
-    while !protected.is_empty() {
-        sleep(WATCH_EVERY).await;
-        let is_new = |(path, inode): &&(PathBuf, u64)| path.symlink_metadata().is_ok_and(|it| it.ino() != *inode);
-        if let Some((path, _)) = protected.iter().find(is_new) {
-            return path;
-        }
-    }
-    std::future::pending().await
 }
 
 #[async_trait]

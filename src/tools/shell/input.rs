@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::program;
-use crate::tools::{scope::Scope, workspace::Intent};
+use crate::tools::{policy::Intent, scope::Scope};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

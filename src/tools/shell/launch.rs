@@ -17,16 +17,16 @@ use rhizo_schemas::{
 use super::{
     Shell,
     input::Run,
+    lookout::Lookout,
+    meter::Meter,
     program,
-    sandbox::{Commons, Launch, Plan, unavailable},
+    sandbox::{Commons, Launch, Plan, VARIABLES, unavailable},
     toolchains,
 };
 use crate::{system::lock, tools::scope::Scope};
 
-/// Where toolchains and certificates are. None of these is a secret.
-const TOOLCHAINS: &str = "CARGO_HOME CONDA_PREFIX CURL_CA_BUNDLE GIT_SSL_CAINFO GOMODCACHE GOPATH GOROOT JAVA_HOME \
-    NODE_EXTRA_CA_CERTS NVM_DIR PIP_CERT PYENV_ROOT REQUESTS_CA_BUNDLE RUSTUP_HOME RUSTUP_TOOLCHAIN SSL_CERT_DIR SSL_CERT_FILE \
-    VIRTUAL_ENV";
+/// What commands get besides the [`VARIABLES`] whose paths they may read.
+const OF_TOOLCHAINS: [&str; 3] = ["CARGO_HOME", "GOPATH", "RUSTUP_TOOLCHAIN"];
 
 /// What a command outside the sandbox also needs to act as the user.
 const OF_THE_USER: &str = "ALL_PROXY DBUS_SESSION_BUS_ADDRESS HTTPS_PROXY HTTP_PROXY NO_PROXY SSH_AUTH_SOCK XDG_CACHE_HOME XDG_CONFIG_HOME \
@@ -38,17 +38,23 @@ impl Shell {
         let scope = Scope::open(&workspace, call)?;
         let cwd = input.cwd(&scope)?;
         let commons = self.commons_of(call)?;
-        match call.cleared().and_then(|(approval, _)| approval.review.as_ref()) {
-            Some(review) => self.escaped(review, &cwd, &commons),
+        let mut launch = match call.cleared().and_then(|(approval, _)| approval.review.as_ref()) {
+            Some(review) => self.escaped(review, &cwd, &commons)?,
             None if input.escape.is_some() => {
-                Err(Error::new(ErrorCode::Denied, "the escape was not reviewed").ran(false))
+                return Err(Error::new(ErrorCode::Denied, "the escape was not reviewed").ran(false));
             }
             None => {
-                let launch = self.confined(&scope, call.granted(), input.words()?, &cwd, &commons)?;
-                self.note_exposure(self.jail()?, call.granted() == Access::Write)?;
-                Ok(launch)
+                let mut launch = self.confined(&scope, call.granted(), input.words()?, &cwd, &commons)?;
+                let may_write = call.granted() == Access::Write;
+                self.note_exposure(self.jail()?, may_write)?;
+                if may_write && workspace.apart.is_none() && self.jail()?.backend() != Backend::None {
+                    launch.watch.lookout = Some(Lookout::over(workspace.clone(), &scope.real));
+                }
+                launch
             }
-        }
+        };
+        launch.watch.meter = Some(Meter::new(&self.settings, commons));
+        Ok(launch)
     }
 
     /// Made for a session's first command.
@@ -99,7 +105,7 @@ impl Shell {
 
     /// What every command gets, in the sandbox or outside.
     fn passed_on(&self) -> BTreeMap<&'static str, OsString> {
-        let mut variables = values_of(TOOLCHAINS.split_whitespace());
+        let mut variables = values_of(VARIABLES.split_whitespace().chain(OF_TOOLCHAINS));
         variables.extend(
             [("TERM", "dumb"), ("NO_COLOR", "1"), ("GIT_TERMINAL_PROMPT", "0")]
                 .map(|(name, value)| (name, value.into())),

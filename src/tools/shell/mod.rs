@@ -5,6 +5,8 @@ mod capture;
 mod child;
 mod input;
 mod launch;
+mod lookout;
+pub(crate) mod meter;
 pub(crate) mod program;
 mod review;
 pub(crate) mod rules;
@@ -12,6 +14,7 @@ pub(crate) mod sandbox;
 mod toolchains;
 #[cfg(feature = "cli")]
 mod trial;
+mod watch;
 
 use std::{
     env, fs,

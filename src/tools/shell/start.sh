@@ -6,6 +6,8 @@
 {
     ulimit -c 0
     ulimit -S -t "$1" && ulimit -H -t "$(($1 + 2))"
+    # If the machine runs out of memory, this is to go before Rhizo does.
+    echo 1000 >/proc/self/oom_score_adj
 } 2>/dev/null
 own_pids=$2
 shift 2

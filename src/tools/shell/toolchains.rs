@@ -15,7 +15,9 @@ use crate::{
 };
 
 /// Keeps package managers from asking a registry for what no task needs.
-const QUIET: [(&str, &str); 5] = [
+const QUIET: [(&str, &str); 6] = [
+    // Its settings hold passwords and are hidden, so it must not ask which of their mirrors a package came from.
+    ("MAVEN_OPTS", "-Daether.enhancedLocalRepository.trackingFilename=_none"),
     ("GIT_EDITOR", "true"),
     ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
     ("npm_config_audit", "false"),
@@ -152,7 +154,7 @@ pub(super) fn lend_stores(workspace: &Workspace, commons: &Commons, plan: &mut P
         if !own.exists() {
             // Filled before any command can write it. Of two calls at once, one rename fails.
             let draft = tempfile::tempdir_in(commons.supplies())?;
-            store.mirror(&users, draft.path(), Path::new(""))?;
+            store.mirror(plan, &users, draft.path(), Path::new(""))?;
             let _ = fs::rename(draft.path(), &own);
         }
         plan.set_variable(store.variable, &own);
@@ -164,7 +166,7 @@ pub(super) fn lend_stores(workspace: &Workspace, commons: &Commons, plan: &mut P
 }
 
 impl Store {
-    fn mirror(&self, from: &Path, to: &Path, folder: &Path) -> io::Result<()> {
+    fn mirror(&self, plan: &Plan, from: &Path, to: &Path, folder: &Path) -> io::Result<()> {
         create_private(&to.join(folder))?;
         for entry in fs::read_dir(from.join(folder)).into_iter().flatten().flatten() {
             let path = folder.join(entry.file_name());
@@ -172,10 +174,12 @@ impl Store {
                 continue;
             }
             let kind = entry.file_type()?;
-            if (self.is_fixed)(&path) || kind.is_symlink() {
+            if let Some(text) = plan.replacement(&entry.path()).filter(|_| folder == "" && entry.path().is_file()) {
+                fs::write(to.join(&path), text)?;
+            } else if (self.is_fixed)(&path) || kind.is_symlink() {
                 symlink(entry.path(), to.join(&path))?;
             } else if kind.is_dir() {
-                self.mirror(from, to, &path)?;
+                self.mirror(plan, from, to, &path)?;
             } else if kind.is_file() {
                 fs::copy(entry.path(), to.join(&path))?;
             }

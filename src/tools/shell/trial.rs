@@ -1,6 +1,6 @@
 //! Commands that the user runs in the sandbox: the check of a merge, and a trial of the sandbox itself.
 
-use std::{env, path::Path};
+use std::{env, path::Path, sync::Arc};
 
 use rhizo_actors::ports::{Leased, Process};
 use rhizo_schemas::{Error, fleet::Access};
@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{
     FOREGROUND_TAIL_BYTES, KEPT_BYTES, Room, Shell,
     child::Child,
+    meter::Meter,
     program, report,
     sandbox::{Commons, unavailable},
 };
@@ -18,14 +19,14 @@ use crate::{disk::real_path, tools::scope::Scope};
 pub(crate) struct Trial<'a> {
     shell: &'a Shell,
     leased: Option<&'a Leased>,
-    commons: Commons,
+    commons: Arc<Commons>,
 }
 
 impl Shell {
     /// Without `leased`, the commands run in the project's own folder.
     pub(crate) fn trial<'a>(&'a self, leased: Option<&'a Leased>) -> Result<Trial<'a>, Error> {
         // Not under the state folder's own, which a node that starts meanwhile would clear.
-        Ok(Trial { shell: self, leased, commons: Commons::make(&real_path(&env::temp_dir()))? })
+        Ok(Trial { shell: self, leased, commons: Commons::make(&real_path(&env::temp_dir()))?.into() })
     }
 
     /// Runs a command that does nothing, as an agent with this grant and folder would.
@@ -58,6 +59,7 @@ impl Trial<'_> {
         if let Some(advice) = &mut launch.network_advice {
             advice.may_escape = false;
         }
+        launch.watch.meter = Some(Meter::new(&self.shell.settings, self.commons.clone()));
         let child = Child::start(launch, (KEPT_BYTES, FOREGROUND_TAIL_BYTES), self.shell.settings.timeout).await?;
         child.feed("").await;
         Ok(report(&child, child.ended().await.fields(), Room { all: 64 * 1024, most_for_tail: FOREGROUND_TAIL_BYTES }))

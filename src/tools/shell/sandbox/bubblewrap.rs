@@ -24,7 +24,10 @@ use super::{
     seccomp::{self, Sockets},
     unavailable,
 };
-use crate::{process, tools::shell::program};
+use crate::{
+    process,
+    tools::shell::{program, watch::Watch},
+};
 
 const ALWAYS: &str =
     "--unshare-all --die-with-parent --new-session --cap-drop ALL --ro-bind / / --dev /dev --proc /proc";
@@ -117,6 +120,15 @@ impl Arguments {
                 Rule::Write => self.bind("--bind-fd", path, path)?,
             }
         }
+        for (link, target) in &plan.links {
+            let is_shown = plan.rules.iter().any(|(path, rule)| *rule > Rule::Hidden && link.starts_with(path));
+            if !is_shown && !plan.rules.contains_key(link) {
+                self.words.extend(["--symlink".into(), target.into(), link.into()]);
+            }
+        }
+        // On the disk, where it counts as temporary space. The rest of /dev would be memory that nothing counts.
+        self.bind("--bind-fd", &commons.shared_memory(), Path::new("/dev/shm"))?;
+        empty.push("/dev".into());
         empty.iter().for_each(|folder| self.add("--remount-ro", folder));
         Ok(())
     }
@@ -153,6 +165,12 @@ pub(super) fn launch(
     prepare(&mut command).map_err(unprepared)?;
     command.env("TMPDIR", "/tmp").envs(&plan.variables);
     let protected = plan.rules.iter().filter(|(path, rule)| **rule < Rule::Write && path.starts_with(&plan.workspace));
-    let watched = protected.filter_map(|(path, _)| Some((path.clone(), path.symlink_metadata().ok()?.ino()))).collect();
-    Ok(Launch { command, passed: arguments.passed, wrappers: 1, watched, network_advice: None })
+    let mounted = protected.filter_map(|(path, _)| Some((path.clone(), path.symlink_metadata().ok()?.ino()))).collect();
+    Ok(Launch {
+        command,
+        passed: arguments.passed,
+        wrappers: 1,
+        watch: Watch { mounted, ..Watch::default() },
+        network_advice: None,
+    })
 }

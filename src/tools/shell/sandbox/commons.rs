@@ -2,16 +2,16 @@
 
 use std::{
     env, fs, io,
-    os::unix::fs::symlink,
+    os::unix::fs::{MetadataExt, symlink},
     path::{Path, PathBuf},
-    sync::OnceLock,
+    sync::{Mutex, OnceLock},
     time::SystemTime,
 };
 
 use rhizo_schemas::Error;
 use tempfile::TempPath;
 
-use crate::disk::create_private;
+use crate::{disk::create_private, system::lock};
 
 /// Removed when it is dropped. What a crash leaves under the state folder, the next start clears.
 pub(in super::super) struct Commons {
@@ -20,8 +20,17 @@ pub(in super::super) struct Commons {
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub(super) began: SystemTime,
     short_temp: OnceLock<Option<TempPath>>,
+    measured: Mutex<Measured>,
     #[cfg(target_os = "linux")]
     pub(super) network: OnceLock<Result<super::network::Network, String>>,
+}
+
+/// Measuring takes a walk, so it is done only once the disk has lost enough space for a limit to be passed.
+#[derive(Default)]
+struct Measured {
+    used: u64,
+    /// The most that the disk has had free since.
+    free: u64,
 }
 
 impl Commons {
@@ -34,11 +43,14 @@ impl Commons {
                 began: folder.metadata()?.modified()?,
                 folder,
                 short_temp: OnceLock::new(),
+                measured: Mutex::default(),
                 #[cfg(target_os = "linux")]
                 network: OnceLock::new(),
             };
             create_private(&commons.temp())?;
             create_private(&commons.supplies())?;
+            create_private(&commons.shared_memory())?;
+            lock(&commons.measured).free = commons.free_space();
             io::Result::Ok(commons)
         };
         make().map_err(|error| Error::failed(format!("its temporary folder cannot be made: {error}")).ran(false))
@@ -52,6 +64,33 @@ impl Commons {
     /// The folder for files that Rhizo puts in a command's way. No command can write it.
     pub(in super::super) fn supplies(&self) -> PathBuf {
         self.folder.join("supplies")
+    }
+
+    /// The folder that commands get as `/dev/shm`.
+    pub(super) fn shared_memory(&self) -> PathBuf {
+        self.folder.join("shm")
+    }
+
+    pub(in super::super) fn free_space(&self) -> u64 {
+        rustix::fs::statvfs(&self.folder).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    pub(in super::super) fn holds_over(&self, most: u64) -> bool {
+        let free = self.free_space();
+        let mut measured = lock(&self.measured);
+        measured.free = measured.free.max(free);
+        // Half, since other programs may have freed space meanwhile.
+        if measured.free - free >= most.saturating_sub(measured.used) / 2 {
+            *measured = Measured { used: [self.temp(), self.shared_memory()].map(size_of).iter().sum(), free };
+        }
+        measured.used > most
+    }
+
+    /// Deletes all that commands have put in it.
+    pub(in super::super) fn empty(&self) {
+        for entry in [self.temp(), self.shared_memory()].iter().flat_map(fs::read_dir).flatten().flatten() {
+            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+        }
     }
 
     /// A name for [`temp`](Self::temp) that leaves room for a socket, whose path may have only about 100 bytes.
@@ -69,4 +108,10 @@ impl Drop for Commons {
         // A build may have left gigabytes there.
         let _ = std::thread::Builder::new().spawn(move || fs::remove_dir_all(folder));
     }
+}
+
+/// The bytes of disk that a folder takes.
+fn size_of(folder: PathBuf) -> u64 {
+    let entries = ignore::WalkBuilder::new(folder).standard_filters(false).build().flatten();
+    entries.filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.blocks() * 512).sum()
 }

@@ -33,7 +33,7 @@ pub(super) fn without_credentials(config: &Path) -> Rule {
 }
 
 /// Whether a line has a URL with a password, a token or a query. The user's name for ssh is none of those.
-fn has_credential(line: &str) -> bool {
+pub(super) fn has_credential(line: &str) -> bool {
     let Some((scheme, rest)) = line.split_once("://") else { return false };
     let is_ssh_user =
         |(user, host): (&str, &str)| scheme.ends_with("ssh") && !user.contains(':') && !host.contains('@');

@@ -17,7 +17,10 @@ use super::{
     seccomp::Sockets,
     sockets::{self, OwnSockets},
 };
-use crate::{process, tools::hosts::Policy};
+use crate::{
+    process,
+    tools::{hosts::Policy, shell::watch::Watch},
+};
 
 /// A backend that works on this machine.
 #[derive(Clone, Debug)]
@@ -56,8 +59,7 @@ pub(in super::super) struct Launch {
     pub(in super::super) command: Command,
     pub(in super::super) passed: Vec<(OwnedFd, i32)>,
     pub(in super::super) wrappers: u8,
-    /// What loses its protection if it is replaced from outside, each with its inode.
-    pub(in super::super) watched: Vec<(PathBuf, u64)>,
+    pub(in super::super) watch: Watch,
     /// Set if the command is kept from the network.
     pub(in super::super) network_advice: Option<NetworkAdvice>,
 }
@@ -118,7 +120,7 @@ impl Jail {
         };
         [
             ("writes only its folder and a private temporary one", confines),
-            ("cannot read Rhizo's state or your credentials", confines),
+            ("cannot read Rhizo's state, or more of your home folder than toolchains", confines),
             ("has no network unless it is allowed", confines),
             ("cannot reach a Unix socket of the host", confines),
             ("shares a private loopback with its task's other commands", confines && self.has_loopback),
@@ -226,7 +228,7 @@ impl Launch {
     pub(in super::super) fn unconfined(argv: Vec<OsString>, commons: &Commons, settings: &Sandbox) -> Self {
         let mut command = process::command(started(argv, settings, false));
         command.env("TMPDIR", commons.short_temp());
-        Self { command, passed: Vec::new(), wrappers: 0, watched: Vec::new(), network_advice: None }
+        Self { command, passed: Vec::new(), wrappers: 0, watch: Watch::default(), network_advice: None }
     }
 }
 

@@ -9,6 +9,7 @@ mod git_config;
 mod git_stand_ins;
 #[cfg(target_os = "linux")]
 mod handover;
+mod home;
 mod jail;
 #[cfg(target_os = "linux")]
 mod landlock;
@@ -27,12 +28,18 @@ use std::{path::PathBuf, time::Duration};
 use rhizo_schemas::{Error, ErrorCode, fleet::Backend};
 
 pub(crate) use self::jail::Jail;
-pub(super) use self::{advice::NetworkAdvice, commons::Commons, jail::Launch, plan::Plan};
+pub(super) use self::{
+    advice::NetworkAdvice,
+    commons::Commons,
+    home::VARIABLES,
+    jail::Launch,
+    plan::{Plan, is_built},
+};
 
 /// How commands are confined, and exceptions to what agents are kept from.
 ///
 /// By default a command can write only its agent's folder and a temporary one, has no network, and cannot read
-/// Rhizo's state or the usual credentials. A path here starts at the workspace, or at `~/`.
+/// Rhizo's state, or more of the home folder than toolchains. A path here starts at the workspace, or at `~/`.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Sandbox {
@@ -45,6 +52,9 @@ pub struct Sandbox {
     pub(crate) pass_env: Vec<String>,
     pub(crate) timeout: Duration,
     pub(crate) cpu: Duration,
+    pub(crate) memory: Option<u64>,
+    pub(crate) processes: u32,
+    pub(crate) temp_space: u64,
     pub(crate) git_urls: Vec<String>,
 }
 
@@ -60,6 +70,9 @@ impl Default for Sandbox {
             pass_env: Vec::new(),
             timeout: Duration::from_secs(10 * 60),
             cpu: Duration::from_secs(30 * 60),
+            memory: None,
+            processes: 512,
+            temp_space: 16 << 30,
             git_urls: Vec::new(),
         }
     }
@@ -89,7 +102,7 @@ impl Sandbox {
         self
     }
 
-    /// Lets commands and `files` read a path that would be kept from them as a secret.
+    /// Lets commands and `files` read a secret, or lets commands read a path in the home folder.
     pub fn read(mut self, path: impl Into<PathBuf>) -> Self {
         self.read.push(path.into());
         self
@@ -115,6 +128,21 @@ impl Sandbox {
     /// The processor time of each process. Default 30 minutes.
     pub fn cpu(self, cpu: Duration) -> Self {
         Self { cpu, ..self }
+    }
+
+    /// The bytes of memory of a command with all of its processes. Default: half of the machine's.
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { memory: Some(bytes), ..self }
+    }
+
+    /// How many processes a command may have at once. Default 512.
+    pub fn processes(self, processes: u32) -> Self {
+        Self { processes, ..self }
+    }
+
+    /// The bytes that a task's commands may keep in their temporary folder. Default 16 GiB.
+    pub fn temp_space(self, temp_space: u64) -> Self {
+        Self { temp_space, ..self }
     }
 
     /// Lets a saved git rule fetch and push under this URL, besides those of the repository's remotes.

@@ -10,12 +10,13 @@ use std::{
 
 use rhizo_schemas::Error;
 
-use super::{Commons, Sandbox, git_config::without_credentials, unavailable};
+use super::{Commons, Sandbox, git_config::without_credentials, home, unavailable};
 use crate::{
     disk::real_path,
     tools::{
+        policy::{Intent, Runner},
         scope::Scope,
-        workspace::{Intent, Workspace},
+        workspace::Workspace,
     },
 };
 
@@ -23,8 +24,10 @@ use crate::{
 const SYSTEM_HIDDEN: [&str; 7] =
     ["/etc/gshadow", "/etc/shadow", "/run/credentials", "/run/secrets", "/run/user", "/tmp", "/var/tmp"];
 
-/// What builds make. These are large, and are not searched for anything to protect.
-const NOT_SEARCHED: [&str; 5] = [".venv", "__pycache__", "node_modules", "target", "venv"];
+/// Whether builds make this folder. Those are large, so only their top is searched for anything to protect.
+pub(in super::super) fn is_built(folder: &Path) -> bool {
+    [".venv", "__pycache__", "node_modules", "target", "venv"].iter().any(|name| folder.ends_with(name))
+}
 
 /// Each place that can be read or written takes a descriptor, and each of any kind a mount.
 const MAX_OPEN_RULES: usize = 500;
@@ -47,6 +50,8 @@ pub(in super::super) struct Plan {
     pub(super) cwd: PathBuf,
     /// Protected names that are symlinks in a writable folder. No mount can keep one from being replaced.
     pub(super) loose: Vec<PathBuf>,
+    /// Symlinks in a hidden folder by which programs reach what is shown, each with its real target.
+    pub(super) links: BTreeMap<PathBuf, PathBuf>,
     /// The user's own settings for git.
     pub(super) git_configs: Vec<PathBuf>,
     pub(super) repository: Option<Repository>,
@@ -78,6 +83,7 @@ impl Plan {
             may_write,
             cwd,
             loose: Vec::new(),
+            links: BTreeMap::new(),
             git_configs: workspace.git_configs.clone(),
             repository: Repository::of(workspace),
             variables: BTreeMap::new(),
@@ -107,8 +113,11 @@ impl Plan {
         let workspace = scope.workspace;
         let system = SYSTEM_HIDDEN.iter().map(PathBuf::from).chain([env::temp_dir()]).map(|path| real_path(&path));
         self.set(system.filter(|path| path.parent().is_some()).chain([workspace.root.clone()]), &Rule::Hidden);
+        self.set(workspace.apart.iter().map(|apart| apart.project.clone()), &Rule::Hidden);
+        if let Some(home) = home::folder() {
+            self.hide_home(&home, workspace, settings);
+        }
         if let Some(apart) = &workspace.apart {
-            self.set([apart.project.clone()], &Rule::Hidden);
             // A worktree is nothing to git without its repository.
             let needed = workspace.git.iter().chain([&apart.top]).filter(|path| **path != workspace.root);
             self.set(needed.cloned(), &Rule::Read);
@@ -120,6 +129,38 @@ impl Plan {
         }
     }
 
+    /// Hides the home folder, but for toolchains, git's settings and the rest of the project's repository.
+    fn hide_home(&mut self, home: &Path, workspace: &Workspace, settings: &Sandbox) {
+        self.set([home.to_owned()], &Rule::Hidden);
+        let is_in_home = |plan: &Self, path: &Path| {
+            path != home && path.ancestors().find(|folder| plan.rules.contains_key(*folder)) == Some(home)
+        };
+        let mut shown = home::toolchains(home);
+        shown.extend([".gitconfig", ".config/git/config"].map(|name| home.join(name)));
+        shown.extend(workspace.git_configs.clone());
+        shown.extend(settings.read.iter().filter_map(|path| Some(home.join(path.strip_prefix("~").ok()?))));
+        let top = self.repository.as_ref().map(|repository| repository.top.clone());
+        if let Some(top) = top.filter(|top| workspace.apart.is_none() && !home.starts_with(top)) {
+            if is_in_home(self, &top) {
+                self.set([top.clone()], &Rule::Read);
+                self.search(workspace, top);
+            }
+            shown.extend(workspace.git.clone());
+        }
+        // A folder comes before what is in it, which then needs no rule.
+        shown.sort();
+        for path in shown.into_iter().filter(|path| path.is_absolute() && path.exists()) {
+            let real = real_path(&path);
+            let is_allowed = workspace.is_git_config(&real) || workspace.objection(&real, Intent::Read).is_none();
+            if is_allowed && is_in_home(self, &real) {
+                self.set([real.clone()], &Rule::Read);
+            }
+            if real != path && is_in_home(self, &path) && self.links.keys().all(|link| !path.starts_with(link)) {
+                self.links.insert(path, real);
+            }
+        }
+    }
+
     /// Lowers the rule of each secret and each protected file, and then lifts what may be read all the same.
     fn protect_all(&mut self, workspace: &Workspace) {
         let open = self.rules.iter().filter(|(path, rule)| **rule > Rule::Hidden && path.starts_with(&workspace.root));
@@ -128,9 +169,18 @@ impl Plan {
         }
         let configs =
             workspace.git.iter().flat_map(|folder| ["config", "config.worktree"].map(|name| folder.join(name)));
-        let Workspace { hidden, credentials, settings: files, git, git_configs, .. } = workspace;
-        for path in [hidden, credentials, files, git, git_configs, &configs.collect()].into_iter().flatten() {
+        let Workspace { hidden, credentials, pinned, git, git_configs, runs_later, .. } = workspace;
+        let runs_later = runs_later.keys().map(|path| real_path(path)).collect();
+        for path in
+            [hidden, credentials, pinned, &runs_later, git, git_configs, &configs.collect()].into_iter().flatten()
+        {
             self.protect(workspace, path);
+        }
+        for config in home::folder().iter().flat_map(|home| home::cargo_configs(home)) {
+            let most = home::cargo_config_rule(&config);
+            if most < *self.rule(&config) && !workspace.readable.contains(&config) {
+                self.set([config], &most);
+            }
         }
         // The user's git would run in a repository that a command made there.
         for submodule in workspace.checkout().iter().flat_map(|checkout| &checkout.empty_submodules) {
@@ -166,6 +216,15 @@ impl Plan {
         }
     }
 
+    /// The text that a command reads in place of a file's own.
+    pub(in super::super) fn replacement(&self, path: &Path) -> Option<&str> {
+        match self.rule(&real_path(path)) {
+            Rule::Hidden => Some(""),
+            Rule::Replaced(text) => Some(text),
+            Rule::Read | Rule::Write => None,
+        }
+    }
+
     pub(in super::super) fn let_write(&mut self, path: PathBuf) {
         self.set([path], &Rule::Write);
     }
@@ -198,8 +257,9 @@ impl Plan {
     fn search(&mut self, workspace: &Workspace, top: PathBuf) {
         let mut open = vec![(top.is_dir(), top)];
         while let Some((is_folder, path)) = open.pop() {
-            let is_skipped = NOT_SEARCHED.iter().any(|name| path.ends_with(name) && path != workspace.root)
-                || path.ends_with(".git/objects");
+            let is_in_built =
+                path.parent().is_some_and(|folder| is_built(folder) && !workspace.root.starts_with(folder));
+            let is_skipped = is_in_built || path.ends_with(".git/objects");
             if !self.protect(workspace, &path) || !is_folder || is_skipped {
                 continue;
             }
@@ -222,7 +282,12 @@ impl Plan {
         if workspace.objection(&link, Intent::Read).is_some() && link.is_file() {
             self.set([real_path(&link)], &Rule::Hidden);
         } else if workspace.objection(&link, Intent::Write).is_some() && *self.rule(&link) == Rule::Write {
-            self.loose.push(link);
+            // Editors' and shells' settings are often links, and the lookout notices if one is replaced.
+            if workspace.is_in_git(&link) || workspace.runner_of(&link) == Some(Runner::Rhizo) {
+                self.loose.push(link);
+            } else if *self.rule(&real_path(&link)) == Rule::Write && !workspace.root.starts_with(real_path(&link)) {
+                self.set([real_path(&link)], &Rule::Read);
+            }
         }
     }
 

@@ -46,10 +46,13 @@ pub(super) fn filter(allowed: Sockets) -> Result<BpfProgram, BackendError> {
     // A command that answered its own calls would get past Rhizo's check of them.
     let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     let supervising = SeccompRule::new(vec![argument(1, SeccompCmpOp::MaskedEq(listener), listener as i32)?])?;
+    // One call could fill the disk before anything has noticed.
+    let huge = SeccompCondition::new(3, SeccompCmpArgLen::Qword, SeccompCmpOp::Gt, 1 << 30)?;
     let mut refused = BTreeMap::from([
         (libc::SYS_socket, sockets),
         (libc::SYS_socketpair, datagrams().collect::<Result<_, _>>()?),
         (libc::SYS_seccomp, vec![supervising]),
+        (libc::SYS_fallocate, vec![SeccompRule::new(vec![huge])?]),
     ]);
     // A ring can make sockets out of this filter's sight, and the keyring holds credentials.
     for call in [libc::SYS_io_uring_setup, libc::SYS_add_key, libc::SYS_keyctl, libc::SYS_request_key] {

@@ -1,0 +1,157 @@
+//! Disarming what a command makes in the user's folder that would later run outside the sandbox.
+//!
+//! No mount can keep a name from being created, so such a file is found afterwards and renamed. Nothing is deleted.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, FileType},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use cap_std::{
+    ambient_authority,
+    fs::{Dir, Permissions},
+};
+
+use super::sandbox::is_built;
+use crate::tools::{policy::HELD, walk::blocks_git, workspace::Workspace};
+
+/// Files are dated coarsely, so a folder that has changed so lately may change again and keep its date.
+const UNSETTLED_SECONDS: i64 = 3;
+
+/// A folder's inode and the time of its last change, which no command can set back.
+type Stamp = (u64, i64, i64);
+
+pub(super) struct Lookout {
+    workspace: Arc<Workspace>,
+    top: PathBuf,
+    /// Each folder, with its stamp when it was last read. One without is read again.
+    folders: BTreeMap<PathBuf, Option<Stamp>>,
+    /// What was there before the command, each with its target if it is a symlink.
+    known: BTreeMap<PathBuf, Option<PathBuf>>,
+}
+
+impl Lookout {
+    /// Takes stock of a folder in which a command is about to run.
+    pub(super) fn over(workspace: Arc<Workspace>, top: &Path) -> Self {
+        let mut lookout = Self { workspace, top: top.into(), folders: BTreeMap::new(), known: BTreeMap::new() };
+        let found = lookout.search(vec![top.into()], false);
+        lookout.known = found.into_iter().map(|path| (path.clone(), fs::read_link(path).ok())).collect();
+        lookout
+    }
+
+    /// Renames what has appeared since, and says so.
+    pub(super) fn sweep(&mut self) -> Option<String> {
+        let mut held = Vec::new();
+        // A folder that was renamed may still be a repository, so it is searched in turn.
+        for _round in 0..3 {
+            let changed = self.folders.iter().filter(|(folder, known)| known.is_none() || stamp(folder) != **known);
+            let changed = changed.map(|(folder, _)| folder.clone()).collect();
+            let mut found = self.search(changed, true);
+            found.retain(|path| self.known.get(path) != Some(&fs::read_link(path).ok()));
+            if found.is_empty() {
+                break;
+            }
+            for path in found {
+                let name = path.strip_prefix(&self.workspace.root).unwrap_or(&path).to_owned();
+                match self.hold(&path) {
+                    Ok(()) if name.to_string_lossy().contains(HELD) => {}
+                    Ok(()) => held.push(format!("{name:?}")),
+                    Err(error) => held.push(format!("{name:?} (which could not be renamed: {error})")),
+                }
+            }
+        }
+        held.truncate(10);
+        let message = format!(
+            "{} appeared while a command ran, and would run outside the sandbox, so Rhizo has added `{HELD}` to the name",
+            held.join(", ")
+        );
+        (!held.is_empty()).then_some(message).inspect(|message| tracing::warn!("{message}"))
+    }
+
+    /// The last sweep.
+    pub(super) fn finish(mut self) -> Option<String> {
+        let held = self.sweep();
+        self.folders.clear();
+        held
+    }
+
+    /// Reads these folders, and any new ones in them. `may_open` undoes a mode that keeps a new one from being read.
+    fn search(&mut self, mut folders: Vec<PathBuf>, may_open: bool) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        while let Some(folder) = folders.pop() {
+            if !folder.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+                self.folders.remove(&folder);
+                continue;
+            }
+            let is_closed = || folder.join(".").metadata().is_err() || fs::read_dir(&folder).is_err();
+            if may_open && is_closed() {
+                let _ = self.open_up(&folder);
+            }
+            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().cast_signed();
+            self.folders.insert(folder.clone(), stamp(&folder).filter(|stamp| now - stamp.1 >= UNSETTLED_SECONDS));
+            let goes_deeper = folder == self.top || !is_built(&folder);
+            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+                let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
+                if self.would_run(&path, kind) {
+                    found.push(path);
+                } else if kind.is_dir()
+                    && goes_deeper
+                    && !self.folders.contains_key(&path)
+                    && !self.workspace.hidden.contains(&path)
+                {
+                    folders.push(path);
+                }
+            }
+        }
+        found
+    }
+
+    fn would_run(&self, path: &Path, kind: FileType) -> bool {
+        let leads_to_one = || self.workspace.runs_later.keys().any(|listed| listed.starts_with(path));
+        self.workspace.runner_of_entry(path).is_some() || kind.is_symlink() && leads_to_one() || blocks_git(path, kind)
+    }
+
+    /// By a handle, since the command may swap a folder for a link to elsewhere.
+    fn inside<'a>(&self, path: &'a Path) -> io::Result<(Dir, &'a Path)> {
+        let inner = path.strip_prefix(&self.top).map_err(io::Error::other)?;
+        Ok((Dir::open_ambient_dir(&self.top, ambient_authority())?, inner))
+    }
+
+    fn open_up(&self, folder: &Path) -> io::Result<()> {
+        let mode = fs::Permissions::from_mode(folder.symlink_metadata()?.mode() | 0o700);
+        if folder == self.top {
+            return fs::set_permissions(folder, mode);
+        }
+        let (top, inner) = self.inside(folder)?;
+        top.set_permissions(inner, Permissions::from_std(mode))
+    }
+
+    fn hold(&self, path: &Path) -> io::Result<()> {
+        let (top, inner) = self.inside(path)?;
+        let mut name = inner.as_os_str().to_owned();
+        name.push(HELD);
+        while top.symlink_metadata(&name).is_ok() {
+            name.push(HELD);
+        }
+        top.rename(inner, &top, &name).or_else(|_| {
+            self.open_up(path.parent().unwrap_or(path))?;
+            top.rename(inner, &top, &name)
+        })
+    }
+}
+
+/// However a command ends, its last moments are looked at.
+impl Drop for Lookout {
+    fn drop(&mut self) {
+        self.sweep();
+    }
+}
+
+fn stamp(folder: &Path) -> Option<Stamp> {
+    folder.symlink_metadata().ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec()))
+}
