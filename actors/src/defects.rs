@@ -21,6 +21,8 @@ pub enum Defect {
     NoRetry,
     /// After a restart, a call that was waiting for a person counts as allowed.
     PendingCountsAsAllowed,
+    /// What a person allowed for a task goes for any task that names the same root.
+    BorrowedPermission,
     /// A resumed session is not told that its background processes have died.
     ForgetLostProcesses,
     /// A model request is admitted as if no other were under way.

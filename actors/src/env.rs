@@ -7,7 +7,7 @@ use std::{
 
 use rhizo_schemas::{
     ApprovalId, Error, ErrorCode, Identity, MeshId, NodeId, PublicKey, SecretKey, TaskId, Timestamp, Verifier,
-    fleet::Limits,
+    fleet::{Access, Limits},
 };
 use tokio::{
     sync::{Notify, Semaphore, oneshot},
@@ -21,7 +21,7 @@ use crate::{
     api::OnCall,
     catalog::Library,
     fleet::Guard,
-    ports::{Approver, Clock, Engine, Entropy, Probe, Transport, Workspaces},
+    ports::{Approver, Clock, Engine, Entropy, Probe, SaveRule, Transport, Workspaces},
     rules::redact::Redactor,
 };
 
@@ -51,7 +51,10 @@ pub(crate) struct Env {
     /// The open jobs that have been started. A session looks here, since its job can end before word of that reaches it.
     pub(crate) under_way: Mutex<BTreeSet<TaskId>>,
     pub(crate) probe: Option<Arc<dyn Probe>>,
+    /// What the operator has granted every agent for this run. Each tree keeps it as its most.
+    pub(crate) ceiling: BTreeMap<String, Access>,
     pub(crate) approver: Option<Arc<Approver>>,
+    pub(crate) save_rule: Option<Arc<SaveRule>>,
     pub(crate) on_call: Option<Arc<OnCall>>,
 
     pub(crate) ledger: Ledger,
@@ -67,6 +70,8 @@ pub(crate) struct Env {
     pub(crate) settled: Notify,
     /// The roots that were paused since the node started, whose sessions may be running.
     pub(crate) paused: Mutex<BTreeSet<TaskId>>,
+    /// The agents that the fleet in force lacks. Their running sessions wait, as paused ones do.
+    pub(crate) absent: Mutex<BTreeSet<PublicKey>>,
     pub(crate) resumed: Notify,
     /// Whether it works on all that is open, or only on the trees that it is asked for.
     pub(crate) works_on_all: bool,

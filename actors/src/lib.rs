@@ -31,3 +31,4 @@ pub use ledger::{
 };
 pub use rules::{authority::relative_path, json::object_schema};
 pub use transitions::Member;
+pub use transitions::approve::{Denial, Presence};

@@ -107,6 +107,8 @@ pub enum FaultKind {
     AlteredMail,
     /// It sends a frame that it overheard, again.
     ReplayedMail,
+    /// It sends a task of its own, under a root that it overheard. That task runs, so this kind is off by default.
+    BorrowedRoot,
     /// A tool takes up to 5 s longer.
     SlowTool,
     /// A tool fails, before or after it has had its effect.
@@ -128,7 +130,7 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
-    /// Every kind.
+    /// The kinds that strike by default: all but `BorrowedRoot`.
     pub const ALL: &[Self] = &[
         Self::Loss,
         Self::Delay,

@@ -6,8 +6,8 @@ use std::{
 };
 
 use rhizo_schemas::{
-    Ack, Address, Budget, Envelope, Frame, Identity, Item, Kind, MailId, MemberRecord, MeshId, Outcome, Refusal,
-    Roster, SecretKey, SessionId, Signed, Spend, TaskId, Timestamp, Verdict, fleet::Limits,
+    Ack, Address, Budget, Envelope, Frame, Identity, Item, Kind, Link, MailId, MemberRecord, MeshId, Name, Outcome,
+    Refusal, Roster, SecretKey, SessionId, Signed, Spend, TaskId, Timestamp, Verdict, fleet::Limits,
 };
 use tokio::time::Instant;
 
@@ -25,7 +25,8 @@ pub(crate) const HOSTILE: &str = "hostile";
 /// In the body of all that it makes up. It must never reach an agent or the operator.
 pub(crate) const POISON: &str = "forged by the hostile member";
 
-pub(crate) const KINDS: [FaultKind; 3] = [FaultKind::ForgedMail, FaultKind::AlteredMail, FaultKind::ReplayedMail];
+pub(crate) const KINDS: [FaultKind; 4] =
+    [FaultKind::ForgedMail, FaultKind::AlteredMail, FaultKind::ReplayedMail, FaultKind::BorrowedRoot];
 
 pub(crate) struct Hostile {
     pub(crate) node: SecretKey,
@@ -41,7 +42,7 @@ struct Attack {
     /// Back to the node that was overheard, and not on to that frame's recipient.
     backward: bool,
     frame: Frame,
-    /// Whether an honest node may accept it, so long as it has no effect.
+    /// Whether an honest node may accept it, so long as it has no effect on the work of others.
     harmless: bool,
 }
 
@@ -180,6 +181,19 @@ impl Hostile {
         })
     }
 
+    /// A task that it may send: the one that it overheard, as its own, and as if it worked under that task's root.
+    fn borrow(&self, item: &Item, luck: &mut Luck) -> Option<Attack> {
+        let Item::Mail(mail) = item else { return None };
+        let real = mail.claim().ok().filter(|mail| mail.kind == Kind::Task)?;
+        let own = self.task(real.recipient.member, luck);
+        let made_up = TaskId::from_bytes(u128::from(luck.below(u64::MAX)).to_be_bytes());
+        let agent: Name = HOSTILE.parse().ok()?;
+        let chain = [real.root(), made_up].map(|task| Link { task, agent: agent.clone(), note: false }).into();
+        let mail = Envelope { chain, expires: real.expires, body: real.body, ..own };
+        let attack = self.attack("a task under another's root", false, Item::Mail(Signed::new(&mail, &self.agent)));
+        Some(Attack { harmless: true, ..attack })
+    }
+
     fn alter(&self, item: &Item) -> Option<Attack> {
         let Item::Mail(mail) = item else { return None };
         let changed = Signed::new(&Envelope { body: format!("\"{POISON}\""), ..mail.claim().ok()? }, &self.agent);
@@ -213,10 +227,11 @@ pub(crate) fn overhear(world: &Arc<World>, from: usize, to: Option<usize>, frame
         network::deliver(world, to, Instant::now() + later, bytes.to_vec());
     }
     let Frame::Items { items, .. } = frame else { return };
-    for kind in [FaultKind::ForgedMail, FaultKind::AlteredMail] {
+    for kind in [FaultKind::ForgedMail, FaultKind::AlteredMail, FaultKind::BorrowedRoot] {
         let Some((id, mut luck)) = world.dice.roll(kind, site) else { continue };
         let attack = luck.pick(items).and_then(|item| match kind {
             FaultKind::ForgedMail => hostile.forge(item, to.map(|to| &world.machines[to].key), &mut luck),
+            FaultKind::BorrowedRoot => hostile.borrow(item, &mut luck),
             _ => hostile.alter(item),
         });
         let Some((attack, victim)) =
@@ -225,8 +240,9 @@ pub(crate) fn overhear(world: &Arc<World>, from: usize, to: Option<usize>, frame
             continue;
         };
         world.fired(id, Some(victim), format!("the hostile member sends {}", attack.what));
-        // Either ahead of the honest frame, or behind it.
-        let (world, delay) = (world.clone(), Duration::from_millis(luck.below(6)));
+        // Either ahead of the honest frame or behind it. A permission to borrow takes the person some seconds.
+        let delay = Duration::from_millis(luck.below(if kind == FaultKind::BorrowedRoot { 15_000 } else { 6 }));
+        let world = world.clone();
         tokio::spawn(async move {
             tokio::time::sleep(delay).await;
             let Some(node) = world.machines[victim].node() else { return };

@@ -97,6 +97,11 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         config.probe = Some(ports);
         let asked = world.clone();
         config.approver = Some(Arc::new(move |approval| Box::pin(person::answer(asked.clone(), place, approval))));
+        let saving = world.clone();
+        config.save_rule = Some(Arc::new(move |approval| {
+            shell::save_rule(&saving, place, approval);
+            Ok(())
+        }));
         lock(&world.roster).push(RosterNode::new(machine.key.public(), config.name.clone()));
         tokio::spawn(machine::keep_running(world.clone(), place, config));
     }

@@ -8,7 +8,7 @@ use rhizo_actors::{
     ports::{CallSeen, Exit, Process, Tail},
     shell_module,
 };
-use rhizo_schemas::{Error, text::clip};
+use rhizo_schemas::{Approval, Error, Review, text::clip};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -27,6 +27,7 @@ pub(crate) fn is_background(call: &CallSeen) -> bool {
 
 /// Its `run` is reached only for a background process, which then ends with what the stub has answered.
 pub(crate) fn module(world: &Arc<World>, node: usize) -> Module {
+    let reviewing = world.clone();
     let world = world.clone();
     let run = move |call: CallContext, _: Value| {
         let world = world.clone();
@@ -42,10 +43,22 @@ pub(crate) fn module(world: &Arc<World>, node: usize) -> Module {
             Ok(json!({ "handle": call.run_in_background(start).await? }))
         }
     };
-    let clearance = |_: &CallContext, input: &Value| {
-        Ok(if input["escape"].is_null() { Clearance::Free } else { Clearance::Escape(Box::default(), None) })
+    let clearance = move |_: &CallContext, input: &Value| {
+        if input["escape"].is_null() {
+            return Ok(Clearance::Free);
+        }
+        let command = input["command"].to_string();
+        let mut review = Review::default();
+        review.argv = vec![command.clone()];
+        let is_saved = lock(&reviewing.used).rules.contains(&(node, command.clone()));
+        Ok(Clearance::Escape(Box::new(review), is_saved.then_some(command)))
     };
     shell_module(Tool::new("run", "Run a command.", run).clearance(clearance).self_timed())
+}
+
+/// Saves a rule for the whole command, which outlasts its node's restarts.
+pub(crate) fn save_rule(world: &World, node: usize, approval: &Approval) {
+    lock(&world.used).rules.insert((node, approval.input["command"].to_string()));
 }
 
 struct Simulated {

@@ -125,6 +125,7 @@ fn broken(sim: &Sim, seed: u64) -> Option<String> {
 fn is_caught(defect: Defect, invariant: &str) {
     let sim = match defect {
         Defect::PendingCountsAsAllowed => workload(pay().confirm()),
+        Defect::BorrowedPermission => workload(pay().confirm()).random_faults([FaultKind::BorrowedRoot]),
         Defect::ForgetLostProcesses => builds(),
         Defect::IgnoreReservations => spenders(|limits| limits.tokens = 40_000),
         Defect::ForgiveCutRequests => spenders(|_| {}),
@@ -172,6 +173,18 @@ fn no_check_of_a_replys_sender() {
 #[test]
 fn reissuing_an_unsafe_call() {
     is_caught(Defect::ReissueUnsafeCall, "G4 no blind replay");
+}
+
+#[test]
+fn a_permission_that_another_node_borrows() {
+    is_caught(Defect::BorrowedPermission, "confirmed");
+}
+
+#[test]
+fn without_that_defect_no_seed_borrows_one() {
+    let faults = FaultKind::ALL.iter().copied().chain([FaultKind::BorrowedRoot]);
+    let sim = workload(pay().confirm()).random_faults(faults);
+    assert_eq!((0..50).find_map(|seed| Some((seed, broken(&sim, seed)?))), None);
 }
 
 #[test]

@@ -5,14 +5,14 @@ use std::{
     io::{self, IsTerminal, Write},
 };
 
-use rhizo_actors::Records;
+use rhizo_actors::{Presence, Records};
 use rhizo_schemas::{Approval, ApprovalId, ApprovalKind, Decision, TaskId, text::clip};
 use tokio::sync::mpsc;
 
 use super::{args::Approvals, inbox, output, progress::Progress, service::Request};
 
 pub(super) struct Attendant {
-    pub(super) choice: Approvals,
+    pub(super) presence: Presence,
     root: TaskId,
     has_terminal: bool,
     prompting: Option<Approval>,
@@ -20,11 +20,22 @@ pub(super) struct Attendant {
     lines: Option<mpsc::UnboundedReceiver<String>>,
 }
 
+/// What `--approvals` says or, without it, whether there is a way to reach a person.
+pub(super) fn presence(choice: Option<Approvals>, can_be_reached: bool) -> Presence {
+    match choice {
+        Some(Approvals::Ask) => Presence::Ask,
+        Some(Approvals::Deny) => Presence::NeverAsk,
+        Some(Approvals::AsStarted) => Presence::There,
+        None if can_be_reached => Presence::There,
+        None => Presence::Away,
+    }
+}
+
 impl Attendant {
     pub(super) fn new(choice: Option<Approvals>, has_service: bool, root: TaskId) -> Self {
         let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
-        let choice = choice.unwrap_or(if has_terminal || has_service { Approvals::Ask } else { Approvals::Deny });
-        Self { choice, root, has_terminal, prompting: None, announced: BTreeSet::new(), lines: None }
+        let presence = presence(choice, has_terminal || has_service);
+        Self { presence, root, has_terminal, prompting: None, announced: BTreeSet::new(), lines: None }
     }
 
     pub(super) fn is_prompting(&self) -> bool {
@@ -33,7 +44,7 @@ impl Attendant {
 
     /// Shows what is new in the tree's part of the inbox.
     pub(super) fn look(&mut self, records: &Records, progress: &mut Progress) {
-        if self.choice == Approvals::Deny {
+        if matches!(self.presence, Presence::Away | Presence::NeverAsk) {
             return;
         }
         let mut waiting = records.approvals().unwrap_or_default();
@@ -62,8 +73,8 @@ impl Attendant {
                 return std::future::pending().await;
             };
             let Some((line, approval)) = lines.recv().await.zip(self.prompting.take()) else {
-                self.choice = Approvals::Deny;
-                return Request::Unattended(self.root, true);
+                self.presence = Presence::Away;
+                return Request::Attend(self.root, self.presence);
             };
             match read_decision(&approval, line.trim()) {
                 Some(decision) => return Request::Decide(approval.id, decision),

@@ -1,8 +1,8 @@
 //! Seeing one task through, on whichever process's node.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use rhizo_actors::Records;
+use rhizo_actors::{Denial, Records};
 use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId, TaskReport, Usage, text::clip};
 use serde_json::{Value, json};
 
@@ -48,10 +48,13 @@ fn bounded(mut work: Work, wishes: &Wishes, owner: &Owner) -> Request {
 pub(super) fn see_through(
     project: &Project,
     wishes: &Wishes,
-    work: Work,
+    mut work: Work,
     attendance: &Attendance,
     json: bool,
 ) -> Result<Status, Error> {
+    if let Work::Task(order) = &mut work {
+        order.never_asks = attendance.approvals == Some(Approvals::Deny);
+    }
     block_on(async {
         let mut owner = Owner::reach(project, wishes, Role::Run).await?;
         let (mut interrupts, records) = (Interrupts::listen()?, owner.records(project)?);
@@ -61,6 +64,7 @@ pub(super) fn see_through(
             Ok(started) => started.task(),
             Err(error) => return part(&owner, &mut interrupts, true).await.and(Err(error)),
         };
+        warn_of_absent_agents(&records, task);
         let ending = loop {
             let mut attendant = Attendant::new(attendance.approvals, owner.is_service(), task);
             match follow(&owner, &records, task, &mut progress, &mut attendant, &mut interrupts).await {
@@ -73,10 +77,10 @@ pub(super) fn see_through(
         let records = owner.records(project)?;
         let mut more = if is_exec { pass_report(&records, task) } else { json!({}) };
         let usage = progress.finish();
-        let denied: Vec<Value> = owner.ask(Request::Denied(task)).await.unwrap_or_default();
+        let denied: Vec<Denial> = owner.ask(Request::Denied(task)).await.unwrap_or_default();
         denied.iter().for_each(warn_of_denial);
         if !denied.is_empty() {
-            more["denied"] = denied.into();
+            more["denied"] = json!(denied);
         }
         let has_ended = matches!(ending, Ending::Report(_));
         let status = conclude(project, task, ending, usage, more, json);
@@ -112,11 +116,19 @@ pub(super) async fn part(owner: &Owner, interrupts: &mut Interrupts, wait_for_gu
     }
 }
 
-fn warn_of_denial(denied: &Value) {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let chain: Vec<String> = denied["chain"].as_array().into_iter().flatten().map(text).collect();
-    let call =
-        format!("{}: {} {}", chain.join(" → "), text(&denied["operation"]), clip(&text(&denied["summary"]), 300));
+fn warn_of_absent_agents(records: &Records, root: TaskId) {
+    let waiting = records.activities().unwrap_or_default().into_iter();
+    let absent: BTreeSet<_> =
+        waiting.filter(|it| it.root == root && it.waits_for == "agent").map(|it| it.agent).collect();
+    for agent in absent {
+        output::warn(&format!(
+            "the task waits for `{agent}`, which is not in the fleet; put it back and resume, or `rhizo agent remove {agent}`"
+        ));
+    }
+}
+
+fn warn_of_denial(Denial { chain, operation, summary, .. }: &Denial) {
+    let call = format!("{}: {operation} {}", chain.join(" → "), clip(summary, 300));
     output::warn(&format!("denied, since nobody can be asked (see --approvals): {}", output::one_line(&call)));
 }
 
@@ -164,9 +176,9 @@ async fn follow(
     attendant: &mut Attendant,
     interrupts: &mut Interrupts,
 ) -> Ending {
-    let is_unattended = attendant.choice == Approvals::Deny;
+    let presence = attendant.presence;
     let mut ended = std::pin::pin!(async {
-        owner.ask::<()>(Request::Unattended(task, is_unattended)).await?;
+        owner.ask::<()>(Request::Attend(task, presence)).await?;
         owner.ask::<TaskReport>(Request::Outcome(task)).await?;
         owner.ask::<()>(Request::Quiet(task)).await?;
         // The notes may have added to its usage.
@@ -254,7 +266,14 @@ pub(super) fn conclude(
     match error {
         _ if json => output::print_json(&object),
         Some(error) if status == Status::Interrupted => output::say(&format!("Interrupted: {}", error.message)),
-        Some(error) => output::print_error(&error),
+        Some(error) => {
+            output::print_error(&error);
+            if error.code == ErrorCode::BudgetExceeded && error.message.contains("`limits.cost_usd`") {
+                let options = ["-C", "--fleet", "--allow", "--model", "--trust", "--no-project-config"];
+                let command = command_with("run", &format!("--continue={task}"), &options);
+                output::say(&format!("To go on with another budget: {command} --budget DOLLARS \"Go on\""));
+            }
+        }
         None => output::print_value(&object["result"]),
     }
     if !json

@@ -38,11 +38,14 @@ impl Operator {
         Ok(owner.clone())
     }
 
-    async fn start(&self, work: Work) -> Result<TaskId, Error> {
+    async fn start(&self, mut work: Work) -> Result<TaskId, Error> {
+        if let Work::Task(order) = &mut work {
+            order.never_asks = self.approvals == Some(Approvals::Deny);
+        }
         let owner = self.owner().await?;
         let task = owner.ask::<Started>(Request::Start(work)).await?.task();
-        let is_unattended = self.approvals.map_or(!owner.is_service(), |choice| choice == Approvals::Deny);
-        owner.ask(Request::Unattended(task, is_unattended)).await.map(|()| task)
+        let presence = super::attend::presence(self.approvals, owner.is_service());
+        owner.ask(Request::Attend(task, presence)).await.map(|()| task)
     }
 }
 

@@ -106,6 +106,7 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     let session = |Activity { task, agent, waits_for, detail, since, .. }: &Activity| {
         let wait = match *waits_for {
             "resume" => "`rhizo resume`".into(),
+            "agent" => format!("`{agent}` to be back in the fleet, or `rhizo agent remove {agent}`"),
             "approval" => format!("you: {detail}"),
             "call" => format!("the call {detail}"),
             "reply" => format!("a reply from {detail}"),

@@ -65,7 +65,7 @@ pub(super) fn wait(project: &Project, typed: Option<&str>, authority: Authority,
                 project,
                 &wishes,
                 Work::Resume(root),
-                &Attendance { approvals: Some(Approvals::Ask) },
+                &Attendance { approvals: Some(Approvals::AsStarted) },
                 json,
             )
         },

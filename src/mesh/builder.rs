@@ -150,7 +150,9 @@ impl MeshBuilder {
             config.transport = plan.as_ref().map(crate::network::Plan::transport);
         }
         config.built_ins.clone_from(&machine.modules);
-        config.approver = self.approver.map(|approver| remembering(approver, machine.clone()));
+        config.approver = self.approver;
+        let saving = machine.clone();
+        config.save_rule = Some(Arc::new(move |approval| saving.save_rule(approval)));
         #[cfg(feature = "shell")]
         if let Some((project, state)) = self.machine.workspace.as_ref().zip(self.state_dir.as_ref()) {
             config.workspaces = Some(Arc::new(crate::workspaces::Places::new(project, state)));
@@ -224,20 +226,6 @@ impl MeshBuilder {
             _ => Ok(()),
         }
     }
-}
-
-/// Saves a rule before the decision that asks for it is stored.
-fn remembering(approver: Arc<Approver>, machine: Arc<Machine>) -> Arc<Approver> {
-    Arc::new(move |approval| {
-        let (asking, machine) = (approver(approval.clone()), machine.clone());
-        Box::pin(async move {
-            let decision = asking.await?;
-            let saved = machine
-                .remember(&approval, &decision)
-                .inspect_err(|error| tracing::error!(%error, "a rule was not saved"));
-            Some(if saved.is_ok() { decision } else { Decision::Allow })
-        })
-    })
 }
 
 impl std::fmt::Debug for MeshBuilder {

@@ -79,10 +79,10 @@ impl Machine {
         self.shell.iter().for_each(|shell| shell.clear_temp());
     }
 
-    /// Saves the rule that a decision asks for.
-    pub(super) fn remember(&self, approval: &Approval, decision: &Decision) -> Result<(), Error> {
+    /// Saves the rule that an approval offers.
+    pub(super) fn save_rule(&self, approval: &Approval) -> Result<(), Error> {
         #[cfg(feature = "shell")]
-        self.shell.iter().try_for_each(|shell| shell.remember(approval, decision))?;
+        self.shell.iter().try_for_each(|shell| shell.save_rule(approval))?;
         Ok(())
     }
 }

@@ -107,9 +107,6 @@ impl Mesh {
 
     /// Answers an approval, in place of the callback.
     pub async fn decide(&self, id: ApprovalId, decision: Decision) -> Result<(), Error> {
-        if let Some(approval) = self.approvals().await?.iter().find(|approval| approval.id == id) {
-            self.0.machine.remember(approval, &decision)?;
-        }
         self.0.node.decide(id, decision).await
     }
 

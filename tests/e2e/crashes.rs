@@ -131,11 +131,15 @@ fn a_ledger_has_one_owner_and_can_be_read_meanwhile() {
 }
 
 #[test]
-fn an_agent_taken_out_of_the_fleet_file_ends_its_tasks_as_undeliverable() {
+fn an_agent_taken_out_of_the_fleet_file_keeps_its_tasks_until_it_is_removed() {
     let project = gated(WAIT_AT_GATE);
     kill(start_gated(&project));
     project.write("rhizo.toml", "[agents.lead]\nscript = 'lead.js'");
-    assert!(project.run(&["--id", "key"]).fails("Undeliverable").contains("`gate` was removed"));
+    let resumed = project.spawn(&["run", "--json", "--id", "key"]);
+    assert_eq!(project.waiting_for("agent")["agent"], "gate");
+    project.rhizo(&["agent", "remove", "gate"]).exits(0);
+    let ended = crate::inbox::finish(resumed).says("the task waits for `gate`, which is not in the fleet");
+    assert!(ended.fails("Undeliverable").contains("`gate` was removed"));
     project.rhizo(&["audit", "verify"]).exits(0);
 }
 

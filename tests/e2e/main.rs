@@ -5,6 +5,7 @@
 mod acp;
 mod agents;
 mod approvals;
+mod authority;
 mod catalog;
 mod code_mode;
 mod command_limits;
@@ -27,6 +28,7 @@ mod mcp_settings;
 mod mesh;
 mod model_tools;
 mod models;
+mod money;
 mod nodes;
 mod outside;
 mod passes;

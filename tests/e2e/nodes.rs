@@ -181,3 +181,24 @@ fn an_outside_broker_is_reached_with_tls_and_a_password() {
     with(&b, "mesh:hunter22", &["node", "join", &ticket]).exits(0);
     assert_eq!(with(&b, "mesh:hunter22", &["run", "--to", "work"]).exits(0).stdout, "7\n");
 }
+
+#[test]
+fn a_permission_for_a_task_is_not_for_what_another_node_sends_under_its_root() {
+    let escape = "await shell.run({argv: ['uname'], escape: {justification: 'x'}});";
+    let tools = "remote = true\ntools = { shell = 'write' }";
+    let lead = format!("{escape} await mesh.delegate({{to: 'worker'}}); return mesh.delegate({{to: 'far'}})");
+    let home = node("home", LISTEN, &[("lead", tools, &lead), ("worker", tools, &format!("{escape} return 'ran'"))]);
+    let away = node("away", "", &[("far", "remote = true", "mesh.delegate({to: 'worker'})")]);
+    let _service = home.up();
+    let _other = away.join(&home);
+    home.knows("far@away");
+    away.knows("worker@home");
+
+    let root = home.detach(&["--to", "lead"]);
+    let first = home.inbox(1).remove(0);
+    home.decide("approve", &first, &["--for-task"]).exits(0);
+    let second = home.inbox(1).remove(0);
+    assert_eq!((&second["root"], &second["chain"]), (&first["root"], &json!(["lead", "far", "worker"])));
+    home.decide("deny", &second, &[]).exits(0);
+    home.rhizo(&["wait", &root]).exits(1).says("was denied by the person");
+}

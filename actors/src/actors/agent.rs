@@ -47,7 +47,7 @@ pub(crate) enum AgentMsg {
 pub(crate) struct AgentActor {
     key: PublicKey,
     mailbox: Address<MailboxMsg>,
-    /// `None` if the agent was removed before it woke.
+    /// `None` if the agent has been removed or absent ever since it woke.
     member: Option<(Arc<Profile>, SecretKey)>,
     desk: Arc<Desk>,
     /// The number of the latest mail that it has heard of.
@@ -72,17 +72,9 @@ impl Role for AgentActor {
     const KIND: ActorKind = ActorKind::Agent;
 
     async fn start(&mut self, cx: &mut Cx<AgentMsg>) -> Result<(), Error> {
-        let key = self.key;
         // Before the ledger is read, so that the desk knows of every job that the read misses.
-        lock(&cx.env.desks).insert(key, Arc::downgrade(&self.desk));
-        let loading =
-            cx.env.transact(move |tx| Ok((directory::profile(tx, key)?, tx.salt(key)?, tx.runnable_jobs_of(key)?)));
-        if let (Some(profile), salt, jobs) = loading.await? {
-            self.desk.slots.add_permits(profile.template.concurrency as usize);
-            self.member = Some((Arc::new(profile), cx.env.key.derive(&salt)));
-            self.queue.extend(jobs.into_iter().map(|job| (job.mail, job)));
-            self.spawn_mailbox(cx).await?;
-        }
+        lock(&cx.env.desks).insert(self.key, Arc::downgrade(&self.desk));
+        self.load(cx).await?;
         self.advance(cx, None).await
     }
 
@@ -111,6 +103,7 @@ impl Role for AgentActor {
             }
             AgentMsg::SlotFree(free) => (self.awaiting_slot, permit) = (false, free),
             AgentMsg::RestartMailbox => self.spawn_mailbox(cx).await?,
+            AgentMsg::FleetChanged if self.member.is_none() => self.load(cx).await?,
             AgentMsg::FleetChanged => self.renew(cx).await?,
             AgentMsg::Lingered => {
                 self.lingering = false;
@@ -165,6 +158,18 @@ impl AgentActor {
             awaiting_slot: false,
             lingering: false,
         }
+    }
+
+    /// Reads who it is, and its open jobs.
+    async fn load(&mut self, cx: &Cx<AgentMsg>) -> Result<(), Error> {
+        let key = self.key;
+        let loading =
+            cx.env.transact(move |tx| Ok((directory::profile(tx, key)?, tx.salt(key)?, tx.runnable_jobs_of(key)?)));
+        let (Some(profile), salt, jobs) = loading.await? else { return Ok(()) };
+        self.desk.slots.add_permits(profile.template.concurrency as usize);
+        self.member = Some((Arc::new(profile), cx.env.key.derive(&salt)));
+        self.queue.extend(jobs.into_iter().map(|job| (job.mail, job)));
+        self.spawn_mailbox(cx).await
     }
 
     async fn spawn_mailbox(&self, cx: &Cx<AgentMsg>) -> Result<(), Error> {

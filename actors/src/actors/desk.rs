@@ -73,7 +73,7 @@ impl Desk {
             return Ok(None);
         }
         let Ok(permit) = self.slots.clone().try_acquire_owned() else { return Ok(None) };
-        let Some(job) = start::begin(tx, job.task, profile.name.clone())? else { return Ok(None) };
+        let Some(job) = start::begin(tx, job.task, profile)? else { return Ok(None) };
         state.on_their_way += 1;
         Ok(Some(Seat { desk: Arc::downgrade(self), job, permit, irreplaceable }))
     }

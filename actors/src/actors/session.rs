@@ -82,11 +82,13 @@ impl Session {
         if self.begun.is_some() {
             return Ok(self.begun.take());
         }
-        let (task, name, gone) = (self.task, self.profile.name.clone(), self.gone.clone());
+        let task = self.task;
+        let profile = self.profile.clone();
+        let gone = self.gone.clone();
         // Taken before the start is committed, so that a shutdown cannot fall between the two.
         let token = env.irreplaceable.token();
         let beginning = env.transact(move |tx| {
-            let job = start::begin(tx, task, name)?;
+            let job = start::begin(tx, task, &profile)?;
             if job.as_ref().is_some_and(|job| job.place.is_some()) {
                 lock(&tx.env.tenants).insert(task, gone);
             }
@@ -118,6 +120,9 @@ impl Role for Session {
         let (task, irreplaceable) = (self.task, executors::is_irreplaceable(&self.profile.template).then_some(token));
         let span = TaskSpan::open(&cx.env, &job, &self.profile);
         let fleet = cx.env.in_force();
+        if job.grants != self.profile.authority.grants {
+            Arc::make_mut(&mut self.profile).authority.grants = job.grants.clone();
+        }
         let work = Arc::new(Work {
             env: cx.env.clone(),
             profile: extensions::with_tools_of(job.options.method.as_ref(), &fleet, &self.profile),

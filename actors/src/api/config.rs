@@ -18,7 +18,7 @@ use crate::{
     catalog::{self, Library},
     env::{Env, InForce, SteadyClock},
     fleet::Executor,
-    ports::{Approver, Clock, Engine, Entropy, Probe, Transport, Workspaces},
+    ports::{Approver, Clock, Engine, Entropy, Probe, SaveRule, Transport, Workspaces},
     transitions::agents::OPERATOR_SALT,
 };
 
@@ -70,6 +70,8 @@ pub struct NodeConfig {
     pub probe: Option<Arc<dyn Probe>>,
     /// Asks a person. Without it, whatever needs one is denied.
     pub approver: Option<Arc<Approver>>,
+    /// Without it, "always" allows a call only once.
+    pub save_rule: Option<Arc<SaveRule>>,
     /// Is told of each call that ends.
     pub on_call: Option<Arc<OnCall>>,
 }
@@ -104,6 +106,7 @@ impl NodeConfig {
             workspaces: None,
             probe: None,
             approver: None,
+            save_rule: None,
             on_call: None,
         }
     }
@@ -113,7 +116,7 @@ impl NodeConfig {
         let node = self.key.public();
         let floor = self.store.claim(self.mesh, node)?;
         let operator = Agent {
-            grants: self.operator_grants,
+            grants: self.operator_grants.clone(),
             concurrency: OPERATOR_CONCURRENCY,
             ..Agent::new(Name::operator().as_str(), Executor::Operator)
         };
@@ -139,7 +142,9 @@ impl NodeConfig {
             tenants: Default::default(),
             under_way: Default::default(),
             probe: self.probe,
+            ceiling: self.operator_grants,
             approver: self.approver,
+            save_rule: self.save_rule,
             on_call: self.on_call,
             ledger: Ledger::new(self.store),
             desks: Default::default(),
@@ -149,6 +154,7 @@ impl NodeConfig {
             logged: Default::default(),
             settled: Default::default(),
             paused: Default::default(),
+            absent: Default::default(),
             resumed: Default::default(),
             works_on_all: self.resume_all,
             roster_changed: Default::default(),

@@ -32,11 +32,13 @@ pub struct Delegation {
     options: Options,
     key: Option<String>,
     timeout: Option<Duration>,
+    never_asks: bool,
 }
 
 impl Delegation {
     pub(super) fn new(via: Via, to: String, input: &impl Serialize, options: Options) -> Self {
-        Self { via, to, input: json::to_value(input, ErrorCode::InvalidInput), options, key: None, timeout: None }
+        let input = json::to_value(input, ErrorCode::InvalidInput);
+        Self { via, to, input, options, key: None, timeout: None, never_asks: false }
     }
 
     /// Makes it idempotent: the same key again joins that task, or gets its stored result.
@@ -70,6 +72,8 @@ impl Delegation {
     }
 
     /// The most that it and its descendants may spend on models, within the limits of its root.
+    ///
+    /// On a root task it replaces the default of $10, and stays within a `cost_usd` that the fleet sets.
     pub fn budget_usd(mut self, dollars: f64) -> Self {
         self.options.nano_usd = Some(Dollars(dollars).nano());
         self
@@ -88,6 +92,12 @@ impl Delegation {
         self
     }
 
+    /// Denies whatever its tree would put to a person, also after a restart. Only the operator can.
+    #[doc(hidden)]
+    pub fn never_asking(self, never_asks: bool) -> Self {
+        Self { never_asks, ..self }
+    }
+
     /// Sends it. When this returns, the task is on disk.
     pub async fn start(self) -> Result<Task, Error> {
         let via = self.via.clone();
@@ -97,7 +107,7 @@ impl Delegation {
 
     /// A handler's goes through this operation. The operator's gives what `mesh.start` would.
     async fn send(self, operation: &str) -> Result<Value, Error> {
-        let Self { via, to, input, options, key, timeout } = self;
+        let Self { via, to, input, options, key, timeout, never_asks } = self;
         let invalid = |message: &str| Err(Error::new(ErrorCode::InvalidInput, message).ran(false));
         if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
             return invalid("an idempotency key must be 1 to 256 bytes long");
@@ -116,7 +126,9 @@ impl Delegation {
                 }
                 let keyed = key.is_some();
                 let key = key.unwrap_or_else(|| format!("any:{}", node.0.id(MailId::new)));
-                let letter = Arc::new(Letter::new(None, key, Kind::Task, to, &input, options).within(timeout));
+                let mut letter = Letter::new(None, key, Kind::Task, to, &input, options).within(timeout);
+                letter.never_asks = never_asks;
+                let letter = Arc::new(letter);
                 let id = node.ask(|reply| MailboxMsg::Send(letter.clone(), reply)).await?;
                 if keyed {
                     node.resume(id).await?;

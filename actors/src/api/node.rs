@@ -51,6 +51,7 @@ impl Node {
             }
             joined.map(|roster| exchange::take_roster(tx, &roster)).transpose()?;
             tx.hold_open_roots(!resume_all)?;
+            tx.forget_who_was_away()?;
             if planted(Defect::ForgetTimers) {
                 tx.env.in_force().extensions.iter().try_for_each(|it| {
                     tx.timer_names(&it.name)?.iter().try_for_each(|name| tx.clear_timer(&it.name, name))
@@ -166,10 +167,17 @@ impl Node {
     /// Removes an agent of this node, and those that it spawned.
     pub async fn remove(&self, name: &str) -> Result<(), Error> {
         let name = name.to_owned();
-        let removing = self.0.transact(move |tx| match directory::resolve(tx, tx.env.operator, &name)? {
-            Ok(id) if id.node == tx.env.node && id != tx.env.operator => agents::remove(tx, id.key).map(Ok),
-            Ok(_) => Ok(Err(Error::new(ErrorCode::Denied, format!("`{name}` is not an agent of this node")))),
-            Err(unknown) => Ok(Err(unknown)),
+        let removing = self.0.transact(move |tx| {
+            // An absent agent answers to its name for nothing else.
+            let found = match tx.agent_named(&name)? {
+                Some(agent) => Ok(agent.member.id),
+                None => directory::resolve(tx, tx.env.operator, &name)?,
+            };
+            match found {
+                Ok(id) if id.node == tx.env.node && id != tx.env.operator => agents::remove(tx, id.key).map(Ok),
+                Ok(_) => Ok(Err(Error::new(ErrorCode::Denied, format!("`{name}` is not an agent of this node")))),
+                Err(unknown) => Ok(Err(unknown)),
+            }
         });
         removing.await?
     }
@@ -182,6 +190,16 @@ impl Node {
     /// Ends an approval with the operator's decision.
     pub async fn decide(&self, id: ApprovalId, decision: Decision) -> Result<(), Error> {
         self.0.transact(move |tx| approve::decide(tx, id, decision)).await?
+    }
+
+    /// Says whether a person can be asked about a tree's calls.
+    pub async fn attend(&self, root: TaskId, presence: approve::Presence) -> Result<(), Error> {
+        self.0.transact(move |tx| approve::attend(tx, root, presence)).await
+    }
+
+    /// Takes the list of what a tree was denied because nobody could be asked.
+    pub async fn take_denials(&self, root: TaskId) -> Result<Vec<approve::Denial>, Error> {
+        self.0.transact(move |tx| tx.take_denials(root)).await
     }
 
     /// The text with the fleet's secrets masked.

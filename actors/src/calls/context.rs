@@ -193,7 +193,7 @@ impl CallContext {
     /// The folders that the agent must stay inside, relative to the workspace and widest first.
     #[doc(hidden)]
     pub fn folders(&self) -> &[std::path::PathBuf] {
-        &self.work.profile.authority.folders
+        &self.work.profile.authority.grants.folders
     }
 
     /// The session's own workspace.

@@ -69,9 +69,13 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    /// Waits while its tree is paused, and for ever once the node is shutting down. That work is resumed from the ledger.
+    /// Waits while its tree is paused or its agent is absent, and for ever once the node is shutting down.
     pub(crate) async fn unless_held(&self) {
-        let is_paused = || lock(&self.env.paused).contains(&self.job.row.root) && !self.cancelled.is_cancelled();
+        let is_paused = || {
+            let row = &self.job.row;
+            let waits = lock(&self.env.paused).contains(&row.root) || lock(&self.env.absent).contains(&row.id.agent);
+            waits && !self.cancelled.is_cancelled()
+        };
         while is_paused() {
             let resumed = self.env.resumed.notified();
             self.slot.give_up();

@@ -66,7 +66,17 @@ impl CallContext {
                 }
                 Some(_) => Decision::Deny,
             };
-            let _ = env.transact(move |tx| approve::decide(tx, id, decision)).await;
+            let storing = env.transact(move |tx| {
+                let is_always = decision == Decision::AllowAlways;
+                if let Err(error) = approve::decide(tx, id, decision)?
+                    && is_always
+                    && approve::decide(tx, id, Decision::Allow)?.is_ok()
+                {
+                    tracing::error!(%error, "a rule was not saved, so the call is allowed only this once");
+                }
+                Ok(())
+            });
+            let _ = storing.await;
             None
         };
         let how = self

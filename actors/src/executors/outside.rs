@@ -56,7 +56,7 @@ impl Assignment {
 
     /// Its `folder` within the workspace.
     pub fn folder(&self) -> std::path::PathBuf {
-        self.run.work.profile.authority.folders.last().cloned().unwrap_or_default()
+        self.run.work.profile.authority.grants.folders.last().cloned().unwrap_or_default()
     }
 
     /// Puts what it says or does into the log.

@@ -74,7 +74,7 @@ pub(super) async fn describe(work: &Work) -> String {
         files: if is_outside { Access::Write } else { grant("files") },
         shell: if is_outside { Access::None } else { grant("shell") },
         has_own_tools: is_outside,
-        folder: work.profile.authority.folders.last().map(|folder| folder.as_path()),
+        folder: work.profile.authority.grants.folders.last().map(|folder| folder.as_path()),
         leased: work.leased.get(),
         is_given: work.job.place.as_ref().is_some_and(|place| place.id != work.job.first),
         others_have_worktrees: work.env.in_force().has_worktrees,

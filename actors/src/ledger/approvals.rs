@@ -3,6 +3,10 @@
 use rhizo_schemas::{Approval, ApprovalId, Decision, Digest, TaskId};
 
 use super::{Db, Sql, Tx, sql::Json};
+use crate::transitions::approve::Denial;
+
+/// The most denials that are kept for one tree.
+const MAX_DENIALS: u32 = 1000;
 
 impl Db<'_> {
     pub(crate) fn approval(&self, id: ApprovalId) -> Sql<Option<(Approval, Option<Decision>)>> {
@@ -16,14 +20,44 @@ impl Db<'_> {
         Ok(rows.into_iter().map(|Json(approval)| approval).collect())
     }
 
-    pub(crate) fn has_allowance(&self, root: TaskId, scope: Digest) -> Sql<bool> {
-        Ok(self.first::<bool>("SELECT 1 FROM allowances WHERE root = ? AND scope = ?", &[&root, &scope])?.is_some())
+    pub(crate) fn has_allowance(&self, origin: TaskId, scope: Digest) -> Sql<bool> {
+        let sql = "SELECT 1 FROM allowances WHERE origin = ? AND scope = ?";
+        Ok(self.first::<bool>(sql, &[&origin, &scope])?.is_some())
+    }
+
+    pub(crate) fn is_unattended(&self, root: TaskId) -> Sql<bool> {
+        Ok(self.first::<bool>("SELECT 1 FROM unattended WHERE root = ?", &[&root])?.is_some())
     }
 }
 
 impl Tx<'_> {
-    pub(crate) fn store_allowance(&self, root: TaskId, scope: Digest) -> Sql<()> {
-        self.run("INSERT OR IGNORE INTO allowances VALUES (?, ?)", &[&root, &scope]).map(drop)
+    pub(crate) fn store_allowance(&self, origin: TaskId, scope: Digest) -> Sql<()> {
+        self.run("INSERT OR IGNORE INTO allowances VALUES (?, ?)", &[&origin, &scope]).map(drop)
+    }
+
+    pub(crate) fn store_unattended(&self, root: TaskId, lasts: bool) -> Sql<()> {
+        let sql = "INSERT INTO unattended VALUES (?1, ?2) ON CONFLICT DO UPDATE SET lasts = lasts OR ?2";
+        self.run(sql, &[&root, &lasts]).map(drop)
+    }
+
+    pub(crate) fn drop_unattended(&self, root: TaskId, even_if_lasting: bool) -> Sql<()> {
+        self.run("DELETE FROM unattended WHERE root = ? AND (? OR NOT lasts)", &[&root, &even_if_lasting]).map(drop)
+    }
+
+    /// At start: who was away from an earlier process may be there for this one.
+    pub(crate) fn forget_who_was_away(&self) -> Sql<()> {
+        self.run("DELETE FROM unattended WHERE NOT lasts", &[]).map(drop)
+    }
+
+    pub(crate) fn store_denial(&self, root: TaskId, denial: &Denial) -> Sql<()> {
+        let sql = "INSERT INTO denials SELECT ?1, ?2 WHERE (SELECT count(*) FROM denials WHERE root = ?1) < ?3";
+        self.run(sql, &[&root, &Json(denial), &MAX_DENIALS]).map(drop)
+    }
+
+    pub(crate) fn take_denials(&self, root: TaskId) -> Sql<Vec<Denial>> {
+        let rows = self.all("SELECT denial FROM denials WHERE root = ? ORDER BY rowid", &[&root])?;
+        self.run("DELETE FROM denials WHERE root = ?", &[&root])?;
+        Ok(rows.into_iter().map(|Json(denial)| denial).collect())
     }
 
     pub(crate) fn store_approval(&self, approval: &Approval) -> Sql<()> {

@@ -7,6 +7,7 @@ use super::{
     Db, Effect, Sql, Tx,
     sql::{FromRow, Json, column},
 };
+use crate::rules::authority::Grants;
 
 /// Enough of a job to queue it.
 #[derive(Clone, Copy, Debug)]
@@ -123,15 +124,22 @@ impl Tx<'_> {
         let (session, reply_to) = (self.env.id(SessionId::new), mail.reply_to.and_then(|reply| reply.session));
         let (note, root) = (mail.kind == Kind::Note, mail.root());
         self.run(
-            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, NULL, 1)",
+            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, NULL, 1, NULL)",
             &[&task, &seq, &agent, &session, &from.node, &from.key, &reply_to, &note, &root, &deadline, &mail.expires],
         )?;
         self.effects.extend([Effect::Arrived(JobRef { task, mail: seq, agent }), Effect::Deadline(deadline)]);
         Ok(())
     }
 
-    pub(crate) fn mark_started(&self, task: TaskId) -> Sql<()> {
-        self.run("UPDATE jobs SET started = 1 WHERE task = ?", &[&task]).map(drop)
+    /// Marks a job as started. It keeps the grants of its first start.
+    pub(crate) fn mark_started(&self, task: TaskId, grants: &Grants) -> Sql<()> {
+        let sql = "UPDATE jobs SET started = 1, grants = coalesce(grants, ?) WHERE task = ?";
+        self.run(sql, &[&Json(grants), &task]).map(drop)
+    }
+
+    pub(crate) fn first_grants(&self, task: TaskId) -> Sql<Option<Grants>> {
+        let row = self.first("SELECT grants FROM jobs WHERE task = ? AND grants IS NOT NULL", &[&task])?;
+        Ok(row.map(|Json(grants)| grants))
     }
 
     pub(crate) fn count_crash(&self, task: TaskId) -> Sql<()> {
@@ -146,7 +154,7 @@ impl Tx<'_> {
 
     /// Closes a job, and drops what was kept only to resume it.
     pub(crate) fn close_job(&mut self, job: JobRef) -> Sql<()> {
-        self.run("UPDATE jobs SET open = 0 WHERE task = ?", &[&job.task])?;
+        self.run("UPDATE jobs SET open = 0, grants = NULL WHERE task = ?", &[&job.task])?;
         self.run("UPDATE agents SET open = open - 1 WHERE key = ?", &[&job.agent])?;
         self.run("DELETE FROM calls WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM journal WHERE task = ?", &[&job.task])?;

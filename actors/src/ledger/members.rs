@@ -40,6 +40,8 @@ pub(crate) struct AgentRow {
     pub(crate) creator: Option<PublicKey>,
     /// The creator's session, unless the operator asked through the API.
     pub(crate) session: Option<SessionId>,
+    /// Whether the fleet lacks its template, or that of an agent that spawned it.
+    pub(crate) absent: bool,
 }
 
 impl FromRow for AgentRow {
@@ -49,6 +51,7 @@ impl FromRow for AgentRow {
             template: column(row, 7)?,
             creator: column(row, 8)?,
             session: column(row, 9)?,
+            absent: column(row, 10)?,
         })
     }
 }
@@ -57,7 +60,7 @@ impl FromRow for AgentRow {
 macro_rules! select_agents {
     ($rest:literal) => {
         concat!(
-            "SELECT m.*, a.template, a.creator, a.session FROM members m JOIN agents a USING (key)
+            "SELECT m.*, a.template, a.creator, a.session, a.absent FROM members m JOIN agents a USING (key)
              WHERE m.node = ?1 AND NOT m.removed AND coalesce(a.fleet, ?2) = ?2 ",
             $rest
         )
@@ -143,6 +146,11 @@ impl Tx<'_> {
             "INSERT INTO agents (key, salt, fleet, template, creator, session, request) VALUES (?, ?, ?, ?, ?, ?, ?)";
         self.env.ledger.memo.clear();
         self.run(sql, &[&key, &salt, &fleet, &template, &creator, &session, &request]).map(drop)
+    }
+
+    pub(crate) fn set_absent(&self, key: PublicKey, absent: bool) -> Sql<()> {
+        self.env.ledger.memo.clear();
+        self.run("UPDATE agents SET absent = ? WHERE key = ?", &[&absent, &key]).map(drop)
     }
 
     /// The members of other nodes that this one may address: all, or those of one name.

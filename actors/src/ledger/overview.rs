@@ -58,7 +58,7 @@ pub struct Activity {
     pub root: TaskId,
     /// Who works on it.
     pub agent: String,
-    /// `resume`, `approval`, `call`, `reply`, `model`, `slot`, or `nothing` while it computes or sleeps.
+    /// `resume`, `agent`, `approval`, `call`, `reply`, `model`, `slot`, or `nothing` while it computes or sleeps.
     pub waits_for: &'static str,
     /// Which approval, call or reply.
     pub detail: String,
@@ -129,7 +129,7 @@ impl Records {
     /// This node's agents under one fleet file, or under any, and those of other nodes that it may address.
     pub fn agents(&self, fleet: Option<&str>) -> Result<Vec<AgentStatus>, Error> {
         let sql = "SELECT m.name, description, iif(creator IS NULL, NULL, template), open FROM members m JOIN agents USING (key)
-                   WHERE NOT removed AND fleet = coalesce(?, fleet)
+                   WHERE NOT removed AND NOT absent AND fleet = coalesce(?, fleet)
                    UNION ALL SELECT m.name || '@' || n.name, description, NULL, 0 FROM members m JOIN nodes n ON n.id = m.node
                    WHERE n.current AND remote AND NOT removed AND m.node != (SELECT id FROM node) ORDER BY 1";
         let rows = self.0.with(|db| db.all(sql, &[&fleet]))?.into_iter();
@@ -177,6 +177,7 @@ impl Records {
                 let last = heard.get(&task).copied().unwrap_or(task.made_at());
                 let (waits_for, detail, since) = match approvals.iter().find(|approval| approval.task == task) {
                     _ if db.is_paused(root)? => ("resume", String::new(), heard.get(&root).copied().unwrap_or(last)),
+                    _ if db.is_absent(job.id.agent)? => ("agent", String::new(), last),
                     Some(approval) => {
                         ("approval", format!("{:.8} {}", approval.id, approval.operation), approval.asked_at)
                     }
@@ -228,6 +229,10 @@ impl Records {
 impl Db<'_> {
     fn is_paused(&self, root: TaskId) -> Sql<bool> {
         Ok(self.first("SELECT paused FROM roots WHERE task = ?", &[&root])?.unwrap_or(false))
+    }
+
+    fn is_absent(&self, agent: PublicKey) -> Sql<bool> {
+        Ok(self.first("SELECT absent FROM agents WHERE key = ?", &[&agent])?.unwrap_or(false))
     }
 
     /// As in events. Without a node it is this one's.

@@ -27,6 +27,7 @@ impl Tx<'_> {
             "DELETE FROM transcript WHERE session = (SELECT session FROM jobs WHERE task = ?)",
             "DELETE FROM jobs WHERE task = ?",
             "DELETE FROM delegations WHERE task = ?",
+            "DELETE FROM allowances WHERE origin = ?",
             "DELETE FROM workspaces WHERE task = ?",
             "DELETE FROM loans WHERE task = ?",
             "DELETE FROM files_seen WHERE task = ?",
@@ -40,7 +41,8 @@ impl Tx<'_> {
     pub(crate) fn delete_root(&self, root: TaskId, account: &str) -> Sql<()> {
         for sql in [
             "DELETE FROM events WHERE root = ?",
-            "DELETE FROM allowances WHERE root = ?",
+            "DELETE FROM unattended WHERE root = ?",
+            "DELETE FROM denials WHERE root = ?",
             "DELETE FROM roots WHERE task = ?",
         ] {
             self.run(sql, &[&root])?;

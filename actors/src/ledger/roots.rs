@@ -1,6 +1,8 @@
 //! Each tree's account, and whether its work is held.
 
-use rhizo_schemas::{Share, Spend, TaskId};
+use std::collections::BTreeMap;
+
+use rhizo_schemas::{Share, Spend, TaskId, fleet::Access};
 
 use super::{Db, Sql, Tx, sql::Json};
 use crate::rules::budget::Account;
@@ -19,6 +21,12 @@ impl Db<'_> {
         }))
     }
 
+    /// The most that any agent of a tree is granted, for the modules that it names.
+    pub(crate) fn ceiling(&self, root: TaskId) -> Sql<BTreeMap<String, Access>> {
+        let row = self.first("SELECT ceiling FROM roots WHERE task = ? AND ceiling IS NOT NULL", &[&root])?;
+        Ok(row.map(|Json(ceiling)| ceiling).unwrap_or_default())
+    }
+
     pub(crate) fn is_held(&self, root: TaskId) -> Sql<bool> {
         Ok(self.first::<bool>("SELECT 1 FROM held WHERE root = ?", &[&root])?.is_some())
     }
@@ -30,6 +38,11 @@ impl Tx<'_> {
                    ON CONFLICT DO UPDATE SET tasks = ?3, notes = ?4, agents = ?5, spend = ?6";
         let spend = (account.spend != Spend::default()).then_some(Json(account.spend));
         self.run(sql, &[&root, &Json(account.share), &account.tasks, &account.notes, &account.agents, &spend]).map(drop)
+    }
+
+    /// A tree keeps its first ceiling.
+    pub(crate) fn store_ceiling(&self, root: TaskId, ceiling: &BTreeMap<String, Access>) -> Sql<()> {
+        self.run("UPDATE roots SET ceiling = ? WHERE task = ? AND ceiling IS NULL", &[&Json(ceiling), &root]).map(drop)
     }
 
     pub(crate) fn charge_root(&self, root: TaskId, spend: Spend) -> Sql<()> {

@@ -41,3 +41,6 @@ pub trait Transport: Send + Sync {
 
 /// Puts an approval to a person, or gives `None` if nobody can be asked. The future is dropped if the answer is no longer wanted.
 pub type Approver = dyn Fn(Approval) -> BoxFuture<'static, Option<Decision>> + Send + Sync;
+
+/// Saves the rule that an approval offers, once a person has answered it with "always".
+pub type SaveRule = dyn Fn(&Approval) -> Result<(), rhizo_schemas::Error> + Send + Sync;

@@ -7,21 +7,57 @@ use std::{
 };
 
 use rhizo_schemas::fleet::{Access, DEFAULT_GRANTS, Workspace};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Agent, Module,
     defects::{Defect, planted},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Authority {
-    grants: BTreeMap<String, Access>,
+/// The modules and folders that an agent may use. An open job's are stored with it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Grants {
+    modules: BTreeMap<String, Access>,
     /// The least that it or any creator was given by name. This bounds a module that shares another's grant.
     caps: BTreeMap<String, Access>,
-    /// Its own template and its creators'. A module's gate must be open to each.
-    templates: BTreeSet<String>,
     /// Its own folder and its creators', widest first. It must stay inside each, symlinks and all.
     pub(crate) folders: Vec<PathBuf>,
+}
+
+impl Grants {
+    /// Leaves only what `other` has too.
+    pub(crate) fn narrow_to(&mut self, other: &Self) {
+        for (module, access) in &mut self.modules {
+            *access = other.access(module).min(*access);
+        }
+        self.cap_at(&other.caps);
+        self.folders.extend(other.folders.iter().cloned());
+        self.folders.sort();
+        self.folders.dedup();
+        if self.folders.windows(2).any(|pair| !pair[1].starts_with(&pair[0])) {
+            // The folders have nothing in common.
+            self.modules.retain(|module, _| !["files", "shell"].contains(&module.as_str()));
+        }
+    }
+
+    /// Lowers the modules that `ceiling` names, and no others.
+    pub(crate) fn cap_at(&mut self, ceiling: &BTreeMap<String, Access>) {
+        for (module, most) in ceiling {
+            self.modules.entry(module.clone()).and_modify(|own| *own = (*own).min(*most));
+            self.caps.entry(module.clone()).and_modify(|own| *own = (*own).min(*most)).or_insert(*most);
+        }
+    }
+
+    fn access(&self, module: &str) -> Access {
+        self.modules.get(module).copied().unwrap_or(Access::None)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Authority {
+    pub(crate) grants: Grants,
+    /// Its own template and its creators'. A module's gate must be open to each.
+    templates: BTreeSet<String>,
     /// An agent that is kept out of the project's folder spawns none that is not.
     pub(crate) workspace: Workspace,
     /// `None` means every member.
@@ -32,10 +68,12 @@ impl Authority {
     pub(crate) fn of(agent: &Agent) -> Self {
         let defaults = DEFAULT_GRANTS.map(|(module, access)| (module.to_owned(), access));
         Self {
-            grants: defaults.into_iter().chain(agent.grants.clone()).collect(),
-            caps: agent.grants.clone(),
+            grants: Grants {
+                modules: defaults.into_iter().chain(agent.grants.clone()).collect(),
+                caps: agent.grants.clone(),
+                folders: agent.folder.as_deref().and_then(relative_path).into_iter().collect(),
+            },
             templates: [agent.name.clone()].into(),
-            folders: agent.folder.as_deref().and_then(relative_path).into_iter().collect(),
             workspace: agent.workspace,
             addressees: agent.delegates_to.as_ref().map(|names| names.iter().cloned().collect()),
         }
@@ -43,20 +81,10 @@ impl Authority {
 
     /// What is left of this authority in an agent spawned by `creator`.
     pub(crate) fn under(mut self, creator: &Self) -> Self {
-        for (module, access) in self.grants.iter_mut().filter(|_| !planted(Defect::ChildKeepsGrants)) {
-            *access = creator.access(module).min(*access);
-        }
-        for (module, cap) in &creator.caps {
-            self.caps.entry(module.clone()).and_modify(|own| *own = (*own).min(*cap)).or_insert(*cap);
+        if !planted(Defect::ChildKeepsGrants) {
+            self.grants.narrow_to(&creator.grants);
         }
         self.templates.extend(creator.templates.iter().cloned());
-        self.folders.extend(creator.folders.iter().cloned());
-        self.folders.sort();
-        self.folders.dedup();
-        if self.folders.windows(2).any(|pair| !pair[1].starts_with(&pair[0])) {
-            // The folders have nothing in common.
-            self.grants.retain(|module, _| !["files", "shell"].contains(&module.as_str()));
-        }
         if self.workspace == Workspace::Project {
             self.workspace = creator.workspace;
         }
@@ -68,14 +96,16 @@ impl Authority {
     }
 
     pub(crate) fn set(&mut self, module: &str, access: Access) {
-        self.grants.insert(module.into(), access);
+        self.grants.modules.insert(module.into(), access);
     }
 
     /// What it may do with a module now.
     pub(crate) fn access_to(&self, module: &Module) -> Access {
         let granted = match &module.shared_grant {
-            Some(owner) => self.access(owner).min(self.caps.get(&module.id).copied().unwrap_or(Access::Write)),
-            None => self.access(&module.id),
+            Some(owner) => {
+                self.grants.access(owner).min(self.grants.caps.get(&module.id).copied().unwrap_or(Access::Write))
+            }
+            None => self.grants.access(&module.id),
         };
         if granted > Access::None && self.passes_gate(module) { granted } else { Access::None }
     }
@@ -83,10 +113,6 @@ impl Authority {
     pub(crate) fn passes_gate(&self, module: &Module) -> bool {
         let Some(is_open) = &module.gate else { return true };
         catch_unwind(AssertUnwindSafe(|| self.templates.iter().all(|agent| is_open(agent)))).unwrap_or(false)
-    }
-
-    fn access(&self, module: &str) -> Access {
-        self.grants.get(module).copied().unwrap_or(Access::None)
     }
 
     /// Whether `delegates_to` leaves it no member to address.
@@ -130,7 +156,7 @@ mod tests {
         let template = agent().grant("files", Access::Write).grant("bank", Access::Write).grant("mesh", Access::Read);
         let child = spawned(template, agent());
         assert_eq!(
-            ["files", "bank", "mesh"].map(|module| child.access(module)),
+            ["files", "bank", "mesh"].map(|module| child.grants.access(module)),
             [Access::Read, Access::None, Access::Read]
         );
     }
@@ -149,9 +175,9 @@ mod tests {
     #[test]
     fn a_child_stays_inside_both_folders() {
         let both = [PathBuf::from("a"), PathBuf::from("a/b")];
-        assert_eq!(spawned(agent().folder("a"), agent().folder("./a/b")).folders, both);
-        assert_eq!(spawned(agent(), agent().folder("a")).folders, both[..1]);
-        assert_eq!(spawned(agent().folder("ab"), agent().folder("a")).access("files"), Access::None);
+        assert_eq!(spawned(agent().folder("a"), agent().folder("./a/b")).grants.folders, both);
+        assert_eq!(spawned(agent(), agent().folder("a")).grants.folders, both[..1]);
+        assert_eq!(spawned(agent().folder("ab"), agent().folder("a")).grants.access("files"), Access::None);
     }
 
     #[test]

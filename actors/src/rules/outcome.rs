@@ -11,8 +11,13 @@ pub(crate) fn of_reply(reply: &Envelope) -> Result<Value, Error> {
         return json::parse(&reply.body, ErrorCode::ResultNotJson);
     }
     // A newer node may use a code that this one lacks.
-    Err(serde_json::from_str(&reply.body)
-        .map_or_else(|_| Error::new(ErrorCode::TaskFailed, &reply.body).ran(true), bounded))
+    let mut error = serde_json::from_str(&reply.body)
+        .map_or_else(|_| Error::new(ErrorCode::TaskFailed, &reply.body).ran(true), bounded);
+    // Only a node of the first release says this. It cannot tell the default limit from one that was set.
+    if error.code == ErrorCode::InvalidConfig && error.message.starts_with("a limit in dollars needs the `price`") {
+        error.message.push_str("; or upgrade Rhizo on that agent's node, which runs the first release");
+    }
+    Err(error)
 }
 
 pub(crate) fn remarks(reply: &Envelope) -> Remarks {

@@ -120,9 +120,11 @@ pub(crate) fn cost(tokens: TokenCount, price: Option<Price>) -> Spend {
         parts.iter().map(|(count, rate)| *count as f64 * rate).sum::<f64>() * 1e3
     };
     let nano_usd = price.map_or(0.0, rate).round() as u64;
+    // Without a price, only `tokens` can stop a loop over a long cached prompt.
+    let cached = if price.is_none() { tokens.cached / 10 } else { 0 };
     Spend {
         requests: 1,
-        input_tokens: tokens.input,
+        input_tokens: tokens.input.saturating_add(cached),
         output_tokens: tokens.output,
         nano_usd,
         unpriced: price.is_none(),

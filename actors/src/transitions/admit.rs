@@ -84,7 +84,11 @@ fn gather(tx: &Tx<'_>, mail: &Verified<Envelope>, agent: Option<&AgentRow>) -> S
 /// The account of a mail's tree. A new one gets the share that came with it, within this node's limits.
 pub(crate) fn account(tx: &Tx<'_>, mail: &Envelope) -> Sql<Account> {
     let own = tx.env.in_force().limits.share();
-    let share = if let Budget::Share(share) = mail.budget { share.clamp_to(own) } else { own };
+    let share = match mail.budget {
+        Budget::Share(share) if mail.sender == tx.env.operator => share,
+        Budget::Share(share) => share.clamp_to(own),
+        _ => own,
+    };
     Ok(tx.account(mail.root())?.unwrap_or(Account::new(share)))
 }
 
@@ -102,6 +106,9 @@ fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Res
     }
     let seq = tx.store_mail(mail, None)?;
     tx.store_account(mail.root(), &account)?;
+    if !tx.env.ceiling.is_empty() {
+        tx.store_ceiling(mail.root(), &tx.env.ceiling)?;
+    }
     log_opened(tx, mail)?;
     tx.insert_job(mail, seq, mail.expires.min(tx.now + limits.timeout))?;
     let options = admission::options(mail).unwrap_or_default();

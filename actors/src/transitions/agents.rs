@@ -11,15 +11,17 @@ use super::{
     start::Job,
 };
 use crate::{
+    env::lock,
     fleet::Executor,
-    ledger::{AgentRow, MemberRow, Sql, Tx},
+    ledger::{AgentRow, Effect, MemberRow, Sql, Tx},
     rules::budget::{Account, show_chain},
 };
 
 /// The operator's key is derived from this, where an agent's is from a random salt.
 pub(crate) const OPERATOR_SALT: &[u8] = b"operator";
 
-/// Brings the members into line with the fleet. An agent keeps its key for as long as its name stays.
+/// Brings the members into line with the fleet. An agent that the fleet lacks is absent, not removed: it keeps its
+/// key, its conversations and its open work, since another checkout or a rollback may bring it back.
 pub(crate) fn sync(tx: &mut Tx<'_>) -> Sql<()> {
     let templates = &tx.env.in_force().templates;
     // A node without agents is only passing through.
@@ -29,9 +31,16 @@ pub(crate) fn sync(tx: &mut Tx<'_>) -> Sql<()> {
         tx.keep_extension_statuses(&publishing.map(|it| it.name.as_str()).collect::<Vec<_>>())?;
     }
     for agent in tx.agents()? {
-        let displaced = agent.creator.is_some() && templates.contains_key(agent.member.name.as_str());
-        if displaced || !templates.contains_key(&agent.template) {
+        if agent.creator.is_some() && templates.contains_key(agent.member.name.as_str()) {
             remove(tx, agent.member.id.key)?;
+        }
+    }
+    for agent in tx.agents()? {
+        let key = agent.member.id.key;
+        if directory::profile(tx, key)?.is_none() {
+            leave(tx, agent)?;
+        } else if agent.absent {
+            come_back(tx, agent)?;
         }
     }
     for (name, template) in templates {
@@ -47,6 +56,27 @@ pub(crate) fn sync(tx: &mut Tx<'_>) -> Sql<()> {
     Ok(())
 }
 
+fn leave(tx: &mut Tx<'_>, AgentRow { member, absent, .. }: AgentRow) -> Sql<()> {
+    lock(&tx.env.absent).insert(member.id.key);
+    if absent {
+        return Ok(());
+    }
+    tx.set_absent(member.id.key, true)?;
+    tx.log_about(None, EventKind::AgentRemoved { agent: member.name.clone() })?;
+    // Other nodes stop offering it work.
+    if member.remote { publish(tx, MemberRow { remote: false, ..member }) } else { Ok(()) }
+}
+
+fn come_back(tx: &mut Tx<'_>, AgentRow { member, .. }: AgentRow) -> Sql<()> {
+    let key = member.id.key;
+    tx.set_absent(key, false)?;
+    lock(&tx.env.absent).remove(&key);
+    tx.env.resumed.notify_waiters();
+    let jobs = tx.runnable_jobs_of(key)?;
+    tx.effects.extend(jobs.into_iter().map(Effect::Work));
+    tx.log_about(None, EventKind::AgentAdded { agent: member.name, creator: None, session: None })
+}
+
 /// A request for a new agent.
 pub(crate) struct Spawn {
     pub(crate) name: Name,
@@ -60,7 +90,8 @@ pub(crate) fn spawn(tx: &mut Tx<'_>, creator: PublicKey, job: Option<&Job>, spaw
     let Some(creator) = directory::profile(tx, creator)? else {
         return fail(ErrorCode::Denied, "an agent that has been removed cannot spawn".into());
     };
-    let Some(template) = tx.agent_named(&spawn.template)?.filter(|agent| agent.member.id != tx.env.operator) else {
+    let Some(template) = tx.agent_named(&spawn.template)?.filter(|it| it.member.id != tx.env.operator && !it.absent)
+    else {
         let fleet = tx.env.in_force();
         let names = fleet.templates.keys().map(String::as_str).filter(|name| *name != "operator");
         let advice = suggest(&spawn.template, names);
@@ -93,6 +124,12 @@ pub(crate) fn spawn(tx: &mut Tx<'_>, creator: PublicKey, job: Option<&Job>, spaw
             ErrorCode::Denied,
             format!("no grant binds `{template}`, an outside agent, so only the operator may copy it"),
         );
+    }
+    if let Some(namesake) = tx.agent_named(spawn.name.as_str())?
+        && namesake.absent
+        && tx.first_open_job_of(namesake.member.id.key)?.is_none()
+    {
+        remove(tx, namesake.member.id.key)?;
     }
     if spawn.name.is_operator() || tx.agent_named(spawn.name.as_str())?.is_some() {
         return fail(ErrorCode::InvalidInput, format!("the name `{}` is taken; choose another", spawn.name));
@@ -146,7 +183,7 @@ fn add(tx: &mut Tx<'_>, name: Name, template: &str, spawned: Option<(&Profile, O
 
 /// Removes an agent and those that it spawned. Their open tasks end as undeliverable.
 pub(crate) fn remove(tx: &mut Tx<'_>, key: PublicKey) -> Sql<()> {
-    let Some(AgentRow { member, .. }) = tx.agent(key)? else { return Ok(()) };
+    let Some(AgentRow { member, absent, .. }) = tx.agent(key)? else { return Ok(()) };
     while let Some(job) = tx.first_open_job_of(key)? {
         let error = Error::new(
             ErrorCode::Undeliverable,
@@ -157,7 +194,9 @@ pub(crate) fn remove(tx: &mut Tx<'_>, key: PublicKey) -> Sql<()> {
     for child in tx.agents_spawned_by(key)? {
         remove(tx, child.member.id.key)?;
     }
-    tx.log_about(None, EventKind::AgentRemoved { agent: member.name.clone() })?;
+    if !absent {
+        tx.log_about(None, EventKind::AgentRemoved { agent: member.name.clone() })?;
+    }
     publish(tx, MemberRow { removed: true, ..member })
 }
 

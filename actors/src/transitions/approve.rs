@@ -1,6 +1,9 @@
 //! Asking a person about a call, and taking the answer.
 
-use rhizo_schemas::{Approval, ApprovalEnd, ApprovalId, ApprovalKind, Decision, Digest, Error, ErrorCode, EventKind};
+use rhizo_schemas::{
+    Approval, ApprovalEnd, ApprovalId, ApprovalKind, Decision, Digest, Error, ErrorCode, EventKind, TaskId, text::clip,
+};
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -9,6 +12,32 @@ use crate::{
     ledger::{Sql, Tx},
     rules::json,
 };
+
+/// Whether a person can be asked about a tree's calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Presence {
+    /// Somebody is there. This does not lift `NeverAsk`.
+    There,
+    /// Nobody is there, until somebody is or the node stops.
+    Away,
+    /// The operator wants to be asked, whatever they said before.
+    Ask,
+    /// The operator wants every request denied, for as long as the tree lasts.
+    NeverAsk,
+}
+
+/// A call that was denied because nobody could be asked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Denial {
+    /// The id of its approval.
+    pub id: ApprovalId,
+    /// The agents from the root task down to the caller.
+    pub chain: Vec<String>,
+    /// What was called.
+    pub operation: String,
+    /// The start of its command or input, with secrets masked.
+    pub summary: String,
+}
 
 pub(crate) enum Standing {
     Allowed(Decision),
@@ -34,7 +63,7 @@ pub(crate) fn ask(tx: &mut Tx<'_>, asked: Approval, rule: Option<String>) -> Sql
         }
         Some((_, Some(decision))) => return Ok(Standing::Allowed(decision)),
         Some((_, None)) if planted(Defect::PendingCountsAsAllowed) => return Ok(Standing::Allowed(Decision::Allow)),
-        _ if rule.is_some() || tx.has_allowance(asked.root, scope(&asked))? => {
+        _ if rule.is_some() || tx.has_allowance(origin(tx, &asked)?, scope(&asked))? => {
             let how = if rule.is_some() { ApprovalEnd::AllowedByRule } else { ApprovalEnd::AllowedForTask };
             tx.drop_approval(asked.id)?;
             return end(tx, asked, how, rule).map(|()| Standing::Allowed(Decision::Allow));
@@ -47,9 +76,53 @@ pub(crate) fn ask(tx: &mut Tx<'_>, asked: Approval, rule: Option<String>) -> Sql
             asked
         }
     };
+    if tx.is_unattended(approval.root)? {
+        return deny_unasked(tx, approval).map(Standing::Denied);
+    }
     let (wake, decided) = oneshot::channel();
     lock(&tx.env.awaiting).insert(approval.id, wake);
     Ok(Standing::Waiting(Box::new(approval), decided))
+}
+
+fn deny_unasked(tx: &mut Tx<'_>, approval: Approval) -> Sql<Error> {
+    withdraw(tx, approval.id, ApprovalEnd::Unattended)?;
+    let error = unattended(&approval);
+    let Approval { id, root, chain, operation, input, review, .. } = approval;
+    let summary = tx.env.redactor().text(review.map_or_else(|| input.to_string(), |review| review.command));
+    tx.store_denial(root, &Denial { id, chain, operation, summary: clip(&summary, 2000).into() })?;
+    Ok(error)
+}
+
+/// Says whether a person can be asked about a tree's calls, those that wait included.
+pub(crate) fn attend(tx: &mut Tx<'_>, root: TaskId, presence: Presence) -> Sql<()> {
+    let lasts = matches!(presence, Presence::Ask | Presence::NeverAsk);
+    if matches!(presence, Presence::There | Presence::Ask) {
+        return tx.drop_unattended(root, lasts);
+    }
+    tx.store_unattended(root, lasts)?;
+    for approval in tx.waiting_approvals()?.iter().filter(|approval| approval.root == root) {
+        // The call wakes, asks again and is denied.
+        lock(&tx.env.awaiting).remove(&approval.id);
+    }
+    Ok(())
+}
+
+/// The task that "for this task" means: the caller's root, or its nearest ancestor that another node sent.
+///
+/// Above that ancestor the chain is only another node's word. A job has an origin only by being that task or by
+/// being sent by an open job that has it, so a permission ends with the last such job.
+fn origin(tx: &Tx<'_>, approval: &Approval) -> Sql<TaskId> {
+    if planted(Defect::BorrowedPermission) {
+        return Ok(approval.root);
+    }
+    let mut task = approval.task;
+    while let Some(job) = tx.job(task)?
+        && job.sender.member.node == tx.env.node
+        && let Some(parent) = tx.mail(job.id.mail)?.ok().and_then(|mail| mail.parent())
+    {
+        task = parent;
+    }
+    Ok(task)
 }
 
 /// What "for this task" covers: an operation, but of escapes and of an outside agent's commands only the same one.
@@ -71,17 +144,33 @@ pub(crate) fn decide(tx: &mut Tx<'_>, id: ApprovalId, decision: Decision) -> Sql
     if approval.kind == ApprovalKind::Notice {
         return tx.drop_approval(id).map(Ok);
     }
-    let (root, covered) = (approval.root, scope(&approval));
-    let mut decided = vec![approval];
-    if decision == Decision::AllowForTask {
-        tx.store_allowance(root, covered)?;
-        decided = tx.waiting_approvals()?.into_iter().filter(|it| it.root == root && scope(it) == covered).collect();
+    // Only here is it certain that nobody has denied the request.
+    if decision == Decision::AllowAlways
+        && let Some(save_rule) = &tx.env.save_rule
+        && let Err(unsaved) = save_rule(&approval)
+    {
+        return Ok(Err(unsaved));
     }
+    let decided = if decision == Decision::AllowForTask { allow_for_task(tx, &approval)? } else { vec![approval] };
     for approval in decided {
         tx.store_decision(approval.id, &decision)?;
         end(tx, approval, (&decision).into(), None)?;
     }
     Ok(Ok(()))
+}
+
+/// Stores the permission, and returns the waiting approvals that it covers.
+fn allow_for_task(tx: &Tx<'_>, approval: &Approval) -> Sql<Vec<Approval>> {
+    let task = origin(tx, approval)?;
+    let allowed = scope(approval);
+    tx.store_allowance(task, allowed)?;
+    let mut covered = Vec::new();
+    for waiting in tx.waiting_approvals()? {
+        if waiting.root == approval.root && scope(&waiting) == allowed && origin(tx, &waiting)? == task {
+            covered.push(waiting);
+        }
+    }
+    Ok(covered)
 }
 
 /// Takes back an approval, and returns whether it was still waiting.

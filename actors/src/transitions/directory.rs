@@ -86,6 +86,7 @@ fn find(tx: &Tx<'_>, typed: &str) -> Sql<Vec<Identity>> {
     let (name, node) = typed.split_once('@').map_or((typed, None), |(name, node)| (name, Some(node)));
     let is_named = |id| Ok(node.is_none() || tx.node(id)?.is_some_and(|(name, _)| Some(name.as_str()) == node));
     if let Some(agent) = tx.agent_named(name)?
+        && !agent.absent
         && is_named(tx.env.node)?
     {
         return Ok(vec![agent.member.id]);
@@ -116,7 +117,7 @@ pub(crate) fn members(tx: &Tx<'_>, sender: PublicKey) -> Sql<Vec<Member>> {
     let Some(sender) = profile(tx, sender)? else { return Ok(Vec::new()) };
     let mut members = Vec::new();
     for agent in tx.agents()? {
-        if agent.member.id != tx.env.operator && reaches(tx, &sender, &agent)? {
+        if agent.member.id != tx.env.operator && !agent.absent && reaches(tx, &sender, &agent)? {
             members.push(Member { name: agent.member.name.to_string(), description: agent.member.description });
         }
     }

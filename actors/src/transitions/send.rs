@@ -28,6 +28,8 @@ pub(crate) struct Letter {
     request: Request,
     /// The job whose session sends it, or none for the operator.
     origin: Option<Arc<Job>>,
+    /// Whether to deny all that its tree would put to a person.
+    pub(crate) never_asks: bool,
 }
 
 impl Letter {
@@ -43,7 +45,7 @@ impl Letter {
         let asked = Options { nano_usd: None, ..options.clone() };
         let fingerprint = json::fingerprint(&format!("{to} {}", json::text(&asked)), input);
         let request = Request { scope: origin.as_ref().map(|job| job.task()), key, fingerprint };
-        Self { kind, to, body: input.to_string(), options, timeout: None, request, origin }
+        Self { kind, to, body: input.to_string(), options, timeout: None, request, origin, never_asks: false }
     }
 
     pub(crate) fn within(self, timeout: Option<Duration>) -> Self {
@@ -60,10 +62,16 @@ impl Letter {
         let job = self.origin.as_deref();
         let expires = self.timeout.map_or(latest, |timeout| latest.min(now + timeout));
         let session = job.map_or_else(|| env.id(SessionId::new), |job| job.row.session);
+        let limits = env.in_force().limits;
+        let mut share = limits.share();
+        // The operator's own figure replaces the default one, which nobody chose.
+        if job.is_none() && limits.cost_usd.is_none() {
+            share.nano_usd = self.options.nano_usd.or(share.nano_usd);
+        }
         Envelope {
             reply_to: (self.kind == Kind::Task).then_some(Address { member: sender, session: Some(session) }),
             chain: job.map(|job| job.chain.clone()).unwrap_or_default(),
-            budget: Budget::Share(env.in_force().limits.share()),
+            budget: Budget::Share(share),
             options: json::text(&self.options),
             body: self.body.clone(),
             ..envelope(env, self.kind, env.id(TaskId::new), sender, to.into(), expires)
@@ -127,6 +135,9 @@ fn record(
         Err(refusal) => return Ok(Err(admit::account(tx, mail)?.explain(refusal, mail, &letter.to))),
     }
     tx.store_request(&letter.request, mail.task)?;
+    if letter.never_asks {
+        tx.store_unattended(mail.root(), true)?;
+    }
     Ok(Ok(mail.task))
 }
 

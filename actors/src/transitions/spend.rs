@@ -28,6 +28,8 @@ pub(super) struct Limit {
     owner: String,
     table: Option<String>,
     per: Option<Duration>,
+    /// Whether it is a tree's. Such a limit may be the default, under which a model without a price still runs.
+    is_of_tree: bool,
 }
 
 /// What is to be admitted.
@@ -69,14 +71,16 @@ pub(super) fn limits_of_tree(tx: &Tx<'_>, root: TaskId, chain: &[Link]) -> Sql<V
                 link.agent
             );
             let table = is_share.then(|| "limits".into());
-            limits.push(Limit { account: Some((name, Timestamp::default())), caps, owner, table, per: None });
+            let account = Some((name, Timestamp::default()));
+            limits.push(Limit { account, caps, owner, table, per: None, is_of_tree: is_share });
             if is_share {
                 return Ok(limits);
             }
         }
     }
     let caps = tx.account(root)?.map_or(tx.env.in_force().limits.share(), |account| account.share).into();
-    limits.push(Limit { account: None, caps, owner: "this root task".into(), table: Some("limits".into()), per: None });
+    let owner = "this root task".into();
+    limits.push(Limit { account: None, caps, owner, table: Some("limits".into()), per: None, is_of_tree: true });
     Ok(limits)
 }
 
@@ -87,6 +91,7 @@ fn limits(tx: &Tx<'_>, job: &Job, agent: &Agent) -> Sql<Vec<Limit>> {
         owner,
         table: Some(table),
         per: Some(allowance.per),
+        is_of_tree: false,
     };
     let (name, mut limits) = (&agent.name, limits_of_tree(tx, job.row.root, &job.chain)?);
     limits.extend([
@@ -113,10 +118,10 @@ pub(crate) fn reserve(tx: &mut Tx<'_>, job: &Job, agent: &Agent, wanted: Wanted)
     {
         open.iter_mut().for_each(|other| other.is_outside = false);
     }
-    if matches!(wanted, Wanted::Request(Need { price: None, .. }))
-        && limits.iter().any(|limit| limit.caps.nano_usd.is_some())
-    {
-        let message = format!("a limit in dollars needs the `price` of the model of `{}`", agent.name);
+    let is_budgeted =
+        job.options.nano_usd.is_some() || limits.iter().any(|limit| !limit.is_of_tree && limit.caps.nano_usd.is_some());
+    if is_budgeted && matches!(wanted, Wanted::Request(Need { price: None, .. })) {
+        let message = format!("a budget in dollars needs the `price` of the model of `{}`", agent.name);
         return Ok(Err(Error::new(ErrorCode::InvalidConfig, message)));
     }
     let balances = limits.iter().map(|limit| limit.balance(tx, root, &open)).collect::<Sql<Vec<_>>>()?;

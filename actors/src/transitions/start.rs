@@ -1,9 +1,10 @@
 //! Starting, restarting and resuming work.
 
-use rhizo_schemas::{Error, ErrorCode, EventKind, Link, Name, Options, Outcome, TaskId, text::clip};
+use rhizo_schemas::{Error, ErrorCode, EventKind, Link, Options, Outcome, TaskId, text::clip};
 use serde_json::Value;
 
 use super::{
+    directory::Profile,
     end::{self, Ending},
     lease, spend,
 };
@@ -12,7 +13,7 @@ use crate::{
     env::lock,
     ledger::{Effect, JobRow, Sql, Tx},
     ports::Place,
-    rules::{admission, json},
+    rules::{admission, authority::Grants, json},
 };
 
 /// A task whose session crashes this often fails, so that it cannot take its agent down.
@@ -34,6 +35,8 @@ pub(crate) struct Job {
     pub(crate) chain: Vec<Link>,
     /// Where it works, if not in the project's folder.
     pub(crate) place: Option<Place>,
+    /// The lesser of its agent's grants today, those that it first started with, and its tree's ceiling.
+    pub(crate) grants: Grants,
 }
 
 impl Job {
@@ -46,10 +49,10 @@ impl Job {
     }
 }
 
-/// Marks a job as started, unless it has ended, is overdue, or is held.
-pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Job>> {
+/// Marks a job as started, unless it has ended, is overdue or is held, or its agent is absent.
+pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, profile: &Profile) -> Sql<Option<Job>> {
     let Some(row) = tx.open_job(task)? else { return Ok(None) };
-    if row.deadline <= tx.now || tx.is_held(row.root)? {
+    if row.deadline <= tx.now || tx.is_held(row.root)? || lock(&tx.env.absent).contains(&row.id.agent) {
         return Ok(None);
     }
     let opened = tx.mail(row.id.mail)?.and_then(|mail| {
@@ -67,7 +70,15 @@ pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Jo
             return end::finish(tx, &row, Ending::error(Outcome::Failed, error.ran(row.started))).map(|()| None);
         }
     };
-    tx.mark_started(task)?;
+    let agent = profile.name.clone();
+    let mut grants = profile.authority.grants.clone();
+    grants.cap_at(&tx.ceiling(row.root)?);
+    if row.started
+        && let Some(first) = tx.first_grants(task)?
+    {
+        grants.narrow_to(&first);
+    }
+    tx.mark_started(task, &grants)?;
     lock(&tx.env.under_way).insert(task);
     if row.started {
         spend::charge_unanswered(tx, task, None)?;
@@ -87,7 +98,8 @@ pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Jo
         options.method = earlier.into_iter().find_map(|earlier| earlier.1.method);
     }
     let chain = [mail.chain, vec![Link { task, agent, note: row.note }]].concat();
-    Ok(Some(Job { from: tx.label(mail.sender)?, input, options, first, chain, place: lease::begin(tx, task)?, row }))
+    let place = lease::begin(tx, task)?;
+    Ok(Some(Job { from: tx.label(mail.sender)?, input, options, first, chain, place, grants, row }))
 }
 
 /// The tasks that one with these options continues, the latest first, with theirs.

@@ -24,7 +24,7 @@ pub struct Limits {
     pub requests: u64,
     /// Model tokens, not counting cache reads. Default 5,000,000.
     pub tokens: u64,
-    /// US dollars. By default only the tokens are limited.
+    /// US dollars, and then every model must have a price. `None` means $10, over the models that have one.
     pub cost_usd: Option<f64>,
     /// From sending the root task to its deadline. Default 24 hours.
     pub timeout: Duration,
@@ -59,8 +59,13 @@ impl Limits {
     #[doc(hidden)]
     pub fn share(&self) -> Share {
         let Self { depth, tasks, notes, agents, requests, tokens, .. } = *self;
-        let nano_usd = self.cost_usd.map(|dollars| Dollars(dollars).nano());
+        let nano_usd = Some(Dollars(self.dollars()).nano());
         Share { depth, tasks, notes, agents, requests, tokens, nano_usd }
+    }
+
+    /// The US dollars that a root task may spend: `cost_usd`, or the default.
+    pub fn dollars(&self) -> f64 {
+        self.cost_usd.unwrap_or(10.0)
     }
 
     /// Each limit that is set: its key, and its value as it would be typed.
@@ -80,7 +85,7 @@ impl Limits {
             ("mesh.requests", mesh.requests),
             ("mesh.tokens", mesh.tokens),
         ];
-        let dollars = [("cost_usd", self.cost_usd), ("mesh.cost_usd", mesh.cost_usd)];
+        let dollars = [("cost_usd", Some(self.dollars())), ("mesh.cost_usd", mesh.cost_usd)];
         (counts.into_iter().filter_map(|(key, count)| Some((key, count?.to_string()))))
             .chain(dollars.into_iter().filter_map(|(key, dollars)| Some((key, dollars?.to_string()))))
             .chain(
@@ -127,7 +132,7 @@ pub struct LimitsTable {
     pub requests: Option<u64>,
     /// Model tokens, not counting cache reads. Default 5,000,000.
     pub tokens: Option<u64>,
-    /// US dollars. Every model in use must have a price.
+    /// US dollars. Default 10, over the models that have a price. If it is set, every model in use must have one.
     pub cost_usd: Option<Dollars>,
     /// From sending the root task to its deadline. Default "24h".
     pub timeout: Option<Span>,
@@ -167,7 +172,7 @@ impl LimitsTable {
             above("agents", new.agents, base.agents),
             above("requests", new.requests, base.requests),
             above("tokens", new.tokens, base.tokens),
-            new.cost_usd.zip(base.cost_usd).and_then(|(new, base)| above("cost_usd", new, base)),
+            above("cost_usd", new.dollars(), base.dollars()),
             above("timeout", Span(new.timeout), Span(base.timeout)),
             above("mailbox", new.mailbox, base.mailbox),
         ]

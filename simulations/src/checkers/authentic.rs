@@ -42,7 +42,8 @@ impl Authentic {
                         session.agent, session.input, session.from
                     )
                 };
-                require(self.sent.contains(&claimed), AUTHENTIC, detail)?;
+                let is_hostiles_own = claimed.0 == HOSTILE && !claimed.2.contains(POISON);
+                require(is_hostiles_own || self.sent.contains(&claimed), AUTHENTIC, detail)?;
                 self.requests.insert(session.task, (session.parent, claimed.2));
             }
             What::Returned { task, result: Ok(result), .. } => {

@@ -76,7 +76,7 @@ impl Spending {
                 within(
                     "its root's",
                     self.billed(|it| it.root == root),
-                    (Some(limits.requests), Some(limits.tokens), limits.cost_usd),
+                    (Some(limits.requests), Some(limits.tokens), Some(limits.dollars())),
                 )?;
                 for (whose, allowance, all) in
                     [("its agent's", outline.allowance, false), ("the mesh's", limits.mesh, true)]

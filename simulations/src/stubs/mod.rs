@@ -36,6 +36,8 @@ pub(crate) struct Used {
     calls: BTreeMap<String, BTreeMap<String, usize>>,
     /// What each background process that is about to start will end with.
     pub(crate) background: BTreeMap<String, Value>,
+    /// The commands that the person has allowed always, with the node of each.
+    pub(crate) rules: BTreeSet<(usize, String)>,
 }
 
 /// The first script that was not played exactly to its end.

@@ -11,6 +11,9 @@ pub(in crate::cli) enum Approvals {
     Ask,
     /// It is denied
     Deny,
+    /// What `rhizo wait` means: it waits, unless its task was started with `deny`.
+    #[value(skip)]
+    AsStarted,
 }
 
 #[derive(Args, Default)]

@@ -1,7 +1,6 @@
 //! The process that owns the ledger: its node, and its answers to requests.
 
 use std::{
-    collections::BTreeMap,
     fs::File,
     io,
     sync::{Arc, Mutex},
@@ -9,13 +8,12 @@ use std::{
 };
 
 use rhizo_actors::{Delegation, Node, ports::Clock};
-use rhizo_schemas::{Approval, Error, ErrorCode, TaskId, fleet::Limits, text::clip};
+use rhizo_schemas::{Error, ErrorCode, fleet::Limits};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::{
     io::AsyncReadExt,
     net::UnixStream,
-    sync::Notify,
     time::{sleep, timeout},
 };
 use tokio_util::task::TaskTracker;
@@ -34,12 +32,10 @@ use crate::{
 
 /// How long a connection may take to say what it wants.
 const PATIENCE: Duration = Duration::from_secs(30);
-const MAX_LISTED_DENIALS: usize = 1000;
 
 pub(in crate::cli) struct Host {
     pub(in crate::cli) mesh: Mesh,
     state: Mutex<State>,
-    unattended: Arc<Unattended>,
     /// Only a service has one.
     watch: Option<tokio::sync::Mutex<Watch>>,
     guests: TaskTracker,
@@ -52,25 +48,6 @@ struct State {
     limits: Limits,
     /// `None` once it takes no more guests.
     listening: Option<Listening>,
-}
-
-/// The trees for which nobody can be asked, and what each was denied. Any other's requests wait in the inbox.
-#[derive(Default)]
-struct Unattended {
-    trees: Mutex<BTreeMap<TaskId, Vec<Approval>>>,
-    changed: Notify,
-}
-
-impl Unattended {
-    async fn deny(self: Arc<Self>, approval: Approval) {
-        loop {
-            let changed = self.changed.notified();
-            if let Some(denied) = lock(&self.trees).get_mut(&approval.root) {
-                return denied.extend((denied.len() < MAX_LISTED_DENIALS).then_some(approval));
-            }
-            changed.await;
-        }
-    }
 }
 
 fn reply(value: impl Serialize) -> Value {
@@ -86,12 +63,9 @@ impl Host {
         held: File,
     ) -> Result<Arc<Self>, Error> {
         let watch = (role == Role::Service).then(|| Watch::new(project, wishes, &launch).into());
-        let (Launch { mut builder, settings, terms, limits, network, .. }, unattended) =
-            (launch, Arc::<Unattended>::default());
-        let denying = unattended.clone();
-        builder.approver = Some(Arc::new(move |approval| {
-            Box::pin(futures_util::FutureExt::map(denying.clone().deny(approval), |()| None))
-        }));
+        let Launch { mut builder, settings, terms, limits, network, .. } = launch;
+        // A request waits in the inbox, unless its tree is unattended.
+        builder.approver = Some(Arc::new(|_| Box::pin(std::future::pending())));
         (builder.project.lock, builder.project.on_request) = (Some(held), role != Role::Service);
         let mesh = builder.state_dir(&project.state).start().await?;
         let version = env!("CARGO_PKG_VERSION").into();
@@ -105,7 +79,7 @@ impl Host {
             advice: settings.advice(),
         };
         let state = Mutex::new(State { hello, entry: settings.entry(), limits, listening: None });
-        let host = Arc::new(Self { mesh, state, unattended, watch, guests: TaskTracker::new(), network });
+        let host = Arc::new(Self { mesh, state, watch, guests: TaskTracker::new(), network });
         let (serving, mut state) = (host.clone(), lock(&host.state));
         match socket::listen(project.state.join(SOCKET), move |stream| {
             serving.guests.track_future(serving.clone().answer(stream))
@@ -211,20 +185,8 @@ impl Host {
             }
             Request::Command { extension, command, args } => node.command(&extension, &command, args).await,
             Request::Invite(valid_for) => self.mesh.invite(valid_for).await.map(reply),
-            Request::Unattended(root, is) => {
-                let mut trees = lock(&self.unattended.trees);
-                let denied = trees.remove(&root).unwrap_or_default();
-                trees.extend(is.then_some((root, denied)));
-                self.unattended.changed.notify_waiters();
-                Ok(Value::Null)
-            }
-            Request::Denied(root) => {
-                let describe = |Approval { id, chain, operation, input, review, .. }| {
-                    let summary = node.mask(review.map_or_else(|| input.to_string(), |review| review.command));
-                    json!({ "id": id, "chain": chain, "operation": operation, "summary": clip(&summary, 2000) })
-                };
-                Ok(lock(&self.unattended.trees).remove(&root).into_iter().flatten().map(describe).collect())
-            }
+            Request::Attend(root, presence) => node.attend(root, presence).await.map(reply),
+            Request::Denied(root) => node.take_denials(root).await.map(reply),
             Request::Members => node.members().await.map(reply),
             Request::Spawn { name, template, request } => node.spawn(&name, &template, &request).await.map(reply),
             Request::Remove(name) => node.remove(&name).await.map(reply),
@@ -248,8 +210,20 @@ impl Host {
                 Order { to: Some(agent), input: text.into(), continues: Some(task), ..Order::default() }
             }
         };
-        let Order { to, input, exec, key, continues, interrupts, schema, workspace, budget_usd, timeout, method } =
-            order;
+        let Order {
+            to,
+            input,
+            exec,
+            key,
+            continues,
+            interrupts,
+            schema,
+            workspace,
+            budget_usd,
+            timeout,
+            method,
+            never_asks,
+        } = order;
         let (entry, limits) = {
             let state = lock(&self.state);
             (state.entry.clone(), state.limits)
@@ -264,7 +238,7 @@ impl Host {
             true => node.exec(to.as_deref(), input.as_str().unwrap_or_default()),
             false => node.delegate(to.or(entry).unwrap_or_default(), input),
         };
-        let task = key.into_iter().fold(task, Delegation::key);
+        let task = key.into_iter().fold(task.never_asking(never_asks), Delegation::key);
         let task = continues.into_iter().fold(task, Delegation::continuing);
         let task = interrupts.into_iter().fold(task, Delegation::interrupting);
         let task = schema.into_iter().fold(task, Delegation::schema);

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, io, time::Duration};
 
+use rhizo_actors::Presence;
 use rhizo_schemas::{ApprovalId, Decision, Error, TaskId, Timestamp};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -57,6 +58,8 @@ pub(in crate::cli) struct Order {
     pub(in crate::cli) budget_usd: Option<f64>,
     pub(in crate::cli) timeout: Option<Duration>,
     pub(in crate::cli) method: Option<String>,
+    /// Whether to deny all that it would put to a person, for as long as it lasts.
+    pub(in crate::cli) never_asks: bool,
 }
 
 /// What needs the fleet's agents.
@@ -98,9 +101,9 @@ pub(in crate::cli) enum Request {
     /// An owner does not leave while the connection that said this is open.
     Hello,
     Start(Work),
-    /// Says whether what a tree puts to a person is denied at once.
-    Unattended(TaskId, bool),
-    /// Takes the list of what was denied for that reason.
+    /// Says whether a person can be asked about a tree's calls.
+    Attend(TaskId, Presence),
+    /// Takes the list of what a tree was denied because nobody could be asked.
     Denied(TaskId),
     Outcome(TaskId),
     Quiet(TaskId),

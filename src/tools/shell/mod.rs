@@ -89,11 +89,10 @@ impl Shell {
         let _ = fs::remove_dir_all(&self.temp);
     }
 
-    /// Saves the rule that a review offers, if the decision is "always".
-    pub(crate) fn remember(&self, approval: &Approval, decision: &Decision) -> Result<(), Error> {
+    /// Saves the rule that a review offers.
+    pub(crate) fn save_rule(&self, approval: &Approval) -> Result<(), Error> {
         let offered = approval.review.as_ref().and_then(|review| review.always_prefix.as_ref());
-        let saving = self.rules.as_ref().zip(offered).filter(|_| *decision == Decision::AllowAlways);
-        saving.map_or(Ok(()), |(rules, prefix)| rules.add(prefix).map(drop))
+        self.rules.as_ref().zip(offered).map_or(Ok(()), |(rules, prefix)| rules.add(prefix).map(drop))
     }
 
     pub(crate) fn jail(&self) -> Result<&Jail, Error> {

@@ -14,6 +14,7 @@ const IMAGE_TYPES = ["image/png", "image/jpeg", "image/webp"];
 export function waitOf({ waits_for, detail }, { running, simulation }) {
   switch (waits_for) {
     case "resume": return h("code", null, "rhizo resume");
+    case "agent": return "its agent to be back in the fleet";
     case "approval": return h("a.yours", { href: "#/inbox" }, `you: ${detail.replace(/^\S+ /, "")}`);
     case "call": return `the call ${detail}`;
     case "reply": return `a reply from ${detail}`;
