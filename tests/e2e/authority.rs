@@ -96,7 +96,7 @@ fn always_for_a_request_that_is_denied_in_the_same_moment_saves_a_rule_only_if_i
 }
 
 const ESCAPE: &str =
-    "shell.run({argv: ['uname', task.input], escape: {justification: 'x', prefix: ['uname', task.input]}})";
+    "shell.run({argv: ['uname', task.input], escape: {justification: 'x'}})";
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn always_from_a_callback_that_comes_after_a_denial_saves_no_rule() {
@@ -111,7 +111,7 @@ async fn always_from_a_callback_that_comes_after_a_denial_saves_no_rule() {
     };
     let agent = Agent::script("lead", ESCAPE).grant("shell", rhizo::Access::Write);
     let builder = Mesh::builder(Fleet::new().agent(agent)).state_dir(project.home()).workspace(project.root());
-    let mesh = builder.approver(late).start().await.unwrap();
+    let mesh = builder.on_approval(late).start().await.unwrap();
     tell.send_replace(Some(mesh.clone()));
     for _ in 0..2 {
         let error = mesh.delegate("lead", "-s").result::<serde_json::Value>().await.unwrap_err();
