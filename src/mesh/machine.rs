@@ -6,7 +6,7 @@ use std::{
 };
 
 use rhizo_actors::Module;
-use rhizo_schemas::{Approval, Decision, Error};
+use rhizo_schemas::{Approval, Error};
 
 #[cfg(feature = "shell")]
 use crate::tools::shell::Shell;

@@ -42,7 +42,8 @@ impl Places {
             let snapshot = worktree.snapshot(&own)?;
             let problem = worktree.left_out(&own, &snapshot).or(sandbox_git.has_stash().then(|| STASHED.into()));
             left_out = problem.map(|problem| format!("{problem}; that stays in {}", top.display()));
-            let Position { head, merging, .. } = worktree.position(&own)?;
+            let Position { tip, head, merging } = worktree.position(&own)?;
+            now = tip;
             unfinished = worktree.why_unsettled(&own, &snapshot.tree, &head, &merging)?;
             unfinished = unfinished.or(sandbox_git.is_rebasing().then(|| REBASING.into()));
             if worktree.is_unsaved(&own, &snapshot.tree, &git.resolve("HEAD")?)? {

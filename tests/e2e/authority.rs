@@ -95,8 +95,7 @@ fn always_for_a_request_that_is_denied_in_the_same_moment_saves_a_rule_only_if_i
     }
 }
 
-const ESCAPE: &str =
-    "shell.run({argv: ['uname', task.input], escape: {justification: 'x'}})";
+const ESCAPE: &str = "shell.run({argv: ['uname', task.input], escape: {justification: 'x'}})";
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn always_from_a_callback_that_comes_after_a_denial_saves_no_rule() {

@@ -206,6 +206,7 @@ fn a_release_never_undoes_what_is_on_the_branch_and_survives_a_rename() {
     assert_eq!(project.git(&["show", "--format=", "--name-only", &branch]), "w.txt\n");
     there(&["branch", "-m", "fix-it"]);
     there(&["checkout", "-q", "--detach"]);
+    assert!(project.rhizo(&["diff", "k"]).exits(0).stdout.contains("w.txt"));
     project.merge(&["k", "--check", "false"]).exits(1);
     there(&["checkout", "-q", "HEAD~1"]);
     assert!(project.rhizo(&["diff", "k"]).stdout.contains("w.txt"));

@@ -28,7 +28,7 @@ use rhizo_actors::{
     ports::{Entropy, Process},
     shell_module,
 };
-use rhizo_schemas::{Approval, Decision, Error, ErrorCode, fleet::Access};
+use rhizo_schemas::{Approval, Error, ErrorCode, fleet::Access};
 use serde_json::{Value, json};
 
 use self::{

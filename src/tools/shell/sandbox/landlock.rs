@@ -4,7 +4,10 @@ use std::{
     ffi::OsString,
     fs, io,
     ops::Bound,
-    os::fd::{AsRawFd, OwnedFd},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::symlink,
+    },
     path::Path,
 };
 
@@ -19,12 +22,14 @@ use tokio::process::Command;
 use super::{
     Commons, Launch, Sandbox,
     git_stand_ins::lead_to_stand_ins,
+    home,
     jail::unprepared,
     open_real,
     plan::{Plan, Rule},
     seccomp::{self, Sockets},
     unavailable,
 };
+use crate::{disk::create_private, tools::shell::program};
 
 /// The first that keeps a command from truncating what it may not write. Linux 6.2 has it.
 const NEEDED: ABI = ABI::V3;
@@ -129,7 +134,27 @@ pub(super) fn launch(
     prepare(&mut launch.command).map_err(unprepared)?;
     launch.command.envs(&plan.variables);
     lead_to_stand_ins(&mut launch.command, &plan, &commons.supplies()).map_err(unprepared)?;
+    lead_maven_past_its_settings(&mut launch.command, &plan, &commons.supplies()).map_err(unprepared)?;
     // SAFETY: between fork and exec, `confine` makes only system calls, and neither allocates nor locks.
     unsafe { launch.command.pre_exec(confine) };
     Ok(launch)
+}
+
+/// Maven stops at settings that it can see and not read, so it gets a home that has the rest of `~/.m2`.
+fn lead_maven_past_its_settings(command: &mut Command, plan: &Plan, supplies: &Path) -> io::Result<()> {
+    let Some(real) = home::folder().map(|home| home.join(".m2")) else { return Ok(()) };
+    let settings = real.join("settings.xml");
+    if !settings.exists() || *plan.rule(&settings) >= Rule::Read {
+        return Ok(());
+    }
+    create_private(&supplies.join(".m2"))?;
+    for name in ["repository", "toolchains.xml", "wrapper"] {
+        // That fails for a link that an earlier command has had made.
+        let _ = symlink(real.join(name), supplies.join(".m2").join(name));
+    }
+    let mut options = program::variable_of(command, "MAVEN_OPTS").unwrap_or_default();
+    options.push(" -Duser.home=");
+    options.push(supplies);
+    command.env("MAVEN_OPTS", options);
+    Ok(())
 }
