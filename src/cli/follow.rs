@@ -271,7 +271,7 @@ pub(super) fn conclude(
             if error.code == ErrorCode::BudgetExceeded && error.message.contains("`limits.cost_usd`") {
                 let options = ["-C", "--fleet", "--allow", "--model", "--trust", "--no-project-config"];
                 let command = command_with("run", &format!("--continue={task}"), &options);
-                output::say(&format!("To go on with another budget: {command} --budget DOLLARS \"Go on\""));
+                output::say(&format!("To go on with another budget: {command} --budget DOLLARS"));
             }
         }
         None => output::print_value(&object["result"]),

@@ -1,6 +1,10 @@
 //! Finding the project, its fleet file and its state.
 
-use std::{env, path::PathBuf};
+use std::{
+    env,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use rhizo_actors::{Records, Store};
 use rhizo_schemas::{Digest, Error, ErrorCode, TaskId};
@@ -119,6 +123,20 @@ impl Project {
                 format!("nothing has run in {} yet; start with `rhizo run`", self.root.display()),
             ));
         }
-        Records::open(&self.state.join(LEDGER))
+        let records = Records::open(&self.state.join(LEDGER))?;
+        let give_up = Instant::now() + Duration::from_secs(5);
+        while records.is_outdated()? {
+            match state::lock(&self.state) {
+                Ok(_held) => Store::file(&self.state.join(LEDGER))?.close()?,
+                Err(error) if error.code != ErrorCode::LedgerBusy => return Err(error),
+                // An owner of this release is about to bring it up to date.
+                Err(_) if Instant::now() < give_up => std::thread::sleep(Duration::from_millis(20)),
+                Err(_) => {
+                    let message = "an earlier release of Rhizo is running this project; stop it with `rhizo down`";
+                    return Err(Error::new(ErrorCode::LedgerBusy, message));
+                }
+            }
+        }
+        Ok(records)
     }
 }

@@ -38,6 +38,9 @@ fn work(project: &Project, records: &Records, task: TaskId) -> Result<Vec<String
     let mut has_wanted = false;
     let mut is_finished = true;
     let worktrees = worktrees_under(records, &places, task)?;
+    if worktrees.is_empty() {
+        return Ok(lines);
+    }
     let (set_aside, wanted): (Vec<_>, Vec<_>) = worktrees.iter().cloned().partition(|place| places.is_set_aside(place));
     let outermost = places.without_merged_parts(&wanted)?;
     for place in &worktrees {

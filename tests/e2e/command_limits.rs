@@ -61,6 +61,18 @@ fn the_home_folder_is_hidden_but_for_toolchains_and_what_is_listed() {
 }
 
 #[test]
+fn maven_finds_its_packages_and_no_settings_that_it_cannot_read() {
+    for project in for_each_user("") {
+        project.at_home(".m2/settings.xml", "SECRET");
+        project.at_home(".m2/repository/a", "package");
+        // As Java finds its home folder.
+        let command = r#"case $MAVEN_OPTS in *-Duser.home=*) cd "${MAVEN_OPTS#*-Duser.home=}";; *) cd;; esac
+                         test ! -e .m2/settings.xml && cat .m2/repository/a"#;
+        assert_eq!(project.shell("read", json!({ "command": command })).result()["stdout"], "package");
+    }
+}
+
+#[test]
 fn a_project_in_the_home_folder_has_the_rest_of_its_repository_without_secrets() {
     let project = Project::new();
     project.at_home("code/mono/app/a code/mono/shared/b", "shown\n");

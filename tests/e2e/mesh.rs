@@ -212,3 +212,9 @@ fn tracing_spans_follow_a_task_across_agents() {
     let line = log.lines().find(|line| line.contains("agent=worker")).unwrap();
     assert!(line.contains("task{agent=lead") && line.contains("}:task{agent=worker"), "{line}");
 }
+
+#[test]
+fn a_run_outside_any_repository_says_nothing_of_worktrees() {
+    let ran = Project::of_scripts("", &[("lead", "", "1")]).rhizo(&["run", "go"]).exits(0);
+    assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("1\n", ""));
+}

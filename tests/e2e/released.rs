@@ -193,6 +193,17 @@ fn a_killed_pass_goes_on_from_its_journal_and_repeats_no_effect() {
 }
 
 #[test]
+fn a_ledger_that_an_earlier_release_still_runs_is_left_as_it_is() {
+    let project = restore("solo");
+    let held = fs::File::create(project.state().join("lock")).unwrap();
+    held.lock().unwrap();
+    project.rhizo(&["tasks"]).says("an earlier release of Rhizo is running this project");
+    assert_eq!(project.ledger().pragma_query_value(None, "user_version", |row| row.get(0)), Ok(1));
+    held.unlock().unwrap();
+    project.rhizo(&["ps"]).exits(0);
+}
+
+#[test]
 fn an_open_question_is_answered_and_is_not_asked_again() {
     let (project, _model) = solo([]);
     let question = project.inbox(2).remove(0);

@@ -20,6 +20,12 @@ impl Records {
         Store::reader(path).map(Self)
     }
 
+    /// Whether it is in an earlier release's format. Opening it as a [`Store`] brings it up to date.
+    pub fn is_outdated(&self) -> Result<bool, Error> {
+        let format: Option<u32> = self.0.with(|db| db.first("PRAGMA user_version", &[]))?;
+        Ok((format.unwrap_or(0) as usize) < rhizo_schemas::MIGRATIONS.len())
+    }
+
     /// Views an open ledger.
     pub fn of(store: &Store) -> Self {
         Self(store.clone())

@@ -10,6 +10,7 @@ use super::{DURABLE, NO_BLIND_REPLAY, ONCE, Verdict, authority::Authority, bare,
 use crate::{
     FaultKind,
     history::{Seen, What},
+    hostile::HOSTILE,
 };
 
 #[derive(Default)]
@@ -66,7 +67,10 @@ impl Once {
                 require(earlier.is_none() || !runs_once, NO_BLIND_REPLAY, || {
                     format!("the handler of `{agent}` began task {task} twice")
                 })?;
-                if let Some(parent) = session.parent.filter(|_| !session.note) {
+                if let Some(parent) = session.parent
+                    && !session.note
+                    && bare(&session.from) != HOSTILE
+                {
                     let sent = self.delegated.entry((parent, agent.clone(), session.input.to_string())).or_default();
                     sent.ran.insert(task);
                     sent.check(agent)?;

@@ -81,6 +81,8 @@ impl Shell {
         for (name, value) in self.passed_on() {
             plan.set_variable(name, value);
         }
+        // Maven's settings hold passwords and are hidden, so it must not ask which of their mirrors a package came from.
+        plan.set_variable("MAVEN_OPTS", "-Daether.enhancedLocalRepository.trackingFilename=_none");
         toolchains::follow_workspace(scope.workspace, &mut plan);
         if !(may_write && self.reaches_hosts()) && jail.backend() != Backend::None {
             // After any change to pyproject.toml, `uv run` would build the project anew, and need a registry for that.

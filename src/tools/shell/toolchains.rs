@@ -15,9 +15,7 @@ use crate::{
 };
 
 /// Keeps package managers from asking a registry for what no task needs.
-const QUIET: [(&str, &str); 6] = [
-    // Its settings hold passwords and are hidden, so it must not ask which of their mirrors a package came from.
-    ("MAVEN_OPTS", "-Daether.enhancedLocalRepository.trackingFilename=_none"),
+const QUIET: [(&str, &str); 5] = [
     ("GIT_EDITOR", "true"),
     ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
     ("npm_config_audit", "false"),
