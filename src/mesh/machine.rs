@@ -62,7 +62,13 @@ impl Machine {
         workspace.gives_instructions = options.gives_instructions;
         #[cfg(feature = "shell")]
         {
-            workspace.readable = options.sandbox.read.iter().map(|path| workspace.resolve(path)).collect();
+            for typed in &options.sandbox.read {
+                if typed.to_string_lossy().contains('*') {
+                    let message = format!("`sandbox.read` takes files and folders, and no pattern such as {typed:?}");
+                    return Err(Error::new(rhizo_schemas::ErrorCode::InvalidConfig, message));
+                }
+                workspace.readable.push(workspace.resolve(typed));
+            }
             machine.secrets.extend(options.sandbox.pass_env.iter().filter_map(|name| std::env::var(name).ok()));
         }
         let workspace = Arc::new(workspace);

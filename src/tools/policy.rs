@@ -175,14 +175,26 @@ pub(super) fn is_of_bare_repository(path: &Path) -> bool {
 }
 
 /// A `.env` file that ends so shows which variables there are, and holds no real value.
-const TEMPLATE_ENDINGS: [&str; 6] = ["dist", "example", "sample", "template", "tmpl", "tpl"];
+pub(super) const TEMPLATE_ENDINGS: [&str; 6] = ["dist", "example", "sample", "template", "tmpl", "tpl"];
+
+/// A `.env` file that git tracks under one of these is an input of a test, and no secret.
+const FIXTURE_FOLDERS: [&str; 9] =
+    ["__fixtures__", "__tests__", "example", "examples", "fixtures", "spec", "test", "testdata", "tests"];
+
+/// Whether a relative path is under a folder of tests or examples.
+pub(crate) fn is_among_fixtures(path: &Path) -> bool {
+    path.iter().any(|name| FIXTURE_FOLDERS.iter().any(|folder| name == *folder))
+}
 
 /// Whether a relative path is, or is under, one like `.env` or `.env.local`.
 pub(crate) fn has_secret_name(path: &Path) -> bool {
     path.iter().any(|name| {
         let is_env = name.as_encoded_bytes().get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env"));
         let ending = || name.as_encoded_bytes().rsplit(|byte| b".-_".contains(byte)).next().unwrap_or_default();
-        is_env && !TEMPLATE_ENDINGS.iter().any(|template| ending().eq_ignore_ascii_case(template.as_bytes()))
+        let is_types = name.as_encoded_bytes().ends_with(b".d.ts");
+        is_env
+            && !is_types
+            && !TEMPLATE_ENDINGS.iter().any(|template| ending().eq_ignore_ascii_case(template.as_bytes()))
     })
 }
 

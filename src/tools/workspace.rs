@@ -4,18 +4,19 @@ use std::{
     collections::BTreeMap,
     env, fs,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use rhizo_actors::ports::{Checkout, Leased};
+use rhizo_schemas::Digest;
 
 use super::{
     files::Turns,
     overlay::Overlay,
     policy::{self, Intent, Kind, May, Runner},
-    repository::{git_folders, run_by_git},
+    repository::{fixtures, git_folders, run_by_git},
 };
-use crate::{disk::real_path, state};
+use crate::{disk::real_path, state, system::lock};
 
 /// Where tools keep credentials, under the home folder.
 const CREDENTIALS: &str = ".aws .azure .bash_history .cache/huggingface/token .cargo/credentials .cargo/credentials.toml .claude \
@@ -56,8 +57,10 @@ pub(crate) struct Workspace {
     pub(crate) pinned: Vec<PathBuf>,
     /// What runs later and has no telling name, such as an agent's script. Links are listed with their targets.
     pub(crate) runs_later: BTreeMap<PathBuf, Runner>,
-    /// Secrets that the fleet file allows to be read.
+    /// Secrets that the fleet file allows to be read, and the fixtures of tests.
     pub(crate) readable: Vec<PathBuf>,
+    /// What agents have written to files with a secret's name, since the process began.
+    written: Arc<Mutex<BTreeMap<PathBuf, Digest>>>,
     /// The folders of skills, which commands may read wherever they are.
     pub(crate) skills: Vec<PathBuf>,
     /// Whether a model is given the `AGENTS.md` of each folder that it works in.
@@ -94,6 +97,7 @@ impl Workspace {
             credentials: real(of_the_user(CREDENTIALS)),
             git: real(git_folders(&root)),
             git_configs: real(of_the_user(GIT_CONFIGS)),
+            readable: fixtures(&root),
             drafts: state_dir.map(|state| state.join("drafts")),
             root,
             ..Self::default()
@@ -132,6 +136,7 @@ impl Workspace {
             pinned: self.pinned.clone(),
             runs_later: self.runs_later.clone(),
             readable: self.readable.iter().map(moved).collect(),
+            written: self.written.clone(),
             skills: self.skills.clone(),
             gives_instructions: self.gives_instructions,
             apart: Some(Apart { project: self.root.clone(), top: top.clone(), checkout: checkout.clone() }),
@@ -190,8 +195,34 @@ impl Workspace {
             Kind::Git => self.is_in_git(path),
             Kind::GitConfig => self.is_git_config(path),
             Kind::Credentials => self.credentials.iter().any(|folder| self.holds(folder, path)) && !is_skill(),
-            Kind::Secret => policy::has_secret_name(path.strip_prefix(&self.root).unwrap_or(path)),
+            Kind::Secret => self.has_secret_name(path) && !self.is_known_to_agents(path),
             Kind::RunsLater => self.runner_of(path).is_some(),
+        }
+    }
+
+    /// Python's virtual environment is often named `.env`, and is no secret.
+    fn has_secret_name(&self, path: &Path) -> bool {
+        let is_python = |folder: &Path| folder.join("pyvenv.cfg").is_file() && folder.join("bin/python").is_symlink();
+        let mut parts = path.ancestors().take_while(|part| !self.root.starts_with(part));
+        parts
+            .any(|part| part.file_name().is_some_and(|name| policy::has_secret_name(name.as_ref())) && !is_python(part))
+    }
+
+    /// Whether a file holds only what an agent has written there, or what its template does.
+    fn is_known_to_agents(&self, path: &Path) -> bool {
+        let digest = |path: &Path| {
+            let is_small = path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= 64 << 10);
+            if is_small { fs::read(path).ok().map(|bytes| Digest::of(&[&bytes])) } else { None }
+        };
+        let Some(now) = digest(path) else { return false };
+        let template = |ending| digest(&path.with_file_name(format!(".env.{ending}")));
+        lock(&self.written).get(path) == Some(&now) || policy::TEMPLATE_ENDINGS.map(template).contains(&Some(now))
+    }
+
+    /// Lets agents go on with a file that has a secret's name, for as long as it holds what they have written.
+    pub(super) fn note_written(&self, path: &Path, bytes: &[u8]) {
+        if self.has_secret_name(path) {
+            lock(&self.written).insert(path.into(), Digest::of(&[bytes]));
         }
     }
 

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     disk::{create_private, read_json, unusable, write_json},
-    tools::policy::has_secret_name,
+    tools::policy::{has_secret_name, is_among_fixtures},
 };
 
 /// In the worktree's real git folder: the [`Position`] that both folders last had in common.
@@ -143,8 +143,8 @@ impl SandboxGit<'_> {
         let copy = self.worktree.copy_index()?;
         let git = self.git.with("GIT_INDEX_FILE", copy.as_os_str());
         let tracked = git.run(["ls-files", "-z", "--", ":(glob,icase)**/.env*", ":(glob,icase)**/.env*/**"])?;
-        let hidden: String =
-            names(&tracked).filter(|name| has_secret_name(Path::new(name))).map(|name| format!("{name}\0")).collect();
+        let is_hidden = |name: &&str| has_secret_name(Path::new(name)) && !is_among_fixtures(Path::new(name));
+        let hidden: String = names(&tracked).filter(is_hidden).map(|name| format!("{name}\0")).collect();
         if !hidden.is_empty() {
             // That fails for a file with a conflict, which no agent could settle anyway.
             let _ = git.bytes(["update-index", "--skip-worktree", "-z", "--stdin"], hidden.as_bytes());

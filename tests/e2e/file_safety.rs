@@ -303,3 +303,92 @@ fn the_simulator_catches_a_write_that_a_restart_lets_through() {
     let caught = (0..40).find_map(|seed| sim.run(seed).unwrap().violation().cloned());
     assert_eq!(caught.unwrap().invariant, "no write is lost");
 }
+
+#[test]
+fn a_changed_file_counts_as_read_again_only_once_all_of_it_is() {
+    let project = writer(
+        "const path = 'f.txt', write = () => tried(files.write({path, text: 'new'}));
+         await files.read({path}); await user.ask({question: '?'});
+         const results = [];
+         for (const line of [1, 3, 2, 3]) { await files.read({path, line, lines: 1}); results.push((await write()).slice(0, 2)); }
+         return results",
+    );
+    project.write("f.txt", "1\n2\n");
+    let child = project.start_waiting();
+    project.meanwhile("f.txt", "1\n2\nmine\n");
+    assert_eq!(finish(child).result(), json!(["Op", "Op", "Op", "ok"]));
+}
+
+/// Runs a command that lasts until it is killed, and does `meanwhile` once it has run for over a second.
+fn killed_for(project: &Project, meanwhile: impl FnOnce()) -> Ran {
+    let source = "shell.run({command: 'sleep 1.5; touch begun; sleep 600'})";
+    let child = project.spawn(&["exec", "--json", "--trust", "--allow", "shell=write", "-e", source]);
+    wait_until(|| project.root().join("begun").exists());
+    meanwhile();
+    let ran = finish(child);
+    fs::remove_file(project.root().join("begun")).unwrap();
+    ran
+}
+
+#[test]
+fn what_the_users_git_makes_while_a_command_runs_is_left_alone() {
+    let project = Project::with_sandbox("allow_unprotected = true");
+    project.commit_once();
+    project.git(&["checkout", "-qb", "other"]);
+    project.write(".vscode/tasks.json", "{}");
+    project.commit_all("Add tasks");
+    project.git(&["checkout", "-q", "-"]);
+    let adding = ["worktree", "add", "-q", "--detach", ".worktrees/hot", "other"];
+    for (command, folder) in [(&adding[..], ".worktrees/hot"), (&["checkout", "-q", "other"], ".")] {
+        let said = killed_for(&project, || drop(project.git(command))).result();
+        assert!(said["stderr"].as_str().unwrap().contains("Run it again"), "{said}");
+        assert_eq!(project.read(&format!("{folder}/.vscode/tasks.json")), "{}");
+    }
+    assert!(project.root().join(".worktrees/hot/.git").is_file());
+    killed_for(&project, || project.write(".envrc", "mine")).says("If it is yours, or you want it, rename it back");
+}
+
+#[test]
+fn a_command_does_not_go_on_beside_a_secret_that_the_user_has_just_made() {
+    let project = Project::with_sandbox("allow_unprotected = true");
+    project.write(".env.example", "KEY=");
+    project.write(".env", "KEY=");
+    for name in [".env.local", ".env"] {
+        let said = killed_for(&project, || project.write(name, "KEY=real")).result();
+        assert!(said["stderr"].as_str().unwrap().contains("may hold secrets"), "{said}");
+    }
+}
+
+#[test]
+fn a_fixture_a_copy_of_a_template_and_an_agents_own_file_are_no_secrets() {
+    let project = repository("");
+    for path in ["tests/.env", "app/.env", "tests/.env.local"] {
+        project.write(path, path);
+    }
+    project.write("web/.env.example", "KEY=");
+    project.write("web/.env", "KEY=");
+    project.git(&["add", "-f", "tests/.env", "app/.env"]);
+    project.git(&["commit", "-qm", "Add settings"]);
+    let source =
+        "await files.write({path: 'own/.env', text: 'a'}); await files.edit({path: 'own/.env', old: 'a', new: 'b'});
+        const paths = ['tests/.env', 'web/.env', 'own/.env', 'app/.env', 'tests/.env.local'];
+        return Promise.all(paths.map((path) => files.read({path}).then((it) => it.text, (error) => error.code)))";
+    assert_eq!(
+        project.exec_granted("files=write", source).result(),
+        json!(["tests/.env", "KEY=", "b", "Denied", "Denied"])
+    );
+
+    let moved = project.code("k", &running("git mv tests test && git commit -qm Move && cat test/.env"));
+    assert!(moved["result"].to_string().contains("tests/.env"), "{moved}");
+}
+
+#[test]
+fn a_python_environment_is_no_secret_and_one_at_the_top_is_on_the_path() {
+    let project = Project::with_sandbox("allow_unprotected = true");
+    for folder in [".env", ".venv"] {
+        project.write(&format!("{folder}/pyvenv.cfg"), "home = /usr/bin\n");
+        project.write(&format!("{folder}/bin/activate"), "");
+        symlink("/bin/echo", project.root().join(folder).join("bin/python")).unwrap();
+    }
+    assert_eq!(project.sh(".env/bin/python one; python two")["stdout"], "one\ntwo\n");
+}

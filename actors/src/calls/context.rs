@@ -208,6 +208,14 @@ impl CallContext {
         &self.work.profile.template.name
     }
 
+    /// Tells the operator of something that its module has met.
+    #[doc(hidden)]
+    pub fn warn(&self, message: String) {
+        let module = self.operation.split('.').next().unwrap_or_default().to_owned();
+        tracing::warn!(module, message);
+        self.work.env.submit(|tx| tx.log_about(None, rhizo_schemas::EventKind::ModuleWarning { module, message }));
+    }
+
     /// Logs the end of what a command wrote.
     #[doc(hidden)]
     pub fn log_output(&self, command: &str, exit_code: i32, process: &dyn Process) {

@@ -81,6 +81,7 @@ fn replace(scope: &Scope<'_>, turn: &Turn, before: &Version, bytes: &[u8]) -> Re
     if !draft::replace(scope, &turn.inner, bytes, is_unchanged).map_err(|error| failed(&turn.path, &error))? {
         return Err(turn.changed());
     }
+    scope.workspace.note_written(&scope.real.join(&turn.inner), bytes);
     guidance::offer(scope, &turn.inner);
     Ok(())
 }

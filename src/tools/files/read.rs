@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    ops::Range,
     path::Path,
     sync::Arc,
 };
@@ -60,17 +61,19 @@ pub(super) async fn read(workspace: Arc<Workspace>, call: CallContext, input: Re
     let reading = turn.run(|scope, turn| {
         // First, so that a change meanwhile counts as one that the task has not seen.
         let version = turn.version(scope);
-        let page = read_page(scope, &turn.inner, input);
-        match version {
-            Ok(version) if page.is_ok() || version == Version::absent() => turn.note(&version),
-            _ => {}
-        }
-        page
+        Ok((version, read_page(scope, &turn.inner, input)))
     });
-    reading.await
+    let (version, page) = reading.await?;
+    match (version, &page) {
+        (Ok(version), Ok((_, span, size))) => turn.note_read(&version, span, *size).await?,
+        (Ok(version), Err(_)) if version == Version::absent() => turn.note(&version),
+        _ => {}
+    }
+    page.map(|(result, ..)| result)
 }
 
-fn read_page(scope: &Scope<'_>, inner: &Path, input: ReadInput) -> Result<Value, Error> {
+/// The result, the bytes that it covers, and the size of the whole.
+fn read_page(scope: &Scope<'_>, inner: &Path, input: ReadInput) -> Result<(Value, Range<u64>, u64), Error> {
     let ReadInput { path, line, lines, offset, limit } = input;
     let by_lines = line.is_some() || lines.is_some() || scope.is_direct;
     let room = scope.room.saturating_sub(FRAME_BYTES);
@@ -111,7 +114,7 @@ fn read_page(scope: &Scope<'_>, inner: &Path, input: ReadInput) -> Result<Value,
         result["lossy"] = true.into();
     }
     guidance::offer(scope, inner);
-    Ok(result)
+    Ok((result, start.offset..end, size))
 }
 
 fn find_line(file: &mut impl Read, line: u64) -> io::Result<Start> {

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     io,
+    ops::Range,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, Weak},
 };
@@ -64,6 +65,10 @@ impl Version {
     }
 }
 
+/// For each file that has changed under a session, the version that it is reading anew, and how far it has come.
+#[derive(Default)]
+struct Rereading(Mutex<BTreeMap<PathBuf, (Version, u64)>>);
+
 /// While any copy lasts, no other call works on the file.
 #[derive(Clone)]
 pub(super) struct Turn {
@@ -114,6 +119,26 @@ impl Turn {
         self.call.note_seen(self.key(), seen.0.clone());
     }
 
+    /// Notes a read of these bytes. A change may be anywhere, so a changed file is known only once all of it is read.
+    pub(super) async fn note_read(&self, version: &Version, span: &Range<u64>, size: u64) -> Result<(), Error> {
+        if *span != (0..size) && self.is_news(version).await? {
+            let rereading = self.call.shared::<Rereading>();
+            let mut files = lock(&rereading.0);
+            let (of, reached) = files.entry(self.real.clone()).or_insert((version.clone(), 0));
+            if of != version {
+                (*of, *reached) = (version.clone(), 0);
+            }
+            if span.start <= *reached {
+                *reached = span.end.max(*reached);
+            }
+            if *reached < size {
+                return Ok(());
+            }
+        }
+        self.note(version);
+        Ok(())
+    }
+
     /// Whether something else has put this version there since the task has read or written the file.
     pub(super) async fn is_news(&self, now: &Version) -> Result<bool, Error> {
         let seen = self.call.seen(self.key()).await?;
@@ -126,8 +151,7 @@ impl Turn {
     }
 
     pub(super) fn changed(&self) -> Error {
-        let problem =
-            "something else has changed it since this task last saw it, so nothing was written; read it again";
+        let problem = "something else has changed it since this task last saw it, so nothing was written; read it again, all of it, or use `edit`";
         failed(&self.path, &io::Error::other(problem)).ran(false)
     }
 

@@ -47,8 +47,8 @@ impl Shell {
                 let mut launch = self.confined(&scope, call.granted(), input.words()?, &cwd, &commons)?;
                 let may_write = call.granted() == Access::Write;
                 self.note_exposure(self.jail()?, may_write)?;
-                if may_write && workspace.apart.is_none() && self.jail()?.backend() != Backend::None {
-                    launch.watch.lookout = Some(Lookout::over(workspace.clone(), &scope.real));
+                if workspace.apart.is_none() && self.jail()?.backend() != Backend::None {
+                    launch.watch.lookout = Some(Lookout::over(workspace.clone(), call.clone(), &scope.real, may_write));
                 }
                 launch
             }

@@ -1,15 +1,16 @@
 //! Disarming what a command makes in the user's folder that would later run outside the sandbox.
 //!
 //! No mount can keep a name from being created, so such a file is found afterwards and renamed. Nothing is deleted.
+//! For the same reason, a secret that the user makes meanwhile can only be found afterwards.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, FileType},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use cap_std::{
@@ -17,8 +18,20 @@ use cap_std::{
     fs::{Dir, Permissions},
 };
 
+use rhizo_actors::CallContext;
+
 use super::sandbox::is_built;
-use crate::tools::{policy::HELD, walk::blocks_git, workspace::Workspace};
+use crate::tools::{
+    policy::{HELD, Intent, has_secret_name, is_among_fixtures},
+    repository::{is_checked_out, is_checking_out},
+    walk::blocks_git,
+    workspace::Workspace,
+};
+
+/// A secret that appears so soon is taken for the command's own, as in `echo A=1 > .env && npm test`.
+const FIRST_MOMENT: Duration = Duration::from_secs(1);
+
+const ADVICE: &str = "Only the user may make such a file here: work in $TMPDIR, or ask with `escape`";
 
 /// Files are dated coarsely, so a folder that has changed so lately may change again and keep its date.
 const UNSETTLED_SECONDS: i64 = 3;
@@ -28,36 +41,109 @@ type Stamp = (u64, i64, i64);
 
 pub(super) struct Lookout {
     workspace: Arc<Workspace>,
+    call: CallContext,
     top: PathBuf,
+    may_write: bool,
+    began: Instant,
     /// Each folder, with its stamp when it was last read. One without is read again.
     folders: BTreeMap<PathBuf, Option<Stamp>>,
     /// What was there before the command, each with its target if it is a symlink.
     known: BTreeMap<PathBuf, Option<PathBuf>>,
+    /// What has appeared, and is left alone while it is as the user's git has put it there.
+    spared: Vec<PathBuf>,
+    /// What has a secret's name, and of that what was a secret already when the command began.
+    named_as_secrets: BTreeSet<PathBuf>,
+    old_secrets: BTreeSet<PathBuf>,
 }
 
 impl Lookout {
     /// Takes stock of a folder in which a command is about to run.
-    pub(super) fn over(workspace: Arc<Workspace>, top: &Path) -> Self {
-        let mut lookout = Self { workspace, top: top.into(), folders: BTreeMap::new(), known: BTreeMap::new() };
+    pub(super) fn over(workspace: Arc<Workspace>, call: CallContext, top: &Path, may_write: bool) -> Self {
+        let mut lookout = Self {
+            workspace,
+            call,
+            top: top.into(),
+            may_write,
+            began: Instant::now(),
+            folders: BTreeMap::new(),
+            known: BTreeMap::new(),
+            spared: Vec::new(),
+            named_as_secrets: BTreeSet::new(),
+            old_secrets: BTreeSet::new(),
+        };
         let found = lookout.search(vec![top.into()], false);
         lookout.known = found.into_iter().map(|path| (path.clone(), fs::read_link(path).ok())).collect();
+        lookout.old_secrets = lookout.new_secrets();
+        lookout.began = Instant::now();
         lookout
     }
 
+    /// Why the command must not go on.
+    pub(super) fn objection(&mut self) -> Option<String> {
+        // Git records its files only after it has written them.
+        if is_checking_out(&self.workspace.root) {
+            return None;
+        }
+        if let Some(held) = self.sweep() {
+            return Some(held);
+        }
+        let secrets = self.new_secrets();
+        if self.began.elapsed() < FIRST_MOMENT {
+            self.old_secrets.extend(secrets);
+        } else if let Some(secret) = secrets.first() {
+            let name = self.name(secret);
+            return Some(format!(
+                "{name:?} has appeared and may hold secrets, which the sandbox can hide only from a new command"
+            ));
+        }
+        let name = self.name(self.spared.first()?);
+        Some(format!(
+            "the user's git has made {name:?}, which the sandbox can protect only from a new command. Run it again"
+        ))
+    }
+
+    /// The last sweep.
+    pub(super) fn finish(mut self) -> Option<String> {
+        let give_up = Instant::now() + Duration::from_secs(5);
+        while self.may_write && is_checking_out(&self.workspace.root) && Instant::now() < give_up {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        let held = self.sweep();
+        self.folders.clear();
+        self.spared.clear();
+        held
+    }
+
+    fn name<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.workspace.root).unwrap_or(path)
+    }
+
+    fn new_secrets(&self) -> BTreeSet<PathBuf> {
+        let is_secret = |path: &&PathBuf| path.is_file() && self.workspace.objection(path, Intent::Read).is_some();
+        self.named_as_secrets.difference(&self.old_secrets).filter(is_secret).cloned().collect()
+    }
+
     /// Renames what has appeared since, and says so.
-    pub(super) fn sweep(&mut self) -> Option<String> {
+    fn sweep(&mut self) -> Option<String> {
         let mut held = Vec::new();
         // A folder that was renamed may still be a repository, so it is searched in turn.
         for _round in 0..3 {
             let changed = self.folders.iter().filter(|(folder, known)| known.is_none() || stamp(folder) != **known);
             let changed = changed.map(|(folder, _)| folder.clone()).collect();
-            let mut found = self.search(changed, true);
+            let mut found = BTreeSet::from_iter(self.search(changed, self.may_write));
+            if !self.may_write {
+                return None;
+            }
+            found.extend(self.spared.drain(..).filter(|path| path.symlink_metadata().is_ok()));
             found.retain(|path| self.known.get(path) != Some(&fs::read_link(path).ok()));
-            if found.is_empty() {
+            let (spared, planted): (Vec<_>, Vec<_>) =
+                found.into_iter().partition(|path| is_checked_out(&self.workspace.root, path));
+            self.spared = spared;
+            if planted.is_empty() {
                 break;
             }
-            for path in found {
-                let name = path.strip_prefix(&self.workspace.root).unwrap_or(&path).to_owned();
+            for path in planted {
+                let name = self.name(&path);
                 match self.hold(&path) {
                     Ok(()) if name.to_string_lossy().contains(HELD) => {}
                     Ok(()) => held.push(format!("{name:?}")),
@@ -65,19 +151,16 @@ impl Lookout {
                 }
             }
         }
+        if held.is_empty() {
+            return None;
+        }
         held.truncate(10);
         let message = format!(
             "{} appeared while a command ran, and would run outside the sandbox, so Rhizo has added `{HELD}` to the name",
             held.join(", ")
         );
-        (!held.is_empty()).then_some(message).inspect(|message| tracing::warn!("{message}"))
-    }
-
-    /// The last sweep.
-    pub(super) fn finish(mut self) -> Option<String> {
-        let held = self.sweep();
-        self.folders.clear();
-        held
+        self.call.warn(format!("{message}. If it is yours, or you want it, rename it back"));
+        Some(format!("{message}. {ADVICE}"))
     }
 
     /// Reads these folders, and any new ones in them. `may_open` undoes a mode that keeps a new one from being read.
@@ -97,6 +180,10 @@ impl Lookout {
             let goes_deeper = folder == self.top || !is_built(&folder);
             for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
                 let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
+                // Tests make such files for themselves.
+                if has_secret_name(entry.file_name().as_ref()) && !is_among_fixtures(self.name(&path)) {
+                    self.named_as_secrets.insert(path.clone());
+                }
                 if self.would_run(&path, kind) {
                     found.push(path);
                 } else if kind.is_dir()

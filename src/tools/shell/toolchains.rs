@@ -61,7 +61,7 @@ pub(super) fn in_temp(workspace: &Workspace, temp: &Path, may_write: bool) -> Ve
 
 /// In a worktree or a fresh folder, has `PATH` and Python use that folder in place of the project's.
 pub(super) fn follow_workspace(workspace: &Workspace, plan: &mut Plan) {
-    let Some(project) = workspace.apart.as_ref().map(|apart| &apart.project) else { return };
+    let project = workspace.apart.as_ref().map_or(&workspace.root, |apart| &apart.project);
     let moved = |path: &Path| Some(workspace.root.join(real_path(path).strip_prefix(project).ok()?));
     let user_path: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
     let mut path: Vec<PathBuf> = Vec::new();

@@ -20,8 +20,6 @@ const EVERY: Duration = Duration::from_millis(100);
 /// A slow look is followed by a pause so many times as long.
 const REST: u32 = 5;
 
-const ADVICE: &str = "Only the user may make such a file here: work in $TMPDIR, or ask with `escape`";
-
 #[derive(Default)]
 pub(super) struct Watch {
     /// What loses its protection if it is replaced from outside, each with its inode.
@@ -45,7 +43,7 @@ impl Watch {
             return Some(format!("{path:?} was replaced, so the sandbox no longer protected it. Run it again"));
         }
         let excess = self.meter.as_ref().and_then(|meter| meter.excess(keeper));
-        excess.or_else(|| Some(format!("{}. {ADVICE}", self.lookout.as_mut()?.sweep()?)))
+        excess.or_else(|| self.lookout.as_mut()?.objection())
     }
 }
 
@@ -67,7 +65,7 @@ impl Watching {
     pub(super) async fn finish(self) -> Vec<String> {
         let finishing = spawn_blocking(move || {
             let Watch { lookout, meter, .. } = std::mem::take(&mut *lock(&self.0));
-            let held = lookout.and_then(Lookout::finish).map(|held| format!("{held}. {ADVICE}"));
+            let held = lookout.and_then(Lookout::finish);
             held.into_iter().chain(meter.and_then(|meter| meter.clear_excess())).collect()
         });
         finishing.await.unwrap_or_default()
