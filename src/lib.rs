@@ -61,7 +61,7 @@ mod tools;
 mod workspaces;
 
 pub use rhizo_actors::{
-    Agent, CallContext, CallRecord, Context, Delegation, Events, Fleet, Member, Module, Task, Tool,
+    Agent, CallContext, CallRecord, Context, Delegation, Events, Fleet, InDoubt, Member, Module, Rollback, Task, Tool,
 };
 pub use rhizo_schemas::{
     Approval, ApprovalEnd, ApprovalId, ApprovalKind, CallSummary, CallVerdict, Decision, Error, ErrorCode, Event,

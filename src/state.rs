@@ -4,8 +4,9 @@ use std::{
     env,
     fs::{self, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 
 use rhizo_actors::{Store, ports::Entropy};
@@ -68,15 +69,44 @@ impl State {
         let key = |name| if ledger.exists() { read_key(&folder.join(name)) } else { key_or_new(&folder.join(name)) };
         let roster = joined(folder)?;
         let owner = roster.is_none().then(|| key(OWNER_KEY)).transpose()?;
-        Ok(Self {
-            mesh: mesh_id(folder)?,
-            owner,
-            roster,
-            node: key(NODE_KEY)?,
-            store: Store::file(&ledger)?,
-            lock: Some(lock),
-        })
+        let mesh = mesh_id(folder)?;
+        let node = key(NODE_KEY)?;
+        let store = Store::file(&ledger)?;
+        count_opening(folder, &node, &store)?;
+        Ok(Self { mesh, owner, roster, node, store, lock: Some(lock) })
     }
+}
+
+/// Lets the ledger find out whether it was restored from a backup.
+///
+/// A backup that replaces the folder is a new file. One that is copied over it keeps the file, but not the count of
+/// openings. That count is also in the name of an empty file, which no older copy overwrites.
+fn count_opening(folder: &Path, node: &SecretKey, store: &Store) -> Result<(), Error> {
+    let ledger = folder.join(LEDGER);
+    let metadata = ledger.metadata().map_err(|error| unusable(&ledger, error))?;
+    let file = match metadata.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok()) {
+        Some(born) if !born.is_zero() => format!("born {}", born.as_nanos()),
+        _ => format!("inode {}", metadata.ino()),
+    };
+    let prefix = format!("opened-{:.8}-", node.public());
+    let mut witnesses = Vec::new();
+    for entry in fs::read_dir(folder).map_err(|error| unusable(folder, error))?.flatten() {
+        let count = entry.file_name().to_str().and_then(|name| name.strip_prefix(&prefix)?.parse::<u32>().ok());
+        witnesses.extend(count.map(|count| (count, entry.path())));
+    }
+    witnesses.sort();
+    let latest = witnesses.pop();
+    let count = store.count_opening(&file, latest.as_ref().map_or(0, |(count, _)| (*count).into()))?;
+
+    // After the commit, so that a crash leaves the ledger ahead and not behind.
+    let path = folder.join(format!("{prefix}{count}"));
+    let noted = match latest {
+        Some((_, old)) => fs::rename(old, &path),
+        None => File::create(&path).map(drop),
+    };
+    noted
+        .and_then(|()| witnesses.iter().try_for_each(|(_, old)| fs::remove_file(old)))
+        .map_err(|error| unusable(&path, error))
 }
 
 fn joined(folder: &Path) -> Result<Option<Signed<Roster>>, Error> {

@@ -37,6 +37,10 @@ pub enum Defect {
     ForgetTimers,
     /// A `mesh.merge` that a crash cut off makes a second worktree.
     MergeAnew,
+    /// A node that was restored from a backup goes on as if it had only crashed.
+    IgnoreRollback,
+    /// A peer tells a restored node that it has caught up, and repeats nothing.
+    RepeatNothing,
 }
 
 #[cfg(feature = "planted-defects")]

@@ -6,8 +6,8 @@ use std::{
 };
 
 use rhizo_schemas::{
-    ApprovalId, Error, ErrorCode, Identity, MeshId, NodeId, PublicKey, SecretKey, TaskId, Timestamp, Verifier,
-    fleet::Limits,
+    ApprovalId, Error, ErrorCode, Frame, Identity, MailId, MeshId, NodeId, PublicKey, SecretKey, TaskId, Timestamp,
+    Verifier, fleet::Limits,
 };
 use tokio::{
     sync::{Notify, Semaphore, oneshot},
@@ -71,6 +71,10 @@ pub(crate) struct Env {
     /// Whether it works on all that is open, or only on the trees that it is asked for.
     pub(crate) works_on_all: bool,
     pub(crate) roster_changed: Notify,
+    /// The run that its marks are of, once it has given one.
+    pub(crate) run: Mutex<Option<MailId>>,
+    /// Signalled when a peer may have to be asked to help this node catch up.
+    pub(crate) peers_to_ask: Notify,
     pub(crate) alarms_changed: Notify,
     /// Each extension has one run at a time, so that none sees half of another's changes.
     pub(crate) extension_turns: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
@@ -125,6 +129,13 @@ impl Env {
     /// A new id, as in `env.id(TaskId::new)`.
     pub(crate) fn id<T>(&self, new: fn(Timestamp, [u8; 10]) -> T) -> T {
         new(self.clock.now(), self.random())
+    }
+
+    /// Sends a frame once, if there is a transport.
+    pub(crate) fn send(&self, to: NodeId, frame: &Frame) {
+        if let Some(transport) = &self.transport {
+            transport.send(to, frame.encode());
+        }
     }
 
     pub(crate) fn redactor(&self) -> Arc<Redactor> {

@@ -26,8 +26,8 @@ pub use fleet::{
     Agent, AgentOutline, Clearance, Extension, Flaw, Fleet, Module, Outline, Tool, Workplace, is_free_global,
 };
 pub use ledger::{
-    Activity, AgentStatus, Audit, Edge, ExtensionStatus, NodeStatus, Problem, Records, SessionView, Store, TaskSummary,
-    Tenancy,
+    Activity, AgentStatus, Audit, Edge, ExtensionStatus, NodeStatus, Problem, Records, Rollback, SessionView, Store,
+    TaskSummary, Tenancy,
 };
 pub use rules::{authority::relative_path, json::object_schema};
-pub use transitions::Member;
+pub use transitions::{Member, rollback::InDoubt};

@@ -280,4 +280,11 @@ pub enum EventKind {
         /// Its nodes.
         nodes: Vec<Name>,
     },
+    /// The node's state was found to be restored from a backup. Open work is held until the operator accepts that.
+    RollbackNoticed {
+        /// What showed it.
+        evidence: String,
+    },
+    /// The operator has accepted that, and nothing is held for it any more.
+    RollbackAccepted {},
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Digest, Envelope, MAX_MAIL_BYTES, MemberRecord, MeshId, NodeId, PublicKey, Refusal, Roster, Signable, Signed, codec,
+    CatchUp, Digest, Envelope, MAX_MAIL_BYTES, MemberRecord, MeshId, NodeId, PublicKey, Refusal, Roster, Signable,
+    Signed, codec,
 };
 
 /// The most bytes in one encoded frame: room for a full mail behind a batch of small ones.
@@ -21,6 +22,8 @@ pub enum Frame {
     },
     /// The answer, sent once the items are committed.
     Ack(Signed<Ack>),
+    /// From or for a node whose state was restored from a backup.
+    CatchUp(Signed<CatchUp>),
 }
 
 impl Frame {

@@ -18,6 +18,7 @@ mod membership;
 mod name;
 mod refusal;
 mod report;
+mod rollback;
 pub mod scenario;
 mod signed;
 mod task;
@@ -37,9 +38,10 @@ pub use membership::{MemberRecord, Roster, RosterNode};
 pub use name::Name;
 pub use refusal::Refusal;
 pub use report::{CallSummary, CallVerdict, PassReport, PassStatus};
+pub use rollback::{CatchUp, CatchUpStep, Mark};
 pub use signed::{Signable, Signed, Verified, Verifier};
 pub use task::{Outcome, Spend, TaskReport, Usage};
 pub use time::Timestamp;
 
 /// The ledger's migrations, oldest first. A released one is never edited.
-pub const MIGRATIONS: &[&str] = &[include_str!("../sql/0001_ledger.sql")];
+pub const MIGRATIONS: &[&str] = &[include_str!("../sql/0001_ledger.sql"), include_str!("../sql/0002_state.sql")];

@@ -125,6 +125,8 @@ pub enum FaultKind {
     Prune,
     /// A node takes its fleet anew, as when the fleet file changes.
     Reload,
+    /// A node is stopped, and started again from a backup of its state. No seed draws this unless it is named.
+    Restore,
 }
 
 impl FaultKind {
@@ -155,6 +157,7 @@ impl FaultKind {
         Self::Refusal,
         Self::Prune,
         Self::Reload,
+        Self::Restore,
     ];
 }
 
@@ -172,7 +175,7 @@ pub struct FaultTable {
     pub at: Option<Moment>,
     /// What.
     pub kind: FaultKind,
-    /// The node of a `crash`, `clock_skew`, `revoke_node`, `prune` or `reload`.
+    /// The node of a `crash`, `clock_skew`, `revoke_node`, `prune`, `reload` or `restore`.
     pub node: Option<String>,
     /// The sending end of a `partition`.
     pub from: Option<String>,
@@ -180,7 +183,7 @@ pub struct FaultTable {
     pub to: Option<String>,
     /// The agent of a `remove_agent`.
     pub agent: Option<String>,
-    /// How long a `crash` or `partition` lasts.
+    /// How long a `crash` or `partition` lasts, or how much of its past a `restore` loses.
     #[serde(rename = "for")]
     pub lasting: Option<Span>,
     /// How far a `clock_skew` steps, in milliseconds. It may be negative.

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use crate::{
     FaultKind,
     dice::{FaultId, Luck, Site},
-    network,
+    network, restore,
     world::World,
 };
 
@@ -65,6 +65,15 @@ pub enum Fault {
         /// The node.
         node: String,
     },
+    /// Backs a node's state up, and later starts the node again from that backup.
+    ///
+    /// Its operator waits until it has caught up, and then cancels the work that may have been done already.
+    Restore {
+        /// The node.
+        node: String,
+        /// The time from the backup to the restore.
+        losing: Duration,
+    },
     /// Adds a node with no agents to the roster.
     JoinNode,
     /// Strikes the next frame, commit, message, call or request that this kind of fault can strike.
@@ -73,8 +82,8 @@ pub enum Fault {
 
 /// Whether a kind strikes something that the mesh does, as opposed to happening at a time.
 pub(crate) fn needs_occasion(kind: FaultKind) -> bool {
-    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, Prune, Reload, RemoveAgent, RevokeNode};
-    !matches!(kind, Crash | Partition | ClockSkew | RemoveAgent | RevokeNode | JoinNode | Prune | Reload)
+    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode};
+    !matches!(kind, Crash | Partition | ClockSkew | RemoveAgent | RevokeNode | JoinNode | Prune | Reload | Restore)
 }
 
 impl Fault {
@@ -88,12 +97,17 @@ impl Fault {
             Self::JoinNode => FaultKind::JoinNode,
             Self::Prune { .. } => FaultKind::Prune,
             Self::Reload { .. } => FaultKind::Reload,
+            Self::Restore { .. } => FaultKind::Restore,
             Self::Next(kind) => *kind,
         }
     }
 
     pub(crate) fn lasting(&self) -> Duration {
-        if let Self::Crash { lasting, .. } | Self::Partition { lasting, .. } = self { *lasting } else { Duration::ZERO }
+        match self {
+            Self::Crash { lasting, .. } | Self::Partition { lasting, .. } => *lasting,
+            Self::Restore { losing, .. } => *losing,
+            _ => Duration::ZERO,
+        }
     }
 
     pub(crate) fn nodes(&self) -> Vec<&str> {
@@ -102,6 +116,7 @@ impl Fault {
             | Self::ClockSkew { node, .. }
             | Self::RevokeNode { node }
             | Self::Prune { node }
+            | Self::Restore { node, .. }
             | Self::Reload { node } => vec![node],
             Self::Partition { from, to, .. } => vec![from, to],
             _ => Vec::new(),
@@ -145,6 +160,7 @@ fn draw(world: &World, kind: FaultKind, luck: &mut Luck) -> Option<Fault> {
         FaultKind::RevokeNode => Fault::RevokeNode { node: luck.pick(&names[1..])?.to_string() },
         FaultKind::Prune => Fault::Prune { node },
         FaultKind::Reload => Fault::Reload { node },
+        FaultKind::Restore => Fault::Restore { node, losing: lasting },
         _ => Fault::JoinNode,
     })
 }
@@ -198,6 +214,7 @@ pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: 
             world.fired(id, Some(place(&node)), "it takes its fleet anew".into());
             world.machines[place(&node)].reload().await;
         }
+        Fault::Restore { node, losing } => restore::strike(&world, id, place(&node), losing).await,
         Fault::JoinNode => {
             let name = format!("joined-{}", world.network.ghost_count());
             world.fired(id, Some(0), format!("{name} joins the roster"));

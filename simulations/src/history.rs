@@ -21,6 +21,10 @@ pub(crate) enum What {
     Fault(FaultId, String),
     Down,
     Up,
+    /// The node's disk was replaced by a backup. Until then it knew these nodes to be revoked.
+    Restored {
+        revoked: Vec<String>,
+    },
     /// The operator is about to send a task.
     Asked {
         to: String,

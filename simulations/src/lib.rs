@@ -13,6 +13,7 @@ mod network;
 mod operator;
 mod person;
 mod play;
+mod restore;
 mod run;
 mod shell;
 mod shrink;

@@ -45,12 +45,23 @@ struct State {
     skew_ms: i64,
     /// Set by a fault that stops the node: how long it stays down.
     downtime: Option<Duration>,
+    /// What its disk is to hold at the next start.
+    backup: Option<Store>,
+    restores: u32,
 }
 
 impl Machine {
     pub(crate) fn new(seed: u64, name: String, hosts: BTreeSet<String>) -> Result<Self, Error> {
         let random = ChaCha8Rng::from_seed(*Digest::of(&[b"entropy", &seed.to_le_bytes(), name.as_bytes()]).as_bytes());
-        let state = Mutex::new(State { node: None, config: None, random, skew_ms: 0, downtime: None });
+        let state = Mutex::new(State {
+            node: None,
+            config: None,
+            random,
+            skew_ms: 0,
+            downtime: None,
+            backup: None,
+            restores: 0,
+        });
         Ok(Self { key: key(seed, &name), name, hosts, store: Store::memory()?, state, started: Notify::new() })
     }
 
@@ -69,6 +80,22 @@ impl Machine {
             lock(&self.state).downtime = Some(downtime);
             node.kill();
         }
+    }
+
+    /// Stops the node, and returns once it runs again from this backup, or from one that came later.
+    pub(crate) async fn restore(&self, backup: Store) {
+        let restores = self.restores();
+        lock(&self.state).backup = Some(backup);
+        while self.restores() == restores {
+            let restarted = self.started.notified();
+            self.crash(Duration::from_secs(1));
+            restarted.await;
+        }
+    }
+
+    /// How often its disk has been replaced by a backup.
+    pub(crate) fn restores(&self) -> u32 {
+        lock(&self.state).restores
     }
 
     pub(crate) fn unplug(&self) {
@@ -113,6 +140,9 @@ pub(crate) async fn keep_running(world: Arc<World>, place: usize, config: NodeCo
     let machine = &world.machines[place];
     lock(&machine.state).config = Some(config.clone());
     loop {
+        if let Err(error) = open_disk(&world, place) {
+            world.broken(Some(place), RUNTIME, format!("its disk cannot be opened: {error}"));
+        }
         let reason = match Node::start(config.clone()).await {
             Ok(node) => {
                 lock(&machine.state).node = Some(node.clone());
@@ -134,6 +164,19 @@ pub(crate) async fn keep_running(world: Arc<World>, place: usize, config: NodeCo
         network::check_disk(&world, place);
         sleep(downtime.unwrap_or(Duration::from_secs(1))).await;
     }
+}
+
+/// Puts a backup in place if one is waiting. Each is a new file, as a copy would be.
+fn open_disk(world: &World, place: usize) -> Result<(), Error> {
+    let machine = &world.machines[place];
+    let backup = lock(&machine.state).backup.take();
+    if let Some(backup) = backup {
+        let revoked = machine.records().nodes()?.into_iter().filter(|node| node.revoked && !node.here);
+        world.see(Some(place), What::Restored { revoked: revoked.map(|node| node.name).collect() });
+        machine.store.copy_from(&backup)?;
+        lock(&machine.state).restores += 1;
+    }
+    machine.store.count_opening(&machine.restores().to_string(), 0).map(drop)
 }
 
 /// All that a node can reach.

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use rhizo_schemas::{Ack, Digest, Frame, Item, MAX_FRAME_BYTES, MailId, NodeId, PublicKey, SecretKey, Signed, Verdict};
+use rhizo_schemas::{
+    Ack, CatchUp, CatchUpStep, Digest, Frame, Item, MAX_FRAME_BYTES, MailId, NodeId, PublicKey, SecretKey, Signed,
+    Verdict,
+};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
@@ -78,6 +81,13 @@ pub(crate) fn send(world: &Arc<World>, from: usize, to: NodeId, bytes: Vec<u8>) 
             let ack = Signed::new(&Ack { mesh: world.owner.public(), node: to, verdicts }, &key);
             deliver(world, from, Instant::now() + MILLISECOND, Frame::Ack(ack).encode());
         }
+        (None, Frame::CatchUp(asked)) => {
+            let Some(key) = lock(&world.network.0).ghosts.get(&to).cloned() else { return };
+            let Ok(asked) = asked.claim() else { return };
+            let step = CatchUpStep::Answer { heard: asked.rollback.made_at(), forgotten: Vec::new() };
+            let answer = Signed::new(&CatchUp { from: to, to: asked.from, step, ..asked }, &key);
+            deliver(world, from, Instant::now() + MILLISECOND, Frame::CatchUp(answer).encode());
+        }
         (None, Frame::Ack(_)) => {}
     }
 }
@@ -104,7 +114,7 @@ fn observe(world: &World, from: usize, target: Option<usize>, frame: &Frame) {
             let mail: Vec<_> = accepted.filter_map(|(digest, _)| state.posted.get(&digest).copied()).collect();
             state.acknowledged.entry(from).or_default().extend(mail);
         }
-        (Frame::Items { .. }, None) => {}
+        (Frame::Items { .. }, None) | (Frame::CatchUp(_), _) => {}
     }
 }
 

@@ -153,6 +153,7 @@ async fn stir(world: &Arc<World>) {
         join_all(
             tasks()
                 .filter(|(number, _)| accepted.contains(number))
+                .filter(|(_, task)| world.machines[world.home_of(&task.to)].restores() == 0)
                 .map(|(number, task)| operator::see_through(world.clone(), number, task)),
         )
         .await;
@@ -185,6 +186,9 @@ async fn quiet(world: &World) {
 fn unfinished(machine: &Machine) -> Option<String> {
     match machine.records().unfinished() {
         _ if machine.node().is_none() => Some(format!("{} is down", machine.name)),
+        _ if matches!(machine.records().rollback(), Ok(Some(_))) => {
+            Some(format!("{} has yet to get over its restore", machine.name))
+        }
         Ok((0, 0)) => None,
         Ok((outbox, open)) => {
             Some(format!("{} has {open} open tasks and {outbox} entries in its outbox", machine.name))

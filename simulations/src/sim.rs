@@ -40,7 +40,7 @@ pub fn new(fleet: Fleet, adapters: impl Fn(Option<&Path>) -> Adapters + Send + S
         workspace: None,
         nodes: Vec::new(),
         tasks: Vec::new(),
-        random_faults: FaultKind::ALL.iter().copied().collect(),
+        random_faults: FaultKind::ALL.iter().copied().filter(|kind| *kind != FaultKind::Restore).collect(),
         fault_window: Duration::from_secs(10),
         settle: Duration::from_secs(60 * 60),
         scripted: Vec::new(),

@@ -42,6 +42,7 @@ fn describe<'a>(run: &Run, seen: &'a Seen) -> Option<(Step<'a>, String)> {
         |operation: &str| !operation.starts_with("mesh.") || ["mesh.spawn", "mesh.cancel"].contains(&operation);
     Some(match &seen.what {
         What::Fault(id, how) => (Step::Note(None), format!("FAULT {}: {how}", id.kind)),
+        What::Restored { .. } => (Step::Note(None), "its state is restored from the backup".into()),
         What::Up => (Step::Note(None), "the node is up again".into()),
         What::Broken(violation) => (Step::Note(None), format!("BROKEN {violation}")),
         What::Started(it) => {

@@ -78,7 +78,12 @@ impl World {
     pub(crate) async fn change_roster(&self, change: impl FnOnce(&mut Vec<RosterNode>)) {
         change(&mut lock(&self.roster));
         let signing = self.machines[0].persist(|node| {
-            let roster = lock(&self.roster).clone();
+            let mut roster = lock(&self.roster).clone();
+            // Of two rosters around a restore, the owner keeps the stricter.
+            if self.machines[0].restores() > 0 {
+                let known = self.machines[0].records().nodes().unwrap_or_default();
+                roster.retain(|wanted| !known.iter().any(|node| node.revoked && node.name == wanted.name.as_str()));
+            }
             async move { node.set_roster(roster).await }
         });
         if let Err(error) = signing.await {

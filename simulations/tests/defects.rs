@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures_util::future::join_all;
 use rhizo_actors::{
@@ -111,6 +111,33 @@ fn coders() -> Sim {
     rhizo_sim::new(fleet, |_| Adapters::default()).task(SimTask::new("lead", ()))
 }
 
+/// Payments on three nodes that go on for a while, so that a backup and its restore fall among them.
+fn restored(faults: impl IntoIterator<Item = FaultKind>) -> Sim {
+    let lead = |name| {
+        let handler = Agent::handler(name, async |cx: Context, first: u32| {
+            for n in first..first + 4 {
+                let _ = cx.delegate("payer", n).result::<u32>().await;
+            }
+            Ok(())
+        });
+        handler.replay_safe()
+    };
+    let payer = Agent::handler("payer", async |cx: Context, n: u32| {
+        tokio::time::sleep(Duration::from_millis(700)).await;
+        cx.call::<u32>("bank.pay", n).await
+    });
+    let fleet = Fleet::new().tool(pay()).agent(lead("lead")).agent(lead("far-lead"));
+    let sim =
+        rhizo_sim::new(fleet.agent(payer.grant("bank", Access::Write).replay_safe().remote()), |_| Adapters::default());
+    let sim = sim.node("a", ["lead"]).node("b", ["payer"]).node("c", ["far-lead"]).random_faults(faults);
+    let task =
+        |n: u32| SimTask::new(if n % 2 == 0 { "lead" } else { "far-lead" }, 10 * n).at(Duration::from_millis(900) * n);
+    (0..8).map(task).fold(sim, Sim::task).invariant("nothing is paid twice", |run| {
+        let paid: Vec<_> = run.effects("bank.pay").into_iter().map(|effect| effect.input.to_string()).collect();
+        if BTreeSet::from_iter(&paid).len() == paid.len() { Ok(()) } else { Err(format!("{paid:?}")) }
+    })
+}
+
 fn pay() -> Tool {
     Tool::new("bank.pay", "", async |_, n: u32| Ok(n))
 }
@@ -130,6 +157,7 @@ fn is_caught(defect: Defect, invariant: &str) {
         Defect::ForgiveCutRequests => spenders(|_| {}),
         Defect::LendWithoutSettingAside => far_spenders(),
         Defect::ForgetLeases | Defect::MergeAnew => coders(),
+        Defect::IgnoreRollback | Defect::RepeatNothing => restored([FaultKind::Restore]),
         _ => workload(pay()),
     };
     let broken = |seed| broken(&sim, seed);
@@ -222,6 +250,24 @@ fn merging_anew_after_a_crash() {
 #[test]
 fn not_releasing_a_workspace_after_a_crash() {
     is_caught(Defect::ForgetLeases, "workspaces are released");
+}
+
+#[test]
+fn going_on_from_a_backup_as_after_a_crash() {
+    is_caught(Defect::IgnoreRollback, "a restore repeats nothing");
+}
+
+#[test]
+fn repeating_nothing_for_a_restored_node() {
+    is_caught(Defect::RepeatNothing, "liveness");
+}
+
+#[test]
+fn restores_repeat_nothing_and_leave_nothing_hanging_among_all_other_faults() {
+    use FaultKind::{JoinNode, Loss, Prune, RemoveAgent, Restore, RevokeNode};
+    restored([Restore]).check(0..100);
+    restored([Restore, RevokeNode, JoinNode, RemoveAgent, Prune, Loss]).check(0..200);
+    restored(FaultKind::ALL.iter().copied()).check(0..300);
 }
 
 #[test]

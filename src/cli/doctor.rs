@@ -33,6 +33,9 @@ pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
     if project.has_ledger() {
         checks.push(("ledger", project.records().and_then(|records| records.check()).map(|()| "sound".into())));
     }
+    if matches!(project.records().and_then(|records| records.rollback()), Ok(Some(_))) {
+        checks.push(("state", Err(Error::failed(super::state::RESTORED))));
+    }
     let service = block_on(async {
         let Some(hello) = greet(project).await?.map(|guest| guest.hello).filter(|hello| hello.role == Role::Service)
         else {

@@ -206,7 +206,7 @@ fn pass_report(records: &Records, task: TaskId) -> Value {
 
 /// Repeats the options that chose the project, the fleet and the grants. Without them the task could fail.
 fn resume_command(task: TaskId) -> String {
-    let options = ["-C", "--fleet", "--allow", "--approvals", "--model", "--trust", "--no-project-config"];
+    let options = ["-C", "--fleet", "--state", "--allow", "--approvals", "--model", "--trust", "--no-project-config"];
     command_with("resume", &task.to_string(), &options)
 }
 

@@ -2,6 +2,7 @@
 
 mod args;
 mod attend;
+mod binding;
 mod cost;
 mod doctor;
 mod extension;
@@ -22,6 +23,7 @@ mod runtime;
 mod scenario;
 mod service;
 mod sim;
+mod state;
 mod status;
 mod steer;
 mod summary;
@@ -39,7 +41,7 @@ use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
 use self::{
-    args::{Audit, Cli, Command, Mcp, Serve},
+    args::{Audit, Cli, Command, Global, Mcp, Serve},
     output::Status,
     project::Project,
     service::{Wishes, background, up},
@@ -77,52 +79,67 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
     if let Command::Mcp(Mcp::Serve(Serve { socket: Some(path), .. })) = &command {
         return mcp::relay(path);
     }
-    let (project, json) = (Project::find(&global, !matches!(command, Command::Init { .. }))?, global.json);
+    let project = Project::find(&global, !matches!(command, Command::Init { .. }))?;
+    if !project.has_ledger() && !matches!(command, Command::State { .. } | Command::Completions { .. }) {
+        project.tell_of_earlier_state();
+    }
+    project.claim_state();
+    let is_new = !project.state.exists();
+    let status = execute(&project, &global, command);
+    if is_new {
+        project.claim_state();
+    }
+    status
+}
+
+fn execute(project: &Project, global: &Global, command: Command) -> Result<Status, Error> {
+    let json = global.json;
     match command {
-        Command::Run(args) => run::run(&project, args, json),
-        Command::Exec(args) => run::exec(&project, args, json),
-        Command::Resume(args) => run::resume(&project, args, json),
-        Command::Send(args) => run::send(&project, args, json),
+        Command::Run(args) => run::run(project, args, json),
+        Command::Exec(args) => run::exec(project, args, json),
+        Command::Resume(args) => run::resume(project, args, json),
+        Command::Send(args) => run::send(project, args, json),
         Command::Up { detach, model, authority } => {
-            up::up(&project, Wishes { model, runs_agents: true, ..Wishes::of(authority) }, detach, json)
+            up::up(project, Wishes { model, runs_agents: true, ..Wishes::of(authority) }, detach, json)
         }
-        Command::Down { grace } => up::down(&project, grace.map_or(up::USUAL_GRACE, |span| span.0), json),
-        Command::Background => background::run(&project),
-        Command::Ps => status::ps(&project, json),
-        Command::Tasks(args) => status::tasks(&project, args, json),
-        Command::Config => status::config(&project, json),
-        Command::Logs(args) => logs::logs(&project, args, json),
-        Command::Ui(args) => ui::ui(&project, args, json),
-        Command::Wait { task, authority } => steer::wait(&project, task.as_deref(), authority, json),
-        Command::Cancel { task } => steer::cancel(&project, &task, json),
-        Command::Agent { command, authority } => steer::agent(&project, command, authority, json),
-        Command::Node { command, authority } => node::node(&project, command, authority, json),
-        Command::Extension { command, authority } => extension::extension(&project, command, authority, json),
+        Command::Down { grace } => up::down(project, grace.map_or(up::USUAL_GRACE, |span| span.0), json),
+        Command::Background => background::run(project),
+        Command::Ps => status::ps(project, json),
+        Command::Tasks(args) => status::tasks(project, args, json),
+        Command::State { command } => state::state(project, command, json),
+        Command::Config => status::config(project, json),
+        Command::Logs(args) => logs::logs(project, args, json),
+        Command::Ui(args) => ui::ui(project, args, json),
+        Command::Wait { task, authority } => steer::wait(project, task.as_deref(), authority, json),
+        Command::Cancel { task } => steer::cancel(project, &task, json),
+        Command::Agent { command, authority } => steer::agent(project, command, authority, json),
+        Command::Node { command, authority } => node::node(project, command, authority, json),
+        Command::Extension { command, authority } => extension::extension(project, command, authority, json),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rhizo", &mut script);
             output::write(&script);
             Ok(Status::Completed)
         }
-        Command::Approvals => inbox::list(&project, json),
-        Command::Approve { id, always: true, .. } => inbox::decide(&project, &id, Decision::AllowAlways, json),
-        Command::Approve { id, for_task: true, .. } => inbox::decide(&project, &id, Decision::AllowForTask, json),
-        Command::Approve { id, .. } => inbox::decide(&project, &id, Decision::Allow, json),
-        Command::Deny { id } => inbox::decide(&project, &id, Decision::Deny, json),
-        Command::Answer { id, text } => inbox::decide(&project, &id, Decision::Answer(text.join(" ")), json),
-        Command::Rules(command) => rules::rules(&project, command, json),
-        Command::Doctor => doctor::doctor(&project, json),
-        Command::Sim(args) => sim::sim(&project, &global, &args),
-        Command::Tools(args) => tools::tools(&project, args, json),
-        Command::Trust { yes } => trust::trust(&project, yes, json),
-        Command::Trace { task } => inspect::trace(&project, task.as_deref(), json),
-        Command::Audit(Audit::Verify) => inspect::audit(&project, json),
-        Command::Init { scripts } => init::init(&project, scripts, json),
-        Command::Cost { task } => cost::cost(&project, task.as_deref(), json),
-        Command::Diff { tasks } => work::diff(&project, &tasks, json),
-        Command::Merge(args) => work::merge(&project, args, json),
-        Command::Gc { older_than } => work::gc(&project, older_than.0, json),
-        Command::Mcp(Mcp::Serve(args)) => mcp::serve(&project, args),
+        Command::Approvals => inbox::list(project, json),
+        Command::Approve { id, always: true, .. } => inbox::decide(project, &id, Decision::AllowAlways, json),
+        Command::Approve { id, for_task: true, .. } => inbox::decide(project, &id, Decision::AllowForTask, json),
+        Command::Approve { id, .. } => inbox::decide(project, &id, Decision::Allow, json),
+        Command::Deny { id } => inbox::decide(project, &id, Decision::Deny, json),
+        Command::Answer { id, text } => inbox::decide(project, &id, Decision::Answer(text.join(" ")), json),
+        Command::Rules(command) => rules::rules(project, command, json),
+        Command::Doctor => doctor::doctor(project, json),
+        Command::Sim(args) => sim::sim(project, global, &args),
+        Command::Tools(args) => tools::tools(project, args, json),
+        Command::Trust { yes } => trust::trust(project, yes, json),
+        Command::Trace { task } => inspect::trace(project, task.as_deref(), json),
+        Command::Audit(Audit::Verify) => inspect::audit(project, json),
+        Command::Init { scripts } => init::init(project, scripts, json),
+        Command::Cost { task } => cost::cost(project, task.as_deref(), json),
+        Command::Diff { tasks } => work::diff(project, &tasks, json),
+        Command::Merge(args) => work::merge(project, args, json),
+        Command::Gc { older_than } => work::gc(project, older_than.0, json),
+        Command::Mcp(Mcp::Serve(args)) => mcp::serve(project, args),
     }
 }
 

@@ -1,15 +1,19 @@
 //! Finding the project, its fleet file and its state.
 
-use std::{env, path::PathBuf};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
 
 use rhizo_actors::{Records, Store};
-use rhizo_schemas::{Digest, Error, ErrorCode, TaskId};
+use rhizo_schemas::{Error, ErrorCode, TaskId};
 
-use super::{args::Global, output};
+use super::{args::Global, binding, output, service::background::LOG};
 use crate::{
     disk::real_path,
     settings::{Layer, Overrides, Settings, additions::Additions, import, read_instructions},
-    state::{self, LEDGER},
+    state::{self, LEDGER, NODE_KEY},
+    workspaces::Places,
 };
 
 pub(super) const FLEET_FILE: &str = "rhizo.toml";
@@ -20,8 +24,37 @@ pub(super) struct Project {
     pub(super) root: PathBuf,
     /// The file that `--fleet` named.
     pub(super) other_fleet: Option<PathBuf>,
-    /// Its folder under Rhizo's home, which need not exist yet.
+    /// Its state folder, which need not exist yet.
     pub(super) state: PathBuf,
+    /// Whether `--state` has named that. Otherwise it is under Rhizo's home.
+    pub(super) is_state_named: bool,
+}
+
+/// The folder of all projects' state folders.
+pub(super) fn states() -> Result<PathBuf, Error> {
+    let none = || Error::new(ErrorCode::InvalidConfig, "there is no home folder to keep state in; set RHIZO_HOME");
+    Ok(state::home().ok_or_else(none)?.join("projects"))
+}
+
+/// Rhizo clears and hides what is in a state folder, so it takes none that holds somebody else's files.
+fn named_state(typed: &Path) -> Result<PathBuf, Error> {
+    let invalid =
+        |problem: &str| Error::new(ErrorCode::InvalidConfig, format!("--state {}: {problem}", typed.display()));
+    let folder = real_path(typed);
+    if !folder.exists() {
+        return Ok(folder);
+    }
+    let entries = fs::read_dir(&folder).map_err(|error| invalid(&error.to_string()))?;
+    let names: Vec<_> = entries.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let has = |name: &str| names.iter().any(|found| found == name);
+    let first_files =
+        ["lock", "trust.json", "extensions.json", "rules.", "joining-", "port", "lost+found", ".tmp", LOG];
+    let is_own = |name: &String| name == binding::FILE || first_files.iter().any(|own| name.starts_with(own));
+    if has(LEDGER) || has(NODE_KEY) || has(state::OWNER_KEY) || names.iter().all(is_own) {
+        Ok(folder)
+    } else {
+        Err(invalid("it holds other files; name a state folder, or one that is new or empty"))
+    }
 }
 
 impl Project {
@@ -39,19 +72,57 @@ impl Project {
             .find(|folder| folder.join(FLEET_FILE).is_file())
             .filter(|_| look_upward && global.project.is_none());
         let root = found.unwrap_or(&start).to_owned();
-        let home =
-            state::home().ok_or_else(|| invalid("there is no home folder to keep state in; set RHIZO_HOME".into()))?;
-        let name: String = root
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .chars()
-            .filter(char::is_ascii_alphanumeric)
-            .take(32)
-            .collect();
-        let state =
-            home.join("projects").join(format!("{name}-{:.16}", Digest::of(&[root.as_os_str().as_encoded_bytes()])));
-        Ok(Self { root, other_fleet: global.fleet.as_deref().map(real_path), state })
+        let state = match &global.state {
+            Some(typed) => named_state(typed)?,
+            None => binding::state_of(&states()?, &root),
+        };
+        let other_fleet = global.fleet.as_deref().map(real_path);
+        Ok(Self { root, other_fleet, state, is_state_named: global.state.is_some() })
+    }
+
+    /// The same project, after its folder has moved. What was inside that has moved with it.
+    pub(super) fn moved_to(&self, root: PathBuf) -> Self {
+        let moved = |path: &PathBuf| path.strip_prefix(&self.root).map_or(path.clone(), |inside| root.join(inside));
+        let other_fleet = self.other_fleet.as_ref().map(moved);
+        Self { other_fleet, state: moved(&self.state), is_state_named: self.is_state_named, root }
+    }
+
+    /// Has a state folder that exists know where its project is. A failure only warns, since reading needs none of this.
+    pub(super) fn claim_state(&self) {
+        let claimed = if self.is_state_named {
+            Places::new(&self.root, &self.state).relink()
+        } else if self.state.exists() && self.root.exists() && !binding::is_current(&self.state, &self.root) {
+            self.bind()
+        } else {
+            Ok(())
+        };
+        if let Err(error) = claimed {
+            output::warn(&error.message);
+        }
+    }
+
+    pub(super) fn bind(&self) -> Result<(), Error> {
+        // First, so that the next command finishes what a crash cuts off.
+        let relinked = Places::new(&self.root, &self.state).relink();
+        binding::bind(&self.state, &self.root).and(relinked)
+    }
+
+    /// The ledgers' folders that earlier projects at this path have left.
+    pub(super) fn left_behind(&self) -> Vec<PathBuf> {
+        let Ok(states) = states() else { return Vec::new() };
+        let mut folders = binding::left_behind(&states, &self.root);
+        folders.retain(|folder| !self.is_state_named && *folder != self.state && folder.join(LEDGER).exists());
+        folders
+    }
+
+    pub(super) fn tell_of_earlier_state(&self) {
+        for folder in self.left_behind() {
+            let folder = folder.display();
+            output::warn(&format!(
+                "an earlier project has left its state in {folder}. This one starts afresh, and runs none of that. \
+                 If it is the same project, run `rhizo state adopt {folder}`"
+            ));
+        }
     }
 
     /// The fleet file in force, if there is one.

@@ -211,11 +211,12 @@ impl Scenario<'_> {
 
 /// The error names the keys that its kind takes.
 fn fault(table: FaultTable) -> Result<Fault, &'static str> {
-    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, Prune, Reload, RemoveAgent, RevokeNode};
+    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode};
     let FaultTable { kind, node, from, to, agent, lasting, by_ms, at: _ } = table;
     match (kind, node, (from, to), agent, lasting, by_ms) {
         (Crash, Some(node), (None, None), None, Some(Span(lasting)), None) => Ok(Fault::Crash { node, lasting }),
-        (Crash, ..) => Err("`node` and `for`"),
+        (Restore, Some(node), (None, None), None, Some(Span(losing)), None) => Ok(Fault::Restore { node, losing }),
+        (Crash | Restore, ..) => Err("`node` and `for`"),
         (Partition, None, (Some(from), Some(to)), None, Some(Span(lasting)), None) => {
             Ok(Fault::Partition { from, to, lasting })
         }

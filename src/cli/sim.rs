@@ -44,6 +44,7 @@ pub(super) fn sim(project: &Project, global: &Global, args: &Simulate) -> Result
 fn replay_command(global: &Global, args: &Simulate, seed: u64) -> String {
     let mut words = vec!["rhizo".into(), "sim".into(), args.file.to_string_lossy().into_owned()];
     words.extend(global.project.iter().flat_map(|folder| ["-C".into(), folder.to_string_lossy().into_owned()]));
+    words.extend(global.state.iter().flat_map(|folder| ["--state".into(), folder.to_string_lossy().into_owned()]));
     words.extend(args.task.iter().flat_map(|text| ["--task".into(), text.clone()]));
     words.extend(["--seed".into(), seed.to_string()]);
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()

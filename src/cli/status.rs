@@ -82,6 +82,7 @@ pub(super) fn roughly(time: Duration) -> String {
 
 pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     let hello = block_on(async { Ok(greet(project).await?.map(|guest| guest.hello)) })?;
+    super::state::warn_of_rollback(project);
     let standing = Standing::of(project, &project.records_or_empty()?, hello)?;
     if json {
         output::print_json(&json!(standing));
@@ -105,6 +106,7 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     );
     let session = |Activity { task, agent, waits_for, detail, since, .. }: &Activity| {
         let wait = match *waits_for {
+            "rollback" => "`rhizo state accept`".into(),
             "resume" => "`rhizo resume`".into(),
             "approval" => format!("you: {detail}"),
             "call" => format!("the call {detail}"),

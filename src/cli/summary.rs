@@ -60,7 +60,7 @@ fn work(project: &Project, records: &Records, task: TaskId) -> Result<Vec<String
         let more = lines.split_off(MAX_LISTED_BRANCHES).len();
         lines.push(format!("and {more} more branches"));
     }
-    let command = |verb: &str| command_with(verb, &format!("{task:.16}"), &["-C", "--fleet"]);
+    let command = |verb: &str| command_with(verb, &format!("{task:.16}"), &["-C", "--fleet", "--state"]);
     if has_wanted {
         lines.push(format!("To read it: {}", command("diff")));
         lines.push(match is_finished {

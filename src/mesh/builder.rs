@@ -153,7 +153,11 @@ impl MeshBuilder {
         config.approver = self.approver.map(|approver| remembering(approver, machine.clone()));
         #[cfg(feature = "shell")]
         if let Some((project, state)) = self.machine.workspace.as_ref().zip(self.state_dir.as_ref()) {
-            config.workspaces = Some(Arc::new(crate::workspaces::Places::new(project, state)));
+            let places = crate::workspaces::Places::new(project, state);
+            config.workspaces = Some(Arc::new(places.clone()));
+            if let Ok(Err(error)) = tokio::task::spawn_blocking(move || places.relink()).await {
+                tracing::warn!(%error, "a worktree has not followed its repository");
+            }
         }
         config.on_call = self.on_call;
         config.fleet_name = self.project.fleet_name;

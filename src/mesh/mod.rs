@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use rhizo_actors::{Delegation, Events, Fleet, Member, Module, Node, Store, Task};
+use rhizo_actors::{Delegation, Events, Fleet, InDoubt, Member, Module, Node, Records, Rollback, Store, Task};
 use rhizo_schemas::{Approval, ApprovalId, Decision, Error, ErrorCode, TaskId};
 use serde::Serialize;
 
@@ -113,6 +113,21 @@ impl Mesh {
         self.0.node.decide(id, decision).await
     }
 
+    /// What is held because the state folder was restored from a backup, if anything is.
+    pub fn rollback(&self) -> Result<Option<Rollback>, Error> {
+        Records::of(&self.0.store).rollback()
+    }
+
+    /// Ends that hold. It is refused while any of [`Rollback::awaited_nodes`] has yet to answer.
+    pub async fn accept_rollback(&self, in_doubt: InDoubt) -> Result<(), Error> {
+        self.0.node.accept_rollback(Some(in_doubt), false).await
+    }
+
+    /// Ends that hold without the nodes that have yet to answer. What only they know, such as a revocation, comes later.
+    pub async fn force_rollback(&self, in_doubt: InDoubt) -> Result<(), Error> {
+        self.0.node.accept_rollback(Some(in_doubt), true).await
+    }
+
     /// Follows the event log from its start.
     pub fn events(&self) -> Events {
         self.0.node.events(None)
@@ -134,8 +149,8 @@ impl Mesh {
     }
 
     #[cfg(feature = "cli")]
-    pub(crate) fn parts(&self) -> (&Node, rhizo_actors::Records) {
-        (&self.0.node, rhizo_actors::Records::of(&self.0.store))
+    pub(crate) fn parts(&self) -> (&Node, Records) {
+        (&self.0.node, Records::of(&self.0.store))
     }
 }
 

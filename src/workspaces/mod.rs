@@ -8,6 +8,7 @@ pub(crate) mod landing;
 mod merging;
 mod message;
 mod preparation;
+mod relinking;
 #[cfg(feature = "cli")]
 mod removal;
 mod sandbox_git;

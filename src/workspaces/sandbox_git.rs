@@ -99,6 +99,26 @@ impl SandboxGit<'_> {
         Ok(())
     }
 
+    /// Has it borrow from the user's git folder where that is now.
+    pub(super) fn relink(&self, common: &Path) -> Result<(), Error> {
+        if !self.path.exists() {
+            return Ok(());
+        }
+        let dir = self.open()?;
+        let write = || {
+            write_file(
+                &dir,
+                "objects/info/alternates",
+                &[common.join("objects").as_os_str().as_bytes(), b"\n"].concat(),
+            )?;
+            if dir.remove_file("git-crypt").is_ok() {
+                symlink(common.join("git-crypt"), self.path.join("git-crypt"))?;
+            }
+            io::Result::Ok(())
+        };
+        write().map_err(|error| unusable(&self.path, error))
+    }
+
     fn create(&self, agent: &str) -> Result<(), Error> {
         let git = self.git;
         let common = git.common_dir()?;

@@ -6,25 +6,25 @@ use serde_json::{Value, json};
 use crate::support::{Project, broker::Broker, service::Service, wait_until};
 
 const EVAL: &str = "return await (async () => {}).constructor(task.input)()";
-const LISTEN: &str = "listen = '127.0.0.1:0'";
+pub(crate) const LISTEN: &str = "listen = '127.0.0.1:0'";
 
-fn node(name: &str, network: &str, agents: &[(&str, &str, &str)]) -> Project {
+pub(crate) fn node(name: &str, network: &str, agents: &[(&str, &str, &str)]) -> Project {
     let project = Project::of_scripts(&format!("[node]\nname = '{name}'\n{network}"), agents);
     project.rhizo(&["trust", "--yes"]).exits(0);
     project
 }
 
 impl Project {
-    fn invite(&self) -> String {
+    pub(crate) fn invite(&self) -> String {
         self.rhizo(&["node", "invite"]).exits(0).stdout
     }
 
-    fn join(&self, owner: &Project) -> Service {
+    pub(crate) fn join(&self, owner: &Project) -> Service {
         self.rhizo(&["node", "join", &owner.invite()]).exits(0);
         self.up()
     }
 
-    fn node_named(&self, name: &str) -> Value {
+    pub(crate) fn node_named(&self, name: &str) -> Value {
         self.report(&["node", "list"])["nodes"]
             .as_array()
             .unwrap()
@@ -34,7 +34,7 @@ impl Project {
             .unwrap_or_default()
     }
 
-    fn knows(&self, agent: &str) {
+    pub(crate) fn knows(&self, agent: &str) {
         wait_until(|| self.report(&["ps"])["agents"].as_array().unwrap().iter().any(|it| it["name"] == agent));
     }
 }

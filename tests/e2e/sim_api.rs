@@ -68,7 +68,8 @@ fn two_hundred_seeds_replay_in_one_process_on_parallel_threads_and_in_another_pr
 fn a_sweep_draws_every_kind_of_fault_and_holds() {
     let sweep = mixed().sweep(0..100).unwrap();
     assert!(sweep.failures.is_empty(), "{}", sweep.failures[0]);
-    assert_eq!(Vec::from_iter(sweep.faults.into_keys()), FaultKind::ALL);
+    let unasked = FaultKind::ALL.iter().copied().filter(|kind| *kind != FaultKind::Restore);
+    assert_eq!(Vec::from_iter(sweep.faults.into_keys()), Vec::from_iter(unasked));
 }
 
 fn violation(sim: Sim) -> String {

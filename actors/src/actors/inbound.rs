@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rhizo_schemas::{Ack, Error, Frame, Item, Refusal, Signed, Verdict};
+use rhizo_schemas::{Ack, Error, Frame, Item, Mark, Refusal, Signed, Verdict};
 
 use super::router::{MAX_ITEMS, RouterMsg};
 use crate::{
@@ -10,8 +10,9 @@ use crate::{
     env::Env,
     ledger::Sql,
     transitions::{
-        admit,
+        admit, catch_up,
         exchange::{self, Checked},
+        rollback,
     },
 };
 
@@ -29,43 +30,54 @@ pub(super) async fn receive(env: &Arc<Env>, frame: Frame) -> Result<Vec<Verdict>
                 Err(refusal) => return refuse_frame(env, refusal).await,
             };
             let node = ack.node;
-            let cleared = env.transact(move |tx| exchange::take_ack(tx, &ack)).await?;
+            let taking = env.transact(move |tx| Ok((rollback::take_mark(tx, &ack)?, exchange::take_ack(tx, &ack)?)));
+            let (earlier, cleared) = taking.await?;
+            if let Some(earlier) = earlier {
+                env.send(node, &Frame::Ack(earlier));
+            }
             env.router.cast(RouterMsg::Heard(node, cleared));
+            return Ok(Vec::new());
+        }
+        Frame::CatchUp(said) => {
+            let said = match env.verifier.verify(said) {
+                Ok(said) => said,
+                Err(refusal) => return refuse_frame(env, refusal).await,
+            };
+            let peer = said.from;
+            if let Some(answer) = env.transact(move |tx| catch_up::receive(tx, &said)).await? {
+                env.send(peer, &answer);
+            }
             return Ok(Vec::new());
         }
     };
     let digests: Vec<_> = items.iter().map(Item::digest).collect();
-    let acknowledge = |verdicts: &[Verdict]| {
-        let ack = Ack {
-            mesh: env.mesh,
-            node: env.node,
-            verdicts: digests.iter().copied().zip(verdicts.iter().copied()).collect(),
-        };
-        env.transport
-            .iter()
-            .for_each(|transport| transport.send(from, Frame::Ack(Signed::new(&ack, &env.key)).encode()));
+    let acknowledge = |verdicts: &[Verdict], mark: Option<Mark>| {
+        let verdicts = digests.iter().copied().zip(verdicts.iter().copied()).chain(mark.map(Mark::verdict)).collect();
+        env.send(from, &Frame::Ack(Signed::new(&Ack { mesh: env.mesh, node: env.node, verdicts }, &env.key)));
     };
     let (mut items, mut committing, mut is_all_mail) = (items.into_iter(), Vec::new(), true);
     while items.len() > 0 {
         let checked: Vec<_> =
             items.by_ref().take(VERIFIED_TOGETHER).map(|item| Checked::of(item, &env.verifier)).collect();
         is_all_mail &= checked.iter().all(|item| matches!(item, Checked::Mail(_)));
+        let is_last = items.len() == 0;
         committing.push(env.transact(move |tx| {
             let verdicts = checked.iter().map(|item| exchange::receive(tx, item)).collect::<Sql<Vec<_>>>()?;
-            Ok((verdicts, tx.node(from)?.is_some()))
+            // Only a node that a roster has listed gets an acknowledgement.
+            let mark = if is_last && tx.node(from)?.is_some() { Some(rollback::next_mark(tx)?) } else { None };
+            Ok((verdicts, mark))
         }));
     }
     if planted(Defect::AcknowledgeBeforeCommit) && is_all_mail {
-        acknowledge(&vec![Verdict::Accepted; digests.len()]);
+        acknowledge(&vec![Verdict::Accepted; digests.len()], None);
     }
-    let (mut verdicts, mut known) = (Vec::new(), false);
+    let mut verdicts = Vec::new();
     for part in committing {
-        let (more, is_known) = part.await?;
+        let (more, mark) = part.await?;
         verdicts.extend(more);
-        known = is_known;
-    }
-    if known {
-        acknowledge(&verdicts);
+        if mark.is_some() {
+            acknowledge(&verdicts, mark);
+        }
     }
     Ok(verdicts)
 }

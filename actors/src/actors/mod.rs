@@ -11,6 +11,7 @@
 
 pub(crate) mod address;
 pub(crate) mod agent;
+mod catch_up;
 pub(crate) mod desk;
 pub(crate) mod inbound;
 pub(crate) mod ledger;

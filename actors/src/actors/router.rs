@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use rhizo_schemas::{Error, Frame, Item, MAX_FRAME_BYTES, NodeId, Verdict};
 use tokio::time::Instant;
 
 use super::{
     address::Reply,
-    inbound,
+    catch_up, inbound,
     supervision::{Cx, Role},
 };
 use crate::{
@@ -79,6 +80,9 @@ impl Role for Router {
 
     async fn start(&mut self, cx: &mut Cx<RouterMsg>) -> Result<(), Error> {
         cx.env.router.set(cx.me.clone());
+        if cx.env.transport.is_some() {
+            cx.background(catch_up::keep_asking(cx.env.clone()).map(drop));
+        }
         for (node, seq) in cx.env.transact(|tx| tx.outbox()).await? {
             self.schedule(node, seq);
         }
@@ -106,6 +110,7 @@ impl Role for Router {
                 }
             }
             RouterMsg::Reached(node) => {
+                cx.background(catch_up::compare_marks(cx.env.clone(), node).map(drop));
                 if let Some(peer) = self.peers.get_mut(&node) {
                     let now = Instant::now();
                     (peer.window, peer.silences) = (WINDOW, 0);

@@ -50,7 +50,7 @@ pub(super) async fn release_left(env: Arc<Env>, task: TaskId) {
 /// A failure ends the lease too. The work stays in its folder, and the event says why.
 pub(super) async fn release(env: &Arc<Env>, task: TaskId) -> Result<(), Error> {
     let looking = env.transact(move |tx| {
-        let mail = tx.job(task)?.map(|job| tx.mail(job.id.mail)).transpose()?.and_then(Result::ok);
+        let mail = tx.job(task)?.map(|job| tx.mail_of(task, job.id.mail)).transpose()?.and_then(Result::ok);
         Ok(tx.tenancy(task)?.map(|tenancy| (tenancy, mail.map(|mail| mail.body).unwrap_or_default())))
     });
     let (Some((tenancy, input)), Some(workspaces)) = (looking.await?, &env.workspaces) else { return Ok(()) };

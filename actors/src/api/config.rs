@@ -152,6 +152,8 @@ impl NodeConfig {
             resumed: Default::default(),
             works_on_all: self.resume_all,
             roster_changed: Default::default(),
+            run: Default::default(),
+            peers_to_ask: Default::default(),
             alarms_changed: Default::default(),
             extension_turns: Default::default(),
             refusals: Default::default(),

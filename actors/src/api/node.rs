@@ -23,7 +23,7 @@ use crate::{
     ledger::Tx,
     transitions::{
         agents::{self, Spawn},
-        approve, directory, end, exchange, lease,
+        approve, directory, end, exchange, lease, rollback,
         send::Letter,
         spend, start, steer,
     },
@@ -51,6 +51,9 @@ impl Node {
             }
             joined.map(|roster| exchange::take_roster(tx, &roster)).transpose()?;
             tx.hold_open_roots(!resume_all)?;
+            if tx.take_copy_flag()? {
+                rollback::notice(tx, "the ledger is a copy")?;
+            }
             if planted(Defect::ForgetTimers) {
                 tx.env.in_force().extensions.iter().try_for_each(|it| {
                     tx.timer_names(&it.name)?.iter().try_for_each(|name| tx.clear_timer(&it.name, name))

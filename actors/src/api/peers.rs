@@ -97,6 +97,10 @@ impl Node {
         if env.owner.is_none() {
             return Err(Error::new(ErrorCode::InvalidConfig, "only the node that began the mesh can invite others"));
         }
+        if env.transact(|tx| tx.is_catching_up()).await? {
+            let message = "this node was restored from a backup; it invites nobody until that is accepted";
+            return Err(Error::new(ErrorCode::InvalidConfig, message));
+        }
         let ticket = Ticket {
             mesh: env.mesh,
             node: env.node,

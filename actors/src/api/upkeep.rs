@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::{Node, config::put_in_force};
 use crate::{
-    Fleet, Module,
+    Fleet, InDoubt, Module,
     env::lock,
     extensions::{Site, invoke, require},
     ledger::Effect,
-    transitions::{agents, prune},
+    transitions::{agents, prune, rollback},
 };
 
 impl Node {
@@ -31,6 +31,11 @@ impl Node {
             agents::sync(tx)
         });
         changing.await
+    }
+
+    /// Ends the hold that follows a restore from a backup. `in_doubt` is needed if any held work may have been done.
+    pub async fn accept_rollback(&self, in_doubt: Option<InDoubt>, force: bool) -> Result<(), Error> {
+        self.0.transact(move |tx| rollback::accept(tx, in_doubt, force)).await?
     }
 
     /// Runs a command of an extension's, and returns its result.

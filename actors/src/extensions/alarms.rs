@@ -28,6 +28,10 @@ pub(crate) async fn keep(env: Arc<Env>) -> Result<(), Error> {
             continue;
         }
         let looking = env.transact(move |tx| {
+            // A timer may have fired since the backup.
+            if tx.is_catching_up()? {
+                return Ok(None);
+            }
             let loaded = || fleet.extensions.iter().filter(|it| it.code.is_ok());
             let active: Vec<_> = loaded().map(|it| it.name.as_str()).collect();
             let with_timers: Vec<_> =

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rhizo_schemas::{
-    Envelope, Identity, Kind, MailId, MemberRecord, MeshId, NodeId, Outcome, PublicKey, Refusal, Roster, Signable,
-    Signed, TaskId, Verified,
+    Envelope, Identity, MailId, MemberRecord, MeshId, NodeId, Outcome, PublicKey, Refusal, Roster, Signable, Signed,
+    TaskId, Verified,
 };
 use serde::Serialize;
 
@@ -141,15 +141,9 @@ impl Audit {
         };
         db.each("SELECT * FROM delegations", |row: DelegationRow| {
             self.tasks += 1;
-            check(row.task, Some(row.mail), "request", &|mail| {
-                (mail.kind, mail.sender.key, mail.recipient.member, mail.expires)
-                    == (Kind::Task, row.sender, row.recipient, row.deadline)
-            })?;
+            check(row.task, Some(row.mail), "request", &|mail| row.is_request(mail))?;
             if row.reply.is_some() || row.outcome == Some(Outcome::Completed) {
-                check(row.task, row.reply, "reply", &|mail| {
-                    Some(mail.kind) == row.outcome.map(Kind::Reply)
-                        && (mail.sender == row.recipient || mail.sender.is_node())
-                })?;
+                check(row.task, row.reply, "reply", &|mail| row.is_reply(mail))?;
             }
             Ok(())
         })?;

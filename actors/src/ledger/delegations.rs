@@ -1,16 +1,20 @@
 //! The sender's side of tasks.
 
 use rhizo_schemas::{
-    Address, Digest, Envelope, Error, Identity, NodeId, Outcome, PublicKey, SessionId, Spend, TaskId, TaskReport,
+    Address, Digest, Envelope, Error, Identity, Kind, NodeId, Outcome, PublicKey, SessionId, Spend, TaskId, TaskReport,
     Timestamp,
 };
 use rusqlite::Row;
 
 use super::{
     Db, Effect, Sql, Tx,
+    mail::damaged,
     sql::{FromRow, Json, column},
 };
-use crate::rules::outcome;
+use crate::{
+    defects::{Defect, planted},
+    rules::outcome,
+};
 
 #[derive(Clone, Debug)]
 pub(crate) struct DelegationRow {
@@ -32,6 +36,24 @@ pub(crate) struct DelegationRow {
 impl DelegationRow {
     pub(crate) fn reply_to(&self, here: NodeId) -> Address {
         Address { member: Identity { node: here, key: self.sender }, session: self.session }
+    }
+
+    /// Whether this mail is the one that opened the task, as the row has it.
+    pub(super) fn is_request(&self, mail: &Envelope) -> bool {
+        (mail.task, mail.kind, mail.sender.key, mail.recipient.member, mail.expires)
+            == (self.task, Kind::Task, self.sender, self.recipient, self.deadline)
+    }
+
+    /// Whether this mail is a reply to the task, with the row's outcome, from someone who could give it.
+    pub(super) fn is_reply(&self, mail: &Envelope) -> bool {
+        let is_given_up = mail.sender.is_node() && mail.kind == Kind::Reply(Outcome::Undeliverable);
+        mail.task == self.task
+            && Some(mail.kind) == self.outcome.map(Kind::Reply)
+            && (mail.sender == self.recipient || is_given_up)
+    }
+
+    pub(super) fn disagrees_with(&self, what: &str) -> Error {
+        damaged(format!("the record of task {} disagrees with its {what}", self.task))
     }
 }
 
@@ -152,18 +174,37 @@ impl Tx<'_> {
         self.run("UPDATE delegations SET spend = ? WHERE task = ?", &[&Json(spend), &task]).map(drop)
     }
 
+    /// The reply that a task's row names, if the row agrees with that and with its request.
+    fn reply_of(&self, task: &DelegationRow, seq: i64) -> Sql<Result<Envelope, Error>> {
+        // The request says who may reply. A row that this node has just made from it needs no second look.
+        if !self.env.ledger.stored_since_start(task.mail) {
+            match self.mail(task.mail)? {
+                Ok(request) if task.is_request(&request) => {}
+                Ok(_) => return Ok(Err(task.disagrees_with("request"))),
+                Err(error) => return Ok(Err(error)),
+            }
+        }
+        Ok(match self.mail(seq)? {
+            Ok(reply) if !task.is_reply(&reply) && !planted(Defect::AnyReplier) => Err(task.disagrees_with("reply")),
+            read => read,
+        })
+    }
+
     /// How a task ended, if it has.
     pub(crate) fn report(&self, task: DelegationRow) -> Sql<Option<TaskReport>> {
         let Some(stored) = task.outcome else { return Ok(None) };
         // The root's account also holds what was spent on notes.
         let spend =
             if task.parent.is_none() { self.account(task.root)?.map(|account| account.spend) } else { task.spend };
-        let reply = task.reply.map(|seq| self.mail(seq)).transpose()?;
+        let reply = task.reply.map(|seq| self.reply_of(&task, seq)).transpose()?;
         let named = reply.as_ref().and_then(|reply| outcome::remarks(reply.as_ref().ok()?).branch);
         let (end, branch) = match reply {
             Some(reply) => (reply.and_then(|reply| outcome::of_reply(&reply)), named),
             None => (
-                Err(task.error.ok_or(rusqlite::Error::QueryReturnedNoRows)?),
+                Err(match &task.error {
+                    Some(error) if stored != Outcome::Completed => error.clone(),
+                    _ => damaged(format!("the reply to task {} is missing", task.task)),
+                }),
                 self.tenancy(task.task)?.and_then(|it| it.branch),
             ),
         };

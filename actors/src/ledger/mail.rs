@@ -1,12 +1,17 @@
 //! Stored mail.
 
-use rhizo_schemas::{Digest, Envelope, Error, ErrorCode, MailId, Refusal, Signed, Verified};
+use rhizo_schemas::{Digest, Envelope, Error, ErrorCode, MailId, Refusal, Signed, TaskId, Verified};
 
 use super::{Db, Sql, Tx, sql::Json};
 use crate::rules::admission::Seen;
 
+/// The refusal of what the ledger's signatures do not bear out.
+pub(super) fn damaged(what: String) -> Error {
+    Error::new(ErrorCode::MailRejected, format!("{what}. The ledger was changed: run `rhizo audit verify`"))
+}
+
 impl Db<'_> {
-    pub(super) fn signed_mail(&self, seq: i64) -> Sql<Option<(MailId, Signed<Envelope>)>> {
+    pub(crate) fn signed_mail(&self, seq: i64) -> Sql<Option<(MailId, Signed<Envelope>)>> {
         let row = self.first("SELECT id, bytes, signature FROM mail WHERE seq = ? AND forget_at IS NULL", &[&seq])?;
         Ok(row.map(|(id, bytes, signature)| (id, Signed::from_parts(bytes, signature))))
     }
@@ -51,11 +56,16 @@ impl Tx<'_> {
         )
     }
 
+    /// Reads back the mail that a row of this task names. Another task's is refused.
+    pub(crate) fn mail_of(&self, task: TaskId, seq: i64) -> Sql<Result<Envelope, Error>> {
+        Ok(match self.mail(seq)? {
+            Ok(mail) if mail.task != task => Err(damaged(format!("task {task} names the mail of another task"))),
+            read => read,
+        })
+    }
+
     /// Reads mail back. What was stored before this node started is verified again: the file may have been edited.
     pub(crate) fn mail(&self, seq: i64) -> Sql<Result<Envelope, Error>> {
-        let damaged = |what: String| {
-            Error::new(ErrorCode::MailRejected, format!("{what}. The ledger was changed: run `rhizo audit verify`"))
-        };
         let Some((id, signed)) = self.signed_mail(seq)? else {
             return Ok(Err(damaged("a stored mail is missing".into())));
         };

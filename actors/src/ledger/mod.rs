@@ -17,6 +17,7 @@ mod processes;
 mod progress;
 mod records;
 mod retention;
+mod rollback;
 mod roots;
 mod sql;
 mod store;
@@ -34,6 +35,7 @@ pub(crate) use self::{
     members::{AgentRow, MemberRow},
     memo::Memo,
     progress::CallState,
+    rollback::{Asked, RollbackRow},
     sql::{Db, Sql},
     store::storage_error,
 };
@@ -42,6 +44,7 @@ pub use self::{
     extensions::ExtensionStatus,
     overview::{Activity, AgentStatus, Edge, NodeStatus, SessionView, TaskSummary},
     records::Records,
+    rollback::Rollback,
     store::Store,
     workspaces::Tenancy,
 };

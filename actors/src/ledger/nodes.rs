@@ -12,6 +12,15 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
+    pub(crate) fn roster_of(&self, epoch: u32) -> Sql<Option<Signed<Roster>>> {
+        let row = self.first("SELECT bytes, signature FROM rosters WHERE epoch = ?", &[&epoch])?;
+        Ok(row.map(|(bytes, signature)| Signed::from_parts(bytes, signature)))
+    }
+
+    pub(crate) fn has_enrolled(&self, node: NodeId) -> Sql<bool> {
+        Ok(self.first::<bool>("SELECT 1 FROM tickets WHERE node = ?", &[&node])?.is_some())
+    }
+
     /// When it expires, and who has used it.
     pub(crate) fn ticket(&self, key: PublicKey) -> Sql<Option<(Timestamp, Option<NodeId>)>> {
         self.first("SELECT expires, node FROM tickets WHERE key = ?", &[&key])

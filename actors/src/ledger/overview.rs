@@ -6,7 +6,7 @@ use rhizo_schemas::{Error, Event, EventKind, Identity, NodeId, Outcome, PublicKe
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Db, JobRow, Records, Sql, sql::Json};
+use super::{Db, JobRow, Records, Sql, mail::damaged, sql::Json};
 use crate::ports::Message;
 
 /// The most open jobs that are described, and the latest delegations that make up the graph.
@@ -58,7 +58,7 @@ pub struct Activity {
     pub root: TaskId,
     /// Who works on it.
     pub agent: String,
-    /// `resume`, `approval`, `call`, `reply`, `model`, `slot`, or `nothing` while it computes or sleeps.
+    /// `rollback`, `resume`, `approval`, `call`, `reply`, `model`, `slot`, or `nothing` while it computes or sleeps.
     pub waits_for: &'static str,
     /// Which approval, call or reply.
     pub detail: String,
@@ -176,6 +176,7 @@ impl Records {
                 }
                 let last = heard.get(&task).copied().unwrap_or(task.made_at());
                 let (waits_for, detail, since) = match approvals.iter().find(|approval| approval.task == task) {
+                    _ if db.awaits_acceptance(root)? => ("rollback", String::new(), last),
                     _ if db.is_paused(root)? => ("resume", String::new(), heard.get(&root).copied().unwrap_or(last)),
                     Some(approval) => {
                         ("approval", format!("{:.8} {}", approval.id, approval.operation), approval.asked_at)
@@ -204,19 +205,14 @@ impl Records {
 
     /// One task's input, result, whole transcript and events.
     pub fn session(&self, task: TaskId, root: TaskId) -> Result<SessionView, Error> {
+        let (input, result) = self.0.with(|db| db.input_and_result(task))??;
         self.0.with(|db| {
-            let (job, sent) = (db.job(task)?, db.delegation(task)?);
-            let body = |seq: Option<i64>| {
-                let mail =
-                    seq.map(|seq| db.signed_mail(seq)).transpose()?.flatten().and_then(|(_, it)| it.claim().ok());
-                Sql::Ok(mail.and_then(|mail| serde_json::from_str(&mail.body).ok()).unwrap_or_default())
-            };
-            let session = job.as_ref().map(|job| job.session);
+            let session = db.job(task)?.map(|job| job.session);
             let messages =
                 db.all("SELECT message FROM transcript WHERE session = ? AND place > 0 ORDER BY place", &[&session])?;
             Ok(SessionView {
-                input: body(job.map(|job| job.id.mail).or(sent.as_ref().map(|sent| sent.mail)))?,
-                result: body(sent.filter(|sent| sent.outcome == Some(Outcome::Completed)).and_then(|sent| sent.reply))?,
+                input,
+                result,
                 transcript: messages.into_iter().map(|Json(message)| message).collect(),
                 events: db
                     .read_events("SELECT * FROM events WHERE root = ? AND task = ? ORDER BY seq", &[&root, &task])?,
@@ -226,6 +222,37 @@ impl Records {
 }
 
 impl Db<'_> {
+    /// A task's input and result, unless its rows disagree with its signed mail.
+    fn input_and_result(&self, task: TaskId) -> Sql<Result<(Value, Value), Error>> {
+        let mesh = self.first::<PublicKey>("SELECT mesh FROM node", &[])?;
+        let verified = |seq: Option<i64>| {
+            let signed = seq.map(|seq| self.signed_mail(seq)).transpose()?.flatten();
+            Sql::Ok(signed.zip(mesh).and_then(|((_, signed), mesh)| signed.verify(mesh).ok()))
+        };
+        let body = |text: &str| serde_json::from_str(text).unwrap_or_default();
+        let Some(sent) = self.delegation(task)? else {
+            let Some(job) = self.job(task)? else { return Ok(Ok(Default::default())) };
+            return Ok(match verified(Some(job.id.mail))? {
+                Some(request) if request.task == task => Ok((body(&request.body), Value::Null)),
+                _ => Err(damaged(format!("the record of task {task} disagrees with its request"))),
+            });
+        };
+        let Some(request) = verified(Some(sent.mail))?.filter(|mail| sent.is_request(mail)) else {
+            return Ok(Err(sent.disagrees_with("request")));
+        };
+        if sent.outcome != Some(Outcome::Completed) {
+            return Ok(Ok((body(&request.body), Value::Null)));
+        }
+        Ok(match verified(sent.reply)? {
+            Some(reply) if sent.is_reply(&reply) => Ok((body(&request.body), body(&reply.body))),
+            _ => Err(sent.disagrees_with("reply")),
+        })
+    }
+
+    fn awaits_acceptance(&self, root: TaskId) -> Sql<bool> {
+        Ok(self.knows_rollbacks()? && self.is_held_by_rollback(root)?)
+    }
+
     fn is_paused(&self, root: TaskId) -> Sql<bool> {
         Ok(self.first("SELECT paused FROM roots WHERE task = ?", &[&root])?.unwrap_or(false))
     }
@@ -257,7 +284,7 @@ impl Db<'_> {
             Some(EventKind::TaskEnded { outcome, error } | EventKind::WorkEnded { outcome, error }) => {
                 (outcome.as_str(), error)
             }
-            _ if self.is_paused(root)? => ("paused", None),
+            _ if self.is_paused(root)? || self.awaits_acceptance(root)? => ("paused", None),
             _ if job.map(|job| job.started).or(sent.map(|sent| sent.accepted)) == Some(true) => ("running", None),
             _ => ("queued", None),
         };

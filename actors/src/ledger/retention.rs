@@ -29,6 +29,7 @@ impl Tx<'_> {
             "DELETE FROM delegations WHERE task = ?",
             "DELETE FROM workspaces WHERE task = ?",
             "DELETE FROM loans WHERE task = ?",
+            "DELETE FROM held_jobs WHERE task = ?",
         ] {
             self.run(sql, &[&task])?;
         }

@@ -38,11 +38,11 @@ impl Tx<'_> {
         self.store_account(root, &account)
     }
 
-    /// At start: holds the open trees that are paused, or all of them. The list lasts until the node stops.
+    /// At start: holds the open trees that are paused or that a rollback holds, or all of them. The list lasts until the node stops.
     pub(crate) fn hold_open_roots(&self, all: bool) -> Sql<()> {
         self.run("DELETE FROM held", &[])?;
         let sql = "INSERT OR IGNORE INTO held SELECT j.root FROM jobs j JOIN roots r ON r.task = j.root
-                   WHERE j.open AND (r.paused OR ?)";
+                   WHERE j.open AND (r.paused OR ? OR r.task IN (SELECT root FROM held_jobs))";
         self.run(sql, &[&all]).map(drop)
     }
 

@@ -71,6 +71,13 @@ impl Store {
         closed.map_err(|(_, error)| self.error(&error))
     }
 
+    /// Replaces all that it holds with what another holds, as a backup or a restore does. No node may be running on it.
+    pub fn copy_from(&self, source: &Self) -> Result<(), Error> {
+        let mut connection = lock(&self.connection);
+        let connection = connection.as_mut().ok_or_else(|| self.error(&"it is closed"))?;
+        source.with(|db| rusqlite::backup::Backup::new(db.0, connection)?.step(-1).map(drop))
+    }
+
     /// Whether a commit waits for a disk, and so should stay off the runtime's threads.
     pub(crate) fn blocks(&self) -> bool {
         self.path.is_some()

@@ -101,7 +101,7 @@ impl Db<'_> {
     fn continued_by(&self, task: TaskId) -> Sql<Option<TaskId>> {
         let Some(job) = self.job(task)? else { return Ok(None) };
         let mail = self.signed_mail(job.id.mail)?.and_then(|(_, signed)| signed.claim().ok());
-        Ok(mail.and_then(|mail| admission::options(&mail).ok()?.continues))
+        Ok(mail.filter(|mail| mail.task == task).and_then(|mail| admission::options(&mail).ok()?.continues))
     }
 }
 

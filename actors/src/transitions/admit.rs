@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     directory,
     end::{self, Ending},
-    lease, loans,
+    lease, loans, rollback,
 };
 use crate::{
     ledger::{AgentRow, JobRow, Sql, Tx},
@@ -116,6 +116,9 @@ fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Res
     }
     if mail.sender.node != tx.env.node && tx.take_early_cancel(mail.task, mail.sender.key)? {
         cancel_job(tx, mail)?;
+    }
+    if mail.sender.node != tx.env.node {
+        rollback::hold_arrival(tx, mail)?;
     }
     Ok(Ok(seq))
 }

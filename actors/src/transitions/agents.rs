@@ -162,7 +162,7 @@ pub(crate) fn remove(tx: &mut Tx<'_>, key: PublicKey) -> Sql<()> {
 }
 
 /// Signs the next version of a member's record, and sends it to every other node.
-fn publish(tx: &mut Tx<'_>, member: MemberRow) -> Sql<()> {
+pub(super) fn publish(tx: &mut Tx<'_>, member: MemberRow) -> Sql<()> {
     let MemberRow { id, version, name, description, remote, removed } = member;
     let record =
         MemberRecord { mesh: tx.env.mesh, member: id, version: version + 1, name, description, remote, removed };

@@ -147,7 +147,7 @@ fn stop_tree(tx: &mut Tx<'_>, root: TaskId, outcome: Outcome, error: &Error) -> 
     Ok(())
 }
 
-fn send_cancel(tx: &mut Tx<'_>, task: TaskId, from: Identity, to: Identity, deadline: Timestamp) -> Sql<()> {
+pub(super) fn send_cancel(tx: &mut Tx<'_>, task: TaskId, from: Identity, to: Identity, deadline: Timestamp) -> Sql<()> {
     sign_and_post(tx, &envelope(tx.env, Kind::Cancel, task, from, to.into(), deadline.max(tx.now) + AFTERLIFE))
 }
 

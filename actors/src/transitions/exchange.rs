@@ -8,7 +8,7 @@ use rhizo_schemas::{
 };
 
 use super::{
-    admit,
+    admit, catch_up,
     end::{self, Ending},
 };
 use crate::{
@@ -66,8 +66,12 @@ pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<Vec<i64>> {
         let Some(task) = task.filter(|task| task.outcome.is_none()) else { continue };
         if let Verdict::Refused(refusal) = verdict {
             let message = format!("the node of `{}` refused the task: {refusal}", tx.label(task.recipient)?);
-            end::give_up(tx, &task, Error::new(refusal.code(), message).ran(false))?;
-        } else {
+            // Around a rollback, a task is sent again that may have run.
+            let may_have_run = task.accepted
+                || tx.rollback()?.is_some_and(|own| task.task.made_at() <= own.id.made_at())
+                || tx.peer_rollback(ack.node)?.is_some_and(|theirs| task.task.made_at() <= theirs.heard);
+            end::give_up(tx, &task, Error::new(refusal.code(), message).ran(may_have_run))?;
+        } else if !task.accepted {
             tx.mark_accepted(task.task)?;
             tx.log(task.root, task.task, EventKind::TaskAccepted {})?;
         }
@@ -77,6 +81,10 @@ pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<Vec<i64>> {
 
 /// Signs the next roster with the owner's key, and puts it in force.
 pub(crate) fn change_roster(tx: &mut Tx<'_>, nodes: Vec<RosterNode>) -> Sql<Result<(), Error>> {
+    sign_roster(tx, nodes, tx.epoch()? + 1)
+}
+
+pub(super) fn sign_roster(tx: &mut Tx<'_>, nodes: Vec<RosterNode>, epoch: u32) -> Sql<Result<(), Error>> {
     let invalid = |message: &str| Ok(Err(Error::new(ErrorCode::InvalidConfig, message)));
     let Some(owner) = &tx.env.owner else { return invalid("only the node with the owner's key can change the roster") };
     for (place, node) in nodes.iter().enumerate() {
@@ -90,15 +98,28 @@ pub(crate) fn change_roster(tx: &mut Tx<'_>, nodes: Vec<RosterNode>) -> Sql<Resu
     if nodes.iter().all(|node| node.id != tx.env.node) {
         return invalid("the owner's node cannot leave the roster");
     }
-    let roster = Signed::new(&Roster { mesh: tx.env.mesh, epoch: tx.epoch()? + 1, nodes }, owner);
+    let roster = Signed::new(&Roster { mesh: tx.env.mesh, epoch, nodes }, owner);
     let roster = roster.verify(tx.env.mesh).map_err(|refusal| tx.impossible(refusal))?;
-    take_roster(tx, &roster).map(|_| Ok(()))
+    put_in_force(tx, &roster).map(Ok)
 }
 
 pub(crate) fn take_roster(tx: &mut Tx<'_>, roster: &Verified<Roster>) -> Sql<Result<(), Refusal>> {
+    if tx.env.owner.is_some() {
+        return catch_up::take_own_roster(tx, roster).map(Ok);
+    }
     if roster.epoch <= tx.epoch()? {
         return Ok(Ok(()));
     }
+    // Revoking is final. Only an owner that was restored from a backup lists such a node again, until it has caught up.
+    for node in &roster.nodes {
+        if tx.standing(Identity::of_node(node.id))? == Standing::Former {
+            return Ok(Ok(()));
+        }
+    }
+    put_in_force(tx, roster).map(Ok)
+}
+
+pub(super) fn put_in_force(tx: &mut Tx<'_>, roster: &Verified<Roster>) -> Sql<()> {
     let before = tx.peers()?;
     tx.store_roster(roster)?;
     tx.env.roster_changed.notify_waiters();
@@ -121,9 +142,13 @@ pub(crate) fn take_roster(tx: &mut Tx<'_>, roster: &Verified<Roster>) -> Sql<Res
             for record in tx.own_member_records()? {
                 tx.enqueue(peer, &Item::Member(record), None, Timestamp::MAX)?;
             }
+            if tx.is_catching_up()? {
+                tx.ask_peer(peer)?;
+                tx.env.peers_to_ask.notify_waiters();
+            }
         }
     }
-    Ok(Ok(()))
+    Ok(())
 }
 
 fn take_member(tx: &mut Tx<'_>, record: &Verified<MemberRecord>) -> Sql<Result<(), Refusal>> {
@@ -133,6 +158,9 @@ fn take_member(tx: &mut Tx<'_>, record: &Verified<MemberRecord>) -> Sql<Result<(
     }
     if id.is_node() || !id.key.is_sound() || record.description.len() > 4096 {
         return Ok(Err(Refusal::Malformed));
+    }
+    if id.node == tx.env.node {
+        return catch_up::take_own_member(tx, record).map(Ok);
     }
     // Removal is final, so a sender that was refused as a former member stays refused.
     if tx.member(id)?.is_none_or(|known| known.version < record.version && !known.removed) {

@@ -6,6 +6,7 @@
 pub(crate) mod admit;
 pub(crate) mod agents;
 pub(crate) mod approve;
+pub(crate) mod catch_up;
 pub(crate) mod directory;
 pub(crate) mod end;
 pub(crate) mod exchange;
@@ -13,6 +14,7 @@ pub(crate) mod lease;
 mod loans;
 pub(crate) mod nodes;
 pub(crate) mod prune;
+pub(crate) mod rollback;
 pub(crate) mod send;
 pub(crate) mod spend;
 pub(crate) mod start;

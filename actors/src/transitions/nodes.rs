@@ -64,6 +64,10 @@ pub(crate) fn enrol(tx: &mut Tx<'_>, asked: &Verified<Enrolment>) -> Sql<Result<
 
 /// On the owner's node, changes what the roster says of a node. Elsewhere it does nothing.
 pub(crate) fn describe(tx: &mut Tx<'_>, id: NodeId, change: impl FnOnce(&mut RosterNode)) -> Sql<Result<(), Error>> {
+    // A peer may yet show a roster of the lost state, which new ones must not outrun.
+    if id != tx.env.node && tx.is_catching_up()? {
+        return Ok(Ok(()));
+    }
     let (before, mut nodes) = (listed(tx)?, listed(tx)?);
     nodes.iter_mut().find(|node| node.id == id).map(change);
     let is_news = nodes != before && nodes.iter().all(|node| is_sound(&node.addresses));

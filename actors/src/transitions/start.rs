@@ -94,7 +94,7 @@ pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, agent: Name) -> Sql<Option<Jo
 fn earlier_options(tx: &Tx<'_>, options: &Options) -> Sql<Vec<(TaskId, Options)>> {
     let (mut all, mut next) = (Vec::new(), options.continues);
     while let Some(task) = next.filter(|_| all.len() < MAX_FOLLOW_UPS) {
-        let mail = tx.job(task)?.map(|job| tx.mail(job.id.mail)).transpose()?.and_then(Result::ok);
+        let mail = tx.job(task)?.map(|job| tx.mail_of(task, job.id.mail)).transpose()?.and_then(Result::ok);
         let options = mail.and_then(|mail| admission::options(&mail).ok()).unwrap_or_default();
         next = options.continues;
         all.push((task, options));
@@ -149,11 +149,19 @@ pub(crate) fn resume(tx: &mut Tx<'_>, root: TaskId) -> Sql<Result<(), Error>> {
     if !tx.is_held(root)? {
         return Ok(Ok(()));
     }
+    if tx.is_held_by_rollback(root)? {
+        let message = format!(
+            "task {root} is held, since the state was restored from a backup and it may have been done; see `rhizo state`"
+        );
+        return Ok(Err(Error::new(ErrorCode::OutcomeUnknown, message).ran(true)));
+    }
     tx.set_paused(root, false)?;
     lock(&tx.env.paused).remove(&root);
     tx.env.resumed.notify_waiters();
-    tx.log(root, root, EventKind::Resumed {})?;
     let jobs = tx.open_jobs_under(root)?;
+    if !jobs.is_empty() {
+        tx.log(root, root, EventKind::Resumed {})?;
+    }
     tx.effects.extend(jobs.into_iter().map(Effect::Work));
     Ok(Ok(()))
 }

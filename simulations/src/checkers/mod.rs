@@ -8,6 +8,7 @@ mod extensions;
 mod leases;
 mod once;
 mod processes;
+mod restores;
 mod spending;
 
 use rhizo_schemas::{Outcome, text::clip};
@@ -32,6 +33,7 @@ const PROCESSES: &str = "processes";
 const LEASES: &str = "workspaces are released";
 const MERGES: &str = "a merge makes one workspace";
 const EXTENSIONS: &str = "extensions keep their state and timers";
+const RESTORES: &str = "a restore repeats nothing";
 const BOOKS: &str = "the books balance";
 pub(crate) const LIVENESS: &str = "liveness";
 pub(crate) const RUNTIME: &str = "the runtime stays up";
@@ -59,6 +61,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
     let (mut once, mut authentic, mut bounded) =
         (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
     let mut extensions = extensions::Extensions::default();
+    let mut restores = restores::Restores::default();
     history.iter().enumerate().find_map(|(place, seen)| {
         let mut judge = || {
             if let What::Broken(violation) = &seen.what {
@@ -67,10 +70,14 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
             authentic.take(seen)?;
             authority.take(seen)?;
             confirmed.take(seen)?;
-            processes.take(seen)?;
-            leases.take(seen)?;
-            extensions.take(seen)?;
-            spending.take(seen, &world.sim.outline, world.machines.len())?;
+            restores.take(seen)?;
+            // These hold a ledger to what it has recorded, which a restore takes from it.
+            if !restores.has_struck() {
+                processes.take(seen)?;
+                leases.take(seen)?;
+                extensions.take(seen)?;
+                spending.take(seen, &world.sim.outline, world.machines.len())?;
+            }
             once.take(seen, &authority)?;
             bounded.take(seen, &world.sim.outline.limits)
         };

@@ -19,6 +19,9 @@ pub(super) struct Once {
     /// The upsets of its node when each task was last started.
     started: BTreeMap<TaskId, u32>,
     replied: BTreeSet<TaskId>,
+    /// The node that gave each reply, or that acknowledged each of the operator's tasks.
+    repliers: BTreeMap<TaskId, Option<usize>>,
+    homes: BTreeMap<usize, Option<usize>>,
     outcomes: BTreeMap<TaskId, (Outcome, Value, Option<ErrorCode>)>,
     /// Tasks whose senders were told that they never ran.
     never_ran: BTreeSet<TaskId>,
@@ -72,10 +75,21 @@ impl Once {
                     sent.check(agent)?;
                 }
             }
+            // The node no longer knows of these, so it may end such a task anew. `Restores` sees that it runs none.
+            What::Restored { .. } => {
+                self.replied.retain(|task| self.repliers.get(task) != Some(&seen.node));
+                for (number, _) in self.homes.iter().filter(|(_, home)| **home == seen.node) {
+                    self.tasks_by_key.remove(&number.to_string());
+                }
+            }
             What::Posted { kind: Kind::Reply(_), task, .. } => {
+                self.repliers.insert(*task, seen.node);
                 require(self.replied.insert(*task), ONCE, || format!("task {task} was given two replies"))?;
             }
-            What::Acknowledged { number, task } => self.keyed(number.to_string(), *task)?,
+            What::Acknowledged { number, task } => {
+                self.homes.insert(*number, seen.node);
+                self.keyed(number.to_string(), *task)?;
+            }
             What::Answered { answer: Ok(report), .. } => self.settled(report)?,
             What::Answered { number, answer: Err(error) } => {
                 require(!self.tasks_by_key.contains_key(&number.to_string()), DURABLE, || {

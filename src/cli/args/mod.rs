@@ -34,6 +34,9 @@ pub(super) struct Global {
     /// Use this fleet file instead of the project's rhizo.toml
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) fleet: Option<PathBuf>,
+    /// Keep the ledger, keys, trust and workspaces in this folder, whatever the project
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(super) state: Option<PathBuf>,
     /// Print one JSON object, on failure too
     #[arg(long, global = true)]
     pub(super) json: bool,
@@ -138,6 +141,12 @@ pub(super) enum Command {
         command: NodeCommand,
         #[command(flatten)]
         authority: Authority,
+    },
+    /// Show where the project's state is, and what is held after a restore from a backup
+    #[command(after_help = "Examples:\n  rhizo state\n  rhizo state accept --cancel")]
+    State {
+        #[command(subcommand)]
+        command: Option<StateCommand>,
     },
     /// Show each setting, and where it comes from
     #[command(after_help = "Example:\n  rhizo config | grep limits")]

@@ -189,3 +189,27 @@ pub(in crate::cli) struct Enable {
 fn capability(text: &str) -> Result<rhizo_schemas::Capability, String> {
     serde_json::from_value(text.trim().into()).map_err(|error| error.to_string())
 }
+
+#[derive(Subcommand)]
+pub(in crate::cli) enum StateCommand {
+    /// Make the state that an earlier project has left this project's
+    #[command(after_help = "Example:\n  rhizo state adopt ~/.local/state/rhizo/projects/shop-0123456789abcdef")]
+    Adopt {
+        /// The folder, as `rhizo state` names it
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Go on after the state was restored from a backup
+    #[command(after_help = "Example:\n  rhizo state accept --cancel")]
+    Accept {
+        /// Go on with the held work, though it may repeat what it did after the backup
+        #[arg(long)]
+        resume: bool,
+        /// End the held work that may have been done already
+        #[arg(long, conflicts_with = "resume")]
+        cancel: bool,
+        /// Do not wait to catch up with every other node
+        #[arg(long)]
+        force: bool,
+    },
+}

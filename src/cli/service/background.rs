@@ -45,6 +45,9 @@ pub(in crate::cli) fn spawn<T: DeserializeOwned>(project: &Project, job: &Job) -
             .arg("-C")
             .arg(&project.root)
             .args(project.other_fleet.iter().flat_map(|file| ["--fleet".as_ref(), file.as_os_str()]));
+        if project.is_state_named {
+            command.arg("--state").arg(&project.state);
+        }
         command
             .arg("background")
             .current_dir(&project.root)

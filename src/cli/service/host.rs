@@ -18,10 +18,11 @@ use tokio::{
     sync::Notify,
     time::{sleep, timeout},
 };
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     Hello, Launch, Order, Request, Role, Started, Wishes, Work,
+    anchor::Anchor,
     reload::Watch,
     request::{SOCKET, receive, send},
 };
@@ -44,6 +45,9 @@ pub(in crate::cli) struct Host {
     watch: Option<tokio::sync::Mutex<Watch>>,
     guests: TaskTracker,
     network: Option<Network>,
+    pub(super) anchor: Arc<Anchor>,
+    /// Set by `down` or Ctrl-C, after which a service does not follow its project.
+    pub(super) told_to_stop: CancellationToken,
 }
 
 struct State {
@@ -85,6 +89,8 @@ impl Host {
         role: Role,
         held: File,
     ) -> Result<Arc<Self>, Error> {
+        project.claim_state();
+        let anchor = Arc::new(Anchor::new(&project.root)?);
         let watch = (role == Role::Service).then(|| Watch::new(project, wishes, &launch).into());
         let (Launch { mut builder, settings, terms, limits, network, .. }, unattended) =
             (launch, Arc::<Unattended>::default());
@@ -94,6 +100,8 @@ impl Host {
         }));
         (builder.project.lock, builder.project.on_request) = (Some(held), role != Role::Service);
         let mesh = builder.state_dir(&project.state).start().await?;
+        crate::cli::state::warn_of_rollback(project);
+        tokio::spawn(stop_if_displaced(mesh.parts().0.clone(), anchor.clone()));
         let version = env!("CARGO_PKG_VERSION").into();
         let hello = Hello {
             pid: std::process::id(),
@@ -103,9 +111,19 @@ impl Host {
             terms,
             problem: None,
             advice: settings.advice(),
+            is_moving: false,
         };
         let state = Mutex::new(State { hello, entry: settings.entry(), limits, listening: None });
-        let host = Arc::new(Self { mesh, state, unattended, watch, guests: TaskTracker::new(), network });
+        let host = Arc::new(Self {
+            mesh,
+            state,
+            unattended,
+            watch,
+            guests: TaskTracker::new(),
+            network,
+            anchor,
+            told_to_stop: CancellationToken::new(),
+        });
         let (serving, mut state) = (host.clone(), lock(&host.state));
         match socket::listen(project.state.join(SOCKET), move |stream| {
             serving.guests.track_future(serving.clone().answer(stream))
@@ -123,7 +141,8 @@ impl Host {
     }
 
     pub(super) fn hello(&self) -> Hello {
-        lock(&self.state).hello.clone()
+        let is_moving = self.watch.is_some() && !self.anchor.is_in_place() && self.anchor.new_path().is_some();
+        Hello { is_moving, ..lock(&self.state).hello.clone() }
     }
 
     pub(super) fn has_guests(&self) -> bool {
@@ -160,6 +179,9 @@ impl Host {
     /// Puts changed settings in force. If they are wrong, the old ones stay.
     pub(super) async fn refresh(&self, insist: bool) {
         let Some(watch) = &self.watch else { return };
+        if !self.anchor.is_in_place() {
+            return;
+        }
         let mut watch = watch.lock().await;
         let Some(read) = watch.changed(insist).await else { return };
         let applied = async {
@@ -229,6 +251,7 @@ impl Host {
             Request::Spawn { name, template, request } => node.spawn(&name, &template, &request).await.map(reply),
             Request::Remove(name) => node.remove(&name).await.map(reply),
             Request::Down { grace } => {
+                self.told_to_stop.cancel();
                 let node = node.clone();
                 tokio::spawn(async move { node.stop(grace).await });
                 Ok(Value::Null)
@@ -275,6 +298,17 @@ impl Host {
     }
 }
 
+/// Agents work by the project's path, which must not lead them into whatever takes its place.
+async fn stop_if_displaced(node: Node, anchor: Arc<Anchor>) {
+    tokio::select! {
+        _ = node.stopped() => {}
+        () = anchor.displaced() => {
+            output::warn("the project's folder was moved or deleted, so its node stops. Open work stays in the ledger");
+            let _ = node.stop(super::up::USUAL_GRACE).await;
+        }
+    }
+}
+
 /// Serves a request that needs none of the fleet's agents.
 pub(super) async fn errand(mesh: &Mesh, request: Request) -> Result<Value, Error> {
     let node = mesh.parts().0;
@@ -286,6 +320,7 @@ pub(super) async fn errand(mesh: &Mesh, request: Request) -> Result<Value, Error
         Request::Decide(id, decision) => mesh.decide(id, decision).await.map(reply),
         Request::Nodes => mesh.nodes().await.map(reply),
         Request::Revoke(name) => mesh.revoke(&name).await.map(reply),
+        Request::AcceptRollback { in_doubt, force } => node.accept_rollback(in_doubt, force).await.map(reply),
         Request::Prune { age, keep } => node.prune(age, keep).await.map(reply),
         _ => Err(Error::new(ErrorCode::Stopped, "nothing is running")),
     }

@@ -1,5 +1,6 @@
 //! One process owns a project's ledger. Any other reads the ledger itself, and asks that one for changes.
 
+mod anchor;
 pub(super) mod background;
 mod host;
 mod launch;

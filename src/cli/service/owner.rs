@@ -24,6 +24,7 @@ use super::{
 use crate::{
     Fleet, Mesh,
     cli::{output, project::Project},
+    disk::FileLock,
     socket, state,
 };
 
@@ -52,8 +53,35 @@ async fn exchange<T: DeserializeOwned>(
     Ok((receive(&mut stream).await?, stream))
 }
 
-/// The owner, if there is one that listens.
+/// The owner, if there is one that listens. A service that is following its project to a new path is waited for.
 pub(in crate::cli) async fn greet(project: &Project) -> Result<Option<Guest>, Error> {
+    let give_up = Instant::now() + PATIENCE;
+    loop {
+        let guest = greet_once(project).await?;
+        let is_moving = guest.as_ref().map_or_else(|| Moving::is_under_way(&project.state), |it| it.hello.is_moving);
+        if !is_moving || Instant::now() > give_up {
+            return Ok(guest);
+        }
+        sleep(RETRY).await;
+    }
+}
+
+/// Held by a service from before it stops at its project's old path until it listens again.
+pub(super) struct Moving(#[expect(dead_code, reason = "it is held for its lock")] FileLock);
+
+impl Moving {
+    const FILE: &str = "moving.lock";
+
+    pub(super) fn begin(state: &Path) -> Result<Self, Error> {
+        FileLock::take(&state.join(Self::FILE)).map(Self)
+    }
+
+    fn is_under_way(state: &Path) -> bool {
+        File::open(state.join(Self::FILE)).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+}
+
+async fn greet_once(project: &Project) -> Result<Option<Guest>, Error> {
     match timeout(PATIENCE, exchange(&project.state, &Request::Hello)).await {
         Ok(Ok((hello, stay))) => Ok(Some(Guest { hello: hello?, state: project.state.clone(), _stay: stay })),
         Ok(Err(_)) => Ok(None),

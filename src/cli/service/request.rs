@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, io, time::Duration};
 
+use rhizo_actors::InDoubt;
 use rhizo_schemas::{ApprovalId, Decision, Error, TaskId, Timestamp};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -39,6 +40,9 @@ pub(in crate::cli) struct Hello {
     /// Why the settings on disk are not those in force.
     pub(in crate::cli) problem: Option<Error>,
     pub(in crate::cli) advice: Vec<String>,
+    /// The project's folder has moved, and the service is about to start again there.
+    #[serde(default)]
+    pub(in crate::cli) is_moving: bool,
 }
 
 /// A task to send.
@@ -126,6 +130,10 @@ pub(in crate::cli) enum Request {
     Invite(Duration),
     Nodes,
     Revoke(String),
+    AcceptRollback {
+        in_doubt: Option<InDoubt>,
+        force: bool,
+    },
     Down {
         grace: Duration,
     },

@@ -11,7 +11,7 @@ use super::{
     background::{self, Job},
     greet,
     host::Host,
-    owner::{Found, Guest, RETRY, find},
+    owner::{Found, Guest, Moving, RETRY, find},
 };
 use crate::{
     cli::{
@@ -53,6 +53,7 @@ pub(in crate::cli) fn up(project: &Project, wishes: Wishes, detach: bool, json: 
         Ok(hello) => announce(&hello, "`rhizo down` stops it."),
         Err(error) => announce(&service()?.ok_or(error)?, "It was already."),
     }
+    crate::cli::state::warn_of_rollback(project);
     Ok(Status::Completed)
 }
 
@@ -80,29 +81,47 @@ pub(super) fn serve(
             Found::Owner(guest) => return Err(busy(&guest.hello)),
         };
         let mut interrupts = Interrupts::listen()?;
-        let host = Host::start(project, wishes, launch, Role::Service, held).await?;
+        let mut host = Host::start(project, wishes, launch, Role::Service, held).await?;
         ready(&host.hello());
-        let watching = async {
-            loop {
-                sleep(LOOK_AT_FILES).await;
-                host.refresh(false).await;
-            }
-        };
-        let draining = async {
-            interrupts.next().await;
-            output::say("Stopping. Open work goes on at the next `rhizo up`.");
-            tokio::select! {
-                _ = host.node().stop(USUAL_GRACE) => {}
-                () = interrupts.next() => host.node().kill(),
-            }
-        };
-        tokio::select! {
-            () = watching => {}
-            () = draining => {}
-            _ = host.node().stopped() => {}
+        let mut project = project.clone();
+        loop {
+            work(&host, &mut interrupts).await;
+            let moved =
+                host.anchor.new_path().filter(|_| !host.told_to_stop.is_cancelled()).map(|root| project.moved_to(root));
+            let moving = moved.as_ref().map(|moved| Moving::begin(&moved.state)).transpose()?;
+            timeout(CLOSING, host.stop()).await.unwrap_or(Ok(()))?;
+            let Some(moved) = moved else { return Ok(Status::Completed) };
+            output::say(&format!("The service goes on in {}.", moved.root.display()));
+            project = moved;
+            let launch = tokio::task::block_in_place(|| Launch::new(&project, wishes))?;
+            host = Host::start(&project, wishes, launch, Role::Service, state::lock(&project.state)?).await?;
+            drop(moving);
         }
-        timeout(CLOSING, host.stop()).await.unwrap_or(Ok(())).map(|()| Status::Completed)
     })
+}
+
+/// Keeps the settings current until the node has stopped.
+async fn work(host: &Host, interrupts: &mut Interrupts) {
+    let watching = async {
+        loop {
+            sleep(LOOK_AT_FILES).await;
+            host.refresh(false).await;
+        }
+    };
+    let draining = async {
+        interrupts.next().await;
+        host.told_to_stop.cancel();
+        output::say("Stopping. Open work goes on at the next `rhizo up`.");
+        tokio::select! {
+            _ = host.node().stop(USUAL_GRACE) => {}
+            () = interrupts.next() => host.node().kill(),
+        }
+    };
+    tokio::select! {
+        () = watching => {}
+        () = draining => {}
+        _ = host.node().stopped() => {}
+    }
 }
 
 fn busy(Hello { pid, role, .. }: &Hello) -> Error {

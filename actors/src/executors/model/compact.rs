@@ -73,7 +73,7 @@ fn restate(tx: &Tx<'_>, parent: TaskId) -> Sql<String> {
     for (place, sent) in tx.children_of(parent, MAX_RESTATED_TASKS)?.into_iter().enumerate() {
         text += if place == 0 { "\n\nTasks that you have delegated; `mesh.wait` gives each one's result:" } else { "" };
         let state = sent.outcome.map_or("open", |outcome| outcome.as_str());
-        let input = tx.mail(sent.mail)?.map(|mail| tx.env.redactor().text(mail.body)).unwrap_or_default();
+        let input = tx.mail_of(sent.task, sent.mail)?.map(|mail| tx.env.redactor().text(mail.body)).unwrap_or_default();
         text += &format!("\n- {} to {}, {state}: {}", sent.task, tx.label(sent.recipient)?, clip(&input, 80));
     }
     let running = tx.running_processes(parent)?;

@@ -112,7 +112,7 @@ function statuses({ agents, approvals, edges, sessions }) {
     if (name === OPERATOR) return { state: "operator", words: "you", description };
     if (asking.has(name)) return { state: "waiting", words: "needs you", description };
     const own = sessions.filter((it) => it.agent === name);
-    if (own.length && own.every((it) => it.waits_for === "resume")) return { state: "queued", words: "paused", description };
+    if (own.length && own.every((it) => ["resume", "rollback"].includes(it.waits_for))) return { state: "queued", words: "paused", description };
     if (open) return { state: "running", words: `${open} open`, description };
     return { state: "queued", words: total("tasks") ? `idle · ${total("tasks")} ended` : "idle", description };
   };

@@ -116,7 +116,7 @@ function sendForm(page) {
 /** @param {Page} page */
 function sessions({ overview, draw }) {
   const agent = selectedAgent();
-  const needsPerson = (/** @type {api.Activity} */ it) => Number(["approval", "resume"].includes(it.waits_for));
+  const needsPerson = (/** @type {api.Activity} */ it) => Number(["approval", "resume", "rollback"].includes(it.waits_for));
   const all = overview.sessions.filter((it) => !agent || it.agent === agent).sort((a, b) => needsPerson(b) - needsPerson(a));
   const roots = new Map(overview.tasks.map((it) => [it.task, gist(it.preview)]));
   const row = (/** @type {api.Activity} */ it) =>

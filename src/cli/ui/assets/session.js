@@ -13,6 +13,7 @@ const IMAGE_TYPES = ["image/png", "image/jpeg", "image/webp"];
 /** What an open session waits for, in words. @param {api.Activity} activity @param {api.Overview} overview @returns {Child} */
 export function waitOf({ waits_for, detail }, { running, simulation }) {
   switch (waits_for) {
+    case "rollback": return h("code", null, "rhizo state accept");
     case "resume": return h("code", null, "rhizo resume");
     case "approval": return h("a.yours", { href: "#/inbox" }, `you: ${detail.replace(/^\S+ /, "")}`);
     case "call": return `the call ${detail}`;
