@@ -106,3 +106,15 @@ fn it_shows_each_node_of_a_simulation_and_steers_none() {
     }
     assert_eq!(page.api("tasks", Some(json!({ "input": 1 })))["error"]["code"], "InvalidInput");
 }
+
+#[test]
+fn it_shows_no_result_that_is_another_tasks() {
+    let project = Project::of_scripts("", &[("echo", "", "task.input")]);
+    let [own, other] = ["own", "other"].map(|input| project.run(&[input]).json()["task"].as_str().unwrap().to_owned());
+    let edit =
+        "UPDATE delegations SET reply = (SELECT reply FROM delegations WHERE task = unhex(?2)) WHERE task = unhex(?1)";
+    project.ledger().execute(edit, [&own, &other]).unwrap();
+    let page = Dashboard::open(&project, &[]);
+    assert_eq!(page.api(&format!("tasks/{own}/session"), None)["error"]["code"], "MailRejected");
+    assert_eq!(page.api(&format!("tasks/{other}/session"), None)["result"], "other");
+}
