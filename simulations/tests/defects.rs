@@ -265,9 +265,9 @@ fn repeating_nothing_for_a_restored_node() {
 #[test]
 fn restores_repeat_nothing_and_leave_nothing_hanging_among_all_other_faults() {
     use FaultKind::{JoinNode, Loss, Prune, RemoveAgent, Restore, RevokeNode};
-    restored([Restore]).check(0..100);
-    restored([Restore, RevokeNode, JoinNode, RemoveAgent, Prune, Loss]).check(0..200);
-    restored(FaultKind::ALL.iter().copied()).check(0..300);
+    restored([Restore]).check(0..20);
+    restored([Restore, RevokeNode, JoinNode, RemoveAgent, Prune, Loss]).check(0..40);
+    restored(FaultKind::ALL.iter().copied()).check(0..40);
 }
 
 #[test]

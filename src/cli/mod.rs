@@ -84,9 +84,9 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
         project.tell_of_earlier_state();
     }
     project.claim_state();
-    let is_new = !project.state.exists();
     let status = execute(&project, &global, command);
-    if is_new {
+    // The command may have made the state folder. One with a note stays as it is: by now the path may be another project's.
+    if !project.is_state_named && !project.state.join(binding::FILE).exists() {
         project.claim_state();
     }
     status

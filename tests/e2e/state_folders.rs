@@ -161,6 +161,20 @@ fn a_new_project_at_an_old_path_is_told_and_runs_nothing_until_it_adopts() {
 }
 
 #[test]
+fn a_first_run_stops_when_its_folder_is_replaced_and_leaves_the_new_one_nothing() {
+    let project = Project::of_scripts("", &[("actor", "tools.files = 'write'", ACTOR)]);
+    let run = project.spawn(&["run", "--trust", "--id", "key", "gated"]);
+    wait_until(|| project.count_events("session_started") == 1);
+    let renamed = rename(&project);
+    copy(&renamed, &project.root());
+    Ran::from(run.wait_with_output().unwrap()).exits(1).says("moved or deleted");
+
+    assert_eq!(project.report(&["tasks"])["tasks"], json!([]));
+    fs::write(renamed.join("open"), "").unwrap();
+    assert_eq!(rhizo_in(&project, &renamed, &["resume", "--trust", "key"]).result(), "gated");
+}
+
+#[test]
 fn worktrees_follow_a_renamed_repository() {
     let project = repository("");
     let committing = running("echo one > one.txt; git add one.txt; git commit -qm one");
