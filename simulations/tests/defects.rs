@@ -130,8 +130,9 @@ fn restored(faults: impl IntoIterator<Item = FaultKind>) -> Sim {
     let sim =
         rhizo_sim::new(fleet.agent(payer.grant("bank", Access::Write).replay_safe().remote()), |_| Adapters::default());
     let sim = sim.node("a", ["lead"]).node("b", ["payer"]).node("c", ["far-lead"]).random_faults(faults);
-    let task =
-        |n: u32| SimTask::new(if n % 2 == 0 { "lead" } else { "far-lead" }, 10 * n).at(Duration::from_millis(900) * n);
+    let task = |n: u32| {
+        SimTask::new(if n.is_multiple_of(2) { "lead" } else { "far-lead" }, 10 * n).at(Duration::from_millis(900) * n)
+    };
     (0..8).map(task).fold(sim, Sim::task).invariant("nothing is paid twice", |run| {
         let paid: Vec<_> = run.effects("bank.pay").into_iter().map(|effect| effect.input.to_string()).collect();
         if BTreeSet::from_iter(&paid).len() == paid.len() { Ok(()) } else { Err(format!("{paid:?}")) }

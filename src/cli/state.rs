@@ -75,7 +75,7 @@ fn describe(project: &Project, rollback: &Rollback) -> Result<Vec<String>, Error
         }
     }
     if !rows.is_empty() {
-        let table = output::headed(["TASK", "FROM", "TO", "INPUT"], rows.into_iter());
+        let table = output::headed(["TASK", "FROM", "TO", "INPUT"], rows);
         parts.push(format!("This work is held. It may have been done since the backup:\n{table}"));
     }
     let peers = records.nodes()?.into_iter().filter(|node| !node.here && !node.revoked);
