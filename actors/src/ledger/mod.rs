@@ -18,6 +18,7 @@ mod processes;
 mod progress;
 mod records;
 mod retention;
+mod rollback;
 mod roots;
 mod sql;
 mod store;
@@ -35,6 +36,7 @@ pub(crate) use self::{
     members::{AgentRow, MemberRow},
     memo::Memo,
     progress::CallState,
+    rollback::{Asked, RollbackRow},
     sql::{Db, Sql},
     store::storage_error,
 };
@@ -43,6 +45,7 @@ pub use self::{
     extensions::ExtensionStatus,
     overview::{Activity, AgentStatus, Edge, NodeStatus, SessionView, TaskSummary},
     records::Records,
+    rollback::Rollback,
     store::Store,
     workspaces::Tenancy,
 };

@@ -31,6 +31,7 @@ impl Tx<'_> {
             "DELETE FROM workspaces WHERE task = ?",
             "DELETE FROM loans WHERE task = ?",
             "DELETE FROM files_seen WHERE task = ?",
+            "DELETE FROM held_jobs WHERE task = ?",
         ] {
             self.run(sql, &[&task])?;
         }

@@ -9,6 +9,7 @@ mod files;
 mod leases;
 mod once;
 mod processes;
+mod restores;
 mod spending;
 
 use rhizo_schemas::{Outcome, text::clip};
@@ -34,6 +35,7 @@ const FILES: &str = "no write is lost";
 const LEASES: &str = "workspaces are released";
 const MERGES: &str = "a merge makes one workspace";
 const EXTENSIONS: &str = "extensions keep their state and timers";
+const RESTORES: &str = "a restore repeats nothing";
 const BOOKS: &str = "the books balance";
 pub(crate) const LIVENESS: &str = "liveness";
 pub(crate) const RUNTIME: &str = "the runtime stays up";
@@ -62,6 +64,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
         (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
     let mut extensions = extensions::Extensions::default();
     let mut files = world.sim.tools.keys().all(|stub| !stub.starts_with("files.")).then(files::Files::default);
+    let mut restores = restores::Restores::default();
     history.iter().enumerate().find_map(|(place, seen)| {
         let mut judge = || {
             if let What::Broken(violation) = &seen.what {
@@ -70,11 +73,15 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
             authentic.take(seen)?;
             authority.take(seen)?;
             confirmed.take(seen)?;
-            processes.take(seen)?;
-            files.iter_mut().try_for_each(|files| files.take(seen))?;
-            leases.take(seen)?;
-            extensions.take(seen)?;
-            spending.take(seen, &world.sim.outline, world.machines.len())?;
+            restores.take(seen)?;
+            // These hold a ledger to what it has recorded, which a restore takes from it.
+            if !restores.has_struck() {
+                processes.take(seen)?;
+                files.iter_mut().try_for_each(|files| files.take(seen))?;
+                leases.take(seen)?;
+                extensions.take(seen)?;
+                spending.take(seen, &world.sim.outline, world.machines.len())?;
+            }
             once.take(seen, &authority)?;
             bounded.take(seen, &world.sim.outline.limits)
         };
