@@ -37,6 +37,12 @@ pub enum Defect {
     ForgetTimers,
     /// A `mesh.merge` that a crash cut off makes a second worktree.
     MergeAnew,
+    /// A resumed handler's reads are made again, instead of being answered from its record.
+    RereadOnResume,
+    /// A resumed handler may have a new effect in place of one that it had.
+    IgnoreDivergence,
+    /// Mail whose id was deleted under a clock that was ahead counts as new once that clock is corrected.
+    TrustCorrectedClock,
 }
 
 #[cfg(feature = "planted-defects")]

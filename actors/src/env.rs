@@ -9,10 +9,7 @@ use rhizo_schemas::{
     ApprovalId, Error, ErrorCode, Identity, MeshId, NodeId, PublicKey, SecretKey, TaskId, Timestamp, Verifier,
     fleet::Limits,
 };
-use tokio::{
-    sync::{Notify, Semaphore, oneshot},
-    time::Instant,
-};
+use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
@@ -20,8 +17,10 @@ use crate::{
     actors::{address::Address, desk::Desk, ledger::Ledger, mailbox::MailboxMsg, node::NodeMsg, router::RouterMsg},
     api::OnCall,
     catalog::Library,
+    clock::SteadyClock,
+    executors::pass::memory,
     fleet::Guard,
-    ports::{Approver, Clock, Engine, Entropy, Probe, Transport, Workspaces},
+    ports::{Approver, Engine, Entropy, Probe, Transport, Workspaces},
     rules::redact::Redactor,
 };
 
@@ -85,6 +84,7 @@ pub(crate) struct Env {
     /// The calls that wait for a person. Each wakes when its entry is removed.
     pub(crate) awaiting: Mutex<BTreeMap<ApprovalId, oneshot::Sender<()>>>,
     pub(crate) sandboxes: AtomicUsize,
+    pub(crate) script_memory: Arc<memory::Pool>,
     /// The span of each running session, for its children to follow.
     pub(crate) spans: Mutex<BTreeMap<TaskId, tracing::Span>>,
 }
@@ -150,28 +150,6 @@ impl Env {
     pub(crate) fn stopped(&self) -> Error {
         let unexplained = || Error::new(ErrorCode::Stopped, "the node has stopped; start it again to go on");
         self.halt_reason.get().cloned().unwrap_or_else(unexplained)
-    }
-}
-
-/// The wall clock, except that where it steps back this one keeps going forward.
-pub(crate) struct SteadyClock {
-    wall: Arc<dyn Clock>,
-    anchor: Mutex<(Timestamp, Instant)>,
-}
-
-impl SteadyClock {
-    /// Starts no earlier than `floor`, the latest time in the ledger.
-    pub(crate) fn new(wall: Arc<dyn Clock>, floor: Timestamp) -> Self {
-        Self { wall, anchor: Mutex::new((floor, Instant::now())) }
-    }
-
-    pub(crate) fn now(&self) -> Timestamp {
-        let mut anchor = lock(&self.anchor);
-        let (wall, steady) = (self.wall.now(), anchor.0 + anchor.1.elapsed());
-        if wall > steady {
-            *anchor = (wall, Instant::now());
-        }
-        wall.max(steady)
     }
 }
 

@@ -7,6 +7,7 @@ mod actors;
 mod api;
 mod calls;
 mod catalog;
+mod clock;
 pub mod defects;
 mod env;
 mod executors;
@@ -26,8 +27,8 @@ pub use fleet::{
     Agent, AgentOutline, Clearance, Extension, Flaw, Fleet, Module, Outline, Tool, Workplace, is_free_global,
 };
 pub use ledger::{
-    Activity, AgentStatus, Audit, Edge, ExtensionStatus, NodeStatus, Problem, Records, SessionView, Store, TaskSummary,
-    Tenancy,
+    Activity, AgentStatus, Audit, ClockReport, Edge, ExtensionStatus, NodeStatus, Problem, Records, SessionView, Store,
+    TaskSummary, Tenancy,
 };
 pub use rules::{authority::relative_path, json::object_schema};
 pub use transitions::Member;

@@ -39,7 +39,7 @@ pub enum ErrorCode {
     DispatchLost,
     /// The JavaScript engine sent something that the host cannot read.
     BadResponse,
-    /// A resumed pass did not repeat what its journal records.
+    /// A resumed pass or handler did not repeat what its journal records.
     ReplayDiverged,
     /// No operation has this name.
     UnknownOperation,

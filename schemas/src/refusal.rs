@@ -31,7 +31,7 @@ pub enum Refusal {
     #[error("its id was already used for other mail")]
     IdReused,
     /// Rule 3.
-    #[error("it has expired")]
+    #[error("it has expired by the receiving node's clock")]
     Expired,
     /// Rule 4. The sender's membership may still be on its way.
     #[error("its sender is not a known member")]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rhizo_actors::ports::{CallSeen, ExtensionSeen, SessionSeen, TokenCount};
+use rhizo_actors::ports::{CallSeen, ExtensionSeen, HandlerCall, SessionSeen, TokenCount};
 use rhizo_schemas::{Approval, Decision, Digest, Error, Kind, TaskId, TaskReport};
 use serde_json::Value;
 
@@ -84,6 +84,9 @@ pub(crate) enum What {
     Extension(ExtensionSeen, bool),
     /// All work has ended, and its sessions have had time to.
     Settled,
+    /// A handler has made a call, which may be answered from its record.
+    HandlerAsked(HandlerCall),
+    HandlerTold(HandlerCall, Result<Value, Error>),
     /// A tool was executed.
     Called(CallSeen),
     CallEnded(CallSeen, Result<Value, Error>),

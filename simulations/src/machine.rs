@@ -12,7 +12,10 @@ use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rhizo_actors::{
     Node, NodeConfig, Records, Store, panic_message,
-    ports::{ActorKind, CallSeen, Clock, Entropy, ExtensionSeen, INJECTED, Probe, Running, SessionSeen, Transport},
+    ports::{
+        ActorKind, CallSeen, Clock, Entropy, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen,
+        Transport,
+    },
 };
 use rhizo_schemas::{Digest, Error, ErrorCode, NodeId, SecretKey, Timestamp};
 use tokio::{sync::Notify, time::sleep};
@@ -175,6 +178,10 @@ impl Clock for Ports {
     fn now(&self) -> Timestamp {
         Timestamp::from(EPOCH_MS.saturating_add_signed(lock(&self.machine().state).skew_ms)) + self.world.born.elapsed()
     }
+
+    fn uptime(&self) -> Duration {
+        self.world.born.elapsed()
+    }
 }
 
 impl Entropy for Ports {
@@ -219,6 +226,18 @@ impl Probe for Ports {
             let SessionSeen { task, agent, from, note, .. } = session;
             world.see(place, What::Returned { task, agent, from, note, result: result.clone() });
             result
+        }
+        .boxed()
+    }
+
+    fn handler_call(&self, call: HandlerCall, running: Running) -> Running {
+        let world = self.world.clone();
+        let place = Some(self.place);
+        async move {
+            world.see(place, What::HandlerAsked(call.clone()));
+            let answer = running.await;
+            world.see(place, What::HandlerTold(call, answer.clone()));
+            answer
         }
         .boxed()
     }

@@ -1,6 +1,9 @@
 //! `rhizo doctor`. It starts none of the project's programs, so it needs no trust.
 
-use rhizo_schemas::Error;
+use std::time::Duration;
+
+use rhizo_actors::ports::Clock;
+use rhizo_schemas::{Error, Timestamp, fleet::Span};
 use serde_json::json;
 
 use super::{
@@ -10,7 +13,10 @@ use super::{
     runtime::block_on,
     service::{Role, greet},
 };
-use crate::settings::{Overrides, Settings};
+use crate::{
+    settings::{Overrides, Settings},
+    system::SystemClock,
+};
 
 const BEYOND_REACH: &str = "It has all of your rights and your whole environment. Rhizo's sandbox, grants, guards and masking of \
     secrets do not reach inside it, it asks only when it chooses to, and its spend is an estimate.";
@@ -33,6 +39,7 @@ pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
     if project.has_ledger() {
         checks.push(("ledger", project.records().and_then(|records| records.check()).map(|()| "sound".into())));
     }
+    checks.push(("clock", clock(project, &mut warnings)));
     let service = block_on(async {
         let Some(hello) = greet(project).await?.map(|guest| guest.hello).filter(|hello| hello.role == Role::Service)
         else {
@@ -64,6 +71,32 @@ pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
         }
     }
     Ok(if checks.iter().all(|(_, found)| found.is_ok()) { Status::Completed } else { Status::Failed })
+}
+
+/// Compares this machine's clock with the ledger's times.
+fn clock(project: &Project, warnings: &mut Vec<String>) -> Result<String, Error> {
+    let now = SystemClock.now();
+    // A ledger that cannot be read has a check of its own.
+    let Ok(report) = project.records_or_empty().and_then(|records| records.clock(now)) else {
+        return Ok(now.to_string());
+    };
+    let distance = |time: Timestamp| Span(Duration::from_secs(time.since(now).as_secs() / 60 * 60));
+    if report.expired > 0 {
+        let mails = output::count(report.expired.into(), "mail");
+        warnings
+            .push(format!("this node has lately refused {mails} as expired; compare its clock with the other nodes'"));
+    }
+    if let Some(was) = report.set_back_from {
+        warnings.push(format!("the clock was set back from {was}; what was done before has times in the future"));
+    }
+    match report.ahead {
+        Some(last) => Err(Error::failed(format!(
+            "it reads {now}, which is {} before the ledger's last commit at {last}. If it is wrong, set it. \
+             If it is right, the node follows it from its next start",
+            distance(last)
+        ))),
+        None => Ok(now.to_string()),
+    }
 }
 
 fn of_settings(project: &Project, settings: &Settings) -> Vec<(&'static str, Result<String, Error>)> {

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rhizo_actors::ports::Output;
+use rhizo_actors::ports::{self, Output};
 use rhizo_schemas::{
     Digest, Error, ErrorCode, Timestamp,
     fleet::{Bytes, PassLimits, Span},
@@ -26,21 +26,19 @@ pub(super) const SLICE: i32 = 1 << 17;
 /// What a slice counts as in a simulation.
 const SLICE_TIME: Duration = Duration::from_millis(1);
 
+/// The guest is never away from the host for longer than this, unless the whole process was stopped.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+
 /// What one output is taken to cost besides its text.
 pub(super) const OUTPUT_OVERHEAD: usize = 64;
 
-/// How long one step may compute.
+/// How long one step may compute, and where its memory comes from.
 #[derive(Default)]
 pub(super) struct Allowance {
-    time: Duration,
-    in_fuel: bool,
-    interrupt: Arc<AtomicBool>,
-}
-
-impl Allowance {
-    pub(super) fn new(time: Duration, in_fuel: bool, interrupt: Arc<AtomicBool>) -> Self {
-        Self { time, in_fuel, interrupt }
-    }
+    pub(super) time: Duration,
+    pub(super) in_fuel: bool,
+    pub(super) interrupt: Arc<AtomicBool>,
+    pub(super) memory: Option<Arc<dyn ports::Memory>>,
 }
 
 /// The exports that the imports need.
@@ -71,6 +69,8 @@ pub(super) struct Host {
     pub(super) scratch: u32,
     pub(super) limits: PassLimits,
     pub(super) max_memory: u64,
+    /// The size of the snapshot, which every sandbox has.
+    pub(super) base_memory: u64,
     pub(super) now: Timestamp,
     pub(super) outputs: Vec<Output>,
     /// Why the host trapped.
@@ -83,19 +83,27 @@ pub(super) struct Host {
     logs: Logs,
     output_bytes: usize,
     allowance: Allowance,
-    began: Option<Instant>,
+    /// When the time was last counted. Booting is not timed, and has none.
+    counted_at: Option<Instant>,
+    counted: Duration,
     slices: u32,
 }
 
 impl Host {
     pub(super) fn begin_step(&mut self, now: Timestamp, allowance: Allowance) {
-        (self.now, self.allowance, self.began, self.slices, self.output_bytes) =
-            (now, allowance, Some(Instant::now()), 0, 0);
+        self.now = now;
+        self.allowance = allowance;
+        self.counted_at = Some(Instant::now());
+        self.counted = Duration::ZERO;
+        self.slices = 0;
+        self.output_bytes = 0;
         self.logs = Logs::new(self.limits.logs as usize);
     }
 
     /// The outputs of the step. Whatever ended the pass stays last.
     pub(super) fn end_step(&mut self) -> Vec<Output> {
+        // An instance that is kept for reuse must not keep its last pass's share.
+        self.allowance.memory = None;
         let ending = self.outputs.pop_if(|last| matches!(last, Output::Returned(_) | Output::Threw { .. }));
         self.outputs.extend(self.logs.held_back());
         self.outputs.extend(ending);
@@ -108,11 +116,17 @@ impl Host {
         hex::encode(Digest::of(&[&self.seed, &self.draws.to_le_bytes()]).as_bytes())
     }
 
-    pub(super) fn took(&self) -> Duration {
-        if self.allowance.in_fuel {
-            SLICE_TIME * self.slices
-        } else {
-            self.began.map_or(Duration::ZERO, |began| began.elapsed())
+    /// The time that this step has computed for.
+    pub(super) fn took(&mut self) -> Duration {
+        self.count_time();
+        if self.allowance.in_fuel { SLICE_TIME * self.slices } else { self.counted }
+    }
+
+    fn count_time(&mut self) {
+        if let Some(last) = self.counted_at {
+            let now = Instant::now();
+            self.counted += LONGEST_GAP.min(now - last);
+            self.counted_at = Some(now);
         }
     }
 
@@ -201,7 +215,14 @@ pub(super) fn imports(store: &mut Store, host: &FunctionEnv<Host>, module: &Modu
 fn check_in(mut env: FunctionEnvMut<'_, Host>) -> Result<i32, RuntimeError> {
     let (host, mut store) = env.data_and_store_mut();
     let guest = host.guest()?;
-    if guest.memory.view(&store).data_size() > host.max_memory {
+    let size = guest.memory.view(&store).data_size();
+    if size > host.max_memory {
+        return Err(host.trap(host.out_of_memory()));
+    }
+    // New pages cost nothing until they are written, so it is not too late to refuse them.
+    if let Some(shared) = &host.allowance.memory
+        && !shared.grow_to(size.saturating_sub(host.base_memory))
+    {
         return Err(host.trap(host.out_of_memory()));
     }
     if let Some(overdraft @ ..0) = guest.fuel.get(&mut store).i32() {
@@ -211,7 +232,7 @@ fn check_in(mut env: FunctionEnvMut<'_, Host>) -> Result<i32, RuntimeError> {
     if host.allowance.interrupt.load(Ordering::Relaxed) {
         return Err(host.trap(Error::new(ErrorCode::Cancelled, "the pass was interrupted")));
     }
-    if host.began.is_some() && host.took() > host.allowance.time {
+    if host.counted_at.is_some() && host.took() > host.allowance.time {
         let message = format!(
             "the script ran for the pass's whole {}; do less, or raise `limits.pass.timeout`",
             Span(host.limits.timeout)
@@ -240,6 +261,8 @@ fn emit(
     count: u32,
     arguments: u32,
 ) -> Result<u32, RuntimeError> {
+    // The host's own work costs no fuel, so many of these can come between two check-ins.
+    env.data_mut().count_time();
     let (guest, scratch) = (env.data().guest()?, env.data().scratch);
     let mut strings = [const { String::new() }; 3];
     for (string, index) in strings.iter_mut().zip(0..count) {

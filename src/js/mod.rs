@@ -19,7 +19,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use rhizo_actors::ports::{Engine, Output, Sandbox, Step, Stepped};
+use rhizo_actors::ports::{Engine, Memory, Output, Sandbox, Step, Stepped};
 use rhizo_schemas::{Error, ErrorCode, fleet::PassLimits};
 
 use self::{
@@ -67,7 +67,7 @@ impl Engine for QuickJs {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let thread = self.pool.as_ref().map_or(Ok(Thread::Current), Pool::pick)?;
         let (id, stage) = (NEXT.fetch_add(1, Ordering::Relaxed), Stage::Unopened(self.cache.clone(), limits));
-        Ok(Box::new(Handle { id, thread, stage, interrupt: Arc::default() }))
+        Ok(Box::new(Handle { id, thread, stage, interrupt: Arc::default(), memory: None }))
     }
 }
 
@@ -77,6 +77,7 @@ struct Handle {
     thread: Thread,
     stage: Stage,
     interrupt: Arc<AtomicBool>,
+    memory: Option<Arc<dyn Memory>>,
 }
 
 /// Its first step opens it and one that returns closes it, since each errand to its thread costs two wake-ups.
@@ -88,6 +89,10 @@ enum Stage {
 
 #[async_trait]
 impl Sandbox for Handle {
+    fn draw_on(&mut self, memory: Arc<dyn Memory>) {
+        self.memory = Some(memory);
+    }
+
     async fn step(&mut self, step: &Step, time_left: Duration) -> Stepped {
         struct InterruptOnDrop<'a>(&'a AtomicBool);
 
@@ -99,7 +104,12 @@ impl Sandbox for Handle {
 
         self.interrupt = Arc::default();
         let _guard = InterruptOnDrop(&self.interrupt);
-        let allowance = Allowance::new(time_left, matches!(self.thread, Thread::Current), self.interrupt.clone());
+        let allowance = Allowance {
+            time: time_left,
+            in_fuel: matches!(self.thread, Thread::Current),
+            interrupt: self.interrupt.clone(),
+            memory: self.memory.clone(),
+        };
         let (id, step) = (self.id, step.clone());
         let stage = std::mem::replace(&mut self.stage, Stage::Open);
         let stepping = self.thread.run(move |sandboxes| {
@@ -127,7 +137,12 @@ impl Drop for Handle {
     fn drop(&mut self) {
         let id = self.id;
         if matches!(self.stage, Stage::Open) {
-            self.thread.post(move |sandboxes| sandboxes.close(id));
+            // Its thread may be busy, and the memory is not free until that has closed it.
+            let memory = self.memory.take();
+            self.thread.post(move |sandboxes| {
+                sandboxes.close(id);
+                drop(memory);
+            });
         }
     }
 }

@@ -149,6 +149,7 @@ impl Vm {
         // QuickJS counts its heap against the limit. This second cap is for what it cannot count.
         (host.guest, host.scratch, host.limits, host.max_memory) =
             (Some(self.guest.clone()), snapshot.scratch, limits, size + 2 * limits.memory);
+        host.base_memory = size;
         *self.host.as_mut(&mut self.store) = host;
         let missing = size.saturating_sub(self.guest.memory.view(&self.store).data_size()) / WASM_PAGE_SIZE as u64;
         self.guest.memory.grow(&mut self.store, Pages(missing as u32)).map_err(crashed)?;

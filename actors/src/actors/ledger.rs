@@ -24,6 +24,7 @@ use crate::{
     env::{Env, lock},
     ledger::{Effect, Memo, Sql, Store, Tx, storage_error},
     ports::ActorKind,
+    transitions::clock,
 };
 
 /// Bounds how long the first of a batch waits for the last.
@@ -210,6 +211,7 @@ fn flush(env: &Env) -> bool {
     }
     let commit = || {
         env.ledger.store.commit(env, |tx| {
+            clock::follow(tx)?;
             let answers = batch.into_iter().map(|work| work(tx)).collect::<Sql<Vec<Answer>>>()?;
             Ok((answers, committed(tx)?, tx.logged))
         })

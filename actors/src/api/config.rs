@@ -16,7 +16,8 @@ use crate::{
     actors::ledger::Ledger,
     calls::{mesh, person},
     catalog::{self, Library},
-    env::{Env, InForce, SteadyClock},
+    clock::SteadyClock,
+    env::{Env, InForce},
     fleet::Executor,
     ports::{Approver, Clock, Engine, Entropy, Probe, Transport, Workspaces},
     transitions::agents::OPERATOR_SALT,
@@ -161,6 +162,7 @@ impl NodeConfig {
             halt_reason: Default::default(),
             awaiting: Default::default(),
             sandboxes: Default::default(),
+            script_memory: Default::default(),
             spans: Default::default(),
         })
     }

@@ -1,29 +1,24 @@
 //! What a Rust handler can do.
 
-use std::{
-    collections::BTreeMap,
-    path::Path,
-    sync::{Arc, Mutex},
-};
+use std::{path::Path, sync::Arc};
 
-use rhizo_schemas::{Digest, Error, ErrorCode, Options, TaskId, Timestamp};
+use rhizo_schemas::{Error, ErrorCode, Options, TaskId, Timestamp};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Delegation, Task, delegation::Via};
-use crate::{calls::Work, env::lock, rules::json};
+use crate::{calls::Work, executors::handler::Calls, rules::json};
 
 /// A handler's view of its task, and its way to tools and other agents. Its agent's grants apply.
 #[derive(Clone)]
 pub struct Context {
     work: Arc<Work>,
-    /// How often each distinct call has been made.
-    repeats: Arc<Mutex<BTreeMap<Digest, u32>>>,
+    calls: Arc<Calls>,
 }
 
 impl Context {
-    pub(crate) fn new(work: Arc<Work>) -> Self {
-        Self { work, repeats: Arc::default() }
+    pub(crate) fn new(work: Arc<Work>, calls: Arc<Calls>) -> Self {
+        Self { work, calls }
     }
 
     /// The task's id.
@@ -83,12 +78,7 @@ impl Context {
         json::from_value(self.call_keyed(None, operation, input).await?, ErrorCode::InvalidOutput, "the call's result")
     }
 
-    /// Without a key, a call is named by what it asks. A handler that starts again may then ask in any order.
     pub(super) async fn call_keyed(&self, key: Option<String>, operation: &str, input: Value) -> Result<Value, Error> {
-        let key = key.unwrap_or_else(|| {
-            let asked = json::fingerprint(operation, &input);
-            format!("call:{asked}.{}", *lock(&self.repeats).entry(asked).and_modify(|count| *count += 1).or_default())
-        });
-        self.work.call_directly(key, operation, input).await.answer
+        self.calls.make(key, operation, input).await
     }
 }

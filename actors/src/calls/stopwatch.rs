@@ -9,6 +9,12 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::env::lock;
 
+/// A running stopwatch is looked at this often.
+const TICK: Duration = Duration::from_secs(1);
+
+/// A longer gap between two looks means that the process was stopped, which is not the pass's doing.
+const LONGEST_GAP: Duration = Duration::from_secs(2);
+
 pub(crate) struct Stopwatch {
     state: Mutex<State>,
     started: Notify,
@@ -37,7 +43,7 @@ impl Stopwatch {
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let (mut state, now) = (lock(&self.state), Instant::now());
         if state.calls > 0 {
-            state.left = state.left.saturating_sub(now - state.since);
+            state.left = state.left.saturating_sub(LONGEST_GAP.min(now - state.since));
         }
         state.since = now;
         change(&mut state)
@@ -65,7 +71,7 @@ impl Stopwatch {
             match self.update(|state| (state.calls, state.left)) {
                 (0, _) => started.await,
                 (_, Duration::ZERO) => return,
-                (_, left) => tokio::time::sleep(left).await,
+                (_, left) => tokio::time::sleep(left.min(TICK)).await,
             }
         }
     }

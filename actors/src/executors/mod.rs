@@ -1,6 +1,7 @@
 //! What drives a session: a script, a Rust handler, a model or an outside agent.
 
 mod brief;
+pub(crate) mod handler;
 mod model;
 pub(crate) mod outside;
 pub(crate) mod pass;
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 
 use self::pass::Script;
 use crate::{
-    Agent, Context,
+    Agent,
     actors::supervision::panic_message,
     calls::Work,
     catalog::Schema,
@@ -102,7 +103,9 @@ async fn drive(work: Arc<Work>) -> Result<Value, Error> {
             let kind = if job.row.note { "note" } else { "task" };
             (source.to_string(), Some(json!({ "id": job.task(), "from": job.from, "input": job.input, "kind": kind })))
         }
-        Executor::Handler(handler) => return handler(Context::new(work.clone()), job.input.clone()).await,
+        Executor::Handler(handler) => {
+            return handler::run(work.clone(), |context| handler(context, job.input.clone())).await;
+        }
         Executor::Model(model) => return Box::pin(model::run(&work, model.as_ref())).await,
         Executor::Outside(program, estimate) => {
             return Box::pin(outside::run(&work, program.as_ref(), *estimate)).await;

@@ -165,8 +165,9 @@ impl Agent {
 
     /// Lets its handler start again after a crash.
     ///
-    /// The calls and delegations that it then repeats, with the same input, are answered from the
-    /// record. Anything else that it does happens again.
+    /// Its calls and delegations, reads too, then get the answers that they had, in the same order. If it asks for
+    /// another effect in place of one that it had, it ends as `ReplayDiverged` before that effect. Whatever it does
+    /// without its [`Context`](crate::Context) happens again.
     pub fn replay_safe(self) -> Self {
         Self { replay_safe: true, ..self }
     }

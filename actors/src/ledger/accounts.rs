@@ -37,7 +37,7 @@ pub(crate) struct Loan {
 impl Db<'_> {
     /// What an account has spent in the period that starts then.
     pub(crate) fn spent(&self, name: &str, since: Timestamp) -> Sql<Spend> {
-        let row = self.first("SELECT spend FROM accounts WHERE name = ? AND since = ?", &[&name, &since])?;
+        let row = self.first("SELECT spend FROM accounts WHERE name = ? AND since >= ?", &[&name, &since])?;
         Ok(row.map(|Json(spend)| spend).unwrap_or_default())
     }
 }

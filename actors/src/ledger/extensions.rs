@@ -82,9 +82,9 @@ impl Tx<'_> {
     pub(crate) fn store_alarm(&self, extension: &str, due: Timestamp, alarm: &Alarm) -> Sql<()> {
         let name = alarm.timer.as_ref().map(|(name, _)| name.as_str());
         let task = alarm.origin.as_ref().filter(|_| name.is_none()).map(|origin| origin.task);
-        let sql = "INSERT OR REPLACE INTO alarms (extension, name, due, task, alarm) VALUES (?, ?, ?, ?, ?)";
+        let sql = "INSERT OR REPLACE INTO alarms (extension, name, due, task, alarm, set_at) VALUES (?, ?, ?, ?, ?, ?)";
         self.env.alarms_changed.notify_waiters();
-        self.run(sql, &[&extension, &name, &due, &task, &Json(alarm)]).map(drop)
+        self.run(sql, &[&extension, &name, &due, &task, &Json(alarm), &self.now]).map(drop)
     }
 
     pub(crate) fn clear_timer(&self, extension: &str, name: &str) -> Sql<()> {

@@ -3,6 +3,7 @@
 mod accounts;
 mod approvals;
 mod audit;
+mod clock;
 mod delegations;
 mod events;
 mod extensions;
@@ -39,6 +40,7 @@ pub(crate) use self::{
 };
 pub use self::{
     audit::{Audit, Problem},
+    clock::ClockReport,
     extensions::ExtensionStatus,
     overview::{Activity, AgentStatus, Edge, NodeStatus, SessionView, TaskSummary},
     records::Records,

@@ -1,6 +1,6 @@
 //! What lets a session resume: its calls, its passes' journals and images, and its transcript.
 
-use rhizo_schemas::{SessionId, TaskId};
+use rhizo_schemas::{SessionId, TaskId, Timestamp};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Sql, Tx, sql::Json};
@@ -39,6 +39,29 @@ impl Tx<'_> {
     pub(crate) fn append_journal(&self, task: TaskId, pass: &str, step: u32, entry: &str) -> Sql<()> {
         let sql = "INSERT INTO journal SELECT task, ?, ?, ? FROM jobs WHERE task = ? AND open";
         self.run(sql, &[&pass, &step, &entry, &task]).map(drop)
+    }
+
+    /// Adds an entry after a journal's last.
+    pub(crate) fn extend_journal(&self, task: TaskId, pass: &str, entry: &str) -> Sql<()> {
+        let sql = "SELECT step + 1 FROM journal WHERE task = ? AND pass = ? ORDER BY step DESC LIMIT 1";
+        let step = self.first(sql, &[&task, &pass])?.unwrap_or(0);
+        self.append_journal(task, pass, step, entry)
+    }
+
+    /// The keys that were made up for a handler's effects: its calls of tools, then its tasks with their mail, in order.
+    pub(crate) fn handler_keys(&self, task: TaskId) -> Sql<Vec<(String, Option<i64>)>> {
+        let sql = "SELECT key, NULL FROM calls WHERE task = ?1 AND key GLOB 'call:*'
+                   UNION ALL SELECT key, mail FROM requests JOIN delegations USING (task)
+                   WHERE scope = ?1 AND key GLOB 'call:*' ORDER BY 2, 1";
+        self.all(sql, &[&task])
+    }
+
+    /// Whether the log has a refused call of this task, and when its last call began.
+    pub(crate) fn calls_logged(&self, root: TaskId, task: TaskId) -> Sql<(bool, Timestamp)> {
+        let sql = "SELECT coalesce(max(kind ->> 'verdict' = 'deny'), 0),
+                          coalesce(max(at) FILTER (WHERE kind ->> 'event' = 'call_started'), 0)
+                   FROM events WHERE root = ? AND task = ?";
+        Ok(self.first(sql, &[&root, &task])?.unwrap_or_default())
     }
 
     pub(crate) fn drop_journal(&self, task: TaskId, pass: &str) -> Sql<()> {

@@ -110,9 +110,16 @@ impl Records {
 
     /// The operator's latest task, or its latest that still has open work.
     pub fn latest(&self, open: bool) -> Result<Option<TaskId>, Error> {
-        let sql = "SELECT task FROM delegations d WHERE parent IS NULL
-                   AND (NOT ? OR outcome IS NULL OR EXISTS (SELECT 1 FROM jobs WHERE open AND root = d.task)) ORDER BY task DESC LIMIT 1";
-        self.0.with(|db| db.first(sql, &[&open]))
+        // Ids are in the order of time, except for those that were made while the clock was ahead.
+        let sql = "WITH sent AS NOT MATERIALIZED (
+                       SELECT task, mail FROM delegations d WHERE parent IS NULL
+                       AND (NOT ?1 OR outcome IS NULL OR EXISTS (SELECT 1 FROM jobs WHERE open AND root = d.task)))
+                   SELECT task FROM (SELECT * FROM (SELECT * FROM sent WHERE task <= ?2 ORDER BY task DESC LIMIT 1)
+                                     UNION ALL SELECT * FROM sent WHERE task > ?2) ORDER BY mail DESC LIMIT 1";
+        self.0.with(|db| {
+            let now = db.first("SELECT clock FROM node", &[])?.unwrap_or_default();
+            db.first(sql, &[&open, &TaskId::new(now, [0xff; 10])])
+        })
     }
 
     /// Each job that works, or has worked, in a place of its own.

@@ -69,6 +69,10 @@ impl Tx<'_> {
     }
 
     pub(crate) fn delete_expired_mail(&self, first: i64, last: i64) -> Sql<()> {
+        let remember = "INSERT INTO forgotten SELECT sender, max(id), max(forget_at) FROM mail
+                        WHERE seq BETWEEN ? AND ? AND forget_at <= ? GROUP BY sender
+                        ON CONFLICT DO UPDATE SET id = max(id, excluded.id), expires = max(expires, excluded.expires)";
+        self.run(remember, &[&first, &last, &self.now])?;
         self.run("DELETE FROM mail WHERE seq BETWEEN ? AND ? AND forget_at <= ?", &[&first, &last, &self.now]).map(drop)
     }
 

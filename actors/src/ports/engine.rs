@@ -1,6 +1,6 @@
 //! The JavaScript engine, as a machine that is stepped: inputs go in, requests come out.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use rhizo_schemas::{Error, Timestamp, fleet::PassLimits};
@@ -19,10 +19,19 @@ pub trait Engine: Send + Sync {
 /// One pass's JavaScript. The same steps must always give the same outputs.
 #[async_trait]
 pub trait Sandbox: Send + Sync {
+    /// Makes it ask before it grows. When it is refused, it stops.
+    fn draw_on(&mut self, _memory: Arc<dyn Memory>) {}
+
     /// Delivers the inputs in order, running the script after each until it waits.
     ///
     /// Computing for longer than `time_left` fails the pass. Dropping the future interrupts it.
     async fn step(&mut self, step: &Step, time_left: Duration) -> Stepped;
+}
+
+/// A sandbox's share of the memory that all passes have together.
+pub trait Memory: Send + Sync {
+    /// Whether the sandbox may be this many bytes larger than a new one.
+    fn grow_to(&self, bytes: u64) -> bool;
 }
 
 /// All that a script can observe between two waits.

@@ -8,14 +8,16 @@ mod process;
 mod source;
 mod workspaces;
 
+use std::time::Duration;
+
 use futures_util::future::BoxFuture;
 use rhizo_schemas::{Approval, Decision, NodeId, Timestamp};
 
 pub use self::{
-    engine::{Engine, Input, Output, Sandbox, Start, Step, Stepped},
+    engine::{Engine, Input, Memory, Output, Sandbox, Start, Step, Stepped},
     model::{Image, Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall, ToolSpec},
     outside::{Outsider, Reported},
-    probe::{ActorKind, CallSeen, ExtensionSeen, INJECTED, Probe, Running, SessionSeen},
+    probe::{ActorKind, CallSeen, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen},
     process::{Exit, Process, Tail},
     source::{Listing, ToolSource},
     workspaces::{ChangedFile, Changes, Checkout, Combined, Leased, Place, Workspaces},
@@ -25,6 +27,11 @@ pub use self::{
 pub trait Clock: Send + Sync {
     /// The time. It may step in either direction.
     fn now(&self) -> Timestamp;
+
+    /// The time since some fixed moment, which no step changes. With it, a step back is seen however late the next look.
+    fn uptime(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// The source of ids, salts and seeds.

@@ -30,6 +30,11 @@ pub trait Probe: Send + Sync {
     /// Wraps each execution of a tool, `mesh` included.
     fn call(&self, call: CallSeen, running: Running) -> Running;
 
+    /// Wraps each call that a handler makes, whether it is executed or answered from the record.
+    fn handler_call(&self, _call: HandlerCall, running: Running) -> Running {
+        running
+    }
+
     /// Is told of an extension's run before its commit, and again once that is acknowledged.
     fn extension(&self, run: &ExtensionSeen, is_committed: bool);
 }
@@ -84,6 +89,17 @@ pub struct SessionSeen {
     /// Who it is told sent it.
     pub from: String,
     /// Its input.
+    pub input: Value,
+}
+
+/// What a handler asks for.
+#[derive(Clone, Debug)]
+pub struct HandlerCall {
+    /// The handler's task.
+    pub task: TaskId,
+    /// What it calls.
+    pub operation: String,
+    /// With what.
     pub input: Value,
 }
 

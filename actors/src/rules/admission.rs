@@ -11,6 +11,8 @@ use crate::defects::{Defect, planted};
 #[derive(Debug)]
 pub(crate) struct Facts {
     pub(crate) now: Timestamp,
+    /// Whether the mail had expired before the clock was set back, and is not to be taken for new.
+    pub(crate) is_stale: bool,
     pub(crate) operator: Identity,
     /// Whether the recipient is a current agent of this node.
     pub(crate) hosted: bool,
@@ -71,8 +73,9 @@ pub(crate) fn judge(mail: &Verified<Envelope>, facts: &Facts) -> Result<Admissio
         Seen::Never => {}
     }
     require(facts.hosted, Refusal::WrongRecipient)?;
-    require(facts.now < mail.expires, Refusal::Expired)?;
+    // The sender comes first: only a member's refusal is stored, and so still holds if the clock is set back.
     facts.sender.check()?;
+    require(facts.now < mail.expires && !facts.is_stale, Refusal::Expired)?;
     match mail.kind {
         _ if mail.sender.is_node() => judge_system_mail(mail, facts),
         Kind::Task | Kind::Note => judge_work(mail, facts),

@@ -1,5 +1,7 @@
 //! Letting mail take effect on this node.
 
+use std::time::Duration;
+
 use rhizo_schemas::{
     Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, Outcome, PublicKey, Refusal, Verified, text::clip,
 };
@@ -11,6 +13,7 @@ use super::{
     lease, loans,
 };
 use crate::{
+    defects::{Defect, planted},
     ledger::{AgentRow, JobRow, Sql, Tx},
     rules::{
         admission::{self, Admission, Facts, Parties, Seen, Standing},
@@ -19,13 +22,16 @@ use crate::{
     },
 };
 
+/// How far ahead of this node's clock a sender's may be, and still be taken to show the same time.
+const MAX_SKEW: Duration = Duration::from_secs(60 * 60);
+
 /// Admits mail, and returns its number unless it is a repeat. A refusal is logged and changes nothing else.
 pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Option<i64>, Refusal>> {
     let recipient = mail.recipient.member;
     let opens_work = matches!(mail.kind, Kind::Task | Kind::Note);
     let agent = if opens_work && recipient.node == tx.env.node { tx.agent(recipient.key)? } else { None };
     #[cfg(feature = "planted-defects")]
-    if crate::defects::planted(crate::defects::Defect::NoDeduplication) {
+    if planted(Defect::NoDeduplication) {
         tx.forget_mail(mail)?;
     }
     let facts = gather(tx, mail, agent.as_ref())?;
@@ -71,6 +77,7 @@ fn gather(tx: &Tx<'_>, mail: &Verified<Envelope>, agent: Option<&AgentRow>) -> S
     let local = |key| Identity { node: here, key };
     Ok(Facts {
         now: tx.now,
+        is_stale: mail.sender.node != here && is_stale(tx, mail)?,
         operator: tx.env.operator,
         hosted,
         seen: tx.seen(mail)?,
@@ -79,6 +86,16 @@ fn gather(tx: &Tx<'_>, mail: &Verified<Envelope>, agent: Option<&AgentRow>) -> S
         sent: tx.delegation(mail.task)?.map(|task| Parties { from: task.reply_to(here), to: task.recipient }),
         held: tx.job(mail.task)?.map(|job| Parties { from: job.sender, to: local(job.id.agent) }),
     })
+}
+
+/// Whether a mail is old, although a clock that was set back says that it has yet to expire.
+fn is_stale(tx: &Tx<'_>, mail: &Envelope) -> Sql<bool> {
+    // Its sender agrees with the time that the clock had before, so it may be the present one that is wrong.
+    let is_from_future = mail.id.made_at() > tx.now + MAX_SKEW;
+    if is_from_future && tx.set_back_from()?.is_some_and(|was| mail.expires <= was) {
+        return Ok(true);
+    }
+    Ok(tx.may_have_forgotten(mail)? && !planted(Defect::TrustCorrectedClock))
 }
 
 /// The account of a mail's tree. A new one gets the share that came with it, within this node's limits.

@@ -65,7 +65,13 @@ pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<Vec<i64>> {
         let task = task.map(|task| tx.delegation(task)).transpose()?.flatten();
         let Some(task) = task.filter(|task| task.outcome.is_none()) else { continue };
         if let Verdict::Refused(refusal) = verdict {
-            let message = format!("the node of `{}` refused the task: {refusal}", tx.label(task.recipient)?);
+            let mut message = format!("the node of `{}` refused the task: {refusal}", tx.label(task.recipient)?);
+            if refusal == Refusal::Expired {
+                message += &format!(
+                    ". Its deadline is {}, and this node's clock reads {}; check the clocks with `rhizo doctor` on both nodes",
+                    task.deadline, tx.now
+                );
+            }
             end::give_up(tx, &task, Error::new(refusal.code(), message).ran(false))?;
         } else {
             tx.mark_accepted(task.task)?;

@@ -6,6 +6,7 @@
 pub(crate) mod admit;
 pub(crate) mod agents;
 pub(crate) mod approve;
+pub(crate) mod clock;
 pub(crate) mod directory;
 pub(crate) mod end;
 pub(crate) mod exchange;

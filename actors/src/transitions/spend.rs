@@ -199,6 +199,8 @@ pub(crate) fn settle(tx: &mut Tx<'_>, task: TaskId, reported: Option<Spend>) -> 
     for (name, since) in accounts {
         // A request that ends after another has begun a new period counts in that one.
         let since = tx.period_of(&name)?.filter(|latest| *latest > at).unwrap_or(since);
+        // The clock may have been set back since the request was made.
+        let since = since.min(tx.now);
         tx.store_spent(&name, since, tx.spent(&name, since)? + spend)?;
     }
     // Those that wake look again in a later transaction.

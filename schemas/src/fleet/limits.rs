@@ -5,7 +5,7 @@ use std::{num::NonZeroU32, time::Duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Allowance, AllowanceTable, Dollars, PassLimits, PassTable, Span};
+use super::{Allowance, AllowanceTable, Bytes, Dollars, PassLimits, PassTable, Span};
 use crate::{MAX_CHAIN, Share};
 
 /// The limits of each root task and all that it delegates.
@@ -30,6 +30,8 @@ pub struct Limits {
     pub timeout: Duration,
     /// Open tasks and notes of one agent, over all roots. Default 10,000.
     pub mailbox: u32,
+    /// The bytes of memory for all of a node's runs of JavaScript together. Default 1 GiB.
+    pub script_memory: u64,
     /// For each run of JavaScript.
     pub pass: PassLimits,
     /// For all the agents of a node together.
@@ -48,6 +50,7 @@ impl Default for Limits {
             cost_usd: None,
             timeout: Duration::from_secs(24 * 60 * 60),
             mailbox: 10_000,
+            script_memory: 1 << 30,
             pass: PassLimits::default(),
             mesh: Allowance::default(),
         }
@@ -87,7 +90,8 @@ impl Limits {
                 [("timeout", self.timeout), ("pass.timeout", pass.timeout), ("mesh.per", mesh.per)]
                     .map(|(key, time)| (key, quoted(time))),
             )
-            .chain(pass.sizes().map(|(key, size, ..)| (key, format!("\"{}\"", super::Bytes(size)))))
+            .chain([("script_memory", format!("\"{}\"", Bytes(self.script_memory)))])
+            .chain(pass.sizes().map(|(key, size, ..)| (key, format!("\"{}\"", Bytes(size)))))
             .collect()
     }
 
@@ -104,6 +108,8 @@ impl Limits {
             Some(("timeout", "must be above zero".into()))
         } else if self.mailbox == 0 {
             Some(("mailbox", "must be at least 1".into()))
+        } else if self.script_memory < 1 << 20 {
+            Some(("script_memory", "must be at least 1MiB".into()))
         } else {
             self.pass.flaw()
         }
@@ -133,6 +139,8 @@ pub struct LimitsTable {
     pub timeout: Option<Span>,
     /// Open tasks and notes of one agent. Default 10,000.
     pub mailbox: Option<NonZeroU32>,
+    /// Memory for all of a node's runs of JavaScript together. Default "1GiB".
+    pub script_memory: Option<Bytes>,
     /// For each run of JavaScript.
     pub pass: PassTable,
     /// For all the agents of a node together.
@@ -152,6 +160,7 @@ impl LimitsTable {
             cost_usd: self.cost_usd.map(|dollars| dollars.0).or(base.cost_usd),
             timeout: self.timeout.map_or(base.timeout, |span| span.0),
             mailbox: self.mailbox.map_or(base.mailbox, NonZeroU32::get),
+            script_memory: self.script_memory.map_or(base.script_memory, |bytes| bytes.0),
             pass: self.pass.over(base.pass),
             mesh: self.mesh.over(base.mesh),
         }
@@ -170,6 +179,7 @@ impl LimitsTable {
             new.cost_usd.zip(base.cost_usd).and_then(|(new, base)| above("cost_usd", new, base)),
             above("timeout", Span(new.timeout), Span(base.timeout)),
             above("mailbox", new.mailbox, base.mailbox),
+            above("script_memory", Bytes(new.script_memory), Bytes(base.script_memory)),
         ]
         .into_iter()
         .flatten()

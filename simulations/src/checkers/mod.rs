@@ -5,6 +5,7 @@ mod authority;
 mod bounded;
 mod confirmed;
 mod extensions;
+mod handlers;
 mod leases;
 mod once;
 mod processes;
@@ -32,6 +33,7 @@ const PROCESSES: &str = "processes";
 const LEASES: &str = "workspaces are released";
 const MERGES: &str = "a merge makes one workspace";
 const EXTENSIONS: &str = "extensions keep their state and timers";
+const HANDLERS: &str = "handlers resume as they ran";
 const BOOKS: &str = "the books balance";
 pub(crate) const LIVENESS: &str = "liveness";
 pub(crate) const RUNTIME: &str = "the runtime stays up";
@@ -59,6 +61,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
     let (mut once, mut authentic, mut bounded) =
         (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
     let mut extensions = extensions::Extensions::default();
+    let mut handlers = handlers::Handlers::default();
     history.iter().enumerate().find_map(|(place, seen)| {
         let mut judge = || {
             if let What::Broken(violation) = &seen.what {
@@ -70,6 +73,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
             processes.take(seen)?;
             leases.take(seen)?;
             extensions.take(seen)?;
+            handlers.take(seen)?;
             spending.take(seen, &world.sim.outline, world.machines.len())?;
             once.take(seen, &authority)?;
             bounded.take(seen, &world.sim.outline.limits)

@@ -18,6 +18,8 @@ pub(super) struct Book {
     call_bytes: usize,
     timers: BTreeMap<u32, Timestamp>,
     timers_by_time: BTreeSet<(Timestamp, u32)>,
+    /// The time at which the timers were last looked at.
+    now: Timestamp,
     pub(super) tally: Tally,
     pub(super) end: Option<Result<String, Failure>>,
 }
@@ -31,12 +33,14 @@ impl Book {
             call_bytes: 0,
             timers: BTreeMap::new(),
             timers_by_time: BTreeSet::new(),
+            now: Timestamp::default(),
             tally,
             end: None,
         }
     }
 
     pub(super) fn take_step(&mut self, Entry { step, denied, .. }: &Entry, outputs: Vec<Output>) {
+        self.set_time(step.now);
         self.take_inputs(&step.inputs, denied);
         for output in outputs {
             match output {
@@ -93,6 +97,17 @@ impl Book {
         self.calls_made += 1;
         self.calls.insert(id, (operation, input));
         Ok(())
+    }
+
+    /// Where the clock has been set back, the timers go back with it, so that none waits for the time between.
+    pub(super) fn set_time(&mut self, now: Timestamp) {
+        if now < self.now {
+            for due in self.timers.values_mut() {
+                *due = now + due.since(self.now);
+            }
+            self.timers_by_time = self.timers.iter().map(|(id, due)| (*due, *id)).collect();
+        }
+        self.now = now;
     }
 
     fn clear_timer(&mut self, id: u32) {

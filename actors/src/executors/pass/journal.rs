@@ -39,12 +39,13 @@ pub(super) struct Journal {
     pass: String,
     committed: u32,
     pending: Vec<String>,
+    pending_bytes: usize,
     bytes: usize,
 }
 
 impl Journal {
     pub(super) fn new(task: TaskId, pass: String) -> Self {
-        Self { task, pass, committed: 0, pending: Vec::new(), bytes: 0 }
+        Self { task, pass, committed: 0, pending: Vec::new(), pending_bytes: 0, bytes: 0 }
     }
 
     /// Reads what has been committed, and goes on from there.
@@ -61,16 +62,28 @@ impl Journal {
         if self.bytes <= MAX_JOURNAL_BYTES {
             let text = json::text(entry);
             self.bytes += text.len();
+            self.pending_bytes += text.len();
             self.pending.push(text);
         }
         if self.bytes > MAX_JOURNAL_BYTES {
             self.pending.clear();
+            self.pending_bytes = 0;
         }
+    }
+
+    /// The size of the entries that are only in memory.
+    pub(super) fn pending_bytes(&self) -> u64 {
+        self.pending_bytes as u64
+    }
+
+    /// Whether it has every step, and so can rebuild its sandbox.
+    pub(super) fn is_whole(&self) -> bool {
+        self.bytes <= MAX_JOURNAL_BYTES
     }
 
     /// Queues the pending entries, ahead of whatever the next call writes.
     pub(super) fn commit(&mut self, env: &Env) -> Result<(), Error> {
-        if self.bytes > MAX_JOURNAL_BYTES {
+        if !self.is_whole() {
             let message =
                 "the pass has read over 64 MiB, too much to resume, so it may have no more effects; split the work";
             return Err(Error::new(ErrorCode::CallLimit, message));
@@ -78,6 +91,7 @@ impl Journal {
         if !self.pending.is_empty() {
             let (task, pass, first, entries) =
                 (self.task, self.pass.clone(), self.committed, std::mem::take(&mut self.pending));
+            self.pending_bytes = 0;
             self.committed += entries.len() as u32;
             env.submit(move |tx| {
                 (first..).zip(&entries).try_for_each(|(step, entry)| tx.append_journal(task, &pass, step, entry))

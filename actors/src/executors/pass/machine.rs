@@ -6,28 +6,42 @@ use std::{
 };
 
 use rhizo_schemas::{Error, ErrorCode, fleet::Bytes};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     Script,
     book::Book,
     journal::{self, Entry, Journal},
+    memory::Share,
 };
 use crate::{
     calls::{Execution, Stopwatch, Work},
     env::Env,
-    ports::{Engine, Input, Output, Sandbox, Start, Step, Stepped},
+    ports::{Engine, Input, Memory, Output, Sandbox, Start, Step, Stepped},
     rules::outcome,
 };
 
 /// Each sandbox takes gigabytes of address space. Past this many, those that wait do so as journals.
 const MAX_RESIDENT: usize = 512;
 
+/// How long a sandbox keeps its memory before it gives way to a pass that waits for some.
+const TURN: Duration = Duration::from_secs(1);
+
+/// A journal may keep this much in memory without a share.
+const FREE_JOURNAL_BYTES: u64 = 64 << 10;
+
 /// A sandbox, counted for as long as it lives.
-struct Resident(Box<dyn Sandbox>, Arc<Env>);
+struct Resident {
+    sandbox: Box<dyn Sandbox>,
+    env: Arc<Env>,
+    memory: Arc<Share>,
+    /// When it was ready for its first new step.
+    since: Instant,
+}
 
 impl Drop for Resident {
     fn drop(&mut self) {
-        self.1.sandboxes.fetch_sub(1, Ordering::Relaxed);
+        self.env.sandboxes.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -37,6 +51,10 @@ pub(super) struct Machine {
     stopwatch: Arc<Stopwatch>,
     sandbox: Option<Resident>,
     journal: Journal,
+    /// The share for the journal's pending entries.
+    journal_memory: Option<Share>,
+    /// Memory has been short, so its sandbox first waits for all that it may need.
+    reserves: bool,
 }
 
 impl Machine {
@@ -47,15 +65,16 @@ impl Machine {
             execution,
             stopwatch,
             sandbox: None,
+            journal_memory: None,
+            reserves: false,
         }
     }
 
     /// Replays the journal if there is one, with the source that it holds. Otherwise starts the script.
     pub(super) async fn begin(&mut self, script: Script, book: &mut Book) -> Result<(), Error> {
         let env = self.work.env.clone();
-        let entries = if self.work.job.row.started { self.journal.load(&env).await? } else { Vec::new() };
-        if !entries.is_empty() {
-            return self.replay(entries, Some(book)).await;
+        if self.work.job.row.started && self.rebuild(Some(book)).await? > 0 {
+            return Ok(());
         }
         let (size, limit) = (script.source.len() as u64, self.execution.limits.source);
         if size > limit {
@@ -72,18 +91,25 @@ impl Machine {
             engine: self.engine()?.version().into(),
             edition: Start::EDITION,
         };
-        self.open().await?;
+        if self.sandbox.is_none() {
+            self.open().await?;
+        }
         self.step(vec![Input::Start(start)], Vec::new(), book).await
     }
 
     pub(super) async fn step(&mut self, inputs: Vec<Input>, denied: Vec<u32>, book: &mut Book) -> Result<(), Error> {
-        let (step, left) = (Step { now: self.work.env.clock.now(), inputs }, self.stopwatch.left());
+        let mut step = Step { now: self.work.env.clock.now(), inputs };
+        let left = self.stopwatch.left();
         let stepping = async {
-            if self.sandbox.is_none() {
-                let entries = self.journal.load(&self.work.env).await?;
-                self.replay(entries, None).await?;
+            loop {
+                if self.sandbox.is_none() {
+                    self.rebuild(None).await?;
+                    step.now = self.work.env.clock.now();
+                }
+                if let Some(stepped) = self.run(&step, left).await? {
+                    return Ok::<_, Error>(stepped);
+                }
             }
-            self.run(&step, left).await
         };
         // Calls that have ended belong in the report, also if the script never hears of them.
         let Stepped { outputs, took } = stepping.await.inspect_err(|_| book.take_inputs(&step.inputs, &denied))?;
@@ -91,11 +117,47 @@ impl Machine {
         let entry = Entry { asked: journal::asked(&outputs), step, denied };
         book.take_step(&entry, outputs);
         self.journal.push(&entry);
-        Ok(())
+        self.bound_journal()
+    }
+
+    /// Moves the journal to the ledger, unless there is room for it in memory.
+    fn bound_journal(&mut self) -> Result<(), Error> {
+        let bytes = self.journal.pending_bytes();
+        if bytes <= FREE_JOURNAL_BYTES {
+            self.journal_memory = None;
+            return Ok(());
+        }
+        let env = &self.work.env;
+        let share =
+            self.journal_memory.get_or_insert_with(|| env.script_memory.share(env.in_force().limits.script_memory));
+        if share.grow_to(bytes) { Ok(()) } else { self.commit_journal() }
     }
 
     pub(super) fn commit_journal(&mut self) -> Result<(), Error> {
+        self.journal_memory = None;
         self.journal.commit(&self.work.env)
+    }
+
+    /// Resolves when another pass waits for memory that this one holds, and has had for its turn.
+    pub(super) async fn is_in_the_way(&self) {
+        match &self.sandbox {
+            Some(resident)
+                if self.journal.is_whole() && (resident.memory.bytes() > 0 || self.journal_memory.is_some()) =>
+            {
+                self.work.env.script_memory.wanted().await;
+                sleep_until(resident.since + TURN).await;
+                self.work.env.script_memory.wanted().await;
+            }
+            _ => std::future::pending().await,
+        }
+    }
+
+    /// Leaves memory, to be rebuilt from the journal once there is room.
+    pub(super) fn give_way(&mut self) -> Result<(), Error> {
+        self.commit_journal()?;
+        self.sandbox = None;
+        self.reserves = true;
+        Ok(())
     }
 
     /// Before a wait: commits the journal if the wait is `long`, and leaves memory if that is crowded.
@@ -107,31 +169,43 @@ impl Machine {
         }
     }
 
-    async fn replay(&mut self, entries: Vec<Entry>, mut book: Option<&mut Book>) -> Result<(), Error> {
-        self.open().await?;
-        let engine = match entries.first().and_then(|entry| entry.step.inputs.first()) {
+    /// Opens a sandbox and takes it through the journal, and the book too if it is given. Returns the number of steps.
+    async fn rebuild(&mut self, mut book: Option<&mut Book>) -> Result<usize, Error> {
+        let mut booked = 0;
+        'afresh: loop {
+            self.open().await?;
+            let entries = self.journal.load(&self.work.env).await?;
+            let engine = self.take_start(&entries);
+            for (place, entry) in entries.iter().enumerate() {
+                let Some(stepped) = self.run(&entry.step, self.execution.limits.timeout).await? else {
+                    continue 'afresh;
+                };
+                if journal::asked(&stepped.outputs) != entry.asked {
+                    return Err(departure(stepped.outputs, place, &engine));
+                }
+                if let Some(book) = &mut book
+                    && place == booked
+                {
+                    book.take_step(entry, stepped.outputs);
+                    booked += 1;
+                }
+            }
+            if let Some(resident) = &mut self.sandbox {
+                resident.since = Instant::now();
+            }
+            return Ok(entries.len());
+        }
+    }
+
+    /// Takes the pass's source from its journal, and returns the engine that wrote that.
+    fn take_start(&self, entries: &[Entry]) -> String {
+        match entries.first().and_then(|entry| entry.step.inputs.first()) {
             Some(Input::Start(start)) => {
                 self.execution.code.get_or_init(|| start.source.clone());
                 start.engine.clone()
             }
             _ => "none".into(),
-        };
-        for (place, entry) in entries.into_iter().enumerate() {
-            let mut outputs = self.run(&entry.step, self.execution.limits.timeout).await?.outputs;
-            if journal::asked(&outputs) != entry.asked {
-                let message =
-                    format!("a resumed script departed from its journal at step {place}, which {engine} wrote");
-                return Err(match outputs.pop() {
-                    Some(Output::Stopped(error)) => error,
-                    Some(Output::Threw { error, .. }) if error.code.is_limit() => error,
-                    _ => Error::new(ErrorCode::ReplayDiverged, message),
-                });
-            }
-            if let Some(book) = &mut book {
-                book.take_step(&entry, outputs);
-            }
         }
-        Ok(())
     }
 
     fn engine(&self) -> Result<&dyn Engine, Error> {
@@ -141,14 +215,52 @@ impl Machine {
     }
 
     async fn open(&mut self) -> Result<(), Error> {
-        let sandbox = self.engine()?.open(self.execution.limits).await?;
-        self.work.env.sandboxes.fetch_add(1, Ordering::Relaxed);
-        self.sandbox = Some(Resident(sandbox, self.work.env.clone()));
+        let env = self.work.env.clone();
+        let limit = env.in_force().limits.script_memory;
+        let memory = Arc::new(if self.reserves {
+            // The engine stops a sandbox at twice its heap.
+            let most = limit.min(2 * self.execution.limits.memory);
+            self.work.unless_cancelled(env.script_memory.reserve(most, limit)).await?
+        } else {
+            env.script_memory.share(limit)
+        });
+        let mut sandbox = self.engine()?.open(self.execution.limits).await?;
+        sandbox.draw_on(memory.clone());
+        env.sandboxes.fetch_add(1, Ordering::Relaxed);
+        self.sandbox = Some(Resident { sandbox, env, memory, since: Instant::now() });
         Ok(())
     }
 
-    async fn run(&mut self, step: &Step, time_left: Duration) -> Result<Stepped, Error> {
-        let Some(Resident(sandbox, _)) = &mut self.sandbox else { return Err(outcome::task_has_ended()) };
-        self.work.cancelled.run_until_cancelled(sandbox.step(step, time_left)).await.ok_or_else(outcome::task_has_ended)
+    /// Gives `None` if memory was short. The step is then undone, and the sandbox has to be rebuilt.
+    async fn run(&mut self, step: &Step, time_left: Duration) -> Result<Option<Stepped>, Error> {
+        let Some(resident) = &mut self.sandbox else { return Err(outcome::task_has_ended()) };
+        let stepped = self.work.unless_cancelled(resident.sandbox.step(step, time_left)).await?;
+        if !resident.memory.was_refused() {
+            return Ok(Some(stepped));
+        }
+        let problem = if self.reserves {
+            "the pass needs more than"
+        } else if !self.journal.is_whole() {
+            "the pass has read too much to wait for its turn at"
+        } else {
+            return self.give_way().map(|()| None);
+        };
+        let limit = Bytes(self.work.env.in_force().limits.script_memory);
+        let message = format!(
+            "{problem} the {limit} of memory that all scripts share; hold less at once, or raise `limits.script_memory`"
+        );
+        Err(Error::new(ErrorCode::MemoryExceeded, message))
+    }
+}
+
+/// Why a replayed step did not ask for what its journal says.
+fn departure(mut outputs: Vec<Output>, place: usize, engine: &str) -> Error {
+    match outputs.pop() {
+        Some(Output::Stopped(error)) => error,
+        Some(Output::Threw { error, .. }) if error.code.is_limit() => error,
+        _ => {
+            let message = format!("a resumed script departed from its journal at step {place}, which {engine} wrote");
+            Error::new(ErrorCode::ReplayDiverged, message)
+        }
     }
 }

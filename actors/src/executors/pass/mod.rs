@@ -4,6 +4,7 @@ mod book;
 mod journal;
 mod log;
 mod machine;
+pub(crate) mod memory;
 mod report;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
@@ -211,7 +212,14 @@ impl Pass {
 
     /// Launches the script's new calls, as far as there is room.
     async fn dispatch(&mut self, with_waits: bool) -> Result<(), Error> {
-        self.work.unless_held().await;
+        // A tree can stay paused for days, and must not keep others from memory meanwhile.
+        loop {
+            tokio::select! {
+                biased;
+                () = self.work.unless_held() => break,
+                () = self.machine.is_in_the_way() => self.machine.give_way()?,
+            }
+        }
         let places = self.execution.limits.concurrency;
         let new = self.book.calls_from(self.next_call).map(|(id, operation)| (id, self.weight(operation)));
         for (id, weight) in new.collect::<Vec<_>>() {
@@ -256,13 +264,16 @@ impl Pass {
     async fn news(&mut self) -> Result<News, Error> {
         let mut news = News::default();
         while news.inputs.is_empty() {
-            let (now, timer) = (self.work.env.clock.now(), self.book.next_timer());
+            let now = self.work.env.clock.now();
+            self.book.set_time(now);
+            let timer = self.book.next_timer();
             let mut next = tokio::select! {
                 biased;
                 () = self.execution.cancelled.cancelled() => return Err(outcome::task_has_ended()),
                 Some(landed) = self.flying.next() => Some(landed),
                 () = self.stopwatch.expired() => return Err(out_of_time(self.execution.limits.timeout)),
                 () = sleep(timer.unwrap_or(now).since(now)), if timer.is_some() => None,
+                () = self.machine.is_in_the_way() => self.machine.give_way().map(|()| None)?,
             };
             while let Some(landed) = next.take().or_else(|| self.flying.next().now_or_never().flatten()) {
                 self.land(landed, &mut news);
