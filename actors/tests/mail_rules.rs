@@ -95,6 +95,44 @@ async fn rule_3_expired_mail_is_refused_also_after_the_clock_steps_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn rule_3_a_corrected_clock_lets_in_new_mail_and_no_old() {
+    const DAY: u64 = 24 * 60 * 60 * 1000;
+    for restarts in [false, true] {
+        let mut home = Home::start().await;
+        let made_at = |home: &Home, millis: u64| Envelope {
+            id: MailId::new(millis.into(), [0; 10]),
+            expires: (millis + DAY).into(),
+            ..home.task(&home.bob, "open")
+        };
+        let (ran, turned_down, delayed) = (made_at(&home, NOW), made_at(&home, NOW + 1), made_at(&home, NOW + 2));
+        assert_eq!(home.send(&home.bob, ran.clone()).await, ACCEPTED);
+        assert_eq!(home.turns().await, 1);
+        home.set_clock(NOW + 3 * DAY);
+        assert_eq!(home.send(&home.bob, turned_down.clone()).await, refused(Expired));
+        // The newest mail is never pruned.
+        home.node.delegate("open", "work").result::<String>().await.unwrap();
+        home.node.prune(Duration::ZERO, Default::default()).await.unwrap();
+        assert!(!home.has_mail(&ran) && !home.has_mail(&turned_down));
+
+        if restarts {
+            home.node.kill();
+        }
+        home.set_clock(NOW + 10);
+        if restarts {
+            home.restart().await;
+        }
+        assert_eq!(home.send(&home.bob, ran).await, refused(Expired));
+        assert_eq!(home.send(&home.bob, turned_down).await, refused(Expired));
+        // If it is this clock that is wrong, a mail of yesterday looks like one of tomorrow.
+        assert_eq!(home.send(&home.bob, made_at(&home, NOW + DAY)).await, refused(Expired));
+        assert_eq!(home.turns().await, 2);
+        assert_eq!(home.send(&home.bob, delayed).await, ACCEPTED);
+        assert_eq!(home.send(&home.bob, made_at(&home, NOW + 10)).await, ACCEPTED);
+        assert_eq!(home.turns().await, 4);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn rule_4_the_sender_is_a_current_member() {
     let home = Home::start().await;
     let stranger = outsider::Outsider::new("dave", 2, 50);

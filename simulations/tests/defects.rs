@@ -2,15 +2,21 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use rhizo_actors::{
-    Agent, Context, Fleet, Tool,
+    Agent, CallContext, Context, Fleet, Tool,
     defects::{Defect, plant},
     ports::{Model, ModelError, ModelRequest, ModelResponse, ToolCall},
 };
-use rhizo_schemas::fleet::{Access, Limits, Price, Workspace};
+use rhizo_schemas::{
+    ErrorCode,
+    fleet::{Access, Limits, Price, Workspace},
+};
 use rhizo_sim::{Adapters, Fault, FaultKind, ModelStub, Sim, SimTask, ToolStub};
 use serde_json::{Value, json};
 
@@ -111,6 +117,69 @@ fn coders() -> Sim {
     rhizo_sim::new(fleet, |_| Adapters::default()).task(SimTask::new("lead", ()))
 }
 
+/// A handler whose payments rest on a read that changes, on a race, and on the order in which its calls end.
+fn traders() -> Sim {
+    let quote = Tool::new("bank.quote", "", async |call: CallContext, _: u32| Ok(call.deadline().millis() % 100_000));
+    let trader = Agent::handler("trader", async |cx: Context, (): ()| {
+        let racing = async {
+            let winner = tokio::select! {
+                biased;
+                quote = cx.call::<u32>("bank.quote", 0) => quote,
+                slept = cx.delegate("sleeper", 8).result::<u32>() => slept,
+            };
+            cx.call::<u32>("bank.pay", winner.unwrap_or(0)).await
+        };
+        let summing = async {
+            let mut quotes: FuturesUnordered<_> = (1..5).map(|n| cx.call::<u32>("bank.quote", n)).collect();
+            let mut total = 0;
+            while let Some(quote) = quotes.next().await {
+                total += quote.unwrap_or(1);
+                let _ = cx.call::<u32>("bank.pay", total).await;
+            }
+        };
+        let sleeping = async {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            cx.call::<u32>("bank.pay", 1_000_001).await
+        };
+        let waiting = async {
+            let _ = cx.delegate("sleeper", 1500).result::<u32>().await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            cx.call::<u32>("bank.pay", 1_000_002).await
+        };
+        let _ = futures_util::future::join4(racing, summing, sleeping, waiting).await;
+        Ok(())
+    });
+    let sleeper = Agent::handler("sleeper", async |_, millis: u32| {
+        tokio::time::sleep(Duration::from_millis(millis.into())).await;
+        Ok(millis)
+    });
+    let fleet = Fleet::new()
+        .tool(pay())
+        .tool(quote.read_only().replay_safe().timeout(Duration::from_secs(60)))
+        .agent(trader.grant("bank", Access::Write).replay_safe())
+        .agent(sleeper.replay_safe());
+    rhizo_sim::new(fleet, |_| Adapters::default()).task(SimTask::new("trader", ()).count(3))
+}
+
+/// A handler that pays another amount each time that it starts. Its own timer hides that it waits for nothing else.
+fn fickle() -> Sim {
+    let starts = AtomicU32::new(0);
+    let payer = Agent::handler("payer", move |cx: Context, (): ()| {
+        let amount = starts.fetch_add(1, Ordering::Relaxed);
+        async move {
+            let _ = tokio::time::timeout(Duration::from_secs(3600), cx.call::<u32>("bank.pay", amount)).await;
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            Ok(())
+        }
+    });
+    let fleet = Fleet::new().tool(pay()).agent(payer.grant("bank", Access::Write).replay_safe());
+    rhizo_sim::new(fleet, |_| Adapters::default()).task(SimTask::new("payer", ()))
+}
+
+fn has_diverged(run: &rhizo_sim::Run) -> bool {
+    run.tasks().iter().flatten().flat_map(|report| &report.error).any(|error| error.code == ErrorCode::ReplayDiverged)
+}
+
 fn pay() -> Tool {
     Tool::new("bank.pay", "", async |_, n: u32| Ok(n))
 }
@@ -130,6 +199,8 @@ fn is_caught(defect: Defect, invariant: &str) {
         Defect::ForgiveCutRequests => spenders(|_| {}),
         Defect::LendWithoutSettingAside => far_spenders(),
         Defect::ForgetLeases | Defect::MergeAnew => coders(),
+        Defect::RereadOnResume => traders(),
+        Defect::IgnoreDivergence => fickle(),
         _ => workload(pay()),
     };
     let broken = |seed| broken(&sim, seed);
@@ -162,6 +233,41 @@ fn forgetting_the_id_of_pruned_mail() {
     assert_eq!(broken(&sim, 0), None);
     plant(Some(Defect::ForgetPrunedMail));
     assert_eq!(broken(&sim, 0).as_deref(), Some("G2 once"));
+}
+
+#[test]
+fn taking_forgotten_mail_for_new_once_the_clock_is_corrected() {
+    let millis = Duration::from_millis;
+    let days = |days: i64| Fault::ClockSkew { node: "b".into(), by_ms: days * 24 * 60 * 60 * 1000 };
+    let sim = workload(pay())
+        .random_faults([])
+        .fault(millis(0), Fault::Partition { from: "b".into(), to: "a".into(), lasting: millis(5000) })
+        .fault(millis(1000), days(3))
+        .fault(millis(1100), Fault::Prune { node: "b".into() })
+        .fault(millis(1200), days(-3));
+    assert_eq!(broken(&sim, 0), None);
+    plant(Some(Defect::TrustCorrectedClock));
+    assert_eq!(broken(&sim, 0).as_deref(), Some("G2 once"));
+}
+
+#[test]
+fn reading_again_for_a_resumed_handler() {
+    is_caught(Defect::RereadOnResume, "handlers resume as they ran");
+}
+
+#[test]
+fn letting_a_resumed_handler_have_a_different_effect() {
+    is_caught(Defect::IgnoreDivergence, "handlers resume as they ran");
+}
+
+#[test]
+fn a_handler_with_concurrent_calls_never_diverges_and_a_fickle_one_does() {
+    let never = |run: &rhizo_sim::Run| if has_diverged(run) { Err("it diverged".to_owned()) } else { Ok(()) };
+    traders().invariant("no handler diverges", never).check(0..400);
+
+    let crash = Fault::Crash { node: "local".into(), lasting: Duration::from_secs(1) };
+    let run = fickle().node("local", ["payer"]).random_faults([]).fault(Duration::from_secs(1), crash).run(0).unwrap();
+    assert!(has_diverged(&run) && run.effects("bank.pay").len() == 1, "{}", run.timeline());
 }
 
 #[test]

@@ -72,7 +72,9 @@ pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<Vec<i64>> {
                     task.deadline, tx.now
                 );
             }
-            end::give_up(tx, &task, Error::new(refusal.code(), message).ran(false))?;
+            // A node whose clock was ahead may have run the task and forgotten it.
+            let may_have_run = refusal == Refusal::Expired;
+            end::give_up(tx, &task, Error::new(refusal.code(), message).ran(may_have_run))?;
         } else {
             tx.mark_accepted(task.task)?;
             tx.log(task.root, task.task, EventKind::TaskAccepted {})?;

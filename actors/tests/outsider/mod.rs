@@ -232,6 +232,10 @@ impl Home {
         Records::of(&self.config.store).events(None, 0).unwrap()
     }
 
+    pub(crate) fn has_mail(&self, mail: &Envelope) -> bool {
+        Records::of(&self.config.store).has_mail(mail.id, mail.sender.key).unwrap()
+    }
+
     pub(crate) fn refusals(&self) -> Vec<Refusal> {
         let reason =
             |event: Event| if let EventKind::MailRefused { reason, .. } = event.kind { Some(reason) } else { None };
