@@ -8,6 +8,7 @@ use std::sync::{
 use rhizo_schemas::{Error, ErrorCode, EventKind, Spend, fleet::Dollars, text::clip};
 use serde_json::Value;
 
+use super::handler::Calls;
 use super::{brief, pass::Script, surroundings, transcript::Transcript};
 use crate::{
     Context,
@@ -123,7 +124,7 @@ pub(super) async fn run(work: &Arc<Work>, program: &dyn Outsider, estimate: Spen
             Some(Message::Assistant(response)) => response.opaque.get(MEMENTO).cloned().unwrap_or_default(),
             _ => Value::Null,
         },
-        context: Context::new(work.clone()),
+        context: Context::new(work.clone(), Calls::unrecorded(work.clone())),
         run: Arc::new(Run { work: work.clone(), reported: Mutex::default(), calls: 0.into(), outputs: 0.into() }),
     };
     work.reserve(Wanted::Run(estimate)).await?;

@@ -38,18 +38,12 @@ const LAST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Runs a handler, from its start.
 pub(super) async fn run(work: Arc<Work>, handler: impl FnOnce(Context) -> Running) -> Result<Value, Error> {
-    let is_recorded = work.profile.template.replay_safe;
-    let mut record = Record::default();
-    if is_recorded && work.job.row.started {
-        record = Record::load(&work).await?;
-    }
-    let calls = Arc::new(Calls {
-        work: work.clone(),
-        names: Mutex::default(),
-        replay: is_recorded.then(|| Replay::new(record)),
-        began: Instant::now(),
-        home: tokio::task::try_id(),
-    });
+    let replay = match (work.profile.template.replay_safe, work.job.row.started) {
+        (false, _) => None,
+        (true, false) => Some(Replay::new(Record::default())),
+        (true, true) => Some(Replay::new(Record::load(&work).await?)),
+    };
+    let calls = Calls::new(work.clone(), replay);
     let running = handler(Context::new(work, calls.clone()));
     match &calls.replay {
         Some(replay) if !replay.is_over() => Box::pin(resume(replay, running)).await,
@@ -111,6 +105,15 @@ pub(crate) struct Calls {
 }
 
 impl Calls {
+    fn new(work: Arc<Work>, replay: Option<Replay>) -> Arc<Self> {
+        Arc::new(Self { work, names: Mutex::default(), replay, began: Instant::now(), home: tokio::task::try_id() })
+    }
+
+    /// For a run that never starts again.
+    pub(super) fn unrecorded(work: Arc<Work>) -> Arc<Self> {
+        Self::new(work, None)
+    }
+
     /// Makes a call. `key` is the idempotency key that the handler has chosen for it.
     pub(crate) async fn make(
         self: &Arc<Self>,
