@@ -82,7 +82,7 @@ fn clock(project: &Project, warnings: &mut Vec<String>) -> Result<String, Error>
     };
     let distance = |time: Timestamp| Span(Duration::from_secs(time.since(now).as_secs() / 60 * 60));
     if report.expired > 0 {
-        let mails = output::count(report.expired.into(), "mail");
+        let mails = output::count(report.expired, "mail");
         warnings
             .push(format!("this node has lately refused {mails} as expired; compare its clock with the other nodes'"));
     }
