@@ -80,7 +80,7 @@ impl Bank {
         F: Future<Output = Result<Value, Error>> + Send + 'static,
     {
         let bank = self.clone();
-        Agent::handler("payer", move |cx, (): ()| {
+        Agent::handler("payer", move |cx: Context, (): ()| {
             let is_resumed = bank.is_resumed.load(SeqCst);
             let running = handler(cx, is_resumed);
             let crash = bank.crash.clone();
@@ -153,7 +153,7 @@ async fn a_read_is_answered_from_the_record_so_half_the_balance_is_paid_once() {
 #[tokio::test]
 async fn what_lies_past_the_record_is_read_and_done_afresh() {
     let bank = Bank::new();
-    let twice = async |cx: Context, is_resumed| {
+    let twice = async |cx: Context, is_resumed: bool| {
         let first = pay_half(cx.clone(), is_resumed).await?;
         if is_resumed { pay_half(cx, is_resumed).await } else { Ok(first) }
     };
@@ -164,7 +164,7 @@ async fn what_lies_past_the_record_is_read_and_done_afresh() {
 #[tokio::test]
 async fn a_version_that_adds_a_field_ends_before_it_pays_and_names_both_inputs() {
     let bank = Bank::new();
-    let handler = async |cx: Context, is_resumed| {
+    let handler = async |cx: Context, is_resumed: bool| {
         let payment = if is_resumed { json!({ "amount": 7, "memo": "rent" }) } else { json!({ "amount": 7 }) };
         // The task ends, though the handler would pass over an error.
         Ok(cx.call("bank.pay", payment).await.unwrap_or_default())
@@ -178,7 +178,7 @@ async fn a_version_that_adds_a_field_ends_before_it_pays_and_names_both_inputs()
 #[tokio::test]
 async fn the_time_in_one_of_several_payments_ends_the_handler_and_names_that_payment() {
     let bank = Bank::new();
-    let handler = async |cx: Context, _| {
+    let handler = async |cx: Context, _: bool| {
         let payments =
             [json!({ "amount": 1 }), json!({ "amount": 2, "at": SystemTime::now() }), json!({ "amount": 3 })];
         join_all(payments.map(|payment| cx.call::<Value>("bank.pay", payment))).await;
@@ -209,7 +209,7 @@ async fn another_delegation_or_another_operation_is_a_different_effect_too() {
 #[tokio::test]
 async fn a_handler_that_stops_waiting_for_its_different_effect_has_still_diverged() {
     let bank = Bank::new();
-    let handler = async |cx: Context, is_resumed| {
+    let handler = async |cx: Context, is_resumed: bool| {
         let (amount, millis) = if is_resumed { (2, 100) } else { (1, 60_000) };
         Ok(json!(tokio::time::timeout(Duration::from_millis(millis), pay(&cx, amount)).await.is_ok()))
     };
@@ -220,7 +220,7 @@ async fn a_handler_that_stops_waiting_for_its_different_effect_has_still_diverge
 #[tokio::test]
 async fn a_timeout_and_a_budget_are_no_part_of_a_delegation() {
     let bank = Bank::new();
-    let handler = async |cx: Context, is_resumed| {
+    let handler = async |cx: Context, is_resumed: bool| {
         let (seconds, dollars) = if is_resumed { (50, 1.0) } else { (60, 2.0) };
         let bounded = |millis| cx.delegate("child", millis).timeout(Duration::from_secs(seconds)).budget_usd(dollars);
         let finished: u64 = bounded(1).result().await?;
@@ -238,7 +238,7 @@ async fn a_timeout_and_a_budget_are_no_part_of_a_delegation() {
 #[tokio::test(flavor = "multi_thread")]
 async fn concurrent_calls_end_in_the_order_that_they_did() {
     let bank = Bank::new();
-    let handler = async |cx: Context, _| {
+    let handler = async |cx: Context, _: bool| {
         let winner: u64 = tokio::select! {
             biased;
             slow = cx.delegate("child", 150).result() => slow?,
@@ -262,7 +262,7 @@ async fn concurrent_calls_end_in_the_order_that_they_did() {
 async fn a_new_effect_waits_for_a_branch_that_is_still_on_its_way_to_an_old_one() {
     for is_spawned in [false, true] {
         let bank = Bank::new();
-        let handler = move |cx: Context, is_resumed| async move {
+        let handler = move |cx: Context, is_resumed: bool| async move {
             let own = cx.clone();
             let late = async move {
                 sleep(Duration::from_millis(300)).await;
@@ -284,7 +284,7 @@ async fn a_new_effect_waits_for_a_branch_that_is_still_on_its_way_to_an_old_one(
 #[tokio::test]
 async fn the_same_effects_in_another_order_and_after_other_reads_are_no_departure() {
     let bank = Bank::new();
-    let handler = async |cx: Context, is_resumed| {
+    let handler = async |cx: Context, is_resumed: bool| {
         cx.call::<u64>("bank.balance", SystemTime::now()).await?;
         for amount in if is_resumed { vec![3, 1, 2, 1, 4] } else { vec![1, 1, 2, 3] } {
             pay(&cx, amount).await?;
@@ -298,7 +298,7 @@ async fn the_same_effects_in_another_order_and_after_other_reads_are_no_departur
 #[tokio::test]
 async fn a_refusal_is_repeated_though_the_call_would_now_succeed() {
     let bank = Bank::new();
-    let payer = bank.payer(async |cx, _| {
+    let payer = bank.payer(async |cx: Context, _: bool| {
         let refusal = cx.delegate("child", 1).result::<u64>().await.unwrap_err();
         pay(&cx, 9).await.map(|_| json!(refusal.code))
     });
@@ -317,7 +317,7 @@ async fn a_task_without_a_record_repeats_no_effect() {
     assert_eq!(bank.amounts(), [5_000]);
 
     let bank = Bank::new();
-    let payer = bank.payer(async |cx, is_resumed| {
+    let payer = bank.payer(async |cx: Context, is_resumed: bool| {
         // Neither of these leaves a row.
         cx.call::<Value>("mesh.spawn", json!({ "name": "twin", "template": "child" })).await?;
         cx.call::<Value>("mesh.spawn", json!({ "name": "other", "template": "child" })).await?;
