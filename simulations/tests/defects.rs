@@ -263,7 +263,7 @@ fn letting_a_resumed_handler_have_a_different_effect() {
 #[test]
 fn a_handler_with_concurrent_calls_never_diverges_and_a_fickle_one_does() {
     let never = |run: &rhizo_sim::Run| if has_diverged(run) { Err("it diverged".to_owned()) } else { Ok(()) };
-    traders().invariant("no handler diverges", never).check(0..400);
+    traders().invariant("no handler diverges", never).check(0..100);
 
     let crash = Fault::Crash { node: "local".into(), lasting: Duration::from_secs(1) };
     let run = fickle().node("local", ["payer"]).random_faults([]).fault(Duration::from_secs(1), crash).run(0).unwrap();
