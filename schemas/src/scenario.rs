@@ -132,7 +132,12 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
-    /// The kinds that strike by default: all but `BorrowedRoot`.
+    /// Whether a seed draws it without being asked to. The others change what a correct fleet does.
+    pub fn strikes_by_default(self) -> bool {
+        !matches!(self, Self::BorrowedRoot | Self::Restore)
+    }
+
+    /// Every kind.
     pub const ALL: &[Self] = &[
         Self::Loss,
         Self::Delay,
@@ -151,6 +156,7 @@ impl FaultKind {
         Self::ForgedMail,
         Self::AlteredMail,
         Self::ReplayedMail,
+        Self::BorrowedRoot,
         Self::SlowTool,
         Self::FailingTool,
         Self::Model429,

@@ -65,9 +65,17 @@ pub(crate) fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<Vec<i64>> {
         let task = task.map(|task| tx.delegation(task)).transpose()?.flatten();
         let Some(task) = task.filter(|task| task.outcome.is_none()) else { continue };
         if let Verdict::Refused(refusal) = verdict {
-            let message = format!("the node of `{}` refused the task: {refusal}", tx.label(task.recipient)?);
-            // Around a rollback, a task is sent again that may have run.
+            let mut message = format!("the node of `{}` refused the task: {refusal}", tx.label(task.recipient)?);
+            if refusal == Refusal::Expired {
+                message += &format!(
+                    ". Its deadline is {}, and this node's clock reads {}; check the clocks with `rhizo doctor` on both nodes",
+                    task.deadline, tx.now
+                );
+            }
+            // Around a rollback, a task is sent again that may have run. A node whose clock was ahead may have run
+            // one and forgotten it.
             let may_have_run = task.accepted
+                || refusal == Refusal::Expired
                 || tx.rollback()?.is_some_and(|own| task.task.made_at() <= own.id.made_at())
                 || tx.peer_rollback(ack.node)?.is_some_and(|theirs| task.task.made_at() <= theirs.heard);
             end::give_up(tx, &task, Error::new(refusal.code(), message).ran(may_have_run))?;

@@ -6,6 +6,7 @@ mod bounded;
 mod confirmed;
 mod extensions;
 mod files;
+mod handlers;
 mod leases;
 mod once;
 mod processes;
@@ -35,6 +36,7 @@ const FILES: &str = "no write is lost";
 const LEASES: &str = "workspaces are released";
 const MERGES: &str = "a merge makes one workspace";
 const EXTENSIONS: &str = "extensions keep their state and timers";
+const HANDLERS: &str = "handlers resume as they ran";
 const RESTORES: &str = "a restore repeats nothing";
 const BOOKS: &str = "the books balance";
 pub(crate) const LIVENESS: &str = "liveness";
@@ -64,6 +66,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
         (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
     let mut extensions = extensions::Extensions::default();
     let mut files = world.sim.tools.keys().all(|stub| !stub.starts_with("files.")).then(files::Files::default);
+    let mut handlers = handlers::Handlers::default();
     let mut restores = restores::Restores::default();
     history.iter().enumerate().find_map(|(place, seen)| {
         let mut judge = || {
@@ -80,6 +83,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
                 files.iter_mut().try_for_each(|files| files.take(seen))?;
                 leases.take(seen)?;
                 extensions.take(seen)?;
+                handlers.take(seen)?;
                 spending.take(seen, &world.sim.outline, world.machines.len())?;
             }
             once.take(seen, &authority)?;
