@@ -20,6 +20,12 @@ use crate::disk::{create_private, unusable};
 /// The longest path that every system takes for a socket.
 const MAX_PATH_BYTES: usize = 100;
 
+/// How many connections one socket serves at once. The rest wait to be accepted, and leave the tasks their descriptors.
+pub(crate) fn max_connections() -> usize {
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+    (descriptors / 4).clamp(8, 4096) as usize
+}
+
 /// Serves until it is dropped.
 pub(crate) struct Listening {
     path: PathBuf,
@@ -53,7 +59,11 @@ where
     let listener = bind().map_err(|error| unusable(&path, error))?;
     let accepting = tokio::spawn(async move {
         let (mut serving, user) = (JoinSet::new(), rustix::process::geteuid().as_raw());
+        let most = max_connections();
         loop {
+            if serving.len() >= most {
+                serving.join_next().await;
+            }
             match listener.accept().await {
                 Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| peer.uid() == user) => {
                     drop(serving.spawn(serve(stream)))
@@ -69,5 +79,13 @@ where
 
 pub(crate) async fn connect(path: &Path) -> io::Result<UnixStream> {
     let (address, _folder) = address(path)?;
-    UnixStream::connect(address).await
+    loop {
+        match UnixStream::connect(&address).await {
+            // The queue of those that wait to be accepted is full.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                tokio::time::sleep(Duration::from_millis(100)).await
+            }
+            connected => return connected,
+        }
+    }
 }

@@ -28,6 +28,12 @@ impl PublicKey {
         VerifyingKey::from_bytes(&self.0).is_ok_and(|key| !key.is_weak())
     }
 
+    /// The X25519 form of this key, to encrypt for its holder. `None` unless it is [sound](Self::is_sound).
+    pub fn for_encryption(&self) -> Option<[u8; 32]> {
+        let key = VerifyingKey::from_bytes(&self.0).ok().filter(|key| !key.is_weak())?;
+        Some(key.to_montgomery().to_bytes())
+    }
+
     /// Whether this key has signed a TLS handshake.
     pub fn signed_handshake(&self, message: &[u8], signature: &[u8]) -> bool {
         message.starts_with(&HANDSHAKE) && signature.try_into().is_ok_and(|signature| self.signed(message, signature))
@@ -57,6 +63,11 @@ impl SecretKey {
     /// An agent's own key. Deriving it lets one transaction create the agent, with no key file to lose.
     pub fn derive(&self, salt: &[u8]) -> Self {
         Self::from_seed(*Digest::of(&[b"rhizo agent key", self.0.as_bytes(), salt]).as_bytes())
+    }
+
+    /// The X25519 secret that goes with [`PublicKey::for_encryption`].
+    pub fn for_decryption(&self) -> [u8; 32] {
+        self.0.to_scalar_bytes()
     }
 
     /// Signs a TLS handshake, and nothing else.

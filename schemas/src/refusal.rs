@@ -81,6 +81,9 @@ pub enum Refusal {
     /// A node wanted to join under another's name.
     #[error("another node has that name")]
     NameTaken,
+    /// A frame came through a broker unencrypted.
+    #[error("it sent mail through NATS unencrypted, as the first release does; upgrade Rhizo on that node")]
+    ClearText,
 }
 
 impl Refusal {

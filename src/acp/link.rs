@@ -13,10 +13,13 @@ use tokio::{
     time::timeout,
 };
 
-use crate::mcp::streams::repaired;
+use crate::mcp::{bounded::MAX_ID_BYTES, streams::repaired};
 
 const MAX_LINE_BYTES: u64 = 32 << 20;
 const MAX_OPEN_REQUESTS: usize = 128;
+
+/// An agent that asks and does not read gets no more answers than this.
+const MAX_UNREAD_MESSAGES: usize = 1024;
 
 const NEEDS_LOGIN: i64 = -32000;
 const NO_SUCH_METHOD: i64 = -32601;
@@ -54,7 +57,7 @@ pub(super) trait Listener: Send {
 }
 
 pub(super) struct Link {
-    outgoing: mpsc::UnboundedSender<Value>,
+    outgoing: mpsc::Sender<Value>,
     incoming: mpsc::Receiver<Value>,
     answers: FuturesUnordered<BoxFuture<'static, Value>>,
     activity: Arc<Activity>,
@@ -69,7 +72,8 @@ fn failed(message: impl std::fmt::Display) -> Error {
 
 impl Link {
     pub(super) fn new(mut stdin: ChildStdin, stdout: ChildStdout, activity: Arc<Activity>, idle: Duration) -> Self {
-        let ((outgoing, mut queued), (arrived, incoming)) = (mpsc::unbounded_channel::<Value>(), mpsc::channel(16));
+        let ((outgoing, mut queued), (arrived, incoming)) =
+            (mpsc::channel::<Value>(MAX_UNREAD_MESSAGES), mpsc::channel(16));
         let mut pumps = JoinSet::new();
         pumps.spawn(async move {
             while let Some(mut message) = queued.recv().await {
@@ -90,7 +94,7 @@ impl Link {
     }
 
     pub(super) fn notify(&self, method: &str, params: Value) {
-        let _ = self.outgoing.send(json!({ "method": method, "params": params }));
+        let _ = self.outgoing.try_send(json!({ "method": method, "params": params }));
     }
 
     pub(super) async fn request(
@@ -100,7 +104,7 @@ impl Link {
         listener: &mut impl Listener,
     ) -> Result<Value, Error> {
         self.sent += 1;
-        let _ = self.outgoing.send(json!({ "id": self.sent, "method": method, "params": params }));
+        let _ = self.outgoing.try_send(json!({ "id": self.sent, "method": method, "params": params }));
         self.response(listener).await
     }
 
@@ -109,7 +113,7 @@ impl Link {
         loop {
             let mut message = tokio::select! {
                 Some(answer) = self.answers.next() => {
-                    let _ = self.outgoing.send(answer);
+                    let _ = self.outgoing.try_send(answer);
                     continue;
                 }
                 message = self.incoming.recv() => message.ok_or_else(|| failed("it ended before it had answered"))?,
@@ -136,12 +140,12 @@ impl Link {
     fn serve(&mut self, id: Value, result: Option<BoxFuture<'static, Value>>) {
         let activity = self.activity.clone();
         match result.filter(|_| self.answers.len() < MAX_OPEN_REQUESTS) {
-            _ if id.is_null() => {}
+            _ if id.is_null() || id.to_string().len() > MAX_ID_BYTES => {}
             Some(result) => {
                 self.answers.push(Box::pin(async move { json!({ "id": id, "result": activity.during(result).await }) }))
             }
             None => {
-                _ = self.outgoing.send(
+                _ = self.outgoing.try_send(
                     json!({ "id": id, "error": { "code": NO_SUCH_METHOD, "message": "Rhizo does not serve this" } }),
                 )
             }

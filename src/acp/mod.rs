@@ -1,5 +1,6 @@
 //! Outside coding agents as members, over version 1 of the Agent Client Protocol. Each task gets a process of its own.
 
+mod environment;
 mod link;
 mod member;
 mod turn;
@@ -18,6 +19,7 @@ use rhizo_schemas::{Error, ErrorCode, text::suggest};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+pub(crate) use self::environment::Environment;
 use self::{
     link::{Activity, Link},
     member::Member,
@@ -36,6 +38,7 @@ const FAREWELL: Duration = Duration::from_millis(400);
 
 pub(crate) struct AcpAgent {
     pub(crate) argv: Vec<OsString>,
+    pub(crate) environment: Environment,
     pub(crate) mode: Option<String>,
     pub(crate) idle_timeout: Duration,
     pub(crate) project: PathBuf,
@@ -53,8 +56,7 @@ impl Outsider for AcpAgent {
         let _server = socket::listen(path.clone(), move |stream| serve(member.clone(), stream.into_split()))?;
 
         let mut command = process::command(&self.argv);
-        // Its login may be in any variable.
-        command.envs(env::vars_os()).current_dir(&cwd);
+        command.envs(self.environment.variables.iter().cloned()).current_dir(&cwd);
         let named = |problem: String| format!("the outside agent `{}` failed: {problem}", context.agent());
         let (mut tree, Pipes { stdin, stdout, stderr }) = Tree::spawn(command, Vec::new())
             .map_err(|error| Error::failed(named(format!("it could not be started: {error}"))))?;
@@ -67,6 +69,10 @@ impl Outsider for AcpAgent {
         tree.stop().await;
         let _ = timeout(FAREWELL, following).await;
         answer.map_err(|error| Error::new(error.code, named(error.message + &tail.quoted())))
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        self.environment.secrets.clone()
     }
 }
 

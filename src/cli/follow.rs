@@ -63,7 +63,8 @@ pub(super) fn see_through(
         };
         let ending = loop {
             let mut attendant = Attendant::new(attendance.approvals, owner.is_service(), task);
-            match follow(&owner, &records, task, &mut progress, &mut attendant, &mut interrupts).await {
+            let following = follow(&owner, &records, task, &mut progress, &mut attendant, &mut interrupts);
+            match super::node::warning_of_outdated(&owner, following).await {
                 Ending::Halted(_) if matches!(owner, Owner::There(_)) && !owner.is_service() => {
                     owner = take_over(project, wishes, task, Role::Run).await?
                 }

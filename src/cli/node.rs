@@ -108,3 +108,20 @@ fn table(nodes: &[NodeStatus], is_running: bool) -> String {
     };
     output::headed(["NODE", "KEY", "LISTENS ON", "BACKLOG", "STATE"], nodes.iter().map(row))
 }
+
+/// Awaits `work`. If that takes a while, names the nodes that get no mail until they are upgraded.
+pub(super) async fn warning_of_outdated<T>(owner: &Owner, work: impl Future<Output = T>) -> T {
+    let warning = async {
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        for node in owner.ask::<Vec<NodeStatus>>(Request::Nodes).await.unwrap_or_default() {
+            if node.problem.as_deref() == Some(crate::network::OUTDATED) {
+                output::warn(&format!("node `{}`: {}", node.name, crate::network::OUTDATED));
+            }
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        ended = work => ended,
+        never = warning => never,
+    }
+}

@@ -137,5 +137,11 @@ fn read(path: &Path) -> Result<String, Error> {
     if path == Path::new("-") {
         return settings::decode(io::stdin()).map_err(|problem| invalid("standard input", problem));
     }
-    settings::read_text(path).map_err(|problem| invalid(&path.to_string_lossy(), problem))
+    // A pipe that the shell has handed over, as by `<(…)`, has its writer.
+    let text = if ["/dev/fd", "/dev/stdin", "/proc/self/fd"].iter().any(|handed| path.starts_with(handed)) {
+        std::fs::File::open(path).map_err(|error| error.to_string()).and_then(settings::decode)
+    } else {
+        settings::read_text(path)
+    };
+    text.map_err(|problem| invalid(&path.to_string_lossy(), problem))
 }

@@ -93,7 +93,7 @@ impl Package {
                     )));
                 }
             }
-            let size = fs::File::open(entry.path())
+            let size = crate::settings::open_regular(entry.path())
                 .and_then(|file| file.take(room + 1).read_to_end(&mut bytes))
                 .map_err(|error| wrong(&error))?;
             room = room

@@ -31,7 +31,7 @@ use rmcp::{
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{McpServer, Place, streams::repaired};
+use super::{McpServer, Place, bounded::Bounded, streams::repaired};
 use crate::{
     net::{self, innermost},
     process::{self, Pipes, Tail, Tree},
@@ -136,7 +136,7 @@ impl Connection {
         let tail = Tail::default();
         let following = tokio::spawn(tail.clone().follow(server.id.clone(), stderr));
         let transport = AsyncRwTransport::new_client(repaired(stdout), stdin).with_max_line_length(MAX_MESSAGE_BYTES);
-        match changes.serve_with_lifecycle(transport, mode).await {
+        match changes.serve_with_lifecycle(Bounded::new(transport), mode).await {
             Ok(service) => Ok(Self { service, tree: Some(tree), tail }),
             Err(ClientInitializeError::JsonRpcError(error)) => {
                 Err(Failed { reason: error.message.into(), was_refused: true })
@@ -167,7 +167,8 @@ impl Connection {
         let headers = server.headers.iter().map(header).collect::<Result<_, _>>()?;
         let mut config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
         (config.max_sse_event_size, config.max_json_response_size) = (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
-        match changes.serve_with_lifecycle(StreamableHttpClientTransport::with_client(client, config), mode).await {
+        let transport = StreamableHttpClientTransport::with_client(client, config);
+        match changes.serve_with_lifecycle(Bounded::new(transport), mode).await {
             Ok(service) => Ok(Self { service, tree: None, tail: Tail::default() }),
             Err(error) if error.is_authorization_required() => {
                 Err("it wants a token that it accepts; Rhizo sends a bearer token, and does not log in with OAuth"

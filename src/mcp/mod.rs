@@ -1,5 +1,6 @@
 //! MCP servers as modules.
 
+pub(crate) mod bounded;
 mod connection;
 mod result;
 #[cfg(feature = "cli")]

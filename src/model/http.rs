@@ -14,9 +14,10 @@ use rhizo_schemas::{
     text::clip,
 };
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{
+    bounds::{self, MAX_LINE_BYTES, MAX_STREAM_BYTES},
     dialects::{self, Dialect, Reading, complaint},
     known,
 };
@@ -26,8 +27,8 @@ use crate::net::{self, innermost};
 const LASTING: [&str; 5] =
     ["authentication_error", "insufficient_quota", "invalid_prompt", "invalid_request", "permission_error"];
 
-/// Each token comes wrapped in a few hundred bytes, so this is far more than any real response.
-const MAX_STREAM_BYTES: usize = 64 << 20;
+/// What a response holds is counted again after so many bytes of its stream.
+const COUNT_AFTER_BYTES: usize = 256 * 1024;
 const MAX_ERROR_BYTES: usize = 16 * 1024;
 
 /// How providers say that a conversation is too long.
@@ -87,7 +88,7 @@ impl HttpModel {
         Self { concurrency, ..self }
     }
 
-    /// The longest silence before a request is tried again. Default 10 minutes.
+    /// The longest silence before a request is tried again. Keep-alives count as silence. Default 10 minutes.
     pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
         Self { idle_timeout, ..self }
     }
@@ -102,16 +103,20 @@ impl HttpModel {
 
     async fn unless_idle<T>(
         &self,
+        last_heard: Instant,
         step: impl Future<Output = reqwest::Result<T>>,
         what: &str,
     ) -> Result<T, ModelError> {
-        let (reason, was_sent) = match timeout(self.idle_timeout, step).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => {
+        let left = self.idle_timeout.saturating_sub(last_heard.elapsed());
+        // A stream that always has a keep-alive ready would never meet a timeout.
+        let ended = if left.is_zero() { None } else { timeout(left, step).await.ok() };
+        let (reason, was_sent) = match ended {
+            Some(Ok(value)) => return Ok(value),
+            Some(Err(error)) => {
                 let was_sent = !error.is_connect() && !error.is_builder();
                 (innermost(&error.without_url()), was_sent)
             }
-            Err(_) => (format!("it was silent for {}", Span(self.idle_timeout)), true),
+            None => (format!("it was silent for {}", Span(self.idle_timeout)), true),
         };
         let mut error = ModelError::temporary(format!("{} {what}: {reason}", self.url.origin().ascii_serialization()));
         error.accepted = was_sent;
@@ -121,12 +126,19 @@ impl HttpModel {
     /// Gives each event to the dialect. Every API puts one JSON object on a line, bare or after `data:`.
     async fn read(&self, mut response: Response, reading: &mut Reading) -> Result<(), ModelError> {
         let (mut pending, mut received) = (Vec::new(), 0);
+        let mut counted_at = 0;
+        let mut last_heard = Instant::now();
         loop {
-            let chunk = self.unless_idle(response.chunk(), "broke off its stream").await?;
+            let chunk = self.unless_idle(last_heard, response.chunk(), "broke off its stream").await?;
             let fresh = chunk.as_deref().unwrap_or(b"\n");
             received += fresh.len();
             if received > MAX_STREAM_BYTES {
                 return Err(ModelError::permanent("its stream is over 64 MiB"));
+            }
+            if pending.len() + memchr::memchr(b'\n', fresh).unwrap_or(fresh.len()) > MAX_LINE_BYTES {
+                return Err(ModelError::permanent(
+                    "a line of its stream is over 8 MiB; check its `base_url` and `api`",
+                ));
             }
             let whole = memchr::memrchr(b'\n', fresh).map_or(0, |last| pending.len() + last + 1);
             pending.extend(fresh);
@@ -139,9 +151,20 @@ impl HttpModel {
                 if data == b"[DONE]" {
                     return Ok(());
                 }
-                if !data.is_empty() {
-                    self.take(data, reading)?;
+                if data.is_empty() {
+                    continue;
                 }
+                bounds::check_values(bounds::values_in_text(data))?;
+                let event: Value = serde_json::from_slice(data)
+                    .map_err(|error| ModelError::temporary(format!("its stream is not JSON: {error}")))?;
+                self.take(&event, reading)?;
+                if !bounds::is_keep_alive(&event) {
+                    last_heard = Instant::now();
+                }
+            }
+            if received - counted_at > COUNT_AFTER_BYTES {
+                counted_at = received;
+                bounds::check_values(reading.values())?;
             }
             if chunk.is_none() || reading.is_closed {
                 return Ok(());
@@ -149,11 +172,9 @@ impl HttpModel {
         }
     }
 
-    fn take(&self, data: &[u8], reading: &mut Reading) -> Result<(), ModelError> {
-        let event: Value = serde_json::from_slice(data)
-            .map_err(|error| ModelError::temporary(format!("its stream is not JSON: {error}")))?;
+    fn take(&self, event: &Value, reading: &mut Reading) -> Result<(), ModelError> {
         let failure = [&event["error"], &event["response"]["error"]].into_iter().find(|error| !error.is_null());
-        match failure.or((event["type"] == "error").then_some(&event)) {
+        match failure.or((event["type"] == "error").then_some(event)) {
             Some(failure) => {
                 let whole = failure.to_string();
                 let is_lasting = LASTING.iter().any(|code| whole.contains(code));
@@ -163,7 +184,7 @@ impl HttpModel {
                 Err(error)
             }
             None => {
-                self.dialect.take(&event, reading);
+                self.dialect.take(event, reading);
                 Ok(())
             }
         }
@@ -175,8 +196,9 @@ impl HttpModel {
             |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()?.trim().parse::<f64>().ok());
         let seconds = number("retry-after-ms").map(|millis| millis / 1000.0).or(number("retry-after"));
         let mut body = Vec::new();
+        let began = Instant::now();
         while body.len() < MAX_ERROR_BYTES
-            && let Ok(Some(chunk)) = self.unless_idle(response.chunk(), "").await
+            && let Ok(Some(chunk)) = self.unless_idle(began, response.chunk(), "").await
         {
             body.extend(chunk);
         }
@@ -211,8 +233,9 @@ impl Model for HttpModel {
         let client =
             self.client.get_or_init(|| net::build(net::client(&self.url))).as_ref().map_err(ModelError::permanent)?;
         let post = client.post(self.url.clone()).json(&self.dialect.body(&self.name, &self.url, request));
-        let response =
-            self.unless_idle(self.dialect.authorise(post, self.key.as_deref()).send(), "cannot be reached").await?;
+        let response = self
+            .unless_idle(Instant::now(), self.dialect.authorise(post, self.key.as_deref()).send(), "cannot be reached")
+            .await?;
         if !response.status().is_success() {
             return Err(self.refusal(response).await);
         }

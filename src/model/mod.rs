@@ -24,6 +24,8 @@
 //! ```
 
 #[cfg(feature = "models")]
+mod bounds;
+#[cfg(feature = "models")]
 mod dialects;
 #[cfg(feature = "models")]
 mod http;

@@ -20,6 +20,10 @@ use self::{peers::Peers, quic::Quic};
 /// How long a node that is stopping waits for its last mail to get out.
 const FAREWELL: Duration = Duration::from_secs(1);
 
+/// The problem of a node of the first release, behind a broker.
+#[cfg(any(feature = "cli", feature = "nats"))]
+pub(crate) const OUTDATED: &str = "it runs the first release, which cannot encrypt mail through NATS; upgrade Rhizo on that node. Mail waits until then, or until its deadline";
+
 /// A transport whose node has yet to start.
 pub(crate) struct Plan {
     options: Network,
@@ -52,7 +56,7 @@ impl Plan {
         let peers = Arc::<Peers>::default();
         let way = match options.nats {
             #[cfg(feature = "nats")]
-            Some(_) => Way::Nats(Arc::new(nats::Nats::new(&options, mesh, peers.clone()))),
+            Some(_) => Way::Nats(Arc::new(nats::Nats::new(&options, mesh, key, peers.clone()))),
             _ => Way::Quic(Arc::new(Quic::new(
                 &options,
                 key,

@@ -139,6 +139,7 @@ impl Settings {
         let error = |keys: &[&str], message: String| layer.source.error(&[&["agents", name], keys].concat(), message);
         let of_acp = [
             ("mode", table.mode.is_some()),
+            ("pass_env", table.pass_env.is_some()),
             ("idle_timeout", table.idle_timeout.is_some()),
             ("estimate", table.estimate.is_some()),
         ];

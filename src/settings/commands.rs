@@ -1,7 +1,6 @@
 //! The files that a command in the settings names. Trust pins what they hold, and agents may not write them.
 
 use std::{
-    fs,
     io::{self, BufRead},
     path::{Path, PathBuf},
 };
@@ -9,7 +8,7 @@ use std::{
 use rhizo_schemas::fleet::{AgentTable, CommandLine};
 use sha2::{Digest, Sha256};
 
-use super::Layer;
+use super::{Layer, open_regular};
 use crate::disk::real_path;
 
 /// The endings of files that a program is given to write to, and whose contents trust therefore cannot pin.
@@ -48,7 +47,7 @@ pub(super) fn of_setup(table: &AgentTable, workspace: &Path) -> Vec<PathBuf> {
 }
 
 pub(super) fn content_hash(path: &Path) -> io::Result<String> {
-    let (mut file, mut hasher) = (io::BufReader::new(fs::File::open(path)?), Sha256::new());
+    let (mut file, mut hasher) = (io::BufReader::new(open_regular(path)?), Sha256::new());
     while let size @ 1.. = file.fill_buf()?.len() {
         hasher.update(file.buffer());
         file.consume(size);

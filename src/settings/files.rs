@@ -1,8 +1,14 @@
 //! Reading the files that people type.
 
-use std::{env, fs, io::Read, path::Path};
+use std::{
+    env,
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
 
 use rhizo_schemas::{Error, ErrorCode, fleet::Source, text::normalise};
+use rustix::fs::{Mode, OFlags};
 
 /// No settings file or script comes near this. It keeps a wrong path from filling memory.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -23,7 +29,19 @@ pub(crate) fn read_source(path: &Path) -> Result<Source, Error> {
 
 /// A file that a person typed: UTF-8, or UTF-16 with its mark, with any line ends.
 pub(crate) fn read_text(path: &Path) -> Result<String, String> {
-    decode(fs::File::open(path).map_err(|error| error.to_string())?)
+    decode(open_regular(path).map_err(|error| error.to_string())?)
+}
+
+/// Opens a file to read, unless it is a FIFO, a device or the like, which could block or never end.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    let special = || io::Error::other("it is not a regular file; put one in its place");
+    if !path.metadata()?.is_file() {
+        return Err(special());
+    }
+    // It may have been replaced since.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(special()) }
 }
 
 pub(crate) fn decode(from: impl Read) -> Result<String, String> {

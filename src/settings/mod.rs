@@ -23,7 +23,7 @@ use rhizo_schemas::{
     fleet::{Access, AgentTable, Allowance, CommandLine, FleetFile, Limits, LimitsTable, McpTable, Source},
 };
 
-pub(crate) use self::files::{decode, is_script, read_instructions, read_source, read_text};
+pub(crate) use self::files::{decode, is_script, open_regular, read_instructions, read_source, read_text};
 
 /// One settings file.
 pub(crate) struct Layer {

@@ -9,7 +9,11 @@ use rhizo_schemas::{
 };
 
 use super::{Layer, Settings};
-use crate::{acp::AcpAgent, disk::real_path, tools::shell::program};
+use crate::{
+    acp::{AcpAgent, Environment},
+    disk::real_path,
+    tools::shell::program,
+};
 
 impl Settings {
     pub(super) fn outside_agent(
@@ -23,6 +27,10 @@ impl Settings {
         if words.first().is_none_or(String::is_empty) {
             return Err(layer.source.error(&["agents", name, "acp"], "it must start with a program"));
         }
+        let pass_env = table.pass_env.as_deref().unwrap_or_default();
+        if pass_env.iter().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            return Err(layer.source.error(&["agents", name, "pass_env"], "each must be a variable's name"));
+        }
         // It runs in its workspace, where the files of these names may be an agent's.
         let anchored = |(place, word): (usize, &String)| match layer.beside(word) {
             path if (place > 0 || word.contains('/')) && path.is_file() => {
@@ -32,6 +40,7 @@ impl Settings {
         };
         let program = AcpAgent {
             argv: words.iter().enumerate().map(anchored).collect(),
+            environment: Environment::of(words, pass_env),
             mode: table.mode.clone(),
             idle_timeout: table.idle_timeout.map_or(Duration::from_secs(10 * 60), |span| span.0),
             project: real_path(workspace),

@@ -85,6 +85,7 @@ impl Settings {
             for (key, value, effect, files) in [
                 ("acp", json!(agent.acp), "starts a program with all of your rights", commands::of_acp(agent, project)),
                 ("mode", json!(agent.mode), "says what that program may do without asking", Vec::new()),
+                ("pass_env", json!(agent.pass_env), "names a secret", Vec::new()),
                 ("estimate", json!(estimate), "sets what counts against a budget", Vec::new()),
                 (
                     "setup",

@@ -159,6 +159,7 @@ impl Fleet {
         let mut redactor = self.redactor.clone();
         let of_models = self.agents.iter().flat_map(|agent| match &agent.executor {
             Executor::Model(model) => model.secrets(),
+            Executor::Outside(program, _) => program.secrets(),
             _ => Vec::new(),
         });
         let of_modules = self.modules.iter().flat_map(|module| module.secrets.clone());

@@ -1,6 +1,6 @@
 //! What other nodes have yet to acknowledge.
 
-use rhizo_schemas::{Digest, Item, NodeId, TaskId, Timestamp};
+use rhizo_schemas::{Digest, Item, MemberRecord, NodeId, Signed, TaskId, Timestamp};
 
 use super::{Db, Effect, Sql, Tx};
 
@@ -21,6 +21,8 @@ impl Db<'_> {
 
 impl Tx<'_> {
     pub(crate) fn enqueue(&mut self, node: NodeId, item: &Item, task: Option<TaskId>, expires: Timestamp) -> Sql<()> {
+        let discreet = self.without_private_description(item);
+        let item = discreet.as_ref().unwrap_or(item);
         let about = match item {
             Item::Mail(_) => None,
             Item::Roster(_) => Some(self.env.mesh),
@@ -33,6 +35,13 @@ impl Tx<'_> {
         let seq = self.insert(sql, &[&node, &item.digest(), &bytes, &task, &expires, &about])?;
         self.effects.extend([Effect::Outbox(node, seq, bytes), Effect::Deadline(expires)]);
         Ok(())
+    }
+
+    /// The record of an agent that is not `remote`, as other nodes get it. They need its name and key to admit its mail.
+    fn without_private_description(&self, item: &Item) -> Option<Item> {
+        let Item::Member(record) = item else { return None };
+        let record = record.claim().ok().filter(|record| !record.remote && record.member.node == self.env.node)?;
+        Some(Item::Member(Signed::new(&MemberRecord { description: String::new(), ..record }, &self.env.key)))
     }
 
     /// Clears one entry, and returns its number and the task that it opened.

@@ -10,6 +10,11 @@ use crate::Assignment;
 pub trait Outsider: Send + Sync {
     /// Returns its answer. Once the assignment is cancelled it has a second, and is then dropped with all that it started.
     async fn run(&self, assignment: &Assignment) -> Result<String, Error>;
+
+    /// The keys that it is given, which are masked like the fleet's other secrets.
+    fn secrets(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// What is known of a run so far.

@@ -72,6 +72,8 @@ pub struct AgentTable {
     pub acp: Option<Vec<String>>,
     /// Which of that program's own modes it runs in. Default: as it sees fit.
     pub mode: Option<String>,
+    /// Environment variables that it gets besides its own login and the proxy settings. Their values are masked.
+    pub pass_env: Option<Vec<String>>,
     /// The longest that it may be silent. Default "10m".
     pub idle_timeout: Option<Span>,
     /// What one run of it counts as, until it reports its use.

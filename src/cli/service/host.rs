@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::{
     io::AsyncReadExt,
     net::UnixStream,
-    sync::Notify,
+    sync::{Notify, Semaphore},
     time::{sleep, timeout},
 };
 use tokio_util::task::TaskTracker;
@@ -23,7 +23,7 @@ use tokio_util::task::TaskTracker;
 use super::{
     Hello, Launch, Order, Request, Role, Started, Wishes, Work,
     reload::Watch,
-    request::{SOCKET, receive, send},
+    request::{ASK_AGAIN, SOCKET, receive, send},
 };
 use crate::{
     Mesh, Network,
@@ -34,6 +34,9 @@ use crate::{
 
 /// How long a connection may take to say what it wants.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// How long a wait without a seat is served, which is enough to tell of a task that has ended.
+const GLANCE: Duration = Duration::from_millis(100);
 const MAX_LISTED_DENIALS: usize = 1000;
 
 pub(in crate::cli) struct Host {
@@ -43,6 +46,8 @@ pub(in crate::cli) struct Host {
     /// Only a service has one.
     watch: Option<tokio::sync::Mutex<Watch>>,
     guests: TaskTracker,
+    /// For connections that last. They get half of the socket's room, so that `cancel` and `approve` always get in.
+    seats: Semaphore,
     network: Option<Network>,
 }
 
@@ -105,7 +110,8 @@ impl Host {
             advice: settings.advice(),
         };
         let state = Mutex::new(State { hello, entry: settings.entry(), limits, listening: None });
-        let host = Arc::new(Self { mesh, state, unattended, watch, guests: TaskTracker::new(), network });
+        let seats = Semaphore::new(socket::max_connections() / 2);
+        let host = Arc::new(Self { mesh, state, unattended, watch, guests: TaskTracker::new(), seats, network });
         let (serving, mut state) = (host.clone(), lock(&host.state));
         match socket::listen(project.state.join(SOCKET), move |stream| {
             serving.guests.track_future(serving.clone().answer(stream))
@@ -147,14 +153,34 @@ impl Host {
     }
 
     async fn answer(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
-        let (request, mut rest) = (timeout(PATIENCE, receive(&mut stream)).await?, [0]);
-        let unreadable = |error| Error::new(ErrorCode::InvalidInput, format!("the request cannot be read: {error}"));
+        let request = match timeout(PATIENCE, receive::<Request>(&mut stream)).await? {
+            Ok(request) => request,
+            Err(error) => {
+                let error = Error::new(ErrorCode::InvalidInput, format!("the request cannot be read: {error}"));
+                return send(&mut stream, &Err::<(), _>(error)).await;
+            }
+        };
+        // A service stays whether or not it has guests.
+        let is_stay = matches!(request, Request::Hello) && self.watch.is_none();
+        let is_wait = request.is_wait();
+        let seat = if is_stay || is_wait { self.seats.try_acquire().ok() } else { None };
+        let mut rest = [0];
         let answer = tokio::select! {
-            answer = async { self.serve(request.map_err(unreadable)?).await } => answer,
+            answer = self.serve(request) => answer,
+            () = sleep(GLANCE), if is_wait && seat.is_none() => {
+                Err(Error::new(ErrorCode::LedgerBusy, "too many commands are waiting; ask again"))
+            }
             _ = stream.read(&mut rest) => return Ok(()),
         };
         send(&mut stream, &answer).await?;
-        stream.read(&mut rest).await.map(drop)
+        if seat.is_some() {
+            return stream.read(&mut rest).await.map(drop);
+        }
+        if is_stay || is_wait {
+            // It counts as a guest until it is back, and holds no descriptor meanwhile.
+            self.guests.spawn(sleep(2 * ASK_AGAIN));
+        }
+        Ok(())
     }
 
     /// Puts changed settings in force. If they are wrong, the old ones stay.

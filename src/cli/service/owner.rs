@@ -19,7 +19,7 @@ use tokio::{
 use super::{
     Hello, Launch, Request, Role, Wishes,
     host::{self, Host},
-    request::{SOCKET, receive, send},
+    request::{ASK_AGAIN, SOCKET, receive, send},
 };
 use crate::{
     Fleet, Mesh,
@@ -70,7 +70,17 @@ impl Guest {
             );
             Error::new(ErrorCode::Stopped, message)
         };
-        exchange(&self.state, request).await.map_err(stopped)?.0
+        loop {
+            let (answer, _) = exchange(&self.state, request).await.map_err(stopped)?;
+            let error = match answer {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            if error.code != ErrorCode::LedgerBusy || !request.is_wait() {
+                return Err(error);
+            }
+            sleep(ASK_AGAIN).await;
+        }
     }
 }
 

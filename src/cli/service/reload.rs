@@ -13,6 +13,9 @@ use crate::{
 /// Editors write a file in several steps, and a part of a fleet file can be a fleet.
 const SETTLE: Duration = Duration::from_millis(200);
 
+/// How often in a row the files may be found changed, before the old settings stay for now.
+const MAX_SETTLES: u32 = 5;
+
 pub(super) struct Watch {
     project: Project,
     wishes: Wishes,
@@ -21,6 +24,10 @@ pub(super) struct Watch {
     agents: Vec<String>,
     files: Vec<PathBuf>,
     seen: Digest,
+    /// The stamp of the files that must settle, when they last had.
+    settled: Option<Digest>,
+    /// Those files did not settle at the last look.
+    is_restless: bool,
     is_broken: bool,
 }
 
@@ -35,20 +42,28 @@ impl Watch {
             agents: agents_of(&launch.settings),
             files,
             seen,
+            settled: None,
+            is_restless: false,
             is_broken: false,
         }
     }
 
     /// The settings, if they have changed. While they are refused, `insist` reads them again: what mends them may be elsewhere.
     pub(super) async fn changed(&mut self, insist: bool) -> Option<Result<Launch, Error>> {
-        let mut now = stamp(&self.files);
-        if now == self.seen && !(insist && self.is_broken) {
+        if stamp(&self.files) == self.seen && !(insist && self.is_broken) {
+            self.is_restless = false;
             return None;
         }
-        while now != self.seen {
-            tokio::time::sleep(SETTLE).await;
-            (self.seen, now) = (now, stamp(&self.files));
+        // Commands do not queue up behind files that keep changing. The service's own next look finds when they rest.
+        if insist && self.is_restless {
+            return None;
         }
+        self.is_restless = !self.settle().await;
+        if self.is_restless {
+            return None;
+        }
+        let now = stamp(&self.files);
+        self.seen = now;
         let read = tokio::task::block_in_place(|| self.read());
         self.is_broken = read.is_err();
         read.iter().for_each(|launch| self.agents = agents_of(&launch.settings));
@@ -56,6 +71,24 @@ impl Watch {
             (self.files, self.seen) = (launch.files.clone(), launch.terms.files.unwrap_or(now));
         }
         Some(read)
+    }
+
+    /// Waits for the files to rest, and says whether they have. Instructions and skills need not: a part of one
+    /// removes no agent, and is soon read again.
+    async fn settle(&mut self) -> bool {
+        let mut files = self.files.clone();
+        files.retain(|path| !path.ends_with("AGENTS.md") && !path.ends_with("skills"));
+        let mut before = self.settled;
+        for _ in 0..MAX_SETTLES {
+            let now = Some(stamp(&files));
+            if now == before {
+                self.settled = now;
+                return true;
+            }
+            before = now;
+            tokio::time::sleep(SETTLE).await;
+        }
+        false
     }
 
     fn read(&self) -> Result<Launch, Error> {

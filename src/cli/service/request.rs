@@ -131,6 +131,16 @@ pub(in crate::cli) enum Request {
     },
 }
 
+impl Request {
+    /// Whether it only waits, for as long as a task may take. Asked again, it does no harm.
+    pub(super) fn is_wait(&self) -> bool {
+        matches!(self, Self::Outcome(_) | Self::Quiet(_))
+    }
+}
+
+/// How soon a client for whose wait there was no room asks again.
+pub(super) const ASK_AGAIN: Duration = Duration::from_millis(500);
+
 pub(super) async fn send(stream: &mut UnixStream, message: &impl Serialize) -> io::Result<()> {
     stream.write_all(&[serde_json::to_vec(message)?, b"\n".into()].concat()).await
 }

@@ -100,6 +100,13 @@ impl Reading {
         Err(error)
     }
 
+    /// About how many JSON values it holds. A call weighs as much as twenty.
+    pub(super) fn values(&self) -> usize {
+        let calls = &self.response.calls;
+        let kept = self.parts.iter().chain(calls.iter().flat_map(|call| call.opaque.values()));
+        20 * calls.len() + kept.map(super::bounds::values_in).sum::<usize>()
+    }
+
     fn add_call(&mut self, id: &Value, name: &Value, arguments: String) {
         let mut call = ToolCall::new(text(name), arguments);
         call.id = text(id).into();

@@ -3,8 +3,10 @@
 //! The broker's word never clears the outbox, so nothing waits for it to confirm a message.
 
 mod parts;
+mod seal;
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -16,12 +18,15 @@ use async_nats::{
 };
 use futures_util::StreamExt;
 use rhizo_actors::{Node, ports::Entropy};
-use rhizo_schemas::{Greeting, MeshId, NodeId, Ticket};
+use rhizo_schemas::{Greeting, MeshId, NodeId, Refusal, SecretKey, Ticket};
 use tokio::{sync::Notify, task::JoinSet, time::sleep};
 
-use self::parts::Assembly;
+use self::{
+    parts::Assembly,
+    seal::{SEALED, Seal},
+};
 use super::{
-    Network,
+    Network, OUTDATED,
     peers::{Pace, Peer, Peers},
 };
 use crate::system::{SystemEntropy, lock};
@@ -42,6 +47,7 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub(super) struct Nats {
     options: Network,
     mesh: MeshId,
+    seal: Seal,
     peers: Arc<Peers>,
     /// The connection, or why there is none.
     client: Mutex<Result<Client, Option<String>>>,
@@ -67,6 +73,11 @@ async fn connect(options: &Network, lost: Arc<Notify>) -> Result<Client, Failure
         Some(Err(token)) => connecting.token(token.into()),
         None => connecting,
     };
+    for file in options.nats_credentials.iter().chain(&options.nats_ca) {
+        if file.metadata().is_ok_and(|it| !it.is_file()) {
+            return Err(format!("{} is not a regular file", file.display()).into());
+        }
+    }
     if let Some(file) = &options.nats_credentials {
         connecting = connecting.credentials_file(file).await?;
     }
@@ -102,8 +113,8 @@ pub(super) async fn ask(options: &Network, ticket: &Ticket, greeting: &Greeting)
 }
 
 impl Nats {
-    pub(super) fn new(options: &Network, mesh: MeshId, peers: Arc<Peers>) -> Self {
-        Self { options: options.clone(), mesh, peers, client: Mutex::new(Err(None)) }
+    pub(super) fn new(options: &Network, mesh: MeshId, key: &SecretKey, peers: Arc<Peers>) -> Self {
+        Self { options: options.clone(), mesh, seal: Seal::new(mesh, key), peers, client: Mutex::new(Err(None)) }
     }
 
     pub(super) fn problem(&self) -> Option<String> {
@@ -118,11 +129,16 @@ impl Nats {
         *lock(&self.client) = client;
     }
 
-    /// Whether the broker says that this node is there.
+    /// Whether the broker says that this node is there, and it can read sealed frames. Anyone on the broker could
+    /// answer, so the answer decides only what the operator is told.
     pub(super) async fn ping(&self, peer: NodeId) -> Result<(), Option<String>> {
         let request = Request::new().timeout(Some(Duration::from_secs(1)));
         let answer = self.client()?.send_request(subject(self.mesh, "ping", peer), request).await;
-        answer.map(drop).map_err(|_| Some("it is not connected to the broker".into()))
+        match answer {
+            Ok(answer) if answer.payload.is_empty() => Err(Some(OUTDATED.into())),
+            Ok(_) => Ok(()),
+            Err(_) => Err(Some("it is not connected to the broker".into())),
+        }
     }
 
     pub(super) async fn flush(&self) {
@@ -166,7 +182,7 @@ impl Nats {
                 }
             };
             tokio::select! {
-                ended = consume(consumer, node, &self.peers) => ended,
+                ended = consume(consumer, node, &self.peers, &self.seal) => ended,
                 ended = self.answer(&client, node) => ended,
                 () = self.peers.tend_each(node, |peer| self.clone().tend(client.clone(), peer, node.clone())) => Ok(()),
                 () = parting => Ok(()),
@@ -207,9 +223,13 @@ impl Nats {
     }
 
     async fn publish(&self, client: &Client, from: NodeId, to: NodeId, frame: &[u8]) {
+        let sealed = match self.seal.seal(to, frame) {
+            Ok(sealed) => sealed,
+            Err(error) => return tracing::warn!(%to, %error, "a frame cannot be encrypted"),
+        };
         let mut id = [0; 16];
         SystemEntropy.fill(&mut id);
-        for part in parts::split(id, frame, client.max_payload().min(MAX_MESSAGE_BYTES)) {
+        for part in parts::split(id, &sealed, client.max_payload().min(MAX_MESSAGE_BYTES)) {
             if client.connection_state() == State::Connected {
                 let _ = client.publish(format!("{}.{from}", subject(self.mesh, "mail", to)), part.into()).await;
             }
@@ -223,7 +243,7 @@ impl Nats {
             futures_util::stream::select(client.subscribe(ping.clone()).await?, client.subscribe(join).await?);
         while let Some(message) = asked.next().await {
             let answer = match Greeting::decode(&message.payload) {
-                _ if message.subject.as_str() == ping => Vec::new(),
+                _ if message.subject.as_str() == ping => vec![SEALED],
                 Ok(greeting) => node.greet(None, greeting).await?.encode(),
                 Err(refusal) => node.refuse(None, refusal).await?.encode(),
             };
@@ -236,10 +256,16 @@ impl Nats {
 }
 
 /// The broker keeps a message until the ledger has committed what is in it.
-async fn consume(consumer: jetstream::consumer::PullConsumer, node: &Node, peers: &Peers) -> Result<(), Failure> {
+async fn consume(
+    consumer: jetstream::consumer::PullConsumer,
+    node: &Node,
+    peers: &Peers,
+    seal: &Seal,
+) -> Result<(), Failure> {
     let mut messages =
         consumer.stream().max_messages_per_batch(128).heartbeat(Duration::from_secs(5)).messages().await?;
     let (mut assembly, mut committing, of_strangers) = (Assembly::new(), JoinSet::new(), Pace::default());
+    let mut outdated = BTreeSet::new();
     while let Some(message) = messages.next().await {
         let (message, receipt) = message?.split();
         // Who it says that it is from decides only whose allowance it takes.
@@ -247,9 +273,20 @@ async fn consume(consumer: jetstream::consumer::PullConsumer, node: &Node, peers
         let is_allowed = sender.as_ref().map_or(&of_strangers, |peer| &peer.pace).allows(message.payload.len());
         let ((frame, receipts), node) =
             (if is_allowed { assembly.take(&message.payload, receipt) } else { (None, vec![receipt]) }, node.clone());
+        let sender = sender.map(|peer| peer.id);
+        let mut opened = frame.map(|frame| seal.open(&frame));
+        // Such a node sends its mail again until it is upgraded, and one event is enough.
+        if opened == Some(Err(Refusal::ClearText)) {
+            let is_new = outdated.insert(sender);
+            if !is_new {
+                opened = None;
+            }
+        }
         committing.spawn(async move {
-            if let Some(frame) = frame {
-                node.receive(&frame).await.ok()?;
+            match opened {
+                Some(Ok(frame)) => drop(node.receive(&frame).await.ok()?),
+                Some(Err(refusal)) => drop(node.refuse(sender, refusal).await.ok()?),
+                None => {}
             }
             futures_util::future::try_join_all(receipts.iter().map(|receipt| receipt.ack())).await.ok()
         });

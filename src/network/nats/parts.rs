@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rhizo_schemas::MAX_FRAME_BYTES;
 
+use super::seal::MAX_SEALED_BYTES;
+
 /// A frame's id, then the part's number and the number of parts.
 const HEADER_BYTES: usize = 16 + 2 + 2;
 
@@ -46,7 +48,7 @@ impl<R> Assembly<R> {
         frame.bytes -= frame.parts.insert(place, part.into()).map_or(0, |again| again.len());
         frame.receipts.push(receipt);
         // One that is too long goes on as it is, to be refused with an event.
-        if frame.parts.len() >= count.into() || frame.bytes > MAX_FRAME_BYTES {
+        if frame.parts.len() >= count.into() || frame.bytes > MAX_SEALED_BYTES {
             return (Some(frame.parts.into_values().flatten().collect()), frame.receipts);
         }
         self.0.push_back(frame);
