@@ -219,6 +219,58 @@ async fn rule_8_a_cancel_that_overtakes_its_task_still_cancels_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn cancels_for_unknown_tasks_are_bounded_for_each_node_and_none_is_lost() {
+    let home = Home::start().await;
+    let far = NOW + 1_000_000_000_000;
+    let early = |from| Envelope { expires: far.into(), ..home.cancel(from, &home.task(from, "open")) };
+    let large = json_text(500_000);
+    assert_eq!(home.send(&home.bob, Envelope { body: large.clone(), ..early(&home.bob) }).await, refused(Malformed));
+    assert_eq!(home.send(&home.bob, Envelope { options: large, ..early(&home.bob) }).await, refused(Malformed));
+    for _ in 0..1000 {
+        assert_eq!(home.send(&home.bob, early(&home.bob)).await, ACCEPTED);
+    }
+    let task = home.task(&home.bob, "slow");
+    let cancel = home.cancel(&home.bob, &task);
+    assert_eq!(home.send(&home.bob, cancel.clone()).await, refused(MailboxFull));
+    assert_eq!(home.audit().mail, 1000);
+    assert_eq!(home.send(&home.carol, early(&home.carol)).await, ACCEPTED);
+
+    // That refusal is temporary, so its node sends it again.
+    assert_eq!(home.send(&home.bob, task.clone()).await, ACCEPTED);
+    assert_eq!(home.send(&home.bob, cancel).await, ACCEPTED);
+    assert_eq!(home.replies().await, [(task.task, Outcome::Cancelled)]);
+
+    let before = home.audit().mail;
+    home.set_clock(far);
+    assert_eq!(home.send(&home.bob, Envelope { expires: Timestamp::MAX, ..early(&home.bob) }).await, ACCEPTED);
+    assert_eq!(home.audit().mail, before - 1000 + 1);
+    assert!(home.audit().problems.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn cancels_that_change_nothing_and_refused_tasks_are_not_kept_whole() {
+    let home = Home::start().await;
+    let [ended, unknown] = [(); 2].map(|()| home.task(&home.bob, "open"));
+    assert_eq!(home.send(&home.bob, ended.clone()).await, ACCEPTED);
+    assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &unknown)).await, ACCEPTED);
+    assert_eq!(home.replies().await, [(ended.task, Outcome::Completed)]);
+    let before = home.audit().mail;
+
+    let large = Envelope { body: json_text(500_000), expires: Timestamp::MAX, ..home.task(&home.bob, "private") };
+    for _ in 0..2 {
+        assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &ended)).await, ACCEPTED);
+        assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &unknown)).await, ACCEPTED);
+        assert_eq!(home.send(&home.bob, large.clone()).await, refused(NotAddressable));
+    }
+    assert_eq!(home.send(&home.bob, Envelope { body: "1".into(), ..large }).await, refused(IdReused));
+    assert_eq!(home.audit().mail, before);
+}
+
+fn json_text(bytes: usize) -> String {
+    format!("\"{}\"", "x".repeat(bytes))
+}
+
+#[tokio::test(start_paused = true)]
 async fn mail_whose_parts_do_not_fit_is_refused() {
     let home = Home::start().await;
     let task = || home.task(&home.bob, "open");

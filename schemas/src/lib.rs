@@ -42,4 +42,4 @@ pub use task::{Outcome, Spend, TaskReport, Usage};
 pub use time::Timestamp;
 
 /// The ledger's migrations, oldest first. A released one is never edited.
-pub const MIGRATIONS: &[&str] = &[include_str!("../sql/0001_ledger.sql")];
+pub const MIGRATIONS: &[&str] = &[include_str!("../sql/0001_ledger.sql"), include_str!("../sql/0002_edges.sql")];

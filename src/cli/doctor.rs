@@ -12,7 +12,7 @@ use super::{
 };
 use crate::settings::{Overrides, Settings};
 
-const BEYOND_REACH: &str = "It has all of your rights and your whole environment. Rhizo's sandbox, grants, guards and masking of \
+const BEYOND_REACH: &str = "It has all of your rights. Rhizo's sandbox, grants, guards and masking of \
     secrets do not reach inside it, it asks only when it chooses to, and its spend is an estimate.";
 
 pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {

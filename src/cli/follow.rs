@@ -59,7 +59,12 @@ pub(super) fn see_through(
         let mut progress = Progress::new(records.last_event()?, is_exec && json);
         let task = match owner.ask::<Started>(bounded(work, wishes, &owner)).await {
             Ok(started) => started.task(),
-            Err(error) => return part(&owner, &mut interrupts, true).await.and(Err(error)),
+            Err(error) => {
+                if error.code == ErrorCode::UnknownAgent {
+                    super::node::warn_of_outdated(&owner).await;
+                }
+                return part(&owner, &mut interrupts, true).await.and(Err(error));
+            }
         };
         let ending = loop {
             let mut attendant = Attendant::new(attendance.approvals, owner.is_service(), task);

@@ -12,7 +12,7 @@ use super::{
     runtime::{Interrupts, block_on},
     service::{Launch, Owner, Request, Role, Wishes, greet},
 };
-use crate::{Fleet, Mesh, Network, state, system::SystemClock};
+use crate::{Fleet, Mesh, Network, network::OUTDATED, state, system::SystemClock};
 
 pub(super) fn node(project: &Project, command: NodeCommand, authority: Authority, json: bool) -> Result<Status, Error> {
     let wishes = Wishes::of(authority);
@@ -109,15 +109,20 @@ fn table(nodes: &[NodeStatus], is_running: bool) -> String {
     output::headed(["NODE", "KEY", "LISTENS ON", "BACKLOG", "STATE"], nodes.iter().map(row))
 }
 
-/// Awaits `work`. If that takes a while, names the nodes that get no mail until they are upgraded.
+/// Names the nodes that get no mail until they are upgraded.
+pub(super) async fn warn_of_outdated(owner: &Owner) {
+    for node in owner.ask::<Vec<NodeStatus>>(Request::Nodes).await.unwrap_or_default() {
+        if node.problem.as_deref() == Some(OUTDATED) {
+            output::warn(&format!("node `{}`: {OUTDATED}", node.name));
+        }
+    }
+}
+
+/// Awaits `work`. If that takes a while, an outdated node may be why.
 pub(super) async fn warning_of_outdated<T>(owner: &Owner, work: impl Future<Output = T>) -> T {
     let warning = async {
         tokio::time::sleep(std::time::Duration::from_secs(2)).await;
-        for node in owner.ask::<Vec<NodeStatus>>(Request::Nodes).await.unwrap_or_default() {
-            if node.problem.as_deref() == Some(crate::network::OUTDATED) {
-                output::warn(&format!("node `{}`: {}", node.name, crate::network::OUTDATED));
-            }
-        }
+        warn_of_outdated(owner).await;
         std::future::pending().await
     };
     tokio::select! {

@@ -305,3 +305,48 @@ fn runs_wait_for_room_and_a_continued_one_is_charged_only_its_own_turn() {
         0.5
     );
 }
+
+#[test]
+fn it_gets_its_own_login_the_proxy_and_its_pass_env_and_what_it_prints_of_them_is_masked() {
+    let project = Project::new();
+    project.write("claude-stand-in.mjs", AGENT);
+    project.write("other.mjs", AGENT);
+    project.write(
+        "rhizo.toml",
+        "[agents.claude]\nacp = ['node', 'claude-stand-in.mjs']\npass_env = ['DATABASE_URL', 'UNSET']
+         [agents.other]\nacp = ['node', 'other.mjs', '--model', 'claude-opus']",
+    );
+    project.rhizo(&["run", "--to", "claude", "1"]).exits(2).says("agents.claude.pass_env");
+    let variables = [
+        ("ANTHROPIC_API_KEY", "hush-of-its-own"),
+        ("OPENAI_API_KEY", "hush-of-another"),
+        ("AWS_SECRET_ACCESS_KEY", "hush-of-the-cloud"),
+        ("DATABASE_URL", "hush-of-the-database"),
+        ("HTTPS_PROXY", "http://me:hush-of-the-proxy@127.0.0.1:9"),
+        ("NODE_EXTRA_CA_CERTS", "/dev/null"),
+    ];
+    let run = |to: &str, code: &str| {
+        let mut command = project.command(&["run", "--json", "--trust", "--to", to, code]);
+        let ran = Ran::from(command.envs(variables).output().unwrap());
+        assert!(!ran.stdout.contains("hush") && !ran.stderr.contains("hush"), "{}{}", ran.stdout, ran.stderr);
+        ran
+    };
+    let seen = |to: &str| {
+        let printing =
+            "const all = JSON.stringify(process.env); writeFileSync('env', all); say(all); await permit(all)";
+        let printed = answer(run(to, &format!("{printing}; return process.env")));
+        let given: Value = serde_json::from_str(&project.read("env")).unwrap();
+        [printed, given].map(|all| variables.iter().map(|(name, _)| all[name].clone()).collect::<Value>())
+    };
+    let masked_proxy = "http://[redacted]@127.0.0.1:9";
+    let [printed, given] = seen("claude");
+    assert_eq!(given, json!([variables[0].1, null, null, variables[3].1, variables[4].1, "/dev/null"]));
+    assert_eq!(printed, json!(["[redacted]", null, null, "[redacted]", masked_proxy, "/dev/null"]));
+    assert_eq!(seen("other")[0], json!([null, null, null, null, masked_proxy, "/dev/null"]));
+    let dying = run("claude", "console.error(process.env.DATABASE_URL); process.exit(1)");
+    assert!(dying.fails("ModelFailed").contains("[redacted]"));
+
+    for entry in fs::read_dir(project.state()).unwrap().flatten().filter(|entry| entry.path().is_file()) {
+        assert!(!String::from_utf8_lossy(&fs::read(entry.path()).unwrap()).contains("hush"), "{entry:?}");
+    }
+}

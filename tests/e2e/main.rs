@@ -5,6 +5,7 @@
 mod acp;
 mod agents;
 mod approvals;
+mod bounds;
 mod catalog;
 mod code_mode;
 mod conversations;

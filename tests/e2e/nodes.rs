@@ -1,6 +1,8 @@
 //! A mesh of real processes on loopback.
 
+use futures_util::StreamExt;
 use rand::{Rng, SeedableRng};
+use rhizo_schemas::{Frame, Item};
 use serde_json::{Value, json};
 
 use crate::support::{Project, broker::Broker, service::Service, wait_until};
@@ -180,4 +182,105 @@ fn an_outside_broker_is_reached_with_tls_and_a_password() {
     with(&node("c", &plain, &[]), "mesh:hunter22", &["node", "join", &ticket]).exits(1).says("certificate");
     with(&b, "mesh:hunter22", &["node", "join", &ticket]).exits(0);
     assert_eq!(with(&b, "mesh:hunter22", &["run", "--to", "work"]).exits(0).stdout, "7\n");
+}
+
+#[test]
+fn a_peer_gets_no_description_of_an_agent_that_is_not_remote() {
+    let agents = [
+        ("open", "remote = true\ndescription = 'For all'", "return mesh.delegate({to: 'inner'})"),
+        ("inner", "description = 'Hush, at first'", "return mesh.delegate({to: 'echo@b'})"),
+    ];
+    let (a, b) = (node("a", LISTEN, &agents), node("b", "", &[("echo", "remote = true", "return task.from")]));
+    let (_a, _b) = (a.up(), b.join(&a));
+    a.knows("echo@b");
+    assert_eq!(b.run(&["--to", "open"]).result(), "inner@a");
+    a.write("rhizo.toml", a.read("rhizo.toml").replace("at first", "later"));
+    a.report(&["agent", "add", "copy", "--template", "inner"]);
+    a.report(&["agent", "remove", "copy"]);
+    wait_until(|| a.node_named("b")["backlog"] == 0);
+
+    assert!(a.rhizo(&["ps"]).stdout.contains("Hush, later") && b.rhizo(&["ps"]).stdout.contains("For all"));
+    let records = |word: &str| -> u32 {
+        let sql = "SELECT count(*) FROM member_records WHERE instr(bytes, CAST(? AS BLOB))";
+        b.ledger().query_row(sql, [word], |row| row.get(0)).unwrap()
+    };
+    assert_eq!([records("inner"), records("Hush")], [2, 0]);
+    for project in [&a, &b] {
+        project.report(&["audit", "verify"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the programs that tests/outside/run installs"]
+async fn a_second_client_of_an_outside_broker_reads_no_mail() {
+    let mut broker = Broker::new();
+    broker.restart("");
+    let client = async_nats::connect(broker.url()).await.unwrap();
+    let mut overheard = client.subscribe(">").await.unwrap();
+    client.flush().await.unwrap();
+
+    let network = format!("nats = '{}'", broker.url());
+    let work = [("work", "remote = true\ndescription = 'hush-description'", "return task.input + ' hush-result'")];
+    let (a, b) = (node("a", &network, &[]), node("b", &network, &work));
+    let (_a, _b) = (a.up(), b.join(&a));
+    a.knows("work@b");
+    assert_eq!(a.run(&["--to", "work", "hush-input"]).result(), "hush-input hush-result");
+
+    client.publish("end", "".into()).await.unwrap();
+    let mut mails = 0;
+    while let Some(message) = overheard.next().await.filter(|message| message.subject.as_str() != "end") {
+        assert!(!String::from_utf8_lossy(&message.payload).contains("hush"), "{}", message.subject);
+        mails += u32::from(message.subject.contains(".mail."));
+    }
+    assert!(mails >= 4, "{mails}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the programs that tests/outside/run installs"]
+async fn behind_an_outside_broker_a_node_of_the_first_release_is_named_and_its_mail_waits() {
+    let mut broker = Broker::new();
+    broker.restart("");
+    let (network, work) = (format!("nats = '{}'", broker.url()), [("work", "remote = true", "return task.from")]);
+    let (a, b) = (node("a", &network, &work), node("b", &network, &work));
+    let (of_a, of_b) = (a.up(), b.join(&a));
+    a.knows("work@b");
+    b.knows("work@a");
+    let [key_a, key_b] = ["a", "b"].map(|name| a.node_named(name)["key"].as_str().unwrap().to_owned());
+    drop(of_a);
+    let from_b = b.detach(&["--to", "work@a"]);
+    drop(of_b);
+
+    // In place of `b`, do as the first release does: answer a ping with nothing, and send the outbox in clear text.
+    let client = async_nats::connect(broker.url()).await.unwrap();
+    let jetstream = async_nats::jetstream::new(client.clone());
+    let stream = jetstream.stream_names().next().await.unwrap().unwrap();
+    jetstream.get_stream(&stream).await.unwrap().purge().await.unwrap();
+    let subject = |kind: &str, node: &str| format!("{}.{kind}.{node:.32}", stream.replace('-', "."));
+    let mut pings = client.subscribe(subject("ping", &key_b)).await.unwrap();
+    let answering = client.clone();
+    let answering = tokio::spawn(async move {
+        while let Some(ping) = pings.next().await {
+            answering.publish(ping.reply.unwrap(), "".into()).await.unwrap();
+        }
+    });
+    let sql = "SELECT item FROM outbox WHERE task IS NOT NULL";
+    let item: Vec<u8> = b.ledger().query_row(sql, [], |row| row.get(0)).unwrap();
+    let frame = Frame::Items { from: key_b.parse().unwrap(), items: vec![Item::decode(&item).unwrap()] }.encode();
+    let only_part = [&[7; 16][..], &[0, 0, 0, 1], &frame].concat();
+    client.publish(format!("{}.{key_b}", subject("mail", &key_a)), only_part.into()).await.unwrap();
+    client.flush().await.unwrap();
+
+    let _a = a.up();
+    wait_until(|| a.rhizo(&["logs"]).stdout.contains("ClearText"));
+    assert_eq!(a.count_events("task_opened"), 0);
+    assert!(a.node_named("b")["problem"].as_str().unwrap().contains("upgrade Rhizo on that node"));
+    a.run(&["--to", "new@b"]).exits(2).says("node `b`: it runs the first release");
+    a.run(&["--to", "work@b", "--timeout", "5s"]).says("node `b`: it runs the first release");
+    let from_a = a.detach(&["--to", "work@b"]);
+
+    answering.abort();
+    let _upgraded = b.up();
+    assert_eq!(a.report(&["wait", &from_a])["result"], "operator@a");
+    assert_eq!(b.report(&["wait", &from_b])["result"], "operator@b");
+    assert_eq!([&a, &b].map(|project| project.count_events("work_ended")), [1, 1]);
 }

@@ -71,7 +71,8 @@ impl Assignment {
 
     /// Asks a person, through the one inbox. `Err` means no.
     pub async fn confirm(&self, operation: &str, input: Value) -> Result<(), Error> {
-        self.run.work.confirm(self.next_key(), operation, input).await
+        let work = &self.run.work;
+        work.confirm(self.next_key(), operation, work.env.redactor().value(input)).await
     }
 
     /// Runs a pass. Returns what a model would be shown of it, and whether it failed.

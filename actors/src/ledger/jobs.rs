@@ -158,12 +158,4 @@ impl Tx<'_> {
         self.env.method_may_end();
         Ok(())
     }
-
-    pub(crate) fn store_early_cancel(&self, task: TaskId, sender: PublicKey) -> Sql<()> {
-        self.run("INSERT OR IGNORE INTO early_cancels VALUES (?, ?)", &[&task, &sender]).map(drop)
-    }
-
-    pub(crate) fn take_early_cancel(&self, task: TaskId, sender: PublicKey) -> Sql<bool> {
-        Ok(self.run("DELETE FROM early_cancels WHERE task = ? AND sender = ?", &[&task, &sender])? > 0)
-    }
 }

@@ -4,6 +4,7 @@ mod accounts;
 mod approvals;
 mod audit;
 mod delegations;
+mod early_cancels;
 mod events;
 mod extensions;
 mod jobs;

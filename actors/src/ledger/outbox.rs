@@ -40,8 +40,13 @@ impl Tx<'_> {
     /// The record of an agent that is not `remote`, as other nodes get it. They need its name and key to admit its mail.
     fn without_private_description(&self, item: &Item) -> Option<Item> {
         let Item::Member(record) = item else { return None };
-        let record = record.claim().ok().filter(|record| !record.remote && record.member.node == self.env.node)?;
-        Some(Item::Member(Signed::new(&MemberRecord { description: String::new(), ..record }, &self.env.key)))
+        let claim = record.claim().ok()?;
+        if claim.remote || claim.description.is_empty() {
+            return None;
+        }
+        // What is signed anew must be this node's own word, and not that of an edited ledger.
+        self.env.verifier.verify(record.clone()).ok()?;
+        Some(Item::Member(Signed::new(&MemberRecord { description: String::new(), ..claim }, &self.env.key)))
     }
 
     /// Clears one entry, and returns its number and the task that it opened.

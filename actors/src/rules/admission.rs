@@ -7,6 +7,9 @@ use rhizo_schemas::{
 use super::json;
 use crate::defects::{Defect, planted};
 
+/// A cancel has nothing to say, and one for an unknown task is kept until it expires.
+const MAX_CANCEL_TEXT_BYTES: usize = 256;
+
 /// What the ledger knows that bears on one mail.
 #[derive(Debug)]
 pub(crate) struct Facts {
@@ -122,7 +125,10 @@ fn judge_cancel(mail: &Envelope, facts: &Facts) -> Result<(), Refusal> {
 pub(crate) fn well_formed(mail: &Envelope) -> Result<(), Refusal> {
     let body = json::parse(&mail.body, ErrorCode::InvalidInput).map_err(|_| Refusal::Malformed)?;
     let fits = match (mail.kind, mail.budget) {
-        (Kind::Task, Budget::Share(_)) | (Kind::Reply(_), Budget::Settled(_)) | (Kind::Cancel, Budget::None) => true,
+        (Kind::Task, Budget::Share(_)) | (Kind::Reply(_), Budget::Settled(_)) => true,
+        (Kind::Cancel, Budget::None) => {
+            mail.chain.is_empty() && mail.body.len() + mail.options.len() <= MAX_CANCEL_TEXT_BYTES
+        }
         (Kind::Note, Budget::Share(_)) => body.is_string(),
         _ => false,
     };

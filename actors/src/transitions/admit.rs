@@ -1,7 +1,8 @@
 //! Letting mail take effect on this node.
 
 use rhizo_schemas::{
-    Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, Outcome, PublicKey, Refusal, Verified, text::clip,
+    Budget, Digest, Envelope, Error, ErrorCode, EventKind, Identity, Kind, Outcome, PublicKey, Refusal, Verified,
+    text::clip,
 };
 use serde_json::Value;
 
@@ -19,6 +20,9 @@ use crate::{
     },
 };
 
+/// How many cancels of one other node may wait for their tasks. It sends the rest again, until their tasks are here.
+const MAX_EARLY_CANCELS: u32 = 1000;
+
 /// Admits mail, and returns its number unless it is a repeat. A refusal is logged and changes nothing else.
 pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Option<i64>, Refusal>> {
     let recipient = mail.recipient.member;
@@ -32,21 +36,24 @@ pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Op
     let admitted = match (admission::judge(mail, &facts), agent) {
         (Ok(Admission::Repeat), _) => return Ok(Ok(None)),
         (Ok(Admission::New), Some(agent)) => open(tx, mail, &agent)?,
-        (Ok(Admission::New), None) => {
-            let seq = tx.store_mail(mail, None)?;
-            match mail.kind {
-                Kind::Reply(outcome) => end::take_reply(tx, mail, seq, outcome)?,
-                _ => take_cancel(tx, mail)?,
+        (Ok(Admission::New), None) => match mail.kind {
+            Kind::Reply(outcome) => {
+                let seq = tx.store_mail(mail, None)?;
+                end::take_reply(tx, mail, seq, outcome)?;
+                Ok(seq)
             }
-            Ok(seq)
-        }
+            _ if is_idle_cancel(tx, mail)? => return Ok(Ok(None)),
+            _ => take_cancel(tx, mail)?,
+        },
         (Err(refusal), _) => Err(refusal),
     };
     if let Err(refusal) = admitted {
         // Its sender will be told that it never ran, so a delayed copy must not get in under new settings.
         let first_from_member = matches!(facts.seen, Seen::Never) && facts.sender == Standing::Current;
         if opens_work && first_from_member && !refusal.is_temporary() && mail.sender.node != tx.env.node {
-            tx.store_mail(mail, Some(refusal))?;
+            let seq = tx.store_mail(mail, Some(refusal))?;
+            // Its hash is enough for that, however large it is and however far off its expiry.
+            tx.prune_mail(seq, Digest::of(&[&mail.signed().bytes]), mail.expires)?;
         }
         log_refusal(tx, Some(mail), refusal)?;
     }
@@ -138,11 +145,31 @@ pub(crate) fn log_opened(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
     tx.log(mail.root(), mail.task, kind)
 }
 
-fn take_cancel(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
-    match tx.job(mail.task)? {
-        Some(_) => cancel_job(tx, mail),
-        None => tx.store_early_cancel(mail.task, mail.sender.key),
+/// Whether another node's cancel would change nothing. It is then acknowledged like a repeat, and not stored.
+fn is_idle_cancel(tx: &Tx<'_>, mail: &Envelope) -> Sql<bool> {
+    if mail.sender.node == tx.env.node {
+        return Ok(false);
     }
+    match tx.job(mail.task)? {
+        Some(_) => Ok(tx.open_job(mail.task)?.is_none()),
+        None => tx.has_live_early_cancel(mail.task, mail.sender.key),
+    }
+}
+
+fn take_cancel(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<i64, Refusal>> {
+    let node = mail.sender.node;
+    let is_early = tx.job(mail.task)?.is_none();
+    if is_early && node != tx.env.node && tx.count_live_early_cancels(node)? >= MAX_EARLY_CANCELS {
+        return Ok(Err(Refusal::MailboxFull));
+    }
+    let seq = tx.store_mail(mail, None)?;
+    if is_early {
+        tx.delete_expired_early_cancels(node)?;
+        tx.store_early_cancel(mail, seq)?;
+    } else {
+        cancel_job(tx, mail)?;
+    }
+    Ok(Ok(seq))
 }
 
 fn cancel_job(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {

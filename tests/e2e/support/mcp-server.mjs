@@ -7,6 +7,7 @@ import { createServer } from "node:http";
 import { createInterface } from "node:readline";
 
 const PAGE = 100;
+let pongs = 0;
 
 /** @type {object[]} */
 const tools = JSON.parse(readFileSync("tools.json", "utf8"));
@@ -33,12 +34,18 @@ const behaviours = {
     console.log(frame({ method: "notifications/tools/list_changed" }));
     return structured({});
   },
+  ping: ({ count }) => {
+    console.log(Array.from({ length: count }, (_, n) => frame({ id: `ping ${n}`, method: "ping" })).join("\n"));
+    return structured({});
+  },
+  pongs: () => structured({ count: pongs }),
   inspect: () => structured({ pid: process.pid, env: process.env, cwd: process.cwd(), args: process.argv.slice(2) }),
   detach: () => structured({ pid: spawn("sleep", ["600"], { detached: true, stdio: "ignore" }).pid }),
 };
 
 /** @param {{id?: number, method: string, params?: any}} request @returns {string | undefined} */
 function answer({ id, method, params }) {
+  if (!method) return void pongs++;
   note(`${method} ${params?.name ?? ""}`.trim());
   let result;
   if (method === "initialize") {
