@@ -240,26 +240,27 @@ async fn cancels_for_unknown_tasks_are_bounded_for_each_node_and_none_is_lost() 
     assert_eq!(home.send(&home.bob, cancel).await, ACCEPTED);
     assert_eq!(home.replies().await, [(task.task, Outcome::Cancelled)]);
 
-    let before = home.audit().mail;
+    assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &task)).await, refused(TooMany));
+
     home.set_clock(far);
     assert_eq!(home.send(&home.bob, Envelope { expires: Timestamp::MAX, ..early(&home.bob) }).await, ACCEPTED);
-    assert_eq!(home.audit().mail, before - 1000 + 1);
     assert!(home.audit().problems.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
-async fn cancels_that_change_nothing_and_refused_tasks_are_not_kept_whole() {
+async fn a_second_cancel_is_refused_and_a_refused_task_is_not_kept_whole() {
     let home = Home::start().await;
     let [ended, unknown] = [(); 2].map(|()| home.task(&home.bob, "open"));
     assert_eq!(home.send(&home.bob, ended.clone()).await, ACCEPTED);
     assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &unknown)).await, ACCEPTED);
     assert_eq!(home.replies().await, [(ended.task, Outcome::Completed)]);
+    assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &ended)).await, ACCEPTED);
     let before = home.audit().mail;
 
     let large = Envelope { body: json_text(500_000), expires: Timestamp::MAX, ..home.task(&home.bob, "private") };
     for _ in 0..2 {
-        assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &ended)).await, ACCEPTED);
-        assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &unknown)).await, ACCEPTED);
+        assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &ended)).await, refused(IdReused));
+        assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &unknown)).await, refused(IdReused));
         assert_eq!(home.send(&home.bob, large.clone()).await, refused(NotAddressable));
     }
     assert_eq!(home.send(&home.bob, Envelope { body: "1".into(), ..large }).await, refused(IdReused));

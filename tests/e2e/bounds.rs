@@ -123,22 +123,33 @@ fn commands_are_answered_while_a_script_never_rests_and_it_is_taken_up_once_it_d
 }
 
 #[test]
-fn more_clients_than_descriptors_queue_and_no_task_of_theirs_fails() {
-    const CLIENTS: u32 = 560;
+fn a_crowd_of_clients_queues_and_no_task_of_theirs_fails() {
+    crowd(140, 256);
+}
+
+#[test]
+#[ignore = "leaves other tests no time, so tests/outside/run runs it alone"]
+fn a_full_crowd_of_clients_queues_and_no_task_of_theirs_fails() {
+    crowd(560, 1024);
+}
+
+/// So many runs wait at once on a service with so many descriptors. Their tasks need descriptors too.
+fn crowd(count: u32, descriptors: u32) {
     let waiting = "while (!(await files.glob({pattern: 'go'})).paths.length) await sleep(500);
                    return (await files.read({path: 'go'})).text";
     let project = Project::of_scripts("", &[("lead", "concurrency = 4", waiting), ("idle", "", ASK)]);
-    let up = project.program("sh", &["-c", "ulimit -n 1024; exec \"$0\" up -d --trust --json", RHIZO]).output();
+    let limited = format!("ulimit -n {descriptors}; exec \"$0\" up -d --trust --json");
+    let up = project.program("sh", &["-c", &limited, RHIZO]).output();
     let _service = Service(Ran::from(up.unwrap()).exits(0).json()["pid"].take());
     let idle = project.detach(&["--to", "idle"]);
 
     // One file for all, since this process may have no more descriptors than the service.
     let printed = File::options().create(true).append(true).open(project.root().join("printed")).unwrap();
     let mut clients = Vec::new();
-    for started in 1..=CLIENTS {
+    for started in 1..=count {
         let mut command = project.command(&["run", "--to", "lead"]);
         clients.push(Lasting(command.stdout(printed.try_clone().unwrap()).stderr(Stdio::null()).spawn().unwrap()));
-        if started % 40 == 0 {
+        if started % 20 == 0 {
             wait_until(|| project.count_events("task_opened") == 1 + started);
         }
     }
@@ -149,7 +160,7 @@ fn more_clients_than_descriptors_queue_and_no_task_of_theirs_fails() {
     for client in &mut clients {
         assert!(client.0.wait().unwrap().success());
     }
-    assert_eq!(project.read("printed").matches('x').count(), CLIENTS as usize);
+    assert_eq!(project.read("printed").matches('x').count(), count as usize);
 }
 
 #[test]

@@ -3,8 +3,8 @@
 mod accounts;
 mod approvals;
 mod audit;
+mod cancels;
 mod delegations;
-mod early_cancels;
 mod events;
 mod extensions;
 mod jobs;

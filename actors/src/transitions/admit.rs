@@ -20,8 +20,8 @@ use crate::{
     },
 };
 
-/// How many cancels of one other node may wait for their tasks. It sends the rest again, until their tasks are here.
-const MAX_EARLY_CANCELS: u32 = 1000;
+/// How many unexpired cancels of one other node may have found no open task.
+const MAX_STRAY_CANCELS: u32 = 1000;
 
 /// Admits mail, and returns its number unless it is a repeat. A refusal is logged and changes nothing else.
 pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Option<i64>, Refusal>> {
@@ -42,7 +42,6 @@ pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Op
                 end::take_reply(tx, mail, seq, outcome)?;
                 Ok(seq)
             }
-            _ if is_idle_cancel(tx, mail)? => return Ok(Ok(None)),
             _ => take_cancel(tx, mail)?,
         },
         (Err(refusal), _) => Err(refusal),
@@ -145,31 +144,20 @@ pub(crate) fn log_opened(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
     tx.log(mail.root(), mail.task, kind)
 }
 
-/// Whether another node's cancel would change nothing. It is then acknowledged like a repeat, and not stored.
-fn is_idle_cancel(tx: &Tx<'_>, mail: &Envelope) -> Sql<bool> {
-    if mail.sender.node == tx.env.node {
-        return Ok(false);
-    }
-    match tx.job(mail.task)? {
-        Some(_) => Ok(tx.open_job(mail.task)?.is_none()),
-        None => tx.has_live_early_cancel(mail.task, mail.sender.key),
-    }
-}
-
 fn take_cancel(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<i64, Refusal>> {
     let node = mail.sender.node;
-    let is_early = tx.job(mail.task)?.is_none();
-    if is_early && node != tx.env.node && tx.count_live_early_cancels(node)? >= MAX_EARLY_CANCELS {
-        return Ok(Err(Refusal::MailboxFull));
+    if node != tx.env.node && tx.open_job(mail.task)?.is_none() {
+        if tx.count_stray_cancels(node)? >= MAX_STRAY_CANCELS {
+            // An early cancel is sent again until its task is here. A late one has nothing left to do.
+            let is_early = tx.job(mail.task)?.is_none();
+            return Ok(Err(if is_early { Refusal::MailboxFull } else { Refusal::TooMany }));
+        }
+        if !tx.store_stray_cancel(mail)? {
+            return Ok(Err(Refusal::IdReused));
+        }
     }
     let seq = tx.store_mail(mail, None)?;
-    if is_early {
-        tx.delete_expired_early_cancels(node)?;
-        tx.store_early_cancel(mail, seq)?;
-    } else {
-        cancel_job(tx, mail)?;
-    }
-    Ok(Ok(seq))
+    cancel_job(tx, mail).map(|()| Ok(seq))
 }
 
 fn cancel_job(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
