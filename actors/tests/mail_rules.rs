@@ -257,6 +257,59 @@ async fn rule_8_a_cancel_that_overtakes_its_task_still_cancels_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn cancels_for_unknown_tasks_are_bounded_for_each_node_and_none_is_lost() {
+    let home = Home::start().await;
+    let far = NOW + 1_000_000_000_000;
+    let early = |from| Envelope { expires: far.into(), ..home.cancel(from, &home.task(from, "open")) };
+    let large = json_text(500_000);
+    assert_eq!(home.send(&home.bob, Envelope { body: large.clone(), ..early(&home.bob) }).await, refused(Malformed));
+    assert_eq!(home.send(&home.bob, Envelope { options: large, ..early(&home.bob) }).await, refused(Malformed));
+    for _ in 0..1000 {
+        assert_eq!(home.send(&home.bob, early(&home.bob)).await, ACCEPTED);
+    }
+    let task = home.task(&home.bob, "slow");
+    let cancel = home.cancel(&home.bob, &task);
+    assert_eq!(home.send(&home.bob, cancel.clone()).await, refused(MailboxFull));
+    assert_eq!(home.audit().mail, 1000);
+    assert_eq!(home.send(&home.carol, early(&home.carol)).await, ACCEPTED);
+
+    // That refusal is temporary, so its node sends it again.
+    assert_eq!(home.send(&home.bob, task.clone()).await, ACCEPTED);
+    assert_eq!(home.send(&home.bob, cancel).await, ACCEPTED);
+    assert_eq!(home.replies().await, [(task.task, Outcome::Cancelled)]);
+
+    assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &task)).await, refused(TooMany));
+
+    home.set_clock(far);
+    assert_eq!(home.send(&home.bob, Envelope { expires: Timestamp::MAX, ..early(&home.bob) }).await, ACCEPTED);
+    assert!(home.audit().problems.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_cancel_is_refused_and_a_refused_task_is_not_kept_whole() {
+    let home = Home::start().await;
+    let [ended, unknown] = [(); 2].map(|()| home.task(&home.bob, "open"));
+    assert_eq!(home.send(&home.bob, ended.clone()).await, ACCEPTED);
+    assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &unknown)).await, ACCEPTED);
+    assert_eq!(home.replies().await, [(ended.task, Outcome::Completed)]);
+    assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &ended)).await, ACCEPTED);
+    let before = home.audit().mail;
+
+    let large = Envelope { body: json_text(500_000), expires: Timestamp::MAX, ..home.task(&home.bob, "private") };
+    for _ in 0..2 {
+        assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &ended)).await, refused(IdReused));
+        assert_eq!(home.send(&home.bob, home.cancel(&home.bob, &unknown)).await, refused(IdReused));
+        assert_eq!(home.send(&home.bob, large.clone()).await, refused(NotAddressable));
+    }
+    assert_eq!(home.send(&home.bob, Envelope { body: "1".into(), ..large }).await, refused(IdReused));
+    assert_eq!(home.audit().mail, before);
+}
+
+fn json_text(bytes: usize) -> String {
+    format!("\"{}\"", "x".repeat(bytes))
+}
+
+#[tokio::test(start_paused = true)]
 async fn mail_whose_parts_do_not_fit_is_refused() {
     let home = Home::start().await;
     let task = || home.task(&home.bob, "open");

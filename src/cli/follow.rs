@@ -62,12 +62,18 @@ pub(super) fn see_through(
         let mut progress = Progress::new(records.last_event()?, is_exec && json);
         let task = match owner.ask::<Started>(bounded(work, wishes, &owner)).await {
             Ok(started) => started.task(),
-            Err(error) => return part(&owner, &mut interrupts, true).await.and(Err(error)),
+            Err(error) => {
+                if error.code == ErrorCode::UnknownAgent {
+                    super::node::warn_of_outdated(&owner).await;
+                }
+                return part(&owner, &mut interrupts, true).await.and(Err(error));
+            }
         };
         warn_of_absent_agents(&records, task);
         let ending = loop {
             let mut attendant = Attendant::new(attendance.approvals, owner.is_service(), task);
-            match follow(&owner, &records, task, &mut progress, &mut attendant, &mut interrupts).await {
+            let following = follow(&owner, &records, task, &mut progress, &mut attendant, &mut interrupts);
+            match super::node::warning_of_outdated(&owner, following).await {
                 Ending::Halted(_) if matches!(owner, Owner::There(_)) && !owner.is_service() => {
                     owner = take_over(project, wishes, task, Role::Run).await?
                 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
     io::Read,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -93,7 +92,7 @@ impl Package {
                     )));
                 }
             }
-            let size = fs::File::open(entry.path())
+            let size = crate::settings::open_regular(entry.path())
                 .and_then(|file| file.take(room + 1).read_to_end(&mut bytes))
                 .map_err(|error| wrong(&error))?;
             room = room

@@ -6,6 +6,7 @@ mod acp;
 mod agents;
 mod approvals;
 mod authority;
+mod bounds;
 mod catalog;
 mod clocks;
 mod code_mode;

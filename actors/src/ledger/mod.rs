@@ -3,6 +3,7 @@
 mod accounts;
 mod approvals;
 mod audit;
+mod cancels;
 mod clock;
 mod delegations;
 mod events;

@@ -57,16 +57,11 @@ impl Store {
 impl Records {
     /// What waits for the operator after a rollback, if anything does.
     pub fn rollback(&self) -> Result<Option<Rollback>, Error> {
-        self.0.with(|db| if db.knows_rollbacks()? { db.pending_rollback() } else { Ok(None) })
+        self.0.with(|db| db.pending_rollback())
     }
 }
 
 impl Db<'_> {
-    /// A reader does not migrate, and so may meet a ledger without these tables.
-    pub(super) fn knows_rollbacks(&self) -> Sql<bool> {
-        Ok(self.first::<bool>("SELECT 1 FROM sqlite_schema WHERE name = 'held_jobs'", &[])?.is_some())
-    }
-
     pub(crate) fn rollback(&self) -> Sql<Option<RollbackRow>> {
         let row = self.first("SELECT id, epoch, is_open FROM rollback", &[])?;
         Ok(row.map(|(id, epoch, is_open)| RollbackRow { id, epoch, is_open }))

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use rhizo_schemas::{
-    Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, Outcome, PublicKey, Refusal, Verified, text::clip,
+    Budget, Digest, Envelope, Error, ErrorCode, EventKind, Identity, Kind, Outcome, PublicKey, Refusal, Verified,
+    text::clip,
 };
 use serde_json::Value;
 
@@ -25,6 +26,9 @@ use crate::{
 /// How far ahead of this node's clock a sender's may be, and still be taken to show the same time.
 const MAX_SKEW: Duration = Duration::from_secs(60 * 60);
 
+/// How many unexpired cancels of one other node may have found no open task.
+const MAX_STRAY_CANCELS: u32 = 1000;
+
 /// Admits mail, and returns its number unless it is a repeat. A refusal is logged and changes nothing else.
 pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Option<i64>, Refusal>> {
     let recipient = mail.recipient.member;
@@ -38,21 +42,23 @@ pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Op
     let admitted = match (admission::judge(mail, &facts), agent) {
         (Ok(Admission::Repeat), _) => return Ok(Ok(None)),
         (Ok(Admission::New), Some(agent)) => open(tx, mail, &agent)?,
-        (Ok(Admission::New), None) => {
-            let seq = tx.store_mail(mail, None)?;
-            match mail.kind {
-                Kind::Reply(outcome) => end::take_reply(tx, mail, seq, outcome)?,
-                _ => take_cancel(tx, mail)?,
+        (Ok(Admission::New), None) => match mail.kind {
+            Kind::Reply(outcome) => {
+                let seq = tx.store_mail(mail, None)?;
+                end::take_reply(tx, mail, seq, outcome)?;
+                Ok(seq)
             }
-            Ok(seq)
-        }
+            _ => take_cancel(tx, mail)?,
+        },
         (Err(refusal), _) => Err(refusal),
     };
     if let Err(refusal) = admitted {
         // Its sender will be told that it never ran, so a delayed copy must not get in under new settings.
         let first_from_member = matches!(facts.seen, Seen::Never) && facts.sender == Standing::Current;
         if opens_work && first_from_member && !refusal.is_temporary() && mail.sender.node != tx.env.node {
-            tx.store_mail(mail, Some(refusal))?;
+            let seq = tx.store_mail(mail, Some(refusal))?;
+            // Its hash is enough for that, however large it is and however far off its expiry.
+            tx.prune_mail(seq, Digest::of(&[&mail.signed().bytes]), mail.expires)?;
         }
         log_refusal(tx, Some(mail), refusal)?;
     }
@@ -165,11 +171,20 @@ pub(crate) fn log_opened(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
     tx.log(mail.root(), mail.task, kind)
 }
 
-fn take_cancel(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
-    match tx.job(mail.task)? {
-        Some(_) => cancel_job(tx, mail),
-        None => tx.store_early_cancel(mail.task, mail.sender.key),
+fn take_cancel(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<i64, Refusal>> {
+    let node = mail.sender.node;
+    if node != tx.env.node && tx.open_job(mail.task)?.is_none() {
+        if tx.count_stray_cancels(node)? >= MAX_STRAY_CANCELS {
+            // An early cancel is sent again until its task is here. A late one has nothing left to do.
+            let is_early = tx.job(mail.task)?.is_none();
+            return Ok(Err(if is_early { Refusal::MailboxFull } else { Refusal::TooMany }));
+        }
+        if !tx.store_stray_cancel(mail)? {
+            return Ok(Err(Refusal::IdReused));
+        }
     }
+    let seq = tx.store_mail(mail, None)?;
+    cancel_job(tx, mail).map(|()| Ok(seq))
 }
 
 fn cancel_job(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
