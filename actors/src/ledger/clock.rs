@@ -24,9 +24,7 @@ impl Records {
     pub fn clock(&self, now: Timestamp) -> Result<ClockReport, Error> {
         self.0.with(|db| {
             let last_commit = db.first::<Timestamp>("SELECT clock FROM node", &[])?;
-            // Only its node migrates a ledger.
-            let has_table = db.first::<bool>("SELECT 1 FROM sqlite_schema WHERE name = 'setbacks'", &[])?.is_some();
-            let set_back_from = if has_table { db.set_back_from()? } else { None };
+            let set_back_from = db.set_back_from()?;
             let sql = "SELECT count(*) FROM (SELECT at, kind FROM events ORDER BY seq DESC LIMIT ?1)
                        WHERE kind ->> 'event' = 'mail_refused' AND kind ->> 'reason' = 'Expired' AND at > ?2 - 3600000";
             Ok(ClockReport {

@@ -176,7 +176,7 @@ impl Records {
                 }
                 let last = heard.get(&task).copied().unwrap_or(task.made_at());
                 let (waits_for, detail, since) = match approvals.iter().find(|approval| approval.task == task) {
-                    _ if db.awaits_acceptance(root)? => ("rollback", String::new(), last),
+                    _ if db.is_held_by_rollback(root)? => ("rollback", String::new(), last),
                     _ if db.is_paused(root)? => ("resume", String::new(), heard.get(&root).copied().unwrap_or(last)),
                     _ if db.is_absent(job.id.agent)? => ("agent", String::new(), last),
                     Some(approval) => {
@@ -250,10 +250,6 @@ impl Db<'_> {
         })
     }
 
-    fn awaits_acceptance(&self, root: TaskId) -> Sql<bool> {
-        Ok(self.knows_rollbacks()? && self.is_held_by_rollback(root)?)
-    }
-
     fn is_paused(&self, root: TaskId) -> Sql<bool> {
         Ok(self.first("SELECT paused FROM roots WHERE task = ?", &[&root])?.unwrap_or(false))
     }
@@ -289,7 +285,7 @@ impl Db<'_> {
             Some(EventKind::TaskEnded { outcome, error } | EventKind::WorkEnded { outcome, error }) => {
                 (outcome.as_str(), error)
             }
-            _ if self.is_paused(root)? || self.awaits_acceptance(root)? => ("paused", None),
+            _ if self.is_paused(root)? || self.is_held_by_rollback(root)? => ("paused", None),
             _ if job.map(|job| job.started).or(sent.map(|sent| sent.accepted)) == Some(true) => ("running", None),
             _ => ("queued", None),
         };
