@@ -130,9 +130,13 @@ fn a_failure_is_shrunk_to_the_fault_that_matters() {
             "paid once",
             |run| if run.effects("bank.pay").len() > 1 { Err("paid twice".into()) } else { Ok(()) },
         );
-    let seed = sim.sweep(0..100).unwrap().failures.iter().max_by_key(|failure| failure.faults).unwrap().seed;
-    let failure = sim.sweep(seed..seed + 1).unwrap().failures.remove(0);
-    assert!(failure.faults > 4 && failure.shrunk_faults().len() == 1, "{failure}");
+    let mut noisiest = sim.sweep(0..100).unwrap().failures;
+    noisiest.sort_by_key(|failure| std::cmp::Reverse(failure.faults));
+    // A fault strikes the commit of its number, so in some seeds those that add commits before it have to stay.
+    let mut shrunk = noisiest.iter().take(5).map(|it| sim.sweep(it.seed..it.seed + 1).unwrap().failures.remove(0));
+    let failure = shrunk.find(|failure| failure.shrunk_faults().len() == 1).expect("none was shrunk to one fault");
+    let seed = failure.seed;
+    assert!(failure.faults > 4, "{failure}");
     assert_eq!(sim.run(failure.seed).unwrap().violation(), Some(&failure.violation));
     let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| sim.check(seed..seed + 1))).unwrap_err();
     assert_eq!(panic.downcast_ref(), Some(&failure.to_string()));
