@@ -72,7 +72,7 @@ impl Rules {
     fn entering(self: Arc<Self>, folder: &Path) -> Arc<Self> {
         let is_repository = folder.join(".git").exists();
         let mut builder = GitignoreBuilder::new(folder);
-        let exclude = is_repository.then(|| super::repository::git_folders(folder)).unwrap_or_default();
+        let exclude = if is_repository { super::repository::git_folders(folder) } else { Vec::new() };
         let exclude = exclude.first().map(|common| common.join("info/exclude"));
         for file in exclude.into_iter().chain([folder.join(".gitignore")]) {
             // Git follows no link here either.

@@ -60,7 +60,7 @@ pub(crate) struct Workspace {
     /// Secrets that the fleet file allows to be read, and the fixtures of tests.
     pub(crate) readable: Vec<PathBuf>,
     /// What agents have written to files with a secret's name, since the process began.
-    written: Arc<Mutex<BTreeMap<PathBuf, Digest>>>,
+    pub(crate) written: Arc<Mutex<BTreeMap<PathBuf, Digest>>>,
     /// The folders of skills, which commands may read wherever they are.
     pub(crate) skills: Vec<PathBuf>,
     /// Whether a model is given the `AGENTS.md` of each folder that it works in.

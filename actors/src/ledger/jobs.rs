@@ -131,10 +131,10 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// Marks a job as started. It keeps the grants of its first start.
-    pub(crate) fn mark_started(&self, task: TaskId, grants: &Grants) -> Sql<()> {
+    /// Marks a job as started. It keeps the first grants that it is given.
+    pub(crate) fn mark_started(&self, task: TaskId, grants: Option<&Grants>) -> Sql<()> {
         let sql = "UPDATE jobs SET started = 1, grants = coalesce(grants, ?) WHERE task = ?";
-        self.run(sql, &[&Json(grants), &task]).map(drop)
+        self.run(sql, &[&grants.map(Json), &task]).map(drop)
     }
 
     pub(crate) fn first_grants(&self, task: TaskId) -> Sql<Option<Grants>> {

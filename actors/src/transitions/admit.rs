@@ -45,7 +45,12 @@ pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Op
         (Ok(Admission::New), None) => match mail.kind {
             Kind::Reply(outcome) => {
                 let seq = tx.store_mail(mail, None)?;
+                let is_late = tx.delegation(mail.task)?.is_some_and(|task| task.outcome.is_some());
                 end::take_reply(tx, mail, seq, outcome)?;
+                if is_late && mail.sender.node != tx.env.node {
+                    // Nobody will read it, and another node can send any number.
+                    tx.prune_mail(seq, Digest::of(&[&mail.signed().bytes]), mail.expires)?;
+                }
                 Ok(seq)
             }
             _ => take_cancel(tx, mail)?,

@@ -54,7 +54,7 @@ pub(super) fn notice_by_peer(tx: &mut Tx<'_>, evidence: &str) -> Sql<()> {
 
 fn hold_in_doubt(tx: &Tx<'_>, task: TaskId, root: TaskId) -> Sql<()> {
     // So however it ends, nobody is told that it never ran.
-    tx.mark_started(task)?;
+    tx.mark_started(task, None)?;
     tx.hold_job(task, root, true)
 }
 

@@ -78,7 +78,7 @@ pub(crate) fn begin(tx: &mut Tx<'_>, task: TaskId, profile: &Profile) -> Sql<Opt
     {
         grants.narrow_to(&first);
     }
-    tx.mark_started(task, &grants)?;
+    tx.mark_started(task, Some(&grants))?;
     lock(&tx.env.under_way).insert(task);
     if row.started {
         spend::charge_unanswered(tx, task, None)?;
