@@ -33,3 +33,13 @@ impl Entropy for SystemEntropy {
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Sleeps, and counts at most a second of any time for which the process was stopped.
+#[cfg(feature = "shell")]
+pub(crate) async fn sleep_awake(mut left: Duration) {
+    while !left.is_zero() {
+        let step = left.min(Duration::from_secs(1));
+        tokio::time::sleep(step).await;
+        left -= step;
+    }
+}

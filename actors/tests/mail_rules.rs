@@ -207,6 +207,7 @@ async fn rule_6_a_reply_answers_a_real_task_and_comes_from_its_recipient() {
     assert_eq!(home.send(&home.bob, reply(&home.bob, "5")).await, ACCEPTED);
     assert_eq!(task.result::<u32>().await.unwrap(), 4, "the first outcome stands");
     assert!(home.events().iter().any(|event| matches!(event.kind, EventKind::LateReply { .. })));
+    assert_eq!(home.audit().mail, 2, "only the task and its first reply are kept whole");
 }
 
 #[tokio::test(start_paused = true)]

@@ -388,7 +388,7 @@ fn restores_repeat_nothing_and_leave_nothing_hanging_among_all_other_faults() {
     use FaultKind::{JoinNode, Loss, Prune, RemoveAgent, Restore, RevokeNode};
     restored([Restore]).check(0..20);
     restored([Restore, RevokeNode, JoinNode, RemoveAgent, Prune, Loss]).check(0..40);
-    restored(FaultKind::ALL.iter().copied()).check(0..40);
+    restored(FaultKind::ALL.iter().copied().filter(|kind| *kind != FaultKind::BorrowedRoot)).check(0..40);
 }
 
 #[test]

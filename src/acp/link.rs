@@ -10,7 +10,6 @@ use tokio::{
     process::{ChildStdin, ChildStdout},
     sync::{mpsc, watch},
     task::JoinSet,
-    time::timeout,
 };
 
 use crate::mcp::{bounded::MAX_ID_BYTES, streams::repaired};
@@ -46,7 +45,16 @@ impl Activity {
     /// Resolves once it has not waited for so long.
     async fn idle(&self, limit: Duration) {
         let mut waits = self.0.subscribe();
-        while timeout(limit, waits.changed()).await.is_ok() || *waits.borrow() > 0 {}
+        loop {
+            tokio::select! {
+                _ = waits.changed() => {}
+                () = crate::system::sleep_awake(limit) => {
+                    if *waits.borrow() == 0 {
+                        return;
+                    }
+                }
+            }
+        }
     }
 }
 

@@ -151,6 +151,11 @@ pub(super) fn give_up(state: &Path, root: &Path) -> Result<(), Error> {
 
 /// The project that still uses this state folder, if that is known.
 pub(super) fn user_of(state: &Path) -> Option<PathBuf> {
-    let binding = Binding::read(state).filter(|binding| !binding.is_given_up && binding.project_is_in_place())?;
-    Some(binding.path.into())
+    let binding = Binding::read(state).filter(|binding| !binding.is_given_up && binding.project.is_some())?;
+    if binding.project_is_in_place() {
+        return Some(binding.path.into());
+    }
+    // It may have been renamed, with no command run in it since.
+    let beside = fs::read_dir(Path::new(&binding.path).parent()?).ok()?.flatten();
+    beside.map(|entry| entry.path()).find(|folder| Birth::of(folder) == binding.project)
 }

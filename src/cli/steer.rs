@@ -22,9 +22,11 @@ pub(super) fn wait(project: &Project, typed: Option<&str>, authority: Authority,
         let (mut was_paused, mut owner) = (false, None::<Guest>);
         while records.is_open(task)? {
             let is_paused = records.summary(root)?.is_some_and(|root| root.state == "paused");
-            let (paused, stopped) = (format!("the task is paused; go on with `rhizo resume {root}`"), |message| {
-                Error::new(ErrorCode::Stopped, message)
-            });
+            let paused = match records.rollback()? {
+                Some(_) => "the task is held, since the state was restored from a backup; see `rhizo state`".to_owned(),
+                None => format!("the task is paused; go on with `rhizo resume {root}`"),
+            };
+            let stopped = |message| Error::new(ErrorCode::Stopped, message);
             // Held on to, so that an owner stays for this task.
             let (found, known) =
                 (greet(project).await?, owner.as_ref().map(|guest| (guest.hello.pid, guest.hello.role)));

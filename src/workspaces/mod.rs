@@ -5,6 +5,7 @@ mod checkout;
 mod git;
 #[cfg(feature = "cli")]
 pub(crate) mod landing;
+mod mending;
 mod merging;
 mod message;
 mod preparation;
@@ -102,7 +103,7 @@ impl Places {
 
     fn worktree(&self, place: &Place) -> Result<Worktree, Error> {
         let why = match self.note(place)? {
-            Some(Note { worktree: Some(worktree) }) => return Ok(worktree),
+            Some(Note { worktree: Some(worktree) }) => return self.mended(place, worktree),
             Some(_) => format!("it worked in the fresh folder {}", self.top(place).display()),
             None => "none was made, or `rhizo gc` has removed it".into(),
         };
@@ -202,9 +203,10 @@ impl Places {
     /// Readies a place that has been made for one more session. The caller holds its lock.
     fn lend(&self, place: &Place) -> Result<Leased, Error> {
         let top = self.top(place);
-        let Some(mut worktree) = self.note(place)?.and_then(|note| note.worktree) else {
+        let Some(worktree) = self.note(place)?.and_then(|note| note.worktree) else {
             return self.leased(top, None);
         };
+        let mut worktree = self.mended(place, worktree)?;
         let git = Git::of(&self.project)?;
         if !top.exists() {
             // Someone has deleted the folder. What is on the branch may be an agent's, so it gets no setup.
@@ -239,13 +241,14 @@ impl Places {
     fn save(&self, place: &Place, occasion: &Occasion<'_>) -> Result<Saved, Error> {
         let top = self.top(place);
         let mut worktree = match self.note(place)? {
-            Some(Note { worktree: Some(worktree) }) if top.exists() => worktree,
+            Some(Note { worktree: Some(worktree) }) if top.exists() => self.mended(place, worktree)?,
             Some(_) => return Ok(Saved::default()),
             None => return self.discard(place).map(|()| Saved::default()),
         };
         let git = Git::of(&self.project)?;
         let own = git.at(worktree.git_dir.clone(), top)?.as_agent(&place.agent);
         let users_head = git.resolve("HEAD")?;
+        self.count_save(place, &mut worktree)?;
         let sandbox_git = self.sandbox_git(place, &worktree, &own);
         // Without the agent's own commits, its files are still saved.
         let lost = sandbox_git.take_back().err().map(|error| error.message);

@@ -3,14 +3,17 @@
 use std::{
     fs,
     io::Write,
-    os::unix::{ffi::OsStrExt, fs::symlink},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{OpenOptionsExt, symlink},
+    },
     path::{Path, PathBuf},
 };
 
 use rhizo_schemas::Error;
 
 use super::{Note, Places, checkout::sandbox_git_of, git::Git, sandbox_git::SandboxGit};
-use crate::disk::{read_json, real_path, unusable, write_json, write_private};
+use crate::disk::{read_json, real_path, unusable, write_json};
 
 impl Places {
     /// Points each worktree at the project's repository where that is now. One that the repository does not know is left.
@@ -70,7 +73,10 @@ fn point_at(git: &Git, tree: &Path, git_dir: PathBuf) -> Result<(), Error> {
     Ok(())
 }
 
-fn write_path(file: &Path, prefix: &str, path: &Path) -> Result<(), Error> {
+/// In place, since a running command's mount protects only that very file.
+pub(super) fn write_path(file: &Path, prefix: &str, path: &Path) -> Result<(), Error> {
     let line = [prefix.as_bytes(), path.as_os_str().as_bytes(), b"\n"].concat();
-    write_private(file, |file| file.write_all(&line)).map_err(|error| unusable(file, error))
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    let opened = fs::File::options().write(true).create(true).truncate(true).custom_flags(flags).open(file);
+    opened.and_then(|mut file| file.write_all(&line)).map_err(|error| unusable(file, error))
 }

@@ -48,6 +48,9 @@ pub(super) struct Worktree {
     /// Set by `mesh.discard`: it lands only if the user names it.
     #[serde(default)]
     pub(super) is_set_aside: bool,
+    /// How often its files were put on its branch. If the repository counts more, the folder is from a backup.
+    #[serde(default)]
+    pub(super) saves: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -121,6 +124,7 @@ impl Worktree {
             conflicts: None,
             squashed: Vec::new(),
             is_set_aside: false,
+            saves: 0,
         }
     }
 

@@ -143,7 +143,7 @@ fn a_childs_folder_cannot_be_a_link_out_of_its_creators() {
 fn git_the_fleet_file_and_secrets_are_protected_under_any_name() {
     let project = writer("sandbox.read = ['.env.example']", "");
     for path in [".git/config", ".git/HEAD", ".env", "sub/.env.local", ".env.example"] {
-        project.write(path, "TOKEN");
+        project.write(path, format!("TOKEN of {path}"));
     }
     for (target, name) in [(".git", "repo"), (".env", "plain"), ("rhizo.toml", "fleet")] {
         symlink(target, project.root().join(name)).unwrap();

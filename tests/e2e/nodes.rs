@@ -72,6 +72,7 @@ fn a_laptop_joins_delegates_by_name_and_is_revoked() {
     laptop.run(&writing).fails("Denied");
     let dialling = laptop.up();
     let asking = laptop.detach(&["--to", "builder", "await user.ask({question: '?'})"]);
+    assert_eq!(laptop.waiting_for("reply")["detail"], "builder@server");
     assert!(server.inbox(1)[0]["chain"] == json!(["builder"]) && server.node_named("laptop")["reachable"] == true);
     laptop.rhizo(&["node", "revoke", "server"]).exits(2).says("only the node with the owner's key");
     // It is away meanwhile, and so learns of it by being refused.

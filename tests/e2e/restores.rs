@@ -15,7 +15,12 @@ use serde_json::{Value, json};
 use crate::{
     nodes::{LISTEN, node},
     state_folders::{ACTOR, copy},
-    support::{Project, service::Service, wait_until},
+    support::{
+        Project,
+        service::Service,
+        wait_until,
+        worktrees::{repository, running, writing},
+    },
 };
 
 const WORKER: (&str, &str, &str) = ("worker", "remote = true\nconcurrency = 8\ntools.files = 'write'", ACTOR);
@@ -247,4 +252,39 @@ async fn an_embedder_is_told_of_a_rollback_and_decides() {
     assert_eq!(mesh.delegate("worker", ()).key("key").result().await, Ok(1));
     assert_eq!(mesh.rollback(), Ok(None));
     mesh.shutdown().await.unwrap();
+}
+
+#[test]
+fn a_restore_takes_no_finished_work_off_a_branch_and_a_worktree_that_git_has_forgotten_is_found() {
+    let project = repository("");
+    let source = format!(
+        "await (async () => {{ {} }})(); await user.ask({{question: '?'}}); {}",
+        running("echo 1 > one.txt && git add . && git commit -qm One"),
+        writing("two.txt", "2")
+    );
+    let service = project.up();
+    project.detach(&["--id", "k", &source]);
+    let asked = project.inbox(1).remove(0);
+    let service = project.back_up(service);
+    project.decide("answer", &asked, &["yes"]).exits(0);
+    project.report(&["wait", "k"]);
+    project.stop(service);
+
+    project.restore(Restore::InPlaceOfTheFolder);
+    let service = project.up();
+    project.report(&["state", "accept", "--cancel"]);
+    project.stop(service);
+    project.merge(&["k"]).exits(0);
+    assert_eq!(project.read("one.txt") + &project.read("two.txt"), "1\n2");
+
+    project.rhizo(&["gc"]).exits(0);
+    project.git(&["reset", "-q", "--hard", "HEAD@{1}"]);
+    assert_eq!(project.branches(), [] as [&str; 0]);
+    project.restore(Restore::InPlaceOfTheFolder);
+    let _service = project.up();
+    project.report(&["state", "accept", "--resume"]);
+    project.decide("answer", &project.inbox(1)[0], &["yes"]).exits(0);
+    project.report(&["wait", "k"]);
+    project.merge(&["k"]).exits(0);
+    assert_eq!(project.read("one.txt") + &project.read("two.txt"), "1\n2");
 }

@@ -214,3 +214,36 @@ fn a_row_that_disagrees_with_its_signed_reply_gives_no_result() {
         assert_eq!(project.run(&["--id", "other"]).result(), "borrowed answer");
     }
 }
+
+#[test]
+fn the_state_of_a_project_that_was_only_renamed_is_not_adopted() {
+    let project = Project::of_scripts("", &[("a", "", "1")]);
+    project.run(&[]).exits(0);
+    let state = project.state();
+    fs::rename(project.root(), project.root().with_extension("old")).unwrap();
+    fs::create_dir(project.root()).unwrap();
+    project.rhizo(&["state", "adopt", state.to_str().unwrap()]).exits(2).says("project.old, which is still there");
+}
+
+#[test]
+fn a_command_in_a_worktree_goes_on_while_the_project_is_renamed() {
+    let project = repository("");
+    project.rhizo(&["trust", "--yes"]).exits(0);
+    let command = "touch begun; until [ -e go ]; do sleep 0.1; done; sleep 0.5; echo done";
+    let _service = project.up();
+    project.detach(&["--id", "k", &format!("return (await shell.run({{command: '{command}'}})).stdout")]);
+    project.waiting_for("call");
+    let workspaces = project.state().join("workspaces");
+    let begun =
+        || fs::read_dir(&workspaces).unwrap().flatten().map(|it| it.path()).find(|it| it.join("begun").exists());
+    wait_until(|| begun().is_some());
+    let moved = rename(&project);
+    rhizo_in(&project, &moved, &["tasks"]).exits(0);
+    fs::write(begun().unwrap().join("go"), "").unwrap();
+    let mut result = Value::Null;
+    wait_until(|| {
+        result = rhizo_in(&project, &moved, &["wait", "k"]).json();
+        result["outcome"] == "completed"
+    });
+    assert_eq!(result["result"], "done\n");
+}

@@ -186,7 +186,8 @@ impl Records {
                 };
                 Ok(Activity { task, root, agent: db.name_of(job.id.agent, None)?, waits_for, detail, since })
             };
-            db.all(sql, &[&MAX_ACTIVITIES])?.into_iter().map(describe).collect()
+            let jobs: Vec<_> = db.all(sql, &[&MAX_ACTIVITIES])?.into_iter().map(describe).collect::<Sql<_>>()?;
+            Ok(jobs.into_iter().chain(db.waits_for_other_nodes()?).take(MAX_ACTIVITIES as usize).collect())
         })
     }
 
@@ -248,6 +249,24 @@ impl Db<'_> {
             Some(reply) if sent.is_reply(&reply) => Ok((body(&request.body), body(&reply.body))),
             _ => Err(sent.disagrees_with("reply")),
         })
+    }
+
+    /// The operator's open tasks for agents of other nodes, which have no job here.
+    fn waits_for_other_nodes(&self) -> Sql<Vec<Activity>> {
+        let sql = "SELECT task, recipient_node, recipient FROM delegations INDEXED BY open_delegations_by_parent
+                   WHERE outcome IS NULL AND parent IS NULL AND recipient_node != (SELECT id FROM node) LIMIT ?";
+        let describe = |(task, node, to): (TaskId, _, _)| {
+            let detail = self.name_of(to, Some(node))?;
+            Ok(Activity {
+                task,
+                root: task,
+                agent: "operator".into(),
+                waits_for: "reply",
+                detail,
+                since: task.made_at(),
+            })
+        };
+        self.all(sql, &[&MAX_ACTIVITIES])?.into_iter().map(describe).collect()
     }
 
     fn is_paused(&self, root: TaskId) -> Sql<bool> {

@@ -101,6 +101,10 @@ async fn start(seed: u8, store: Store, fleet: Fleet) -> Node {
     config.roster = Some(Signed::new(&Roster { mesh, epoch: 2, nodes }, &key(0)));
     (config.owner, config.transport) = ((seed == 1).then(|| key(0)), Some(peers.clone() as _));
     let node = Node::start(config).await.unwrap();
+    if seed == 1 {
+        // The owner's ledger has not signed that roster itself, which is how a restored one looks.
+        node.accept_rollback(None, true).await.unwrap();
+    }
     tokio::spawn(quic(seed, if seed == 1 { PORT } else { 0 }, peers).await.serve(node.clone()));
     node
 }

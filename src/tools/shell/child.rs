@@ -14,7 +14,7 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     net::unix::pipe,
     process::ChildStdin,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -122,7 +122,7 @@ impl Shared {
             biased;
             _ = tree.wait() => false,
             () = self.stop.cancelled() => false,
-            () = sleep(limit) => true,
+            () = crate::system::sleep_awake(limit) => true,
             reason = watch.objection(keeper) => {
                 tree.kill();
                 lock(&self.streams[1]).push(format!("\nRhizo killed the command: {reason}.\n").as_bytes());
