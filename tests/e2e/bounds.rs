@@ -128,7 +128,7 @@ fn a_crowd_of_clients_queues_and_no_task_of_theirs_fails() {
 }
 
 #[test]
-#[ignore = "leaves other tests no time, so tests/outside/run runs it alone"]
+#[ignore = "takes minutes, and starves other tests"]
 fn a_full_crowd_of_clients_queues_and_no_task_of_theirs_fails() {
     crowd(560, 1024);
 }

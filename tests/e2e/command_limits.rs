@@ -18,7 +18,7 @@ const SECRETS: &str = ".bashrc .bash_history .local/share/fish/fish_history .pyt
     .cache/huggingface/token .yarnrc.yml opt/tool/.env";
 
 const TOOLCHAINS: &str = ".rustup/toolchains/a .cargo/registry/a .nvm/versions/a .pyenv/versions/a .local/share/uv/python/a \
-    go/pkg/mod/a .m2/repository/a opt/tool/lib/a listed/a";
+    go/pkg/mod/a .m2/repository/a opt/tool/lib/a opt/tool/ssl/openssl.cnf listed/a";
 
 fn stderr(result: &Value) -> &str {
     result["stderr"].as_str().unwrap()

@@ -25,7 +25,18 @@ pub(in super::super) const VARIABLES: &str = "CONDA_PREFIX CURL_CA_BUNDLE GIT_SS
 const OF_CARGO: [&str; 5] = ["bin", "config", "config.toml", "git", "registry"];
 
 /// What a program in `PREFIX/bin` may need beside it.
-const OF_A_PREFIX: [&str; 7] = ["conf", "include", "lib", "lib64", "libexec", "pyvenv.cfg", "share"];
+const OF_A_PREFIX: [&str; 10] = [
+    "conf",
+    "include",
+    "lib",
+    "lib64",
+    "libexec",
+    "pyvenv.cfg",
+    "share",
+    "ssl/cacert.pem",
+    "ssl/cert.pem",
+    "ssl/openssl.cnf",
+];
 
 /// The tables of Cargo's config that may hold a token.
 const CARGO_SECRETS: [&str; 4] = ["credential-alias", "env", "http", "registry"];
