@@ -58,6 +58,8 @@ pub(super) fn see_through(
     block_on(async {
         let mut owner = Owner::reach(project, wishes, Role::Run).await?;
         let (mut interrupts, records) = (Interrupts::listen()?, owner.records(project)?);
+        // A task that is sent only now has an agent, so the open work need not be read for it.
+        let is_new = matches!(&work, Work::Task(order) if order.key.is_none());
         let is_exec = matches!(&work, Work::Task(order) if order.exec);
         let mut progress = Progress::new(records.last_event()?, is_exec && json);
         let task = match owner.ask::<Started>(bounded(work, wishes, &owner)).await {
@@ -69,7 +71,9 @@ pub(super) fn see_through(
                 return part(&owner, &mut interrupts, true).await.and(Err(error));
             }
         };
-        warn_of_absent_agents(&records, task);
+        if !is_new {
+            warn_of_absent_agents(&records, task);
+        }
         let ending = loop {
             let mut attendant = Attendant::new(attendance.approvals, owner.is_service(), task);
             let following = follow(&owner, &records, task, &mut progress, &mut attendant, &mut interrupts);
@@ -222,10 +226,12 @@ fn pass_report(records: &Records, task: TaskId) -> Value {
     json!({ "logs": report.logs, "calls": report.calls, "calls_omitted": report.calls_omitted })
 }
 
-/// Repeats the options that chose the project, the fleet and the grants. Without them the task could fail.
+/// The options that chose the project, its state, the fleet and the grants. Without them a task could fail.
+const TO_GO_ON: [&str; 8] =
+    ["-C", "--fleet", "--state", "--allow", "--approvals", "--model", "--trust", "--no-project-config"];
+
 fn resume_command(task: TaskId) -> String {
-    let options = ["-C", "--fleet", "--state", "--allow", "--approvals", "--model", "--trust", "--no-project-config"];
-    command_with("resume", &task.to_string(), &options)
+    command_with("resume", &task.to_string(), &TO_GO_ON)
 }
 
 /// A command for the user to type, with those of `options` that this one was given.
@@ -275,8 +281,7 @@ pub(super) fn conclude(
         Some(error) => {
             output::print_error(&error);
             if error.code == ErrorCode::BudgetExceeded && error.message.contains("`limits.cost_usd`") {
-                let options = ["-C", "--fleet", "--allow", "--model", "--trust", "--no-project-config"];
-                let command = command_with("run", &format!("--continue={task}"), &options);
+                let command = command_with("run", &format!("--continue={task}"), &TO_GO_ON);
                 output::say(&format!("To go on with another budget: {command} --budget DOLLARS"));
             }
         }

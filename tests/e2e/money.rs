@@ -31,8 +31,10 @@ fn looping() -> ModelServer {
 fn a_priced_model_stops_at_ten_dollars_and_goes_on_as_the_stop_says() {
     let server = looping();
     let project = fleet(&server, PRICED, "", "1");
-    let stopped = project.rhizo(&["run", "--trust", "--id", "k", "loop"]).says("too little left of its $10");
-    let spent = project.report(&["cost", "k"])["total"]["cost_usd"].as_f64().unwrap();
+    let stopped = project
+        .rhizo(&["--state", "../state", "run", "--trust", "--id", "k", "loop"])
+        .says("too little left of its $10");
+    let spent = project.report(&["--state", "../state", "cost", "k"])["total"]["cost_usd"].as_f64().unwrap();
     assert!((9.0..=10.0).contains(&spent), "{spent}");
 
     let advice = stopped.stderr.lines().find_map(|line| line.strip_prefix("To go on with another budget: rhizo "));
