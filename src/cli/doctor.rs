@@ -39,7 +39,7 @@ pub(super) fn doctor(project: &Project, json: bool) -> Result<Status, Error> {
     if project.has_ledger() {
         checks.push(("ledger", project.records().and_then(|records| records.check()).map(|()| "sound".into())));
     }
-    if matches!(project.records().and_then(|records| records.rollback()), Ok(Some(_))) {
+    if super::state::has_rollback(project) {
         checks.push(("state", Err(Error::failed(super::state::RESTORED))));
     }
     checks.push(("clock", clock(project, &mut warnings)));

@@ -38,8 +38,13 @@ pub(super) fn state(project: &Project, command: Option<StateCommand>, json: bool
     Ok(Status::Completed)
 }
 
+/// Whether a restore from a backup waits for the operator.
+pub(super) fn has_rollback(project: &Project) -> bool {
+    matches!(project.records().and_then(|records| records.rollback()), Ok(Some(_)))
+}
+
 pub(super) fn warn_of_rollback(project: &Project) {
-    if matches!(project.records().and_then(|records| records.rollback()), Ok(Some(_))) {
+    if has_rollback(project) {
         output::warn(RESTORED);
     }
 }

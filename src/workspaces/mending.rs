@@ -20,20 +20,18 @@ impl Places {
             return Ok(worktree);
         }
         let git = Git::of(&self.project)?;
-        let mut is_behind = true;
         if is_forgotten {
             let git_dir = git.common_dir()?.join("worktrees").join(top.file_name().unwrap_or_default());
             if git_dir.exists() {
                 // The repository has only moved, which `relink` mends.
                 return Ok(worktree);
             }
-            is_behind = false;
             worktree.git_dir = git_dir;
             register(&git, &top, &mut worktree)?;
         }
         // It stands where the folder did, and would take the branch back there.
         let _ = fs::remove_dir_all(sandbox_git_of(&top));
-        if is_behind {
+        if !is_forgotten {
             // The branch has the work that was done since the backup, and the backup keeps the rest.
             git.at(worktree.git_dir.clone(), top)?.run(["reset", "--quiet", "--hard", &worktree.reference()])?;
             worktree.saves = saves_in_git(&worktree);

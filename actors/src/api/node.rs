@@ -205,11 +205,6 @@ impl Node {
         self.0.transact(move |tx| tx.take_denials(root)).await
     }
 
-    /// The text with the fleet's secrets masked.
-    pub fn mask(&self, text: String) -> String {
-        self.0.redactor().text(text)
-    }
-
     /// Adds a module, or replaces the one with its id. Running passes keep what they had.
     pub fn install(&self, module: Module) -> Result<(), Error> {
         for secret in &module.secrets {

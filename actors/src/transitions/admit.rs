@@ -49,7 +49,7 @@ pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Op
                 end::take_reply(tx, mail, seq, outcome)?;
                 if is_late && mail.sender.node != tx.env.node {
                     // Nobody will read it, and another node can send any number.
-                    tx.prune_mail(seq, Digest::of(&[&mail.signed().bytes]), mail.expires)?;
+                    keep_only_hash(tx, seq, mail)?;
                 }
                 Ok(seq)
             }
@@ -63,11 +63,16 @@ pub(crate) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Op
         if opens_work && first_from_member && !refusal.is_temporary() && mail.sender.node != tx.env.node {
             let seq = tx.store_mail(mail, Some(refusal))?;
             // Its hash is enough for that, however large it is and however far off its expiry.
-            tx.prune_mail(seq, Digest::of(&[&mail.signed().bytes]), mail.expires)?;
+            keep_only_hash(tx, seq, mail)?;
         }
         log_refusal(tx, Some(mail), refusal)?;
     }
     Ok(admitted.map(Some))
+}
+
+/// Keeps of a stored mail only what tells a copy of it from new mail, until it expires.
+fn keep_only_hash(tx: &Tx<'_>, seq: i64, mail: &Verified<Envelope>) -> Sql<()> {
+    tx.prune_mail(seq, Digest::of(&[&mail.signed().bytes]), mail.expires)
 }
 
 pub(crate) fn log_refusal(tx: &mut Tx<'_>, mail: Option<&Envelope>, reason: Refusal) -> Sql<()> {

@@ -118,7 +118,7 @@ fn origin(tx: &Tx<'_>, approval: &Approval) -> Sql<TaskId> {
     let mut task = approval.task;
     while let Some(job) = tx.job(task)?
         && job.sender.member.node == tx.env.node
-        && let Some(parent) = tx.mail(job.id.mail)?.ok().and_then(|mail| mail.parent())
+        && let Some(parent) = tx.mail_of(task, job.id.mail)?.ok().and_then(|mail| mail.parent())
     {
         task = parent;
     }

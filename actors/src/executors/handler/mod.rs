@@ -162,7 +162,8 @@ impl Calls {
         let catalog = work.catalog_for(&call.operation).await;
         let effect = catalog.has_effects(&call.operation).then(|| self.effect_of(&call));
         let adopted = replay.adopt(&call);
-        if let (None, Some(effect)) = (&adopted, &effect)
+        if let Some(effect) = &effect
+            && adopted.is_none()
             && !planted(Defect::IgnoreDivergence)
         {
             replay.pass(Gate::NewEffect(effect.clone())).await?;
