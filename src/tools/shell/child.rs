@@ -118,6 +118,7 @@ impl Shared {
 
     async fn run(&self, tree: &mut Tree, limit: Duration, watch: Watching) -> Exit {
         let keeper = tree.id().unwrap_or_default();
+        let mut killed_for = None;
         let timed_out = tokio::select! {
             biased;
             _ = tree.wait() => false,
@@ -126,6 +127,7 @@ impl Shared {
             reason = watch.objection(keeper) => {
                 tree.kill();
                 lock(&self.streams[1]).push(format!("\nRhizo killed the command: {reason}.\n").as_bytes());
+                killed_for = Some(reason);
                 false
             }
         };
@@ -135,7 +137,9 @@ impl Shared {
             .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)))
             .unwrap_or(128 + libc::SIGKILL);
         for undone in watch.finish().await {
-            lock(&self.streams[1]).push(format!("\nNote from Rhizo: {undone}.\n").as_bytes());
+            if killed_for.as_ref() != Some(&undone) {
+                lock(&self.streams[1]).push(format!("\nNote from Rhizo: {undone}.\n").as_bytes());
+            }
             code = code.max(1);
         }
         Exit { code: if timed_out { TIMED_OUT } else { code }, timed_out }

@@ -51,6 +51,8 @@ pub(super) struct Lookout {
     known: BTreeMap<PathBuf, Option<PathBuf>>,
     /// What has appeared, and is left alone while it is as the user's git has put it there.
     spared: Vec<PathBuf>,
+    /// What has been renamed. It is kept, since the command may end before the look that renamed it is heard.
+    held: Vec<String>,
     /// What has a secret's name, and of that what was a secret already when the command began.
     named_as_secrets: BTreeSet<PathBuf>,
     old_secrets: BTreeSet<PathBuf>,
@@ -68,6 +70,7 @@ impl Lookout {
             folders: BTreeMap::new(),
             known: BTreeMap::new(),
             spared: Vec::new(),
+            held: Vec::new(),
             named_as_secrets: BTreeSet::new(),
             old_secrets: BTreeSet::new(),
         };
@@ -85,6 +88,7 @@ impl Lookout {
             return None;
         }
         if let Some(held) = self.sweep() {
+            self.held.push(held.clone());
             return Some(held);
         }
         let secrets = self.new_secrets();
@@ -102,13 +106,14 @@ impl Lookout {
         ))
     }
 
-    /// The last sweep.
-    pub(super) fn finish(mut self) -> Option<String> {
+    /// Makes the last sweep, and says what every sweep has renamed.
+    pub(super) fn finish(mut self) -> Vec<String> {
         let give_up = Instant::now() + Duration::from_secs(5);
         while self.may_write && is_checking_out(&self.workspace.root) && Instant::now() < give_up {
             std::thread::sleep(Duration::from_millis(20));
         }
-        let held = self.sweep();
+        let mut held = std::mem::take(&mut self.held);
+        held.extend(self.sweep());
         self.folders.clear();
         self.spared.clear();
         held

@@ -65,7 +65,7 @@ impl Watching {
     pub(super) async fn finish(self) -> Vec<String> {
         let finishing = spawn_blocking(move || {
             let Watch { lookout, meter, .. } = std::mem::take(&mut *lock(&self.0));
-            let held = lookout.and_then(Lookout::finish);
+            let held = lookout.map(Lookout::finish).unwrap_or_default();
             held.into_iter().chain(meter.and_then(|meter| meter.clear_excess())).collect()
         });
         finishing.await.unwrap_or_default()
