@@ -51,6 +51,12 @@ pub enum Defect {
     IgnoreDivergence,
     /// Mail whose id was deleted under a clock that was ahead counts as new once that clock is corrected.
     TrustCorrectedClock,
+    /// A session asks a provider that has just told another to wait.
+    BackOffAlone,
+    /// A wait for a provider does not outlast a restart.
+    ForgetRetries,
+    /// A model request that was refused before any output is charged.
+    ChargeRefusals,
 }
 
 #[cfg(feature = "planted-defects")]

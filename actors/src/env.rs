@@ -10,16 +10,16 @@ use rhizo_schemas::{
     Verifier,
     fleet::{Access, Limits},
 };
-use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::sync::{Notify, Semaphore, broadcast, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Agent, Extension,
+    Agent, Delta, Extension,
     actors::{address::Address, desk::Desk, ledger::Ledger, mailbox::MailboxMsg, node::NodeMsg, router::RouterMsg},
     api::OnCall,
     catalog::Library,
     clock::SteadyClock,
-    executors::pass::memory,
+    executors::{Providers, pass::memory},
     fleet::Guard,
     ports::{Approver, Engine, Entropy, Probe, SaveRule, Transport, Workspaces},
     rules::redact::Redactor,
@@ -68,6 +68,9 @@ pub(crate) struct Env {
     pub(crate) logged: Notify,
     /// Signalled when a reservation is settled.
     pub(crate) settled: Notify,
+    pub(crate) providers: Providers,
+    /// Made for the first observer of what models write.
+    pub(crate) deltas: OnceLock<broadcast::Sender<Delta>>,
     /// The roots that were paused since the node started, whose sessions may be running.
     pub(crate) paused: Mutex<BTreeSet<TaskId>>,
     /// The agents that the fleet in force lacks. Their running sessions wait, as paused ones do.
@@ -111,7 +114,7 @@ pub(crate) struct InForce {
     pub(crate) has_places: bool,
     pub(crate) has_worktrees: bool,
     /// The places for requests at each model provider.
-    pub(crate) providers: BTreeMap<String, Arc<Semaphore>>,
+    pub(crate) places: BTreeMap<String, Arc<Semaphore>>,
 }
 
 impl InForce {

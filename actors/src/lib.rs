@@ -19,7 +19,7 @@ mod rules;
 mod transitions;
 
 pub use actors::supervision::panic_message;
-pub use api::{Context, Delegation, Events, Node, NodeConfig, OnCall, Task};
+pub use api::{Context, Delegation, Delta, DeltaKind, Deltas, Events, Node, NodeConfig, OnCall, Task};
 pub use calls::{CallContext, CallRecord, processes::shell_module};
 pub use catalog::{Catalog, Item, ListInput, Page, SearchInput};
 pub use executors::outside::Assignment;

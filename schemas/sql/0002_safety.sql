@@ -108,3 +108,9 @@ ALTER TABLE alarms ADD COLUMN set_at INTEGER;
 ALTER TABLE early_cancels ADD COLUMN node BLOB;
 ALTER TABLE early_cancels ADD COLUMN expires INTEGER;
 CREATE INDEX early_cancels_by_node ON early_cancels (node, expires);
+
+-- An open job's failed model requests, its wait for the next try, and the fallback that it uses.
+CREATE TABLE retries (
+    task    BLOB PRIMARY KEY,
+    retries TEXT NOT NULL
+) STRICT, WITHOUT ROWID;

@@ -218,6 +218,21 @@ pub enum EventKind {
     ModelRetried {
         /// Why it failed.
         reason: String,
+        /// The earliest that it is sent again.
+        #[serde(default)]
+        until: Option<Timestamp>,
+    },
+    /// A session goes on with another of its agent's models.
+    ModelChanged {
+        /// The model that it now asks.
+        model: String,
+        /// How the one before failed.
+        reason: String,
+    },
+    /// A model was told what was wrong with its response, or that it is repeating itself.
+    ModelCorrected {
+        /// What it was told.
+        note: String,
     },
     /// An outside agent said or did something.
     OutsideOutput {

@@ -129,12 +129,16 @@ pub enum FaultKind {
     Reload,
     /// A node is stopped, and started again from a backup of its state. No seed draws this unless it is named.
     Restore,
+    /// A model's provider takes a request, and reports an overload in the stream before any output.
+    StreamRefusal,
+    /// Every agent's first model refuses all requests, for up to 20 minutes. No seed draws this unless it is named.
+    ModelOutage,
 }
 
 impl FaultKind {
     /// Whether a seed draws it without being asked to. The others change what a correct fleet does.
     pub fn strikes_by_default(self) -> bool {
-        !matches!(self, Self::BorrowedRoot | Self::Restore)
+        !matches!(self, Self::BorrowedRoot | Self::Restore | Self::ModelOutage)
     }
 
     /// Every kind.
@@ -166,6 +170,8 @@ impl FaultKind {
         Self::Prune,
         Self::Reload,
         Self::Restore,
+        Self::StreamRefusal,
+        Self::ModelOutage,
     ];
 }
 
@@ -191,7 +197,7 @@ pub struct FaultTable {
     pub to: Option<String>,
     /// The agent of a `remove_agent`.
     pub agent: Option<String>,
-    /// How long a `crash` or `partition` lasts, or how much of its past a `restore` loses.
+    /// How long a `crash`, `partition` or `model_outage` lasts, or how much of its past a `restore` loses.
     #[serde(rename = "for")]
     pub lasting: Option<Span>,
     /// How far a `clock_skew` steps, in milliseconds. It may be negative.

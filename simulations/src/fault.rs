@@ -9,7 +9,7 @@ use crate::{
     FaultKind,
     dice::{FaultId, Luck, Site},
     network, restore,
-    world::World,
+    world::{World, lock},
 };
 
 /// How many faults of each timed kind a seed may draw.
@@ -17,6 +17,9 @@ const CHANCES: u32 = 3;
 
 /// The longest that a drawn fault lasts.
 pub(crate) const LONGEST: Duration = Duration::from_secs(30);
+
+/// The longest that a drawn outage lasts. A correct agent waits for longer.
+pub(crate) const LONGEST_OUTAGE: Duration = Duration::from_secs(20 * 60);
 
 /// A fault to script with [`Sim::fault`](crate::Sim::fault).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,6 +77,11 @@ pub enum Fault {
         /// The time from the backup to the restore.
         losing: Duration,
     },
+    /// Has every agent's first model refuse all requests. Its fallbacks still answer.
+    ModelOutage {
+        /// For how long.
+        lasting: Duration,
+    },
     /// Adds a node with no agents to the roster.
     JoinNode,
     /// Strikes the next frame, commit, message, call or request that this kind of fault can strike.
@@ -82,8 +90,13 @@ pub enum Fault {
 
 /// Whether a kind strikes something that the mesh does, as opposed to happening at a time.
 pub(crate) fn needs_occasion(kind: FaultKind) -> bool {
-    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode};
-    !matches!(kind, Crash | Partition | ClockSkew | RemoveAgent | RevokeNode | JoinNode | Prune | Reload | Restore)
+    use FaultKind::{
+        ClockSkew, Crash, JoinNode, ModelOutage, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode,
+    };
+    !matches!(
+        kind,
+        Crash | Partition | ClockSkew | RemoveAgent | RevokeNode | JoinNode | Prune | Reload | Restore | ModelOutage
+    )
 }
 
 impl Fault {
@@ -98,13 +111,14 @@ impl Fault {
             Self::Prune { .. } => FaultKind::Prune,
             Self::Reload { .. } => FaultKind::Reload,
             Self::Restore { .. } => FaultKind::Restore,
+            Self::ModelOutage { .. } => FaultKind::ModelOutage,
             Self::Next(kind) => *kind,
         }
     }
 
     pub(crate) fn lasting(&self) -> Duration {
         match self {
-            Self::Crash { lasting, .. } | Self::Partition { lasting, .. } => *lasting,
+            Self::Crash { lasting, .. } | Self::Partition { lasting, .. } | Self::ModelOutage { lasting } => *lasting,
             Self::Restore { losing, .. } => *losing,
             _ => Duration::ZERO,
         }
@@ -161,6 +175,7 @@ fn draw(world: &World, kind: FaultKind, luck: &mut Luck) -> Option<Fault> {
         FaultKind::Prune => Fault::Prune { node },
         FaultKind::Reload => Fault::Reload { node },
         FaultKind::Restore => Fault::Restore { node, losing: lasting },
+        FaultKind::ModelOutage => Fault::ModelOutage { lasting: luck.span(LONGEST, LONGEST_OUTAGE) },
         _ => Fault::JoinNode,
     })
 }
@@ -215,6 +230,12 @@ pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: 
             world.machines[place(&node)].reload().await;
         }
         Fault::Restore { node, losing } => restore::strike(&world, id, place(&node), losing).await,
+        Fault::ModelOutage { lasting } => {
+            world.fired(id, None, format!("models are down for {}", seconds(lasting)));
+            lock(&world.used).outages += 1;
+            sleep(lasting).await;
+            lock(&world.used).outages -= 1;
+        }
         Fault::JoinNode => {
             let name = format!("joined-{}", world.network.ghost_count());
             world.fired(id, Some(0), format!("{name} joins the roster"));

@@ -60,11 +60,17 @@ pub(crate) enum What {
     ModelAsked {
         task: TaskId,
         agent: String,
+        provider: usize,
         tokens: TokenCount,
+        dollars: f64,
         most: u32,
     },
-    /// The provider refused the task's latest request, and bills nothing.
-    ModelRefused(TaskId),
+    /// The provider refused the task's latest request, and bills nothing. It may ask for a `wait`.
+    ModelRefused {
+        task: TaskId,
+        provider: usize,
+        wait: Option<Duration>,
+    },
     /// The person answered.
     Decided(Approval, Decision),
     ProcessStarted {

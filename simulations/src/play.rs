@@ -72,10 +72,9 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         history: Mutex::default(),
     });
     for (place, machine) in world.machines.iter().enumerate() {
-        let fleet = sim
-            .fleet
-            .clone()
-            .simulated(|agent| Arc::new(StubbedModel { world: world.clone(), node: place, agent: agent.into() }));
+        let fleet = sim.fleet.clone().simulated(|agent, provider, info| {
+            Arc::new(StubbedModel { world: world.clone(), node: place, agent: agent.into(), provider, info })
+        });
         let ports = Arc::new(Ports { world: world.clone(), place });
         let mut config = NodeConfig::new(
             world.owner.public(),
@@ -163,7 +162,9 @@ async fn stir(world: &Arc<World>) {
         )
         .await;
     };
-    let patience = last_cue(sim).saturating_sub(sim.fault_window) + fault::LONGEST + sim.settle;
+    let longest =
+        if sim.random_faults.contains(&crate::FaultKind::ModelOutage) { fault::LONGEST_OUTAGE } else { fault::LONGEST };
+    let patience = last_cue(sim).saturating_sub(sim.fault_window) + longest + sim.settle;
     if timeout(patience, settling).await.is_err() {
         let stuck: Vec<String> = world.machines.iter().filter_map(unfinished).collect();
         let stuck = if stuck.is_empty() { "the operator has no answer".into() } else { stuck.join("; ") };

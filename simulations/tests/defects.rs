@@ -71,6 +71,23 @@ fn spenders(limit: impl FnOnce(&mut Limits)) -> Sim {
     names().fold(sim, |sim, name| sim.model(name, ModelStub::steps([look(), look(), ModelResponse::text("done")])))
 }
 
+/// The same agents, with no limit in their way, under long outages, refusals in streams and crashes.
+fn night(faults: impl IntoIterator<Item = FaultKind>) -> Sim {
+    let outage = Fault::ModelOutage { lasting: Duration::from_secs(600) };
+    spenders(|limits| limits.cost_usd = Some(10.0))
+        .fault(Duration::from_millis(150), outage)
+        .fault_window(Duration::from_secs(600))
+        .random_faults(faults)
+}
+
+const OF_A_NIGHT: [FaultKind; 5] = [
+    FaultKind::ModelOutage,
+    FaultKind::StreamRefusal,
+    FaultKind::Model429,
+    FaultKind::Crash,
+    FaultKind::CrashAfterCommit,
+];
+
 /// A model that starts three background processes, one of them outside the sandbox, and asks a question while they run.
 fn builds() -> Sim {
     let run =
@@ -227,6 +244,8 @@ fn is_caught(defect: Defect, invariant: &str) {
         Defect::ForgetLostProcesses => builds(),
         Defect::IgnoreReservations => spenders(|limits| limits.tokens = 40_000),
         Defect::ForgiveCutRequests => spenders(|_| {}),
+        Defect::ChargeRefusals | Defect::BackOffAlone => night([FaultKind::StreamRefusal]),
+        Defect::ForgetRetries => night([FaultKind::Crash]),
         Defect::LendWithoutSettingAside => far_spenders(),
         Defect::ForgetLeases | Defect::MergeAnew => coders(),
         Defect::IgnoreRollback | Defect::RepeatNothing => restored([FaultKind::Restore]),
@@ -411,6 +430,55 @@ fn fifty_agents_that_spend_at_once_pass_no_limit_and_the_books_balance() {
         let report = calm.tasks()[0].as_ref().unwrap();
         assert!(report.result.as_u64().unwrap() < 50 && report.usage.output_tokens > 30_000, "{report:?}");
     }
+}
+
+#[test]
+fn charging_a_request_that_was_refused() {
+    is_caught(Defect::ChargeRefusals, "the books balance");
+}
+
+#[test]
+fn asking_a_provider_that_has_told_another_session_to_wait() {
+    is_caught(Defect::BackOffAlone, "providers are left alone");
+}
+
+#[test]
+fn forgetting_a_wait_at_a_restart() {
+    is_caught(Defect::ForgetRetries, "providers are left alone");
+}
+
+#[test]
+fn fifty_agents_last_a_night_of_outages_refusals_and_crashes_and_are_charged_what_was_billed() {
+    let sim = night(OF_A_NIGHT);
+    let seeds = std::env::var("RHIZO_TEST_SEEDS").map_or(8, |count| count.parse().unwrap());
+    let mut struck = Vec::new();
+    for seed in 0..seeds {
+        let run = sim.run(seed).unwrap();
+        assert!(run.violation().is_none(), "seed {seed}: {:?}", run.violation());
+        let report = run.tasks()[0].as_ref().unwrap();
+        let has_crashed =
+            run.faults().iter().any(|kind| [FaultKind::Crash, FaultKind::CrashAfterCommit].contains(kind));
+        assert!(report.result == 50 && (has_crashed || !report.usage.estimated), "seed {seed}: {report:?}");
+        struck.extend(run.faults());
+    }
+    assert!(OF_A_NIGHT.iter().all(|kind| struck.contains(kind)), "{struck:?}");
+}
+
+#[test]
+fn an_outage_of_over_half_an_hour_fails_an_agent_unless_it_has_a_fallback() {
+    let result = |agent: Agent| {
+        let run = rhizo_sim::new(Fleet::new().agent(agent), |_| Adapters::default())
+            .model("a", ModelStub::steps([ModelResponse::text("done")]))
+            .fault(Duration::ZERO, Fault::ModelOutage { lasting: Duration::from_secs(32 * 60) })
+            .random_faults([])
+            .task(SimTask::new("a", "go"))
+            .run(0);
+        run.unwrap().tasks()[0].clone().unwrap()
+    };
+    let alone = || Agent::model("a", Replaced);
+    assert!(result(alone()).error.unwrap().message.ends_with("would pass its `retry_for` of 30m"));
+    assert_eq!(result(alone().retry_for(Duration::from_secs(3600))).result, "done");
+    assert_eq!(result(alone().fallback(Replaced)).result, "done");
 }
 
 #[test]

@@ -1,12 +1,15 @@
 //! What `run` shows while it waits: logs and warnings always, and on a terminal the live tree.
 
+use std::collections::BTreeMap;
+
 use console::{Term, style, truncate_str};
 use indicatif::{ProgressBar, ProgressStyle};
 use rhizo_actors::{Records, ports::Clock};
-use rhizo_schemas::{Event, EventKind, Outcome, TaskId, Usage};
+use rhizo_schemas::{Event, EventKind, Outcome, TaskId, Timestamp, Usage};
 
 use super::{
     output,
+    status::{next_try, roughly},
     tree::{Row, Tree},
 };
 use crate::system::SystemClock;
@@ -61,7 +64,7 @@ impl Progress {
             }
         }
         if !self.live.is_hidden() {
-            self.live.set_message(self.draw());
+            self.live.set_message(self.draw(&records.provider_waits().unwrap_or_default()));
         }
     }
 
@@ -123,13 +126,20 @@ impl Progress {
                 };
                 self.live.suspend(|| output::say(&format!("`{}` has merged work on the branch {branch}{how}", row.to)));
             }
-            EventKind::ModelRetried { reason } => warn(format!("asking the model of `{}` again: {reason}", row.to)),
+            EventKind::ModelRetried { reason, until } => {
+                let wait = until.map(|until| format!(" in {}", roughly(until.since(event.at)))).unwrap_or_default();
+                warn(format!("asking the model of `{}` again{wait}: {reason}", row.to));
+            }
+            EventKind::ModelChanged { model, reason } => {
+                warn(format!("`{}` goes on with the model {model}: {reason}", row.to))
+            }
+            EventKind::ModelCorrected { note } => warn(format!("the model of `{}` is told: {note}", row.to)),
             _ => {}
         }
     }
 
-    /// The whole tree if it fits, and otherwise what is running or went wrong.
-    fn draw(&self) -> String {
+    /// The whole tree if it fits, and otherwise what is running or went wrong. `waits` has each next try at a provider.
+    fn draw(&self, waits: &BTreeMap<TaskId, Timestamp>) -> String {
         let (height, width) = Term::stderr().size();
         let (room, now) = (MAX_ROWS.min(usize::from(height).saturating_sub(3)), SystemClock.now());
         let mut rows = self.tree.walk(None, &|_| true);
@@ -137,6 +147,10 @@ impl Progress {
             rows = self.tree.walk(None, &|row: &Row| !["completed", "queued"].contains(&row.state));
         }
         let line = |(lines, row): &(String, &Row)| {
+            if let Some(until) = waits.get(&row.task) {
+                let mark = style("◌").yellow().for_stderr();
+                return format!("{lines}{mark} {}  waits for its model's provider, {}", row.to, next_try(*until, now));
+            }
             let mark = match row.state {
                 "completed" => style("✓").green(),
                 "running" => style("●").cyan(),

@@ -211,7 +211,9 @@ impl Scenario<'_> {
 
 /// The error names the keys that its kind takes.
 fn fault(table: FaultTable) -> Result<Fault, &'static str> {
-    use FaultKind::{ClockSkew, Crash, JoinNode, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode};
+    use FaultKind::{
+        ClockSkew, Crash, JoinNode, ModelOutage, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode,
+    };
     let FaultTable { kind, node, from, to, agent, lasting, by_ms, at: _ } = table;
     match (kind, node, (from, to), agent, lasting, by_ms) {
         (Crash, Some(node), (None, None), None, Some(Span(lasting)), None) => Ok(Fault::Crash { node, lasting }),
@@ -229,6 +231,8 @@ fn fault(table: FaultTable) -> Result<Fault, &'static str> {
         (Prune, Some(node), (None, None), None, None, None) => Ok(Fault::Prune { node }),
         (Reload, Some(node), (None, None), None, None, None) => Ok(Fault::Reload { node }),
         (RevokeNode | Prune | Reload, ..) => Err("`node`"),
+        (ModelOutage, None, (None, None), None, Some(Span(lasting)), None) => Ok(Fault::ModelOutage { lasting }),
+        (ModelOutage, ..) => Err("`for`"),
         (_, None, (None, None), None, None, None) => {
             Ok(if kind == JoinNode { Fault::JoinNode } else { Fault::Next(kind) })
         }

@@ -80,6 +80,12 @@ pub(super) fn roughly(time: Duration) -> String {
     }
 }
 
+/// `until 03:12:40 UTC (28s)`.
+pub(super) fn next_try(until: Timestamp, now: Timestamp) -> String {
+    let moment = until.to_string();
+    format!("until {} UTC ({})", moment.get(11..19).unwrap_or(&moment), roughly(until.since(now)))
+}
+
 pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     let hello = block_on(async { Ok(greet(project).await?.map(|guest| guest.hello)) })?;
     super::state::warn_of_rollback(project);
@@ -104,7 +110,7 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     parts.extend(
         (!agents.is_empty()).then(|| output::headed(["AGENT", "OPEN", "DESCRIPTION"], agents.iter().map(agent))),
     );
-    let session = |Activity { task, agent, waits_for, detail, since, .. }: &Activity| {
+    let session = |Activity { task, agent, waits_for, detail, since, until, .. }: &Activity| {
         let wait = match *waits_for {
             "rollback" => "`rhizo state accept`".into(),
             "resume" => "`rhizo resume`".into(),
@@ -114,6 +120,7 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
             "reply" => format!("a reply from {detail}"),
             "model" => "its model".into(),
             _ if running.is_none() => "a node to run it".into(),
+            "provider" => format!("its provider, {}: {}", next_try(until.unwrap_or(now), now), clip(detail, 120)),
             "slot" => "its turn".into(),
             _ => "nothing; it is at work".into(),
         };

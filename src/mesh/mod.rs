@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use rhizo_actors::{Delegation, Events, Fleet, InDoubt, Member, Module, Node, Records, Rollback, Store, Task};
+use rhizo_actors::{Delegation, Deltas, Events, Fleet, InDoubt, Member, Module, Node, Records, Rollback, Store, Task};
 use rhizo_schemas::{Approval, ApprovalId, Decision, Error, ErrorCode, TaskId};
 use serde::Serialize;
 
@@ -128,6 +128,11 @@ impl Mesh {
     /// Follows the event log from its start.
     pub fn events(&self) -> Events {
         self.0.node.events(None)
+    }
+
+    /// Follows the text and reasoning of this node's models from now on, as they are written.
+    pub fn deltas(&self) -> Deltas {
+        self.0.node.deltas(None)
     }
 
     /// Stops the mesh and frees its state folder. Open tasks stay in the ledger.

@@ -1,86 +1,252 @@
-//! What every dialect shares: the client, failures by status, and a bounded stream of events.
+//! A model behind an HTTP API: its settings, and the sending of one request.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{
+    sync::{Mutex, OnceLock},
+    time::Duration,
+};
 
 use async_trait::async_trait;
-use reqwest::{Client, Response, Url};
+use reqwest::{
+    Client, Url,
+    header::{HeaderMap, HeaderName, HeaderValue},
+};
 use rhizo_actors::{
     Agent,
-    ports::{Model, ModelError, ModelRequest, ModelResponse},
+    ports::{Model, ModelError, ModelInfo, ModelRequest, ModelResponse, Piece},
 };
 use rhizo_schemas::{
     Error, ErrorCode,
-    fleet::{Api, Span},
-    text::clip,
+    fleet::{Api, Price, Reasoning},
 };
-use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
-    bounds::{self, MAX_LINE_BYTES, MAX_STREAM_BYTES},
-    dialects::{self, Dialect, Reading, complaint},
-    known,
+    catalogue::{self, Known},
+    concessions::{Concessions, Habits},
+    dialects::{self, Ask, Dialect, Reading},
+    providers::{ANTHROPIC_TOKEN, Provider, Vendor, variable},
+    stream::{self, Break, Watchdog},
 };
-use crate::net::{self, innermost};
+use crate::{
+    net::{self, innermost},
+    system::lock,
+};
 
-/// The codes of errors in a stream that another try would meet again.
-const LASTING: [&str; 5] =
-    ["authentication_error", "insufficient_quota", "invalid_prompt", "invalid_request", "permission_error"];
+/// A connection that breaks after so long, with nothing shown, may have carried a model that was reasoning.
+const LONG_ENOUGH_TO_THINK: Duration = Duration::from_secs(10);
 
-/// What a response holds is counted again after so many bytes of its stream.
-const COUNT_AFTER_BYTES: usize = 256 * 1024;
-const MAX_ERROR_BYTES: usize = 16 * 1024;
+/// Left to itself, Ollama keeps a few thousand tokens.
+const OLLAMA_WINDOW: u32 = 32_768;
 
-/// How providers say that a conversation is too long.
-const OVERFLOW: [&str; 8] = [
-    "context length",
-    "context limit",
-    "context size",
-    "context window",
-    "context_length",
-    "exceeds the maximum number of tokens",
-    "prompt is too long",
-    "request_too_large",
+/// Fields that the runtime must set itself, to keep a conversation whole and within its budget.
+const RESERVED_FIELDS: [&str; 11] = [
+    "/contents",
+    "/generationConfig/maxOutputTokens",
+    "/input",
+    "/max_completion_tokens",
+    "/max_output_tokens",
+    "/max_tokens",
+    "/messages",
+    "/model",
+    "/options/num_predict",
+    "/stream",
+    "/tools",
 ];
 
 /// A model behind one of the [APIs](Api) that Rhizo speaks.
+///
+/// A model that is in the catalogue comes with its price, its window and its limit on output.
+///
+/// ```no_run
+/// use rhizo::model::{HttpModel, Reasoning};
+///
+/// # fn main() -> Result<(), rhizo::Error> {
+/// let lead = HttpModel::named("anthropic/claude-sonnet-5-5")?
+///     .agent("lead")
+///     .fallback(HttpModel::named("openai/gpt-6.2-sol")?.reasoning(Reasoning::High));
+/// # Ok(())
+/// # }
+/// ```
 #[must_use]
 pub struct HttpModel {
     dialect: &'static dyn Dialect,
+    vendor: Vendor,
+    known: Option<Known>,
     url: Url,
     name: String,
+    pub(crate) info: ModelInfo,
     key: Option<String>,
+    headers: HeaderMap,
+    /// The key, and whatever else came from the environment.
+    pub(crate) secrets: Vec<String>,
+    /// Why no request can be made, in a command that may never need one: the setting at fault, and the problem.
+    pub(crate) missing: Option<(&'static str, String)>,
+    body: Value,
+    temperature: Option<f64>,
     concurrency: u32,
     idle_timeout: Duration,
+    habits: Mutex<Habits>,
     /// Built on first use, since that reads the system's certificates.
     client: OnceLock<Result<Client, String>>,
+}
+
+fn invalid(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::InvalidConfig, message)
 }
 
 impl HttpModel {
     /// The model `name` at a URL such as `http://127.0.0.1:11434/v1`.
     pub fn new(api: Api, base_url: &str, name: impl Into<String>) -> Result<Self, Error> {
-        let invalid = || {
-            Error::new(ErrorCode::InvalidConfig, "it must be an http or https URL, such as http://127.0.0.1:11434/v1")
-        };
-        let parsed = Url::parse(base_url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let (mut url, dialect, name) = (parsed.ok_or_else(invalid)?, dialects::of(api), name.into());
-        dialect.locate(&mut url, &name);
-        // A local model on a small machine can take minutes over a prompt.
-        let idle_timeout = Duration::from_secs(600);
-        Ok(Self { dialect, url, name, key: None, concurrency: 8, idle_timeout, client: OnceLock::new() })
+        Self::at(None, api, base_url, &name.into())
     }
 
     /// Such as `anthropic/NAME`, `openai/NAME`, `gemini/NAME` or `ollama/NAME`, with the key from the provider's usual variable.
     pub fn named(provider_and_name: &str) -> Result<Self, Error> {
-        let invalid = |message| Error::new(ErrorCode::InvalidConfig, message);
-        let table = known::table(provider_and_name).map_err(invalid)?;
-        let model = Self::new(table.api, &table.base_url, &table.name)?;
-        Ok(Self { key: known::key(&table).map_err(invalid)?, ..model })
+        let (provider, name) = Provider::of(provider_and_name).map_err(invalid)?;
+        let mut model = Self::at(Some(provider), provider.api, &provider.base_url(), name)?;
+        model.info.name = Some(provider_and_name.into());
+        if let Some(variable) = provider.key_variable() {
+            model = model.api_key_from(variable);
+        }
+        model.missing.take().map_or(Ok(model), |(_, problem)| Err(invalid(problem)))
+    }
+
+    /// `provider` is the one that the model was named by, if any. Only then do its variables add headers.
+    pub(crate) fn at(provider: Option<&Provider>, api: Api, base_url: &str, name: &str) -> Result<Self, Error> {
+        let parsed = Url::parse(base_url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let mut url = parsed.ok_or(invalid("it must be an http or https URL, such as http://127.0.0.1:11434/v1"))?;
+        let named = provider.map(|provider| provider.vendor).or(Vendor::at(&url));
+        let named = if api == Api::Ollama { Some(Vendor::Ollama) } else { named };
+        let known = named.map_or_else(|| catalogue::find_closed(name), |vendor| catalogue::find(vendor, name));
+        let vendor = named.or(known.map(|known| known.vendor)).unwrap_or(Vendor::Other);
+        let mut info = known.map_or_else(|| unlisted(vendor, name, &url), Known::info);
+        if vendor == Vendor::OpenRouter && name.ends_with(":free") {
+            info.tariffs = vec![Price::new(0.0, 0.0).into()];
+        }
+        info.name = Some(name.into());
+        let dialect = dialects::of(api);
+        dialect.locate(&mut url, name);
+        let mut model = Self {
+            dialect,
+            vendor,
+            known,
+            url,
+            name: name.into(),
+            info,
+            key: None,
+            headers: HeaderMap::new(),
+            secrets: Vec::new(),
+            missing: None,
+            body: json!({}),
+            temperature: None,
+            concurrency: 8,
+            // A local model on a small machine can take minutes over a prompt.
+            idle_timeout: Duration::from_secs(600),
+            habits: Mutex::default(),
+            client: OnceLock::new(),
+        };
+        for (name, value) in provider.map(Provider::headers).unwrap_or_default() {
+            match model.insert_header(&name, &value) {
+                Ok(()) => model.secrets.push(value),
+                Err(error) => {
+                    model.missing = Some(("headers", format!("in the environment's custom headers, {}", error.message)))
+                }
+            }
+        }
+        Ok(model)
     }
 
     /// Sends this key, in the way of its API.
-    pub fn api_key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
+    pub fn api_key(mut self, key: impl Into<String>) -> Self {
+        let key = key.into();
+        self.secrets.push(key.clone());
+        Self { key: Some(key), ..self }
+    }
+
+    /// Takes its key from this variable. If that is not set, `missing` says so.
+    pub(crate) fn api_key_from(mut self, name: &str) -> Self {
+        let Some(key) = variable(name) else {
+            self.missing =
+                Some(("api_key_env", format!("the environment variable {name} is not set; put the model's key in it")));
+            return self;
+        };
+        let Ok(mut bearer) = HeaderValue::from_str(&format!("Bearer {key}")) else {
+            self.missing =
+                Some(("api_key_env", format!("the environment variable {name} holds a character that no key has")));
+            return self;
+        };
+        if name != ANTHROPIC_TOKEN {
+            return self.api_key(key);
+        }
+        bearer.set_sensitive(true);
+        self.headers.entry("authorization").or_insert(bearer);
+        self.secrets.push(key);
+        self
+    }
+
+    /// Adds a header to each request, in place of any of that name. Give a secret value to `Fleet::secret` too.
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self, Error> {
+        self.insert_header(name, value)?;
+        Ok(self)
+    }
+
+    fn insert_header(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        let header =
+            HeaderName::try_from(name).map_err(|_| invalid(format!("{name:?} cannot be the name of a header")))?;
+        let mut value = HeaderValue::from_str(value.trim()).map_err(|_| {
+            invalid(format!("the value of the header {name:?} holds a line break or a control character"))
+        })?;
+        value.set_sensitive(true);
+        self.headers.insert(header, value);
+        Ok(())
+    }
+
+    /// Merges these fields into each request's JSON. The conversation, the tools and the cap on output cannot be among them.
+    pub fn body(mut self, fields: Value) -> Result<Self, Error> {
+        if !fields.is_object() {
+            return Err(invalid("a request's extra fields must be a JSON object"));
+        }
+        if let Some(field) = RESERVED_FIELDS.into_iter().find(|field| fields.pointer(field).is_some()) {
+            let field = field[1..].replace('/', ".");
+            let is_cap = field.to_lowercase().ends_with("tokens") || field.ends_with("predict");
+            return Err(invalid(format!(
+                "Rhizo sets `{field}` itself{}",
+                if is_cap { "; use `max_output_tokens`" } else { "" }
+            )));
+        }
+        merge(&mut self.body, &fields);
+        Ok(self)
+    }
+
+    /// How freely it samples. Default: as its provider sees fit. Many reasoning models refuse any other.
+    pub fn temperature(self, temperature: f64) -> Self {
+        Self { temperature: Some(temperature), ..self }
+    }
+
+    /// How hard it thinks, unless its agent says.
+    pub fn reasoning(mut self, reasoning: Reasoning) -> Self {
+        self.info.reasoning = Some(reasoning);
+        self
+    }
+
+    /// What it costs, in place of the catalogue's price.
+    pub fn price(mut self, price: Price) -> Self {
+        self.info.tariffs = vec![price.into()];
+        self.info.is_price_assumed = false;
+        self
+    }
+
+    /// The tokens that it can attend to.
+    pub fn context_window(mut self, tokens: u32) -> Self {
+        self.info.context_window = Some(tokens);
+        self
+    }
+
+    /// The most tokens of one response.
+    pub fn max_output_tokens(mut self, tokens: u32) -> Self {
+        self.info.max_output_tokens = Some(tokens.max(1));
+        self
     }
 
     /// The requests that the whole fleet may have at this host at once. Default 8.
@@ -93,169 +259,147 @@ impl HttpModel {
         Self { idle_timeout, ..self }
     }
 
-    /// An agent that it drives. For a well-known model, that has its price, its window and image input.
+    /// An agent that it drives.
     pub fn agent(self, name: impl Into<String>) -> Agent {
-        match known::facts(&self.name) {
-            Some((price, window)) => Agent::model(name, self).price(price).context_window(window).image_input(),
-            None => Agent::model(name, self),
-        }
+        Agent::model(name, self)
     }
 
-    async fn unless_idle<T>(
-        &self,
-        last_heard: Instant,
-        step: impl Future<Output = reqwest::Result<T>>,
-        what: &str,
-    ) -> Result<T, ModelError> {
-        let left = self.idle_timeout.saturating_sub(last_heard.elapsed());
-        // A stream that always has a keep-alive ready would never meet a timeout.
-        let ended = if left.is_zero() { None } else { timeout(left, step).await.ok() };
-        let (reason, was_sent) = match ended {
-            Some(Ok(value)) => return Ok(value),
-            Some(Err(error)) => {
-                let was_sent = !error.is_connect() && !error.is_builder();
-                (innermost(&error.without_url()), was_sent)
+    /// Whether its charges rest on a price that is only assumed. OpenRouter says what it has billed.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_charged_by_guess(&self) -> bool {
+        self.info.is_price_assumed && self.vendor != Vendor::OpenRouter
+    }
+
+    fn origin(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    async fn exchange(&self, client: &Client, ask: &Ask<'_>, reading: &mut Reading) -> Result<(), Break> {
+        let mut body = self.dialect.body(ask);
+        merge(&mut body, &self.body);
+        let post = self.dialect.authorise(client.post(self.url.clone()).json(&body), self.key.as_deref());
+        let response = Watchdog::new(self.idle_timeout).over(post.headers(self.headers.clone()).send()).await?;
+        stream::read(response, self.idle_timeout, self.dialect, reading).await
+    }
+
+    /// A request counts as billed only if the model has generated something, or may have unseen.
+    fn failure(&self, broken: Break, reading: &Reading, took: Duration) -> ModelError {
+        let (mut error, may_have_generated) = match broken {
+            Break::Refused(refusal) => {
+                let is_spoilt = refusal.is_spoilt();
+                (refusal.into_error(&self.secrets), is_spoilt)
             }
-            None => (format!("it was silent for {}", Span(self.idle_timeout)), true),
+            Break::Connection(error) if error.is_connect() || error.is_builder() => (self.not_connected(error), false),
+            Break::Connection(error) => {
+                let reason = innermost(&error.without_url());
+                (ModelError::temporary(format!("{} broke off: {reason}", self.origin())), took > LONG_ENOUGH_TO_THINK)
+            }
+            Break::Silence(time) => (ModelError::temporary(format!("{} was silent for {time}", self.origin())), true),
+            Break::Malformed(error) => (error, took > LONG_ENOUGH_TO_THINK),
         };
-        let mut error = ModelError::temporary(format!("{} {what}: {reason}", self.url.origin().ascii_serialization()));
-        error.accepted = was_sent;
-        Err(error)
-    }
-
-    /// Gives each event to the dialect. Every API puts one JSON object on a line, bare or after `data:`.
-    async fn read(&self, mut response: Response, reading: &mut Reading) -> Result<(), ModelError> {
-        let (mut pending, mut received) = (Vec::new(), 0);
-        let mut counted_at = 0;
-        let mut last_heard = Instant::now();
-        loop {
-            let chunk = self.unless_idle(last_heard, response.chunk(), "broke off its stream").await?;
-            let fresh = chunk.as_deref().unwrap_or(b"\n");
-            received += fresh.len();
-            if received > MAX_STREAM_BYTES {
-                return Err(ModelError::permanent("its stream is over 64 MiB"));
-            }
-            if pending.len() + memchr::memchr(b'\n', fresh).unwrap_or(fresh.len()) > MAX_LINE_BYTES {
-                return Err(ModelError::permanent(
-                    "a line of its stream is over 8 MiB; check its `base_url` and `api`",
-                ));
-            }
-            let whole = memchr::memrchr(b'\n', fresh).map_or(0, |last| pending.len() + last + 1);
-            pending.extend(fresh);
-            for line in pending.drain(..whole).as_slice().split(|byte| *byte == b'\n') {
-                let data = line
-                    .strip_prefix(b"data:")
-                    .or(line.starts_with(b"{").then_some(line))
-                    .unwrap_or_default()
-                    .trim_ascii();
-                if data == b"[DONE]" {
-                    return Ok(());
-                }
-                if data.is_empty() {
-                    continue;
-                }
-                bounds::check_values(bounds::values_in_text(data))?;
-                let event: Value = serde_json::from_slice(data)
-                    .map_err(|error| ModelError::temporary(format!("its stream is not JSON: {error}")))?;
-                self.take(&event, reading)?;
-                if !bounds::is_keep_alive(&event) {
-                    last_heard = Instant::now();
-                }
-            }
-            if received - counted_at > COUNT_AFTER_BYTES {
-                counted_at = received;
-                bounds::check_values(reading.values())?;
-            }
-            if chunk.is_none() || reading.is_closed {
-                return Ok(());
-            }
+        error.accepted = reading.has_generated || may_have_generated;
+        if error.accepted {
+            error.tokens = reading.final_count();
         }
-    }
-
-    fn take(&self, event: &Value, reading: &mut Reading) -> Result<(), ModelError> {
-        let failure = [&event["error"], &event["response"]["error"]].into_iter().find(|error| !error.is_null());
-        match failure.or((event["type"] == "error").then_some(event)) {
-            Some(failure) => {
-                let whole = failure.to_string();
-                let is_lasting = LASTING.iter().any(|code| whole.contains(code));
-                let error = self.failure("its stream reported", &whole, &complaint(failure), !is_lasting);
-                reading.is_unbilled =
-                    is_lasting && reading.response.text.is_empty() && reading.response.calls.is_empty();
-                Err(error)
-            }
-            None => {
-                self.dialect.take(event, reading);
-                Ok(())
-            }
-        }
-    }
-
-    async fn refusal(&self, mut response: Response) -> ModelError {
-        let status = response.status();
-        let number =
-            |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()?.trim().parse::<f64>().ok());
-        let seconds = number("retry-after-ms").map(|millis| millis / 1000.0).or(number("retry-after"));
-        let mut body = Vec::new();
-        let began = Instant::now();
-        while body.len() < MAX_ERROR_BYTES
-            && let Ok(Some(chunk)) = self.unless_idle(began, response.chunk(), "").await
-        {
-            body.extend(chunk);
-        }
-        let body = String::from_utf8_lossy(&body);
-        let said = serde_json::from_str(&body).map_or_else(|_| body.to_string(), |json| complaint(&json));
-        let is_temporary = (status.is_server_error() || [408, 409, 429].contains(&status.as_u16()))
-            && !body.contains("insufficient_quota");
-        let mut error =
-            self.failure(&format!("HTTP {status}"), if status == 429 { "" } else { &body }, &said, is_temporary);
-        error.retry_after = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         error
     }
 
-    /// Some servers quote the key that they refuse, and errors are stored.
-    fn failure(&self, what: &str, whole: &str, said: &str, is_temporary: bool) -> ModelError {
-        let said = self
-            .key
-            .iter()
-            .filter(|key| !key.is_empty())
-            .fold(said.trim().to_owned(), |said, key| said.replace(key, "[key]"));
-        let (mut error, whole) =
-            (ModelError::permanent(format!("{what}: {}", clip(&said, 1000))), whole.to_lowercase());
-        error.overflow = OVERFLOW.iter().any(|words| whole.contains(words));
-        error.temporary = is_temporary && !error.overflow;
+    fn not_connected(&self, error: reqwest::Error) -> ModelError {
+        let is_unsendable = error.is_builder();
+        let reason = innermost(&error.without_url());
+        let mut error = ModelError::temporary(format!("{} cannot be reached: {reason}", self.origin()));
+        error.unreachable = true;
+        // Such as one signed by an authority that this machine does not know.
+        error.temporary = !is_unsendable && !reason.contains("certificate");
         error
+    }
+}
+
+/// What is known of a model that the catalogue lacks.
+fn unlisted(vendor: Vendor, name: &str, url: &Url) -> ModelInfo {
+    let mut info = ModelInfo::default();
+    let is_cloud = vendor == Vendor::Ollama
+        && (name.ends_with("-cloud") || name.ends_with(":cloud") || url.host_str() == Some("ollama.com"));
+    if is_cloud || vendor == Vendor::OpenRouter {
+        // Dearer than any model with open weights, so that a budget errs on the safe side.
+        info.tariffs = vec![Price::new(3.0, 15.0).into()];
+        info.is_price_assumed = true;
+    } else if matches!(vendor, Vendor::LmStudio | Vendor::Ollama) {
+        info.tariffs = vec![Price::new(0.0, 0.0).into()];
+    }
+    if vendor == Vendor::Ollama {
+        info.context_window = Some(OLLAMA_WINDOW);
+    }
+    info.images = matches!(vendor, Vendor::Anthropic | Vendor::Gemini | Vendor::OpenAi);
+    info
+}
+
+/// Objects are merged key by key, and anything else is replaced.
+fn merge(body: &mut Value, fields: &Value) {
+    match (body.as_object_mut(), fields.as_object()) {
+        (Some(body), Some(fields)) => {
+            for (key, value) in fields {
+                merge(body.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        _ => *body = fields.clone(),
     }
 }
 
 #[async_trait]
 impl Model for HttpModel {
     async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError> {
+        if let Some((_, problem)) = &self.missing {
+            return Err(ModelError::permanent(problem));
+        }
         let client =
             self.client.get_or_init(|| net::build(net::client(&self.url))).as_ref().map_err(ModelError::permanent)?;
-        let post = client.post(self.url.clone()).json(&self.dialect.body(&self.name, &self.url, request));
-        let response = self
-            .unless_idle(Instant::now(), self.dialect.authorise(post, self.key.as_deref()).send(), "cannot be reached")
-            .await?;
-        if !response.status().is_success() {
-            return Err(self.refusal(response).await);
+        let mut ask = Ask {
+            model: &self.name,
+            vendor: self.vendor,
+            known: self.known,
+            temperature: self.temperature,
+            request,
+            concessions: Concessions { habits: *lock(&self.habits), ..Concessions::default() },
+        };
+        request.progress.report(Piece::Sent);
+        loop {
+            let mut reading = Reading::new(self.vendor, request.progress.clone());
+            let began = Instant::now();
+            let mut exchanged = self.exchange(client, &ask, &mut reading).await;
+            if exchanged.is_ok() {
+                self.dialect.close(&mut reading);
+                if reading.end.is_none() {
+                    exchanged = Err(ModelError::temporary("its stream ended before the response did").into());
+                }
+            }
+            let Err(broken) = exchanged else {
+                *lock(&self.habits) = ask.concessions.habits;
+                return reading.finish(self.dialect, &ask);
+            };
+            let concessions = match &broken {
+                Break::Refused(refusal) if !reading.has_generated => ask.concessions.after(refusal, ask.cap()),
+                _ => None,
+            };
+            // A concession that changes nothing would only repeat the request.
+            let sent = self.dialect.body(&ask);
+            ask.concessions = concessions.unwrap_or(ask.concessions);
+            if concessions.is_none() || self.dialect.body(&ask) == sent {
+                return Err(self.failure(broken, &reading, began.elapsed()));
+            }
         }
-        let mut reading = Reading::default();
-        let read = self.read(response, &mut reading).await;
-        // A count in the middle of a stream is not the last.
-        let tokens = reading.response.tokens.filter(|_| read.is_ok() && reading.end.is_some());
-        let is_unbilled = reading.is_unbilled;
-        read.and_then(|()| reading.finish(self.dialect, &self.name)).map_err(|mut error| {
-            (error.accepted, error.tokens) = (!error.overflow && !is_unbilled, tokens);
-            error
-        })
+    }
+
+    fn info(&self) -> ModelInfo {
+        self.info.clone()
     }
 
     fn secrets(&self) -> Vec<String> {
-        self.key.iter().cloned().collect()
+        self.secrets.clone()
     }
 
     fn provider(&self) -> Option<(String, u32)> {
-        Some((self.url.origin().ascii_serialization(), self.concurrency))
+        Some((self.origin(), self.concurrency))
     }
 }
 

@@ -26,17 +26,29 @@
 #[cfg(feature = "models")]
 mod bounds;
 #[cfg(feature = "models")]
+mod catalogue;
+#[cfg(feature = "models")]
+mod concessions;
+#[cfg(feature = "models")]
 mod dialects;
 #[cfg(feature = "models")]
 mod http;
 #[cfg(feature = "models")]
-pub(crate) mod known;
+pub(crate) mod providers;
+#[cfg(feature = "models")]
+mod refusal;
+#[cfg(feature = "models")]
+mod stream;
 
 /// Put this on an implementation of [`Model`].
 pub use async_trait::async_trait;
 #[cfg(feature = "models")]
 pub use http::HttpModel;
-pub use rhizo_actors::ports::{
-    Image, Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall, ToolSpec,
+pub use rhizo_actors::{
+    Delta, DeltaKind, Deltas,
+    ports::{
+        Image, Message, Model, ModelError, ModelInfo, ModelRequest, ModelResponse, Piece, Progress, Tariff, TokenCount,
+        ToolCall, ToolSpec,
+    },
 };
-pub use rhizo_schemas::fleet::{Api, Price, Reasoning};
+pub use rhizo_schemas::fleet::{Api, Cache, Price, Reasoning};

@@ -2,33 +2,15 @@
 
 use std::{path::Path, sync::Arc};
 
-use async_trait::async_trait;
-use rhizo_actors::{
-    Agent, Flaw, Fleet,
-    ports::{Model, ModelError, ModelRequest, ModelResponse},
-    relative_path,
-};
+use rhizo_actors::{Agent, Flaw, Fleet, relative_path};
 use rhizo_schemas::{
     Error, ErrorCode, Name,
-    fleet::{Access, AgentTable, BUILT_IN_MODULES, ModelTable, SandboxTable},
+    fleet::{Access, AgentTable, BUILT_IN_MODULES, SandboxTable},
     text::suggest,
 };
 
 use super::{Layer, Settings, read_text};
-use crate::{
-    model::{HttpModel, known},
-    tools::{hosts::Policy, shell::HOSTS_SETTING},
-};
-
-/// Stands in for a model whose key is not set, in a command that may never need it.
-struct MissingKey(String);
-
-#[async_trait]
-impl Model for MissingKey {
-    async fn respond(&self, _: &ModelRequest) -> Result<ModelResponse, ModelError> {
-        Err(ModelError::permanent(&self.0))
-    }
-}
+use crate::tools::{hosts::Policy, shell::HOSTS_SETTING};
 
 impl Settings {
     /// Checks everything and builds the fleet. It starts nothing and writes nothing.
@@ -59,16 +41,6 @@ impl Settings {
         Ok(fleet)
     }
 
-    /// Fails if an agent's model needs a key that is not set.
-    pub(crate) fn check_keys(&self) -> Result<(), Error> {
-        for name in self.agents().filter_map(|(_, table, _)| self.model_name(table)) {
-            if let Ok((model, layer)) = self.model(name) {
-                known::key(&model).map_err(|message| model_error(name, layer, "api_key_env", message))?;
-            }
-        }
-        Ok(())
-    }
-
     fn check_references(&self, workspace: &Path) -> Result<(), Error> {
         let invalid = |message| Err(Error::new(ErrorCode::InvalidConfig, message));
         let modules: Vec<&str> =
@@ -87,6 +59,14 @@ impl Settings {
             return Err(project.source.error(&["entry"], format!("no agent is named `{entry}`; {advice}")));
         }
         for layer in self.layers() {
+            if let Some(Err(problem)) = layer.file.model.as_ref().map(|name| self.model(name)) {
+                return Err(layer.source.error(&["model"], problem));
+            }
+            for name in layer.file.models.keys() {
+                if let Ok(named) = self.model(name) {
+                    let _ = named.build()?;
+                }
+            }
             let SandboxTable { hosts, read, write, pass_env, git_urls, .. } = &layer.file.sandbox;
             Policy::parse(hosts, HOSTS_SETTING)
                 .map_err(|problem| layer.source.error(&["sandbox", "hosts"], problem))?;
@@ -115,25 +95,6 @@ impl Settings {
         Ok(())
     }
 
-    /// The table of this name with its file, or the one that `provider/name` stands for.
-    fn model(&self, name: &str) -> Result<(ModelTable, Option<&Layer>), String> {
-        match self.layers().find_map(|layer| Some((layer.file.models.get(name)?.clone(), Some(layer)))) {
-            Some(found) => Ok(found),
-            None if name.contains('/') => known::table(name).map(|table| (table, None)),
-            None => {
-                let known = self.layers().flat_map(|layer| layer.file.models.keys()).map(String::as_str);
-                Err(format!(
-                    "there is no table [models.{name}]; {}. A model can also be named like anthropic/NAME",
-                    suggest(name, known)
-                ))
-            }
-        }
-    }
-
-    fn model_name<'a>(&'a self, table: &'a AgentTable) -> Option<&'a str> {
-        table.model.as_ref().map(|own| self.overrides.model.as_ref().unwrap_or(own).as_str())
-    }
-
     fn agent(&self, name: &Name, table: &AgentTable, layer: &Layer, workspace: &Path) -> Result<Agent, Error> {
         let name = name.as_str();
         let error = |keys: &[&str], message: String| layer.source.error(&[&["agents", name], keys].concat(), message);
@@ -146,7 +107,11 @@ impl Settings {
         if let Some((key, _)) = of_acp.into_iter().find(|(_, is_set)| *is_set && table.acp.is_none()) {
             return Err(error(&[key], "it is only for an agent with `acp`".into()));
         }
-        let mut agent = match (self.model_name(table), &table.script) {
+        let models = self.models_of(table);
+        if models.is_empty() && !table.fallback.is_empty() {
+            return Err(error(&["fallback"], "it is only for an agent with a `model`".into()));
+        }
+        let mut agent = match (models.split_first(), &table.script) {
             (None, None) if table.acp.is_some() => self.outside_agent(name, table, layer, workspace)?,
             _ if table.acp.is_some() => {
                 return Err(error(&["acp"], "an agent with `acp` has no `model` or `script`".into()));
@@ -156,15 +121,21 @@ impl Settings {
                     .map_err(|problem| error(&["script"], format!("`{script}`: {problem}")))?;
                 Agent::script(name, Arc::from(source))
             }
-            (Some(model), None) => {
-                let (own, layer) = self.model(model).map_err(|problem| error(&["model"], problem))?;
-                model_agent(name, &own).map_err(|error| model_error(model, layer, "base_url", error.message))?
+            (Some((first, fallback)), None) => {
+                let build = |model, key| self.model(model).map_err(|problem| error(&[key], problem))?.build();
+                let mut agent = Agent::model(name, build(first, "model")?);
+                for model in fallback {
+                    agent = agent.fallback(build(model, "fallback")?);
+                }
+                agent
             }
             (Some(_), Some(_)) => {
                 return Err(error(&["script"], "an agent has a `model` or a `script`, not both".into()));
             }
             (None, None) => {
-                return Err(error(&[], "give it a `model` or a `script`, or name an outside agent in `acp`".into()));
+                let advice = "give it a `model` or a `script`, or name an outside agent in `acp`. \
+                              A `model` at the top of your config.toml serves every agent that has none";
+                return Err(error(&[], advice.into()));
             }
         };
         let has_skills = table.script.is_none()
@@ -183,6 +154,7 @@ impl Settings {
             agent = agent.grant(module, *access);
         }
         agent = table.reasoning.into_iter().fold(agent, Agent::reasoning);
+        agent = table.cache.into_iter().fold(agent, Agent::cache);
         if let Some(concurrency) = table.concurrency {
             agent = agent.concurrency(concurrency.get());
         }
@@ -196,7 +168,14 @@ impl Settings {
     }
 
     /// Finds the file that a flaw comes from.
-    fn place(&self, flaw: Flaw) -> Error {
+    fn place(&self, mut flaw: Flaw) -> Error {
+        if let [_, name, key] = &flaw.path[..]
+            && (key == "model" || key == "fallback")
+            && let Some((_, table, _)) = self.agents().find(|agent| agent.0.as_str() == name)
+            && let Some(advice) = self.price_advice(table)
+        {
+            flaw.message += &format!(". {advice}");
+        }
         let mut path: Vec<&str> = flaw.path.iter().map(String::as_str).collect();
         let layer = match path[..] {
             ["modules", id] => {
@@ -208,25 +187,4 @@ impl Settings {
         };
         layer.map(|layer| layer.source.error(&path, &flaw.message)).unwrap_or_else(|| flaw.into())
     }
-}
-
-fn model_error(name: &str, layer: Option<&Layer>, key: &str, message: String) -> Error {
-    let unplaced = || Error::new(ErrorCode::InvalidConfig, format!("`{name}`: {message}"));
-    layer.map_or_else(unplaced, |layer| layer.source.error(&["models", name, key], &message))
-}
-
-fn model_agent(name: &str, table: &ModelTable) -> Result<Agent, Error> {
-    let model = HttpModel::new(table.api, &table.base_url, &table.name)?;
-    let model = table.concurrency.into_iter().fold(model, |model, most| model.concurrency(most.get()));
-    let model = table.idle_timeout.into_iter().fold(model, |model, span| model.idle_timeout(span.0));
-    let mut agent = match known::key(table) {
-        Ok(key) => Agent::model(name, key.into_iter().fold(model, HttpModel::api_key)),
-        Err(message) => Agent::model(name, MissingKey(message)),
-    };
-    let (price, window) = known::facts(&table.name).unzip();
-    agent = table.price.map(Into::into).or(price).into_iter().fold(agent, Agent::price);
-    agent = table.context_window.map(Into::into).or(window).into_iter().fold(agent, Agent::context_window);
-    agent = table.max_output_tokens.map(Into::into).into_iter().fold(agent, Agent::max_output_tokens);
-    agent = table.reasoning.into_iter().fold(agent, Agent::reasoning);
-    Ok(if table.images.unwrap_or(window.is_some()) { agent.image_input() } else { agent })
 }

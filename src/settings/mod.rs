@@ -5,6 +5,7 @@ mod agents;
 mod commands;
 mod files;
 pub(crate) mod import;
+mod models;
 mod modules;
 mod node;
 mod origins;
@@ -45,7 +46,7 @@ impl Layer {
 
     /// One agent, for `--model` where there is no other.
     pub(crate) fn assistant(workspace: &Path) -> Result<Self, Error> {
-        let source = Source::new("--model", "[agents.assistant]\nmodel = ''");
+        let source = Source::new("--model", "[agents.assistant]");
         Ok(Self { path: workspace.join("rhizo.toml"), file: source.parse::<FleetFile>()?.value, source, typo: None })
     }
 
@@ -160,12 +161,14 @@ impl Settings {
     }
 
     pub(crate) fn has_model_agent(&self) -> bool {
-        self.agents().any(|(_, table, _)| table.model.is_some())
+        self.agents().any(|(_, table, _)| !self.models_of(table).is_empty())
     }
 
-    /// Lets `--model` work where no file has an agent.
+    /// Lets `--model`, or the default model, work where no file has an agent.
     pub(crate) fn provide_assistant(&mut self, workspace: &Path) -> Result<(), Error> {
-        if self.overrides.model.is_some() && self.agents().next().is_none() {
+        // A node of a mesh may be meant to have no agents.
+        let takes_default = self.default_model().is_some() && self.layers().all(|layer| layer.file.node.is_none());
+        if (self.overrides.model.is_some() || takes_default) && self.agents().next().is_none() {
             let assistant = Layer::assistant(workspace)?;
             match &mut self.user {
                 Some(user) => user.file.agents = assistant.file.agents,

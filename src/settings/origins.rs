@@ -39,7 +39,8 @@ impl Settings {
         for (path, value, place) in of_user.chain(of_project.clone()) {
             let (values, adds_up) =
                 (all.entry(path.join(".")).or_default(), path[0] == "sandbox" && value.starts_with('['));
-            let may_be_secret = path[0] == "mcp" && path.get(2).is_some_and(|key| key == "env" || key == "headers");
+            let may_be_secret = ["mcp", "models"].contains(&path[0].as_str())
+                && path.get(2).is_some_and(|key| key == "env" || key == "headers");
             values.retain(|_| adds_up);
             values.push((if may_be_secret { "(hidden)".into() } else { value }, place));
         }

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use rhizo_schemas::{
     Name,
-    fleet::{Access, Backend, Bytes, DEFAULT_GRANTS, HttpTable, McpTable, Span},
+    fleet::{Access, Backend, Bytes, DEFAULT_GRANTS, HttpTable, McpTable, ModelTable, Span},
 };
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Settings, commands, import, is_script};
-use crate::{Sandbox, disk::real_path, model::known, tools::shell::meter::default_memory};
+use super::{Settings, commands, import, is_script, models};
+use crate::{Sandbox, disk::real_path, tools::shell::meter::default_memory};
 
 /// One setting that needs trust.
 #[derive(Clone, Debug, Serialize)]
@@ -28,22 +28,20 @@ impl Settings {
         let Some(project) = &self.project else { return claims };
         let mut claim = |key: String, value: String, effect| claims.push(Claim { key, value, effect });
         for (name, model) in &project.file.models {
-            claim(format!("models.{name}.base_url"), json!(model.base_url).to_string(), "names an endpoint");
-            if let Some(price) = model.price {
-                claim(
-                    format!("models.{name}.price"),
-                    [Some(price.input), Some(price.output), price.cache_read, price.cache_write]
-                        .iter()
-                        .zip(["in", "out", "cache read", "cache write"])
-                        .filter_map(|(rate, kind)| Some(format!("{} {kind}", (*rate)?)))
-                        .collect::<Vec<_>>()
-                        .join(", "),
-                    "sets what counts against a budget",
-                );
+            for (key, value, effect) in model_claims(name, model) {
+                claim(format!("models.{name}.{key}"), value, effect);
             }
-            if let Some(variable) = &model.api_key_env {
-                claim(format!("models.{name}.api_key_env"), json!(variable).to_string(), "names a secret");
-            }
+        }
+        // A table of the project's has claims of its own, and the user has chosen each whole table of theirs.
+        let spends_key =
+            |name: &&String| match self.layers().find_map(|layer| Some((layer, layer.file.models.get(*name)?))) {
+                Some((layer, table)) => {
+                    !self.is_project(layer) && models::base_of(name, table).is_some_and(models::spends_key)
+                }
+                None => models::spends_key(name),
+            };
+        if let Some(model) = project.file.model.as_ref().filter(spends_key) {
+            claim("model".into(), json!(model).to_string(), "spends with your key");
         }
         let own_folders = [workspace.to_owned(), real_path(&project.beside(""))];
         let is_own_script = |path: &Path| own_folders.iter().any(|folder| path.starts_with(folder)) && is_script(path);
@@ -70,14 +68,11 @@ impl Settings {
                     );
                 }
             }
-            let is_named = |model: &&String| self.layers().all(|layer| !layer.file.models.contains_key(*model));
-            if let Some(model) = agent
-                .model
-                .as_ref()
-                .filter(is_named)
-                .filter(|model| known::table(model).is_ok_and(|it| it.api_key_env.is_some()))
-            {
+            if let Some(model) = agent.model.as_ref().filter(spends_key) {
                 claim(format!("agents.{name}.model"), json!(model).to_string(), "spends with your key");
+            }
+            if agent.fallback.iter().any(|model| spends_key(&model)) {
+                claim(format!("agents.{name}.fallback"), json!(agent.fallback).to_string(), "spends with your key");
             }
             let estimate = agent
                 .estimate
@@ -206,4 +201,40 @@ impl Settings {
         }
         claims
     }
+}
+
+/// Each key of a model's table that needs trust, with its value and its effect.
+fn model_claims(name: &str, table: &ModelTable) -> Vec<(&'static str, String, &'static str)> {
+    let mut claims = Vec::new();
+    let base = models::base_of(name, table);
+    let has_key = base.is_some_and(models::spends_key);
+    if let Some(base) = base {
+        let model = table.name.as_ref().map_or(base.into(), |name| format!("{base}, as {name}"));
+        claims.push((
+            "model",
+            json!(model).to_string(),
+            if has_key { "spends with your key" } else { "names a model" },
+        ));
+    }
+    if let Some(url) = &table.base_url {
+        let effect = if has_key { "sends your key to that endpoint" } else { "names an endpoint" };
+        claims.push(("base_url", json!(url).to_string(), effect));
+    }
+    if let Some(price) = table.price {
+        let rates = [Some(price.input), Some(price.output), price.cache_read, price.cache_write, price.cache_write_1h];
+        let kinds = ["in", "out", "cache read", "cache write", "cache write for an hour"];
+        let shown: Vec<_> =
+            rates.iter().zip(kinds).filter_map(|(rate, kind)| Some(format!("{} {kind}", (*rate)?))).collect();
+        claims.push(("price", shown.join(", "), "sets what counts against a budget"));
+    }
+    if let Some(variable) = &table.api_key_env {
+        claims.push(("api_key_env", json!(variable).to_string(), "names a secret"));
+    }
+    if !table.headers.is_empty() {
+        claims.push(("headers", json!(table.headers).to_string(), "adds headers, which may name secrets"));
+    }
+    if !table.body.is_empty() {
+        claims.push(("body", json!(table.body).to_string(), "changes each request, and so what it may cost"));
+    }
+    claims
 }

@@ -69,7 +69,7 @@ fn calling(api: &str) -> String {
         })],
         _ => {
             let calls = json!([{ "function": { "name": "images_view", "arguments": view } }, { "function": { "name": "mesh_members" } }]);
-            let end = json!({ "done": true, "prompt_eval_count": 100, "eval_count": 10 });
+            let end = json!({ "done": true, "done_reason": "stop", "prompt_eval_count": 100, "eval_count": 10 });
             return raw_stream(&format!("{}\n{end}\n", json!({ "message": { "tool_calls": calls } })));
         }
     })
@@ -93,7 +93,9 @@ fn answering(api: &str) -> String {
             "candidates": [{ "content": { "parts": [{ "text": "Hm.", "thought": true }, { "text": "ok" }] }, "finishReason": "STOP" }],
             "usageMetadata": { "promptTokenCount": 100, "candidatesTokenCount": 10 },
         })],
-        _ => vec![json!({ "message": { "content": "ok" }, "done": true, "prompt_eval_count": 100, "eval_count": 10 })],
+        _ => vec![
+            json!({ "message": { "content": "ok" }, "done": true, "done_reason": "stop", "prompt_eval_count": 100, "eval_count": 10 }),
+        ],
     })
 }
 
@@ -136,7 +138,7 @@ fn each_api_gets_its_calls_results_image_and_signed_reasoning_back_after_the_sam
             ["tools", "system", "instructions", "systemInstruction"].iter().all(|key| first[key] == second[key]),
             "{api}"
         );
-        assert_eq!(second.to_string().matches("cache_control").count(), if api == "anthropic" { 2 } else { 0 });
+        assert_eq!(second.to_string().matches("cache_control").count(), if api == "anthropic" { 3 } else { 0 });
     }
 }
 

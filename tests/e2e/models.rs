@@ -124,11 +124,7 @@ fn a_429_a_500_and_a_stream_cut_inside_the_arguments_are_retried() {
 }
 
 #[test]
-fn retries_are_bounded_and_a_refusal_is_neither_retried_nor_allowed_to_leak_the_key() {
-    let server = ModelServer::start(vec![failure(503, "retry-after: 0\r\n", "busy"); 9]);
-    assert!(plain(&server).run(&["go"]).exits(1).fails("ModelFailed").contains("6 times"));
-    assert_eq!(server.requests().len(), 6);
-
+fn a_refusal_is_neither_retried_nor_allowed_to_leak_the_key() {
     let server = ModelServer::start([failure(401, "", "bad key sk-secret")]);
     let project = fleet(&server, "api_key_env = 'KEY'", "", "");
     let ran = Ran::from(project.command(&["run", "--json", "--trust", "go"]).env("KEY", "sk-secret").output().unwrap());

@@ -154,6 +154,8 @@ impl NodeConfig {
             operator_mailbox: Default::default(),
             logged: Default::default(),
             settled: Default::default(),
+            providers: Default::default(),
+            deltas: Default::default(),
             paused: Default::default(),
             absent: Default::default(),
             resumed: Default::default(),
@@ -185,12 +187,12 @@ pub(super) fn put_in_force(
 ) -> (InForce, Vec<Module>) {
     let own = [mesh::module(), catalog::module(), person::module()];
     let modules = own.into_iter().chain(built_ins).chain(fleet.modules()).collect();
-    let providers =
+    let places =
         fleet.providers().into_iter().map(|(name, most)| (name, Semaphore::new(most as usize).into())).collect();
     let has_places = fleet.first_with_place().is_some();
     let has_worktrees = fleet.agents.iter().any(|agent| agent.workspace == Workspace::Worktree);
     let Fleet { agents, instructions, guards, extensions, limits, .. } = fleet;
     let hosted = agents.into_iter().filter(|agent| hosts.is_none_or(|hosts| hosts.contains(&agent.name)));
     let templates = hosted.chain([operator]).map(|agent| (agent.name.clone(), agent)).collect();
-    (InForce { templates, instructions, guards, extensions, limits, has_places, has_worktrees, providers }, modules)
+    (InForce { templates, instructions, guards, extensions, limits, has_places, has_worktrees, places }, modules)
 }

@@ -3,6 +3,7 @@
 mod config;
 mod context;
 mod delegation;
+mod deltas;
 mod events;
 mod node;
 mod peers;
@@ -12,6 +13,7 @@ pub use self::{
     config::{NodeConfig, OnCall},
     context::Context,
     delegation::{Delegation, Task},
+    deltas::{Delta, DeltaKind, Deltas},
     events::Events,
     node::Node,
 };

@@ -64,6 +64,12 @@ impl Node {
                 tx.forget_files_seen()?;
             }
             tx.reserving_tasks()?.into_iter().try_for_each(|task| spend::charge_unanswered(tx, task, None))?;
+            if planted(Defect::ForgetRetries) {
+                tx.forget_retries()?;
+            }
+            for (provider, outage) in tx.model_waits()?.into_iter().filter_map(|(_, waiting)| waiting.outage) {
+                tx.env.providers.restore(provider, outage, tx.now);
+            }
             lease::recover(tx)?;
             agents::sync(tx)?;
             end::expire(tx)?;
@@ -154,6 +160,11 @@ impl Node {
     /// Follows the event log, of one tree or of the whole node, from its start.
     pub fn events(&self, root: Option<TaskId>) -> Events {
         Events::new(self.0.clone(), root)
+    }
+
+    /// Follows what models write from now on, in one tree or on the whole node.
+    pub fn deltas(&self, root: Option<TaskId>) -> super::Deltas {
+        super::Deltas::new(self.0.clone(), root)
     }
 
     /// The agents that the operator can give tasks.

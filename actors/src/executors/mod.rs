@@ -14,6 +14,7 @@ use futures_util::FutureExt;
 use rhizo_schemas::{Error, ErrorCode};
 use serde_json::{Value, json};
 
+pub(crate) use self::model::Providers;
 use self::pass::Script;
 use crate::{
     Agent,
@@ -106,7 +107,7 @@ async fn drive(work: Arc<Work>) -> Result<Value, Error> {
         Executor::Handler(handler) => {
             return handler::run(work.clone(), |context| handler(context, job.input.clone())).await;
         }
-        Executor::Model(model) => return Box::pin(model::run(&work, model.as_ref())).await,
+        Executor::Model(_) => return Box::pin(model::run(&work)).await,
         Executor::Outside(program, estimate) => {
             return Box::pin(outside::run(&work, program.as_ref(), *estimate)).await;
         }

@@ -20,6 +20,16 @@ pub(super) struct Transcript {
     pub(super) messages: Vec<Message>,
 }
 
+/// The calls of the latest response that have no result.
+pub(super) struct Unanswered {
+    /// The place of that response.
+    pub(super) turn: u32,
+    /// Each with its place within the response.
+    pub(super) calls: Vec<(usize, ToolCall)>,
+    /// The place of the call that was cut off, and the cap on output that cut it.
+    pub(super) cut: Option<(usize, u32)>,
+}
+
 impl Transcript {
     /// Loads it, or begins it with the task: after an earlier conversation, if the task continues one.
     pub(super) async fn open(work: &Arc<Work>, task: String) -> Result<Self, Error> {
@@ -39,9 +49,11 @@ impl Transcript {
         Ok(Self { work: work.clone(), first, messages })
     }
 
-    /// The calls of the latest response that have no result, with the place of that response and of each within it.
-    pub(super) fn unanswered(&self) -> Option<(u32, Vec<(usize, ToolCall)>)> {
-        unanswered(&self.messages).map(|(place, calls)| (self.first + place as u32, calls))
+    pub(super) fn unanswered(&self) -> Option<Unanswered> {
+        let (place, calls) = unanswered(&self.messages)?;
+        let Message::Assistant(response) = &self.messages[place] else { return None };
+        let cut = response.cut_at.map(|cap| (response.calls.len() - 1, cap));
+        Some(Unanswered { turn: self.first + place as u32, calls, cut })
     }
 
     /// The place of the next message.

@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 use futures_util::{FutureExt, future::BoxFuture};
 use rhizo_schemas::{
     Error, ErrorCode, Spend,
-    fleet::{Access, AgentLimits, Allowance, Dollars, Expose, Price, Reasoning, Span, Workspace},
+    fleet::{Access, AgentLimits, Allowance, Cache, Dollars, Expose, Price, Reasoning, Span, Workspace},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
     Context,
-    ports::{Model, Outsider},
+    ports::{Model, ModelInfo, Outsider},
     rules::json,
 };
 
@@ -39,6 +39,18 @@ pub(crate) struct ModelSettings {
     pub(crate) reasoning: Option<Reasoning>,
     pub(crate) context_window: Option<u32>,
     pub(crate) images: bool,
+    pub(crate) cache: Option<Cache>,
+    pub(crate) retry_for: Option<Duration>,
+}
+
+/// One of an agent's models, under the agent's settings.
+#[derive(Clone)]
+pub(crate) struct Choice {
+    pub(crate) model: Arc<dyn Model>,
+    /// No other model of the agent has this name.
+    pub(crate) name: String,
+    pub(crate) provider: Option<String>,
+    pub(crate) info: ModelInfo,
 }
 
 /// A named member of a [`Fleet`](crate::Fleet), driven by a Rust handler, a script or a model.
@@ -58,6 +70,7 @@ pub struct Agent {
     pub(crate) replay_safe: bool,
     pub(crate) limits: AgentLimits,
     pub(crate) model: ModelSettings,
+    pub(crate) fallback: Vec<Arc<dyn Model>>,
 }
 
 impl Agent {
@@ -76,6 +89,7 @@ impl Agent {
             replay_safe: false,
             limits: AgentLimits::default(),
             model: ModelSettings::default(),
+            fallback: Vec::new(),
         }
     }
 
@@ -196,6 +210,26 @@ impl Agent {
         self
     }
 
+    /// Adds a model to go on with, in the same conversation and budget, when those before it fail.
+    ///
+    /// A fallback has its own price and limits, from [`Model::info`].
+    pub fn fallback(mut self, model: impl Model + 'static) -> Self {
+        self.fallback.push(Arc::new(model));
+        self
+    }
+
+    /// How long it waits out its models' passing failures, for each response. Default: 30 minutes.
+    pub fn retry_for(mut self, time: Duration) -> Self {
+        self.model.retry_for = Some(time);
+        self
+    }
+
+    /// How long providers are asked to cache its conversations. An hour suits an agent that waits for others.
+    pub fn cache(mut self, cache: Cache) -> Self {
+        self.model.cache = Some(cache);
+        self
+    }
+
     /// What its model costs.
     pub fn price(mut self, price: Price) -> Self {
         self.model.price = Some(price);
@@ -217,7 +251,7 @@ impl Agent {
         self
     }
 
-    /// The most tokens of one response. Default: 16,384, or a quarter of the window if that is less.
+    /// The most tokens of one response. Default: the model's own limit if that is known, or else 16,384.
     pub fn max_output_tokens(mut self, tokens: u32) -> Self {
         self.model.max_output_tokens = Some(tokens.max(1));
         self
@@ -235,13 +269,42 @@ impl Agent {
         self
     }
 
+    /// Its model and then its fallbacks. An agent without a model has none.
+    pub(crate) fn models(&self) -> Vec<Choice> {
+        let Executor::Model(first) = &self.executor else { return Vec::new() };
+        let own = &self.model;
+        let mut choices: Vec<Choice> = Vec::new();
+        for model in [first].into_iter().chain(&self.fallback) {
+            let mut info = model.info();
+            info.reasoning = own.reasoning.or(info.reasoning);
+            info.cache = own.cache.or(info.cache);
+            info.retry_for = own.retry_for.or(info.retry_for);
+            if choices.is_empty() {
+                if let Some(price) = own.price {
+                    info.tariffs = vec![price.into()];
+                    info.is_price_assumed = false;
+                }
+                info.context_window = own.context_window.or(info.context_window);
+                info.max_output_tokens = own.max_output_tokens.or(info.max_output_tokens);
+                info.images |= own.images;
+            }
+            let mut name = info.name.clone().unwrap_or_else(|| format!("model {}", choices.len() + 1));
+            if choices.iter().any(|choice| choice.name == name) {
+                name += &format!(" ({})", choices.len() + 1);
+            }
+            let provider = model.provider().map(|(provider, _)| provider);
+            choices.push(Choice { model: model.clone(), name, provider, info });
+        }
+        choices
+    }
+
     pub(crate) fn converses(&self) -> bool {
         matches!(self.executor, Executor::Model(_) | Executor::Outside(..))
     }
 
     /// Whether images may be collected for it. Only a model can object to one.
     pub(crate) fn takes_images(&self) -> bool {
-        self.model.images || !matches!(self.executor, Executor::Model(_))
+        self.models().first().is_none_or(|first| first.info.images)
     }
 }
 

@@ -30,7 +30,7 @@ pub use self::{
     tool::{Clearance, Tool},
 };
 pub(crate) use self::{
-    agent::{Executor, ModelSettings},
+    agent::{Choice, Executor, ModelSettings},
     module::gather,
     tool::{Invoke, Nature},
 };
@@ -139,10 +139,8 @@ impl Fleet {
     /// How many requests each model provider may have at once.
     pub(crate) fn providers(&self) -> BTreeMap<String, u32> {
         let mut providers = BTreeMap::new();
-        for agent in &self.agents {
-            if let Executor::Model(model) = &agent.executor
-                && let Some((name, most)) = model.provider()
-            {
+        for choice in self.agents.iter().flat_map(|agent| agent.models()) {
+            if let Some((name, most)) = choice.model.provider() {
                 let lowest = providers.entry(name).or_insert(most);
                 *lowest = most.min(*lowest).max(1);
             }
@@ -158,9 +156,8 @@ impl Fleet {
     pub(crate) fn redactor(&self) -> Redactor {
         let mut redactor = self.redactor.clone();
         let of_models = self.agents.iter().flat_map(|agent| match &agent.executor {
-            Executor::Model(model) => model.secrets(),
             Executor::Outside(program, _) => program.secrets(),
-            _ => Vec::new(),
+            _ => agent.models().iter().flat_map(|choice| choice.model.secrets()).collect(),
         });
         let of_modules = self.modules.iter().flat_map(|module| module.secrets.clone());
         of_models.chain(of_modules).for_each(|secret| redactor.add_secret(secret));
@@ -255,16 +252,22 @@ impl Fleet {
         match &agent.executor {
             Executor::Script(_) if !has_engine => flaw(&["script"], needs_engine),
             Executor::Model(_) if agent.model.expose == Expose::Code && !has_engine => flaw(&["expose"], needs_engine),
-            Executor::Model(_)
-                if limits.cost_usd.or(limits.mesh.cost_usd).or(agent.limits.allowance().cost_usd).is_some()
-                    && agent.model.price.is_none() =>
-            {
-                flaw(&["model"], "a limit in dollars needs this model's `price`")
+            Executor::Model(_) => {
+                let has_dollar_limit =
+                    limits.cost_usd.or(limits.mesh.cost_usd).or(agent.limits.allowance().cost_usd).is_some();
+                for (place, Choice { info, .. }) in agent.models().iter().enumerate() {
+                    if has_dollar_limit && info.tariffs.is_empty() {
+                        let model = info.name.as_ref().map_or("this model".into(), |name| format!("`{name}`"));
+                        let key = if place == 0 { "model" } else { "fallback" };
+                        return flaw(&[key], &format!("a limit in dollars needs the `price` of {model}"));
+                    }
+                    if info.tariffs.iter().any(|tariff| !tariff.price.is_valid()) {
+                        return flaw(&["price"], "must not be negative");
+                    }
+                }
+                Ok(())
             }
-            Executor::Model(_) if agent.model.price.is_some_and(|price| !price.is_valid()) => {
-                flaw(&["price"], "must not be negative")
-            }
-            Executor::Model(_) => Ok(()),
+            _ if !agent.fallback.is_empty() => flaw(&["fallback"], "it is only for an agent with a model"),
             Executor::Outside(..)
                 if ModelSettings { instructions: String::new(), ..agent.model.clone() } == ModelSettings::default() =>
             {

@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use rhizo_schemas::{
     Error, ErrorCode, Spend,
-    fleet::{Access, Allowance, Limits, Price},
+    fleet::{Access, Allowance, Limits},
 };
 
 use super::{Executor, Fleet, Module, Tool, gather};
 use crate::{
     Assignment,
     executors::is_irreplaceable,
-    ports::{Message, Model, ModelRequest, Outsider},
+    ports::{Message, Model, ModelInfo, ModelRequest, Outsider},
 };
 
 /// A fleet's settings, without its code.
@@ -39,8 +39,6 @@ pub struct AgentOutline {
     pub runs_once: bool,
     /// What it may spend.
     pub allowance: Allowance,
-    /// What its model costs.
-    pub price: Option<Price>,
     /// Whether a model or an outside agent drives it.
     pub has_model: bool,
 }
@@ -56,7 +54,6 @@ impl Fleet {
                 remote: agent.remote,
                 runs_once: is_irreplaceable(agent),
                 allowance: agent.limits.allowance(),
-                price: agent.model.price,
                 has_model: agent.converses(),
             };
             (agent.name.clone(), outline)
@@ -81,18 +78,23 @@ impl Fleet {
         gather(modules, new)
     }
 
-    /// Cuts it off from the world: no module has a source, and each model is what `model` gives for its agent's name.
+    /// Cuts it off from the world: no module has a source, and `stub` replaces each model.
+    ///
+    /// `stub` is given the agent's name, the model's place among the agent's models, and what is known of the model.
     #[doc(hidden)]
-    pub fn simulated(mut self, model: impl Fn(&str) -> Arc<dyn Model>) -> Self {
+    pub fn simulated(mut self, stub: impl Fn(&str, usize, ModelInfo) -> Arc<dyn Model>) -> Self {
         for module in &mut self.modules {
             (module.source, module.secrets) = (None, Vec::new());
         }
         for agent in self.agents.iter_mut().filter(|agent| agent.converses()) {
-            let model = model(&agent.name);
-            Arc::make_mut(agent).executor = match agent.executor {
-                Executor::Outside(_, estimate) => Executor::Outside(Arc::new(Played(model, estimate)), estimate),
-                _ => Executor::Model(model),
-            };
+            let agent = Arc::make_mut(agent);
+            if let Executor::Outside(program, estimate) = &mut agent.executor {
+                *program = Arc::new(Played(stub(&agent.name, 0, ModelInfo::default()), *estimate));
+                continue;
+            }
+            let models = agent.models().into_iter().enumerate();
+            agent.fallback = models.map(|(place, choice)| stub(&agent.name, place, choice.info)).collect();
+            agent.executor = Executor::Model(agent.fallback.remove(0));
         }
         self
     }
@@ -107,11 +109,9 @@ impl Outsider for Played {
         let request = ModelRequest {
             system: assignment.instructions.clone(),
             messages: vec![Message::User { text: assignment.task.clone() }],
-            tools: Vec::new(),
             max_output_tokens: (self.1.output_tokens as u32).max(1),
-            reasoning: None,
-            context_window: None,
             task: Some(assignment.context.task()),
+            ..ModelRequest::default()
         };
         assignment.report(|run| run.began = true);
         let response =

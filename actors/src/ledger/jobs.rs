@@ -161,6 +161,7 @@ impl Tx<'_> {
         self.run("DELETE FROM images WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM processes WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM notices WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM retries WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM requests WHERE scope = ?", &[&job.task])?;
         self.effects.push(Effect::JobEnded(job));
         self.env.method_may_end();

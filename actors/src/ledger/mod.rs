@@ -20,6 +20,7 @@ mod processes;
 mod progress;
 mod records;
 mod retention;
+mod retries;
 mod rollback;
 mod roots;
 mod sql;
@@ -38,6 +39,7 @@ pub(crate) use self::{
     members::{AgentRow, MemberRow},
     memo::Memo,
     progress::CallState,
+    retries::{StoredRetries, Waiting},
     rollback::{Asked, RollbackRow},
     sql::{Db, Sql},
     store::storage_error,

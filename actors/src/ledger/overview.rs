@@ -58,12 +58,14 @@ pub struct Activity {
     pub root: TaskId,
     /// Who works on it.
     pub agent: String,
-    /// `rollback`, `resume`, `agent`, `approval`, `call`, `reply`, `model`, `slot`, or `nothing` while it computes or sleeps.
+    /// `rollback`, `resume`, `agent`, `approval`, `call`, `reply`, `model`, `provider`, `slot`, or `nothing` while it computes or sleeps.
     pub waits_for: &'static str,
-    /// Which approval, call or reply.
+    /// Which approval, call or reply; or the model whose provider has failed, and how.
     pub detail: String,
     /// Since when.
     pub since: Timestamp,
+    /// When a provider is tried again.
+    pub until: Option<Timestamp>,
 }
 
 /// The tasks that one member has lately given another.
@@ -168,6 +170,7 @@ impl Records {
         let sql = "SELECT * FROM jobs INDEXED BY open_jobs_by_deadline WHERE open ORDER BY NOT started, mail LIMIT ?";
         self.0.with(|db| {
             let (mut heard, approvals) = (BTreeMap::new(), db.waiting_approvals()?);
+            let mut model_waits = BTreeMap::from_iter(db.model_waits()?);
             let describe = |job: JobRow| {
                 let (task, root) = (job.id.task, job.root);
                 if !heard.contains_key(&task) {
@@ -175,6 +178,7 @@ impl Records {
                     heard.extend(db.all::<(TaskId, Timestamp)>(sql, &[&root])?);
                 }
                 let last = heard.get(&task).copied().unwrap_or(task.made_at());
+                let mut until = None;
                 let (waits_for, detail, since) = match approvals.iter().find(|approval| approval.task == task) {
                     _ if db.is_held_by_rollback(root)? => ("rollback", String::new(), last),
                     _ if db.is_paused(root)? => ("resume", String::new(), heard.get(&root).copied().unwrap_or(last)),
@@ -182,13 +186,24 @@ impl Records {
                     Some(approval) => {
                         ("approval", format!("{:.8} {}", approval.id, approval.operation), approval.asked_at)
                     }
-                    None => db.wait_of(&job, last)?,
+                    None => match model_waits.remove(&task) {
+                        Some(waiting) => {
+                            until = Some(waiting.until);
+                            ("provider", format!("{}: {}", waiting.model, waiting.reason), waiting.since)
+                        }
+                        None => db.wait_of(&job, last)?,
+                    },
                 };
-                Ok(Activity { task, root, agent: db.name_of(job.id.agent, None)?, waits_for, detail, since })
+                Ok(Activity { task, root, agent: db.name_of(job.id.agent, None)?, waits_for, detail, since, until })
             };
             let jobs: Vec<_> = db.all(sql, &[&MAX_ACTIVITIES])?.into_iter().map(describe).collect::<Sql<_>>()?;
             Ok(jobs.into_iter().chain(db.waits_for_other_nodes()?).take(MAX_ACTIVITIES as usize).collect())
         })
+    }
+
+    /// The open jobs that wait to try a model's provider again, each with when it will.
+    pub fn provider_waits(&self) -> Result<BTreeMap<TaskId, Timestamp>, Error> {
+        Ok(self.0.with(|db| db.model_waits())?.into_iter().map(|(task, waiting)| (task, waiting.until)).collect())
     }
 
     /// Who has given whom the open tasks, and the latest ones.
@@ -264,6 +279,7 @@ impl Db<'_> {
                 waits_for: "reply",
                 detail,
                 since: task.made_at(),
+                until: None,
             })
         };
         self.all(sql, &[&MAX_ACTIVITIES])?.into_iter().map(describe).collect()

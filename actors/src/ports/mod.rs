@@ -15,7 +15,10 @@ use rhizo_schemas::{Approval, Decision, NodeId, Timestamp};
 
 pub use self::{
     engine::{Engine, Input, Memory, Output, Sandbox, Start, Step, Stepped},
-    model::{Image, Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall, ToolSpec},
+    model::{
+        Image, Message, Model, ModelError, ModelInfo, ModelRequest, ModelResponse, Piece, Progress, Tariff, TokenCount,
+        ToolCall, ToolSpec,
+    },
     outside::{Outsider, Reported},
     probe::{ActorKind, CallSeen, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen},
     process::{Exit, Process, Tail},

@@ -8,5 +8,6 @@ pub(crate) mod json;
 pub(crate) mod outcome;
 pub(crate) mod output;
 pub(crate) mod redact;
+pub(crate) mod retry;
 pub(crate) mod shorten;
 pub(crate) mod spending;

@@ -66,6 +66,24 @@ impl Redactor {
         self.hooks.iter().fold(text, rewrite)
     }
 
+    /// Takes from text that is still arriving the part that later text cannot turn into a secret, and masks it.
+    pub(crate) fn take_settled(&self, arriving: &mut String) -> String {
+        for secret in &self.secrets {
+            *arriving = arriving.replace(secret, MASK);
+        }
+        let longest = self.secrets.first().map_or(0, String::len);
+        let may_be_secret = |start: &usize| {
+            arriving.get(*start..).is_some_and(|tail| self.secrets.iter().any(|secret| secret.starts_with(tail)))
+        };
+        let mut end =
+            (arriving.len().saturating_sub(longest)..arriving.len()).find(may_be_secret).unwrap_or(arriving.len());
+        // Nothing says what a hook looks for, so it is given whole lines.
+        if !self.hooks.is_empty() {
+            end = arriving[..end].rfind('\n').map_or(0, |newline| newline + 1);
+        }
+        if end == 0 { String::new() } else { self.text(arriving.drain(..end).collect()) }
+    }
+
     pub(crate) fn value(&self, value: Value) -> Value {
         match value {
             _ if self.secrets.is_empty() && self.hooks.is_empty() => value,
@@ -104,6 +122,18 @@ mod tests {
         let redactor = masking(&["123456", "pa\"ss€word-1", "abc"]);
         let value = json!({ "123456": [123_456, "abc", json!("pa\"ss€word-1").to_string(), "is pa\"ss€wo… or"] });
         assert_eq!(redactor.value(value), json!({ MASK: [MASK, "abc", "\"[redacted]\"", "is [redacted]… or"] }));
+    }
+
+    #[test]
+    fn a_secret_is_masked_wherever_a_stream_splits_it() {
+        let redactor = masking(&["sk-€secret"]);
+        let text = "a sk-€secret, sk-€ and sk-€secret.";
+        for split in (0..text.len()).filter(|split| text.is_char_boundary(*split)) {
+            let mut arriving = text[..split].to_owned();
+            let first = redactor.take_settled(&mut arriving);
+            arriving += &text[split..];
+            assert_eq!(first + &redactor.take_settled(&mut arriving), "a [redacted], sk-€ and [redacted].");
+        }
     }
 
     #[test]

@@ -12,7 +12,13 @@ use crate::{
 };
 
 /// A response that must be shorter than this is not worth asking for.
-const MIN_OUTPUT: u64 = 256;
+const MIN_OUTPUT: u32 = 256;
+
+/// A request that can have this much output goes ahead, instead of waiting for more. Few responses are longer.
+const ENOUGH_OUTPUT: u32 = 8192;
+
+/// Beside other requests, one takes no more than this part of what they leave, so that the next can go ahead too.
+const PARTS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Caps {
@@ -93,7 +99,12 @@ pub(crate) struct Balance {
 #[derive(Clone, Copy)]
 pub(crate) struct Need {
     pub(crate) input: u64,
+    /// The output that it wants.
     pub(crate) output: u32,
+    /// With less output than this, it waits for the requests under way.
+    pub(crate) enough: u32,
+    /// With less output than this, it is refused.
+    pub(crate) least: u32,
     pub(crate) price: Option<Price>,
 }
 
@@ -110,29 +121,40 @@ pub(crate) enum Fit {
 /// Dollars per million tokens are thousands of nanodollars per token.
 pub(crate) fn cost(tokens: TokenCount, price: Option<Price>) -> Spend {
     let written = tokens.cache_written.min(tokens.input);
+    let for_an_hour = tokens.cache_written_1h.min(written);
     let rate = |price: Price| {
         let parts = [
             (tokens.input - written, price.input),
-            (written, price.cache_write),
+            (written - for_an_hour, price.cache_write),
+            (for_an_hour, price.cache_write_1h),
             (tokens.cached, price.cache_read),
             (tokens.output, price.output),
         ];
         parts.iter().map(|(count, rate)| *count as f64 * rate).sum::<f64>() * 1e3
     };
-    let nano_usd = price.map_or(0.0, rate).round() as u64;
+    let nano_usd = tokens.nano_usd.or(price.map(|price| rate(price).round() as u64));
     // Without a price, only `tokens` can stop a loop over a long cached prompt.
-    let cached = if price.is_none() { tokens.cached / 10 } else { 0 };
+    let cached = if nano_usd.is_none() { tokens.cached / 10 } else { 0 };
     Spend {
         requests: 1,
         input_tokens: tokens.input.saturating_add(cached),
         output_tokens: tokens.output,
-        nano_usd,
-        unpriced: price.is_none(),
+        nano_usd: nano_usd.unwrap_or(0),
+        unpriced: nano_usd.is_none(),
         estimated: false,
     }
 }
 
 impl Need {
+    pub(crate) fn new(input: u64, output: u32, price: Option<Price>) -> Self {
+        Self { input, output, enough: output.min(ENOUGH_OUTPUT), least: output.min(MIN_OUTPUT), price }
+    }
+
+    /// For a response that was cut at `cap`: the request waits for all of its output, and is of no use with so little again.
+    pub(crate) fn longer_than(self, cap: u32) -> Self {
+        Self { enough: self.output, least: self.output.min(cap.saturating_add(1)), ..self }
+    }
+
     /// The most that it can cost with so much output: all of its input at the dearest rate.
     pub(crate) fn reservation(&self, output: u32) -> Spend {
         let dearest =
@@ -161,18 +183,21 @@ impl Need {
             .unwrap_or((u64::MAX, ""))
     }
 
-    /// The output is lowered to what is left only when no other request could give some back.
+    /// The output is lowered below what is enough only when no other request could give some back.
     pub(crate) fn fit(&self, balances: &[Balance]) -> Fit {
-        let (mut output, mut waits) = (u64::from(self.output), false);
+        let mut output = u64::from(self.output);
+        let mut waits = false;
         for (place, Balance { caps, spent, reserved }) in balances.iter().enumerate() {
             let (alone, key) = self.room(*caps, *spent);
-            if alone < MIN_OUTPUT.min(self.output.into()) {
+            if alone < self.least.into() {
                 return Fit::Refused(place, key);
             }
-            waits |= reserved.requests > 0
-                && self.room(*caps, *spent + *reserved).0 < self.output.into()
-                && !planted(Defect::IgnoreReservations);
             output = output.min(alone);
+            if reserved.requests > 0 && !planted(Defect::IgnoreReservations) {
+                let (beside, _) = self.room(*caps, *spent + *reserved);
+                waits |= beside < self.enough.into();
+                output = output.min((beside / PARTS).max(self.enough.into()));
+            }
         }
         if waits { Fit::Wait } else { Fit::Output(output as u32) }
     }
@@ -203,8 +228,23 @@ mod tests {
     }
 
     #[test]
+    fn six_requests_to_a_dear_model_share_five_dollars_and_one_that_was_cut_waits_for_its_room() {
+        let need = Need::new(20_000, 32_000, Some(Price::new(8.0, 40.0).cached(0.2, 10.0)));
+        let caps = Caps { nano_usd: Some(5_000_000_000), ..Caps::default() };
+        let fit = |need: Need, reserved| need.fit(&[Balance { caps, spent: Spend::default(), reserved }]);
+        let mut reserved = Spend::default();
+        for expected in [32_000, 20_750, 14_312, 9484, 8192, 8192] {
+            assert_eq!(fit(need, reserved), Fit::Output(expected));
+            reserved += need.reservation(expected);
+        }
+        let again = Need { output: 128_000, ..need }.longer_than(32_000);
+        assert_eq!([fit(again, reserved), fit(again, Spend::default())], [Fit::Wait, Fit::Output(120_000)]);
+        assert_eq!(fit(again.longer_than(120_000), Spend::default()), Fit::Refused(0, "cost_usd"));
+    }
+
+    #[test]
     fn a_request_is_whole_waits_is_shortened_or_is_refused() {
-        let need = Need { input: 1000, output: 2000, price: Some(Price::new(1.0, 10.0)) };
+        let need = Need::new(1000, 2000, Some(Price::new(1.0, 10.0)));
         let fit = |caps, reserved| need.fit(&[Balance { caps, spent: Spend::default(), reserved }]);
         let (tokens, dollars) = (
             |cap| Caps { tokens: Some(cap), ..Caps::default() },

@@ -213,8 +213,9 @@ pub(crate) fn settle(tx: &mut Tx<'_>, task: TaskId, reported: Option<Spend>) -> 
     Ok(Some(spend))
 }
 
-/// Charges a request whose response will never be recorded. The provider may have done all of the work.
+/// Charges a request whose response will never be recorded. Unless its progress is known, the provider may have done all of the work.
 pub(crate) fn charge_unanswered(tx: &mut Tx<'_>, task: TaskId, reported: Option<Spend>) -> Sql<()> {
+    let reported = reported.or_else(|| tx.env.providers.estimate(task));
     let reported = reported.or(planted(Defect::ForgiveCutRequests).then(Spend::default));
     let charged = settle(tx, task, reported)?.filter(|spend| spend.tokens() > 0 || spend.nano_usd > 0);
     let Some(spend) = charged else { return Ok(()) };

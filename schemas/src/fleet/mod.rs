@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     allowance::{Allowance, AllowanceTable},
     limits::{AgentLimits, Limits, LimitsTable},
-    models::{Api, ModelTable, Price, PriceTable, Reasoning},
+    models::{Api, Cache, ModelTable, Price, PriceTable, Reasoning},
     modules::{Backend, HttpTable, McpTable, SandboxTable},
     node::NodeTable,
     pass_limits::{PassLimits, PassTable},
@@ -33,6 +33,8 @@ use crate::Name;
 pub struct FleetFile {
     /// Who gets a task without `--to`. Default: the first agent in the file.
     pub entry: Option<Name>,
+    /// The model of each agent that has no `model`, `script` or `acp`, and of `rhizo run` where there is no agent.
+    pub model: Option<String>,
     /// Model endpoints, by the name that agents use.
     #[schemars(with = "BTreeMap<String, ModelTable>")]
     pub models: IndexMap<String, ModelTable>,
@@ -60,10 +62,14 @@ pub struct AgentTable {
     pub description: Option<String>,
     /// The name of a table under `models`, or such as "anthropic/NAME", "openai/NAME", "gemini/NAME" or "ollama/NAME".
     pub model: Option<String>,
+    /// The models to go on with when that one fails, in order.
+    pub fallback: Vec<String>,
     /// What its model, or its outside agent, is told before any task.
     pub instructions: Option<String>,
     /// How hard its model thinks, in place of what the model's table says.
     pub reasoning: Option<Reasoning>,
+    /// How long its conversations are cached, in place of what the model's table says.
+    pub cache: Option<Cache>,
     /// Offers its model only `execute`, or only direct tools. Default: both.
     pub expose: Option<Expose>,
     /// A JavaScript file, relative to the fleet file.

@@ -2,6 +2,7 @@
 
 mod authentic;
 mod authority;
+mod backoff;
 mod bounded;
 mod confirmed;
 mod extensions;
@@ -39,6 +40,7 @@ const EXTENSIONS: &str = "extensions keep their state and timers";
 const HANDLERS: &str = "handlers resume as they ran";
 const RESTORES: &str = "a restore repeats nothing";
 const BOOKS: &str = "the books balance";
+const BACKOFF: &str = "providers are left alone";
 pub(crate) const LIVENESS: &str = "liveness";
 pub(crate) const RUNTIME: &str = "the runtime stays up";
 pub(crate) const NO_PANICS: &str = "no panics";
@@ -67,6 +69,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
     let mut extensions = extensions::Extensions::default();
     let mut files = world.sim.tools.keys().all(|stub| !stub.starts_with("files.")).then(files::Files::default);
     let mut handlers = handlers::Handlers::default();
+    let mut backoff = backoff::Backoff::default();
     let mut restores = restores::Restores::default();
     history.iter().enumerate().find_map(|(place, seen)| {
         let mut judge = || {
@@ -84,6 +87,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
                 leases.take(seen)?;
                 extensions.take(seen)?;
                 handlers.take(seen)?;
+                backoff.take(seen)?;
                 spending.take(seen, &world.sim.outline, world.machines.len())?;
             }
             once.take(seen, &authority)?;

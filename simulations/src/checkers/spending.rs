@@ -31,8 +31,8 @@ struct Request {
 pub(super) struct Spending {
     roots: BTreeMap<TaskId, TaskId>,
     requests: Vec<Request>,
-    /// For each root, the starts of its sessions and the most that a request could generate.
-    starts: BTreeMap<TaskId, (u64, u32)>,
+    /// For each root, how many of its sessions were cut off, and the most that a request could generate.
+    unfinished: BTreeMap<TaskId, (u64, u32)>,
     cut_streams: u64,
     reports: BTreeMap<TaskId, TaskReport>,
 }
@@ -53,25 +53,31 @@ impl Spending {
                 let root =
                     session.parent.map_or(session.task, |parent| self.roots.get(&parent).copied().unwrap_or(parent));
                 self.roots.insert(session.task, root);
-                self.starts.entry(root).or_default().0 += 1;
+                self.unfinished.entry(root).or_default().0 += 1;
+            }
+            What::Returned { task, result: Ok(_), .. } => {
+                let root = self.roots.get(task).copied().unwrap_or(*task);
+                self.unfinished.entry(root).and_modify(|(count, _)| *count = count.saturating_sub(1));
             }
             What::Fault(id, _) if id.kind == FaultKind::CutStream => self.cut_streams += 1,
-            What::ModelRefused(task) => {
+            What::ModelRefused { task, .. } => {
                 self.requests
                     .iter_mut()
                     .rfind(|request| request.task == *task)
                     .into_iter()
                     .for_each(|it| it.bill = Bill { requests: 1, ..Bill::default() });
             }
-            What::ModelAsked { task, agent, tokens, most } => {
+            What::ModelAsked { task, agent, tokens, dollars, most, .. } => {
                 let (root, outline) = (self.roots.get(task).copied().unwrap_or(*task), &fleet.agents[agent]);
-                let dollars = outline.price.map_or(0.0, |price| {
-                    (tokens.input as f64 * price.input + tokens.output as f64 * price.output) / 1e6
-                });
-                let bill = Bill { requests: 1, tokens: tokens.input + tokens.output, output: tokens.output, dollars };
+                let bill = Bill {
+                    requests: 1,
+                    tokens: tokens.input + tokens.output,
+                    output: tokens.output,
+                    dollars: *dollars,
+                };
                 self.requests.push(Request { task: *task, root, agent: agent.clone(), node: seen.node, bill });
-                let start = self.starts.entry(root).or_default();
-                start.1 = start.1.max(*most);
+                let (_, longest) = self.unfinished.entry(root).or_default();
+                *longest = (*longest).max(*most);
                 let (limits, here) = (&fleet.limits, |request: &Request| request.node == seen.node);
                 within(
                     "its root's",
@@ -98,12 +104,15 @@ impl Spending {
         Ok(())
     }
 
-    /// Only a cut stream, and the last request of each start of a session, can be charged as a reservation.
+    /// Only a cut stream, and the last request of a session that was cut off, can be charged as a reservation.
     fn balances(&self, TaskReport { task, usage, .. }: &TaskReport) -> Verdict {
-        let (billed, (starts, most)) =
-            (self.billed(|request| request.root == *task), self.starts.get(task).copied().unwrap_or_default());
-        let slack = if usage.estimated { (starts + self.cut_streams) * u64::from(most) } else { 0 };
-        let is_right = (billed.output..=billed.output + slack).contains(&usage.output_tokens) || billed.requests == 0;
+        let billed = self.billed(|request| request.root == *task);
+        let (unfinished, most) = self.unfinished.get(task).copied().unwrap_or_default();
+        let cut_off = if usage.estimated { unfinished + self.cut_streams } else { 0 };
+        let is_within = (billed.output..=billed.output + cut_off * u64::from(most)).contains(&usage.output_tokens);
+        let is_exact = usage.input_tokens + usage.output_tokens == billed.tokens
+            && usage.cost_usd.is_none_or(|dollars| (dollars - billed.dollars).abs() < 1e-6);
+        let is_right = is_within && (is_exact || cut_off > 0) || billed.requests == 0;
         require(is_right && usage.input_tokens + usage.output_tokens >= billed.tokens, BOOKS, || {
             format!(
                 "task {task} was charged {usage:?}, and billed {} tokens, {} of them output",

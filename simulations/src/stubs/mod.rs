@@ -32,6 +32,8 @@ enum Answers<T> {
 #[derive(Default)]
 pub(crate) struct Used {
     turns: BTreeSet<(String, usize)>,
+    /// The outages of models that are under way.
+    pub(crate) outages: u32,
     /// For each tool, the step that each idempotency key got.
     calls: BTreeMap<String, BTreeMap<String, usize>>,
     /// What each background process that is about to start will end with.

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use rhizo_actors::ports::{Message, Model, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall};
-use rhizo_schemas::scenario::ModelStep;
+use rhizo_actors::ports::{Message, Model, ModelError, ModelInfo, ModelRequest, ModelResponse, TokenCount, ToolCall};
+use rhizo_schemas::{TaskId, scenario::ModelStep};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -55,12 +55,15 @@ pub(crate) struct StubbedModel {
     pub(crate) world: Arc<World>,
     pub(crate) node: usize,
     pub(crate) agent: String,
+    /// Its place among its agent's models. The models at one place share a provider.
+    pub(crate) provider: usize,
+    pub(crate) info: ModelInfo,
 }
 
 #[async_trait]
 impl Model for StubbedModel {
     async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError> {
-        let Self { world, node, agent } = self;
+        let Self { world, node, agent, provider, info } = self;
         if world.sim.tools.contains_key(shell::RUN) {
             let (mut results, mut notes) = (String::new(), Vec::new());
             for message in request.messages.iter().skip(1) {
@@ -75,26 +78,17 @@ impl Model for StubbedModel {
         let mut luck = world.dice.luck(Site::Node(*node));
         let (lasting, tokens) = (luck.span(20 * MILLISECOND, 500 * MILLISECOND), billed(request, &mut luck));
         let Some(task) = request.task else { return Err(ModelError::permanent("the request names no task")) };
-        world
-            .see(Some(*node), What::ModelAsked { task, agent: agent.clone(), tokens, most: request.max_output_tokens });
+        let price = info.price(task.made_at(), tokens.input);
+        let dollars =
+            price.map_or(0.0, |price| (tokens.input as f64 * price.input + tokens.output as f64 * price.output) / 1e6);
+        let most = request.max_output_tokens;
+        world.see(
+            Some(*node),
+            What::ModelAsked { task, agent: agent.clone(), provider: *provider, tokens, dollars, most },
+        );
         sleep(lasting).await;
-        for (kind, what) in [
-            (FaultKind::Model429, "HTTP 429"),
-            (FaultKind::Model500, "HTTP 500"),
-            (FaultKind::CutStream, "a cut stream"),
-        ] {
-            if world
-                .strikes(kind, Site::Node(*node), *node, || format!("the model of `{agent}` gives {what}"))
-                .is_some()
-            {
-                let mut error = ModelError::temporary(format!("simulated: {what}"));
-                error.retry_after = (kind == FaultKind::Model429).then_some(Duration::from_secs(2));
-                error.accepted = kind == FaultKind::CutStream;
-                if !error.accepted {
-                    world.see(Some(*node), What::ModelRefused(task));
-                }
-                return Err(error);
-            }
+        if let Some(error) = self.fault(task, &mut luck) {
+            return Err(error);
         }
         let mut response = self.answer(request).await.map_err(|problem| {
             world.broken(Some(*node), STUBS, format!("the model of `{agent}` {problem}"));
@@ -102,6 +96,14 @@ impl Model for StubbedModel {
         })?;
         response.tokens = Some(tokens);
         Ok(response)
+    }
+
+    fn info(&self) -> ModelInfo {
+        self.info.clone()
+    }
+
+    fn provider(&self) -> Option<(String, u32)> {
+        Some((format!("simulated provider {}", self.provider), u32::MAX))
     }
 }
 
@@ -121,6 +123,35 @@ fn billed(request: &ModelRequest, luck: &mut Luck) -> TokenCount {
 }
 
 impl StubbedModel {
+    fn fault(&self, task: TaskId, luck: &mut Luck) -> Option<ModelError> {
+        let Self { world, node, agent, provider, .. } = self;
+        let refuse = |what: &str, wait: Option<Duration>| {
+            world.see(Some(*node), What::ModelRefused { task, provider: *provider, wait });
+            let mut error = ModelError::temporary(format!("simulated: {what}"));
+            error.retry_after = wait;
+            error
+        };
+        if *provider == 0 && lock(&world.used).outages > 0 {
+            let wait = Duration::from_secs(1 + luck.below(45));
+            return Some(refuse("an outage", if luck.below(3) == 0 { Some(wait) } else { None }));
+        }
+        let strikes = |kind, what: &str| {
+            world.strikes(kind, Site::Node(*node), *node, || format!("the model of `{agent}` gives {what}")).is_some()
+        };
+        for (kind, what, wait) in [
+            (FaultKind::Model429, "HTTP 429", Some(Duration::from_secs(2))),
+            (FaultKind::Model500, "HTTP 500", None),
+            (FaultKind::StreamRefusal, "an overload in its stream", None),
+        ] {
+            if strikes(kind, what) {
+                return Some(refuse(what, wait));
+            }
+        }
+        let mut cut = ModelError::temporary("simulated: a cut stream");
+        cut.accepted = true;
+        if strikes(FaultKind::CutStream, "a cut stream") { Some(cut) } else { None }
+    }
+
     async fn answer(&self, request: &ModelRequest) -> Result<ModelResponse, String> {
         match &self.world.sim.models.get(&self.agent).ok_or("has no stub, and a simulation never calls a real model")?.0
         {

@@ -26,7 +26,9 @@ const SCRIPTS: [(&str, &str); 2] = [
 pub(super) fn init(project: &Project, scripts: bool, json: bool) -> Result<Status, Error> {
     let fleet = project.other_fleet.clone().unwrap_or_else(|| project.root.join(FLEET_FILE));
     let folder = fleet.parent().unwrap_or(&project.root);
-    let found = if scripts { Found::default() } else { block_on(async { Ok(Found::at_hand(&project.root).await) })? };
+    let default = project.quiet_settings().and_then(|settings| settings.default_model().map(str::to_owned));
+    let found =
+        if scripts { Found::default() } else { block_on(async { Ok(Found::at_hand(&project.root, default).await) })? };
     let recipes = readiness::recipes(project);
     let team = found.fleet(&setup::joined(&recipes, |recipe| &recipe.setup));
     let is_team = team.is_some();

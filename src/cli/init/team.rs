@@ -6,9 +6,18 @@ use futures_util::future::join_all;
 use reqwest::Url;
 use serde_json::{Value, json};
 
-use crate::{model::known, net, tools::shell::program};
+use crate::{model::HttpModel, net, tools::shell::program};
 
-const MODELS: [&str; 3] = ["anthropic/claude-sonnet-5-5", "openai/gpt-6.2-sol", "gemini/gemini-3.8-flash"];
+const MODELS: [&str; 8] = [
+    "anthropic/claude-sonnet-5-5",
+    "openai/gpt-6.2-sol",
+    "gemini/gemini-3.8-flash",
+    "openrouter/anthropic/claude-sonnet-5.5",
+    "xai/grok-4.7",
+    "deepseek/deepseek-v4-pro",
+    "mistral/mistral-medium-latest",
+    "groq/openai/gpt-oss-120b",
+];
 const CODING_AGENTS: [&[&str]; 3] = [&["claude-agent-acp"], &["codex-acp"], &["opencode", "acp"]];
 
 /// Where Ollama, llama.cpp, LM Studio and vLLM usually listen. `RHIZO_LOCAL_SERVERS` replaces the list.
@@ -16,6 +25,8 @@ const LOCAL_SERVERS: &str = "http://127.0.0.1:11434 http://127.0.0.1:8080 http:/
 
 #[derive(Default)]
 pub(super) struct Found {
+    /// The user's own default, which the agents get by naming no model.
+    default: Option<String>,
     /// The first model whose key is set.
     keyed: Option<&'static str>,
     local: Option<Local>,
@@ -26,6 +37,7 @@ struct Local {
     url: String,
     model: String,
     is_ollama: bool,
+    window: u64,
 }
 
 async fn ask(base: &str) -> Option<Local> {
@@ -38,16 +50,23 @@ async fn ask(base: &str) -> Option<Local> {
         url: format!("{}/v1", base.trim_end_matches('/')),
         model: first["id"].as_str()?.into(),
         is_ollama: first["owned_by"] == "library",
+        // As vLLM and llama.cpp report it.
+        window: first["max_model_len"]
+            .as_u64()
+            .or(first["meta"]["n_ctx"].as_u64())
+            .filter(|it| *it > 0)
+            .unwrap_or(32_768),
     })
 }
 
 impl Found {
-    pub(super) async fn at_hand(project: &Path) -> Self {
+    pub(super) async fn at_hand(project: &Path, default: Option<String>) -> Self {
         let servers = env::var("RHIZO_LOCAL_SERVERS").unwrap_or(LOCAL_SERVERS.into());
         let is_installed =
             |words: &&[&str]| program::on_path(words[0], |folder| !program::is_inside(folder, project)).is_some();
         Self {
-            keyed: MODELS.into_iter().find(|name| known::table(name).is_ok_and(|table| known::key(&table).is_ok())),
+            default,
+            keyed: MODELS.into_iter().find(|name| HttpModel::named(name).is_ok()),
             local: join_all(servers.split_whitespace().map(ask)).await.into_iter().flatten().next(),
             coding_agents: CODING_AGENTS.into_iter().filter(is_installed).collect(),
         }
@@ -56,11 +75,17 @@ impl Found {
     pub(super) fn names(&self) -> Vec<String> {
         let local = self.local.iter().map(|Local { url, model, .. }| format!("{model} at {url}"));
         let keyed = self.keyed.iter().map(|model| format!("a key for {model}"));
-        keyed.chain(local).chain(self.coding_agents.iter().map(|words| words[0].into())).collect()
+        let default = self.default.iter().map(|model| format!("your default model, {model}"));
+        default.chain(keyed).chain(local).chain(self.coding_agents.iter().map(|words| words[0].into())).collect()
     }
 
-    fn model(&self) -> Option<&str> {
-        self.keyed.or(self.local.as_ref().map(|_| "local"))
+    /// The line that gives an agent its model.
+    fn model(&self) -> Option<String> {
+        if self.default.is_some() {
+            return Some("# With no `model`, it has the one in your config.toml.".into());
+        }
+        let name = self.keyed.or(self.local.as_ref().map(|_| "local"))?;
+        Some(format!("model = \"{name}\""))
     }
 
     /// Without a model, a script leads.
@@ -70,17 +95,17 @@ impl Found {
 
     /// The fleet file. `setup` is shell text for the coder's worktrees, or empty.
     pub(super) fn fleet(&self, setup: &str) -> Option<String> {
-        let model = self.model().map(|name| format!("model = \"{name}\""));
+        let model = self.model();
         let outside = |words: &&[&str]| format!("acp = {}", json!(words));
         let with = |tools: &str| model.as_ref().map(|model| format!("{model}\ntools = {{ {tools} }}"));
         let coder = self.coding_agents.first().map(outside).or(with("files = \"write\", shell = \"write\""))?;
         let reviewer = with("shell = \"read\"").or(self.coding_agents.last().map(outside))?;
         let lead = model.map_or("script = \"agents/lead.js\"".into(), |model| {
-            format!("{model}\ninstructions = \"\"\"\n{LEADING}\"\"\"")
+            format!("{model}\ncache = \"1h\"  # it waits for its coders for longer than the usual five minutes\ninstructions = \"\"\"\n{LEADING}\"\"\"")
         });
-        let local = self.local.as_ref().map(|Local { url, model, is_ollama }| {
+        let local = self.local.as_ref().map(|Local { url, model, is_ollama, window }| {
             let api = if *is_ollama { "ollama" } else { "openai-chat" };
-            format!("\n[models.local]\napi = \"{api}\"\nbase_url = {}\nname = {}\ncontext_window = 32768\nprice = {{ input = 0, output = 0 }}\n", json!(url), json!(model))
+            format!("\n[models.local]\napi = \"{api}\"\nbase_url = {}\nname = {}\ncontext_window = {window}\nprice = {{ input = 0, output = 0 }}\n", json!(url), json!(model))
         });
         let setup =
             if setup.is_empty() { "# setup = \"make deps\"".into() } else { format!("setup = {}", json!(setup)) };

@@ -1,18 +1,29 @@
 //! Each API's form of a request and of a stream. Readers are lenient about form, and strict about one thing:
 //! a response counts only if its stream says that it is finished.
+//!
+//! docs/model-apis.md lists what each API has that Rhizo does not use.
 
 mod anthropic;
+mod ask;
 mod gemini;
 mod ollama;
 mod openai_chat;
 mod openai_responses;
+mod reading;
+mod schema;
 
 use reqwest::{RequestBuilder, Url};
-use rhizo_actors::ports::{Image, Message, ModelError, ModelRequest, ModelResponse, TokenCount, ToolCall};
+use rhizo_actors::ports::{Image, Message, ToolCall};
 use rhizo_schemas::fleet::Api;
 use serde_json::{Value, json};
 
+use self::reading::End;
+pub(super) use self::{ask::Ask, reading::Reading};
+
 pub(super) trait Dialect: Sync {
+    /// Under this name, and the model's, a response keeps its own parts.
+    fn name(&self) -> &'static str;
+
     /// Turns a base URL into the one to post to.
     fn locate(&self, url: &mut Url, model: &str);
 
@@ -20,19 +31,13 @@ pub(super) trait Dialect: Sync {
         key.into_iter().fold(request, RequestBuilder::bearer_auth)
     }
 
-    fn body(&self, model: &str, url: &Url, request: &ModelRequest) -> Value;
+    fn body(&self, ask: &Ask<'_>) -> Value;
 
+    /// Takes one event of the stream.
     fn take(&self, event: &Value, reading: &mut Reading);
 
-    /// Under which name a response's own parts are kept, if some may be signed.
-    fn opaque_key(&self, _model: &str) -> Option<String> {
-        None
-    }
-
-    /// The parts of an earlier response as this very model gave them. No other could read their signatures.
-    fn own_parts(&self, model: &str, response: &ModelResponse) -> Option<Vec<Value>> {
-        response.opaque.get(&self.opaque_key(model)?)?.as_array().cloned()
-    }
+    /// Called once the stream has ended.
+    fn close(&self, _reading: &mut Reading) {}
 }
 
 pub(super) fn of(api: Api) -> &'static dyn Dialect {
@@ -43,90 +48,6 @@ pub(super) fn of(api: Api) -> &'static dyn Dialect {
         Api::Ollama => &ollama::Ollama,
         _ => &openai_chat::OpenAiChat,
     }
-}
-
-/// Why a response ended.
-pub(super) enum End {
-    Whole,
-    AtOutputLimit,
-    Overflow,
-    /// For this reason, which another try may not meet.
-    Spoilt(String),
-    /// For this reason.
-    Refused(String),
-}
-
-#[derive(Default)]
-pub(super) struct Reading {
-    pub(super) response: ModelResponse,
-    pub(super) end: Option<End>,
-    /// Nothing more will come.
-    pub(super) is_closed: bool,
-    /// The provider refused it before it had generated anything.
-    pub(super) is_unbilled: bool,
-    /// The response in the API's own parts. They are kept only if `is_signed`.
-    parts: Vec<Value>,
-    is_signed: bool,
-    /// The `index` that each call came with.
-    indexes: Vec<Option<u64>>,
-}
-
-impl Reading {
-    pub(super) fn finish(mut self, dialect: &dyn Dialect, model: &str) -> Result<ModelResponse, ModelError> {
-        let mut error = match self.end {
-            None => ModelError::temporary("its stream ended before the response did"),
-            // Cut arguments are not JSON, so such a call never runs and the model is told why.
-            Some(End::AtOutputLimit)
-                if self.response.calls.last().is_none_or(|call| call.arguments.trim().is_empty()) =>
-            {
-                ModelError::permanent(
-                    "its response was cut at the limit on output; raise `max_output_tokens`, or ask for less",
-                )
-            }
-            Some(End::Overflow) => ModelError::permanent("its window filled before the response ended"),
-            Some(End::Spoilt(ref reason)) => ModelError::temporary(format!("its response was spoilt: {reason}")),
-            Some(End::Refused(ref reason)) => {
-                ModelError::permanent(format!("the provider stopped its response: {reason}"))
-            }
-            Some(End::Whole | End::AtOutputLimit) => {
-                self.response
-                    .opaque
-                    .extend(dialect.opaque_key(model).filter(|_| self.is_signed).map(|key| (key, self.parts.into())));
-                return Ok(self.response);
-            }
-        };
-        (error.truncated, error.overflow) =
-            (matches!(self.end, Some(End::AtOutputLimit)), matches!(self.end, Some(End::Overflow)));
-        Err(error)
-    }
-
-    /// About how many JSON values it holds. A call weighs as much as twenty.
-    pub(super) fn values(&self) -> usize {
-        let calls = &self.response.calls;
-        let kept = self.parts.iter().chain(calls.iter().flat_map(|call| call.opaque.values()));
-        20 * calls.len() + kept.map(super::bounds::values_in).sum::<usize>()
-    }
-
-    fn add_call(&mut self, id: &Value, name: &Value, arguments: String) {
-        let mut call = ToolCall::new(text(name), arguments);
-        call.id = text(id).into();
-        self.response.calls.push(call);
-    }
-
-    /// For APIs whose count of input includes what was read from a cache. A later count replaces an earlier one.
-    fn count(&mut self, input: &Value, output: Option<u64>, cached: &Value, written: &Value) {
-        if let Some((input, output)) = input.as_u64().zip(output) {
-            let cached = cached.as_u64().unwrap_or(0).min(input);
-            let tokens = self.response.tokens.insert(TokenCount::new(input - cached, output));
-            (tokens.cached, tokens.cache_written) = (cached, written.as_u64().unwrap_or(0));
-        }
-    }
-}
-
-/// The message in an error object, in whichever shape the server gave it.
-pub(super) fn complaint(json: &Value) -> String {
-    let places = [&json["error"]["message"], &json["error"], &json["message"], &json[0]["error"]["message"], json];
-    places.into_iter().find_map(Value::as_str).map_or_else(|| json.to_string(), str::to_owned)
 }
 
 fn text(value: &Value) -> &str {
@@ -153,34 +74,51 @@ fn arguments(call: &ToolCall) -> Value {
     serde_json::from_str(&call.arguments).ok().filter(Value::is_object).unwrap_or_else(|| json!({}))
 }
 
-/// Each run of results, and every other message by itself.
-fn turns(messages: &[Message]) -> impl Iterator<Item = &[Message]> {
-    messages.chunk_by(|a, b| matches!((a, b), (Message::Tool { .. }, Message::Tool { .. })))
-}
-
-/// The images of a run of results, each after its label. They follow the results, since not every API lets one hold them.
-fn images(results: &[Message]) -> impl Iterator<Item = (String, &Image)> {
-    let each = results
-        .iter()
-        .filter_map(|result| if let Message::Tool { call, images, .. } = result { Some((call, images)) } else { None });
-    each.flat_map(|(call, images)| {
-        images.iter().enumerate().map(move |(place, image)| (format!("img_{place}, from the tool call {call}:"), image))
-    })
-}
-
 fn data_url(image: &Image) -> String {
     format!("data:{};base64,{}", image.media_type, image.base64)
 }
 
-/// The tool that the call with this id named, in the latest response that has one.
-fn called<'a>(earlier: &'a [ToolCall], id: &str) -> &'a str {
-    earlier.iter().find(|call| call.id == id).map_or("", |call| &call.name)
+/// One step of a conversation, as every API needs it.
+enum Turn<'a> {
+    User(&'a str),
+    Assistant(Said<'a>),
+    /// The results of the calls of the response before.
+    Results(Vec<Outcome<'a>>),
+    /// The images of those results, each after its label. They follow the results, since not every API lets one hold them.
+    Images(Vec<(String, &'a Image)>),
 }
 
-/// Adds parts to the last message if that has this role, and otherwise a new message.
-fn join(messages: &mut Vec<Value>, role: &str, key: &str, parts: Vec<Value>) {
-    match messages.last_mut().filter(|last| last["role"] == role).and_then(|last| last[key].as_array_mut()) {
-        Some(all) => all.extend(parts),
-        None => messages.push(json!({ "role": role, key: parts })),
+/// An earlier response.
+struct Said<'a> {
+    text: &'a str,
+    calls: &'a [ToolCall],
+    /// Its parts as this very model gave them, signatures and all. No other model could read those.
+    own_parts: Option<&'a [Value]>,
+}
+
+/// The result of a call.
+struct Outcome<'a> {
+    id: &'a str,
+    tool: &'a str,
+    text: &'a str,
+    failed: bool,
+}
+
+/// The run of results at the start of `messages`, with their images.
+fn results<'a>(messages: &'a [Message], calls: &'a [ToolCall]) -> Vec<Turn<'a>> {
+    let mut outcomes = Vec::new();
+    let mut labelled = Vec::new();
+    for message in messages {
+        let Message::Tool { call, text, failed, images, .. } = message else { break };
+        let tool = calls.iter().find(|it| it.id == *call).map_or("", |it| &it.name);
+        outcomes.push(Outcome { id: call, tool, text, failed: *failed });
+        for (place, image) in images.iter().enumerate() {
+            labelled.push((format!("img_{place}, from the tool call {call}:"), image));
+        }
     }
+    let mut turns = vec![Turn::Results(outcomes)];
+    if !labelled.is_empty() {
+        turns.push(Turn::Images(labelled));
+    }
+    turns
 }

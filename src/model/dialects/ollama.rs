@@ -1,68 +1,111 @@
 //! Ollama's own API, which unlike its others can be told the size of the window.
 
 use reqwest::Url;
-use rhizo_actors::ports::{Message, ModelRequest, ToolCall};
+use rhizo_actors::ports::ToolCall;
+use rhizo_schemas::fleet::Reasoning;
 use serde_json::{Value, json};
 
-use super::{Dialect, End, Reading, arguments, called, images, items, openai_chat::function, text, turns};
+use super::{
+    Ask, Dialect, End, Reading, Turn, arguments, items, openai_chat::function, reading::inclusive_count, schema, text,
+};
+
+const EFFORTS: [Reasoning; 5] = [Reasoning::None, Reasoning::Low, Reasoning::Medium, Reasoning::High, Reasoning::Max];
 
 pub(super) struct Ollama;
 
 impl Dialect for Ollama {
+    fn name(&self) -> &'static str {
+        "ollama"
+    }
+
     fn locate(&self, url: &mut Url, _: &str) {
         let base = url.path().trim_end_matches('/').trim_end_matches("/v1").trim_end_matches("/api");
         url.set_path(&format!("{base}/api/chat"));
     }
 
-    fn body(&self, model: &str, _: &Url, request: &ModelRequest) -> Value {
-        let (mut messages, mut calls) = (vec![json!({ "role": "system", "content": request.system })], &[][..]);
-        for turn in turns(&request.messages) {
-            for message in turn {
-                messages.push(match message {
-                    Message::User { text, .. } => json!({ "role": "user", "content": text }),
-                    Message::Assistant(response) => {
-                        let call = |call: &ToolCall| json!({ "function": { "name": call.name, "arguments": arguments(call) } });
-                        calls = &response.calls;
-                        json!({ "role": "assistant", "content": response.text, "tool_calls": calls.iter().map(call).collect::<Value>() })
-                    }
-                    Message::Tool { call, text, .. } => json!({ "role": "tool", "tool_name": called(calls, call), "content": text }),
-                    _ => continue,
-                });
-            }
-            messages.extend(
-                images(turn)
-                    .map(|(label, image)| json!({ "role": "user", "content": label, "images": [image.base64] })),
-            );
-        }
+    fn body(&self, ask: &Ask<'_>) -> Value {
+        let request = ask.request;
+        // Left to itself, Ollama drops the start of a long conversation without a word.
         let mut body = json!({
-            "model": model, "messages": messages, "tools": request.tools.iter().map(function).collect::<Value>(), "stream": true,
-            "options": { "num_predict": request.max_output_tokens },
+            "model": ask.model, "messages": messages(ask), "stream": true, "truncate": false, "shift": false,
+            "options": { "num_predict": ask.cap() },
         });
+        // A format leaves the model no way to write a call.
+        match ask.schema(false) {
+            Some(result) => body["format"] = schema::of_result(result, ask.vendor),
+            None => body["tools"] = request.tools.iter().map(|tool| function(ask, tool)).collect(),
+        }
         if let Some(window) = request.context_window {
             body["options"]["num_ctx"] = window.into();
         }
-        if let Some(level) = request.reasoning {
-            body["think"] = json!(level);
+        if let Some(temperature) = ask.temperature {
+            body["options"]["temperature"] = temperature.into();
+        }
+        if let Some(level) = ask.effort(&EFFORTS) {
+            body["think"] = if level == Reasoning::None { json!(false) } else { json!(level) };
         }
         body
     }
 
     fn take(&self, event: &Value, reading: &mut Reading) {
-        reading.response.text += text(&event["message"]["content"]);
-        for call in items(&event["message"]["tool_calls"]) {
-            let given = Some(&call["function"]["arguments"]).filter(|given| !given.is_null());
-            reading.add_call(&call["id"], &call["function"]["name"], given.map_or("{}".into(), Value::to_string));
+        let message = &event["message"];
+        let thought = text(&message["thinking"]);
+        if !thought.is_empty() {
+            reading.report_reasoning(thought);
+            reading.must_return = true;
+            match reading.parts.first_mut() {
+                Some(Value::String(so_far)) => *so_far += thought,
+                _ => reading.parts.push(thought.into()),
+            }
         }
-        if event["done"] == true {
-            // A prompt that was all in its cache has no count.
-            reading.count(
-                event.get("prompt_eval_count").unwrap_or(&0.into()),
-                event["eval_count"].as_u64(),
-                &Value::Null,
-                &Value::Null,
-            );
-            reading.end = Some(if event["done_reason"] == "length" { End::AtOutputLimit } else { End::Whole });
-            reading.is_closed = true;
+        reading.add_text(text(&message["content"]));
+        for call in items(&message["tool_calls"]) {
+            reading.add_whole_call(&call["id"], &call["function"]["name"], &call["function"]["arguments"]);
+        }
+        if event["done"] != true {
+            return;
+        }
+        // A count of nothing is left out.
+        let input = event.get("prompt_eval_count").cloned().unwrap_or(0.into());
+        if let Some(tokens) =
+            inclusive_count(&input, event["eval_count"].as_u64(), &event["prompt_eval_cached_count"], &Value::Null)
+        {
+            reading.count(tokens);
+        }
+        reading.is_closed = true;
+        reading.end = Some(match text(&event["done_reason"]) {
+            "stop" => End::Whole,
+            "length" => End::AtOutputLimit,
+            _ => End::Spoilt("the server ended it without a reason".into()),
+        });
+    }
+}
+
+fn messages(ask: &Ask<'_>) -> Vec<Value> {
+    let mut messages = vec![json!({ "role": "system", "content": ask.request.system })];
+    for turn in ask.turns(&Ollama) {
+        match turn {
+            Turn::User(text) => messages.push(json!({ "role": "user", "content": text })),
+            Turn::Assistant(said) => {
+                let call = |call: &ToolCall| json!({ "function": { "name": call.name, "arguments": arguments(call) } });
+                let calls: Value = said.calls.iter().map(call).collect();
+                let mut message = json!({ "role": "assistant", "content": said.text, "tool_calls": calls });
+                if let Some([thought]) = said.own_parts {
+                    message["thinking"] = thought.clone();
+                }
+                messages.push(message);
+            }
+            Turn::Results(results) => {
+                messages.extend(
+                    results.iter().map(|it| json!({ "role": "tool", "tool_name": it.tool, "content": it.text })),
+                );
+            }
+            Turn::Images(images) => {
+                messages.extend(
+                    images.iter().map(|(label, it)| json!({ "role": "user", "content": label, "images": [it.base64] })),
+                );
+            }
         }
     }
+    messages
 }

@@ -2,43 +2,77 @@
 
 use rhizo_schemas::{Error, TaskId, text::clip};
 
-use super::request::{Asker, BYTES_PER_TOKEN, Failure};
+use super::{
+    course::EMPTY_RESPONSE,
+    model_failed,
+    request::{Asker, Failure, Purpose},
+    size::BYTES_PER_TOKEN,
+};
 use crate::{
     ledger::{Sql, Tx},
-    ports::Message,
+    ports::{Message, ModelRequest, ModelResponse},
 };
 
 const ASK: &str = "Summarise the conversation above for yourself, since you will go on from the summary alone. Say what was done and \
     what it showed, what has taken effect and must not be repeated, what is left to do, and any names, paths and ids that you need. \
-    Use at most 1,000 words.";
+    Use at most 1,000 words, and call no tool.";
 
 const MAX_RESTATED_TASKS: u32 = 100;
 
 /// A request for a summary that is still too long is halved so many times.
 const MAX_HALVINGS: u32 = 4;
 
-/// The one message that is to stand for `messages`.
-pub(super) async fn summary(asker: &Asker<'_>, task: &str, messages: &[Message]) -> Result<String, Error> {
-    let entries: Vec<String> = messages.iter().map(entry).collect();
-    let window = asker.work.profile.template.model.context_window.map(|tokens| tokens as usize * BYTES_PER_TOKEN);
-    let mut room = window.map_or(usize::MAX, |bytes| bytes / 2).min(entries.iter().map(String::len).sum());
-    let mut halvings = 0..MAX_HALVINGS;
-    let summary = loop {
-        let mut request =
-            asker.request(vec![Message::User { text: format!("{}\n\n{ASK}", fitted(&entries, room)) }], Vec::new());
-        request.reasoning = None;
-        match asker.ask(&mut request, false).await {
-            Ok(response) => break response.text,
-            Err(Failure { overflow: true, .. }) if halvings.next().is_some() => room /= 2,
-            Err(failure) => return Err(failure.error),
+/// Asks at the end of the conversation as it stands, which the provider has in its cache. If that fails, asks from an outline.
+pub(super) async fn in_place(asker: &mut Asker<'_>, request: &mut ModelRequest) -> Result<String, Error> {
+    request.schema = None;
+    request.messages.push(Message::User { text: format!("Note from Rhizo: {ASK}") });
+    let asked = asker.ask(request, Purpose::Summarise).await;
+    request.messages.pop();
+    match asked {
+        Ok(response) if response.calls.is_empty() && response.cut_at.is_none() && has_words(&response) => {
+            Ok(response.text)
         }
-    };
-    let (parent, task) = (asker.work.job.task(), clip(task, window.map_or(usize::MAX, |bytes| bytes / 4)));
+        Err(Failure::Final(error)) => Err(error),
+        _ => from_outline(asker, &request.messages).await,
+    }
+}
+
+/// Asks for a summary of a conversation that is too long to be sent, from a shortened copy.
+pub(super) async fn from_outline(asker: &mut Asker<'_>, messages: &[Message]) -> Result<String, Error> {
+    let entries: Vec<String> = messages.iter().map(entry).collect();
+    let mut room = (window_bytes(asker) / 2).min(entries.iter().map(String::len).sum());
+    let mut failure = model_failed(asker.work, "gave no summary of its conversation, which has grown too long");
+    for _ in 0..=MAX_HALVINGS {
+        let text = format!("{}\n\n{ASK}", fitted(&entries, room));
+        let mut request = asker.request(vec![Message::User { text }], Vec::new());
+        match asker.ask(&mut request, Purpose::Summarise).await {
+            Ok(response) if has_words(&response) => return Ok(response.text),
+            Ok(_) | Err(Failure::Crowded) => {}
+            Err(Failure::Overflow(error)) => failure = error,
+            Err(Failure::Final(error)) => return Err(error),
+        }
+        room /= 2;
+    }
+    Err(failure)
+}
+
+/// The one message that is to stand for the conversation.
+pub(super) async fn opening(asker: &Asker<'_>, task: &str, summary: &str) -> Result<String, Error> {
+    let parent = asker.work.job.task();
     let restated = asker.work.env.transact(move |tx| restate(tx, parent)).await?;
     Ok(format!(
-        "{task}\n\nNote from Rhizo: the conversation grew too long, and this is your summary of it:\n{}{restated}",
+        "{}\n\nNote from Rhizo: the conversation grew too long, and this is your summary of it:\n{}{restated}",
+        clip(task, window_bytes(asker) / 4),
         summary.trim()
     ))
+}
+
+fn has_words(response: &ModelResponse) -> bool {
+    !["", EMPTY_RESPONSE].contains(&response.text.trim())
+}
+
+fn window_bytes(asker: &Asker<'_>) -> usize {
+    asker.models.current().info.context_window.map_or(usize::MAX, |tokens| tokens as usize * BYTES_PER_TOKEN)
 }
 
 fn entry(message: &Message) -> String {

@@ -1,95 +1,158 @@
-//! The model loop. Each response is committed before its calls run, so the transcript says where to resume.
+//! The model loop. [`Course`] decides each step, and this takes it.
+//!
+//! Each response is committed before its calls run, so the transcript says where to resume.
 
 mod compact;
+mod course;
 mod offer;
+mod providers;
+mod relay;
+mod repeats;
 mod request;
 pub(super) mod shown;
+mod size;
 mod tools;
+mod waiting;
+mod written_call;
 
 use std::sync::Arc;
 
-use rhizo_schemas::{Error, ErrorCode};
+use rhizo_schemas::{Error, ErrorCode, EventKind};
 use serde_json::Value;
+use tokio::time::Instant;
 
+pub(crate) use self::providers::Providers;
 use self::{
+    course::{Course, Step},
     offer::Offer,
-    request::{Asker, Failure},
+    request::{Asker, Failure, Purpose, can_shrink},
+    waiting::Models,
 };
 use super::{
     brief::{answer, instructions, task_text},
     surroundings::Surroundings,
     transcript::Transcript,
 };
-use crate::{
-    calls::Work,
-    ports::{Message, Model},
-    transitions::directory,
-};
+use crate::{calls::Work, ports::Message, transitions::directory};
 
-/// How often a model is told that its answer does not fit the schema, before its task fails.
-const MAX_CORRECTIONS: usize = 2;
-const CORRECTION: &str = "Note from Rhizo: that does not fit the schema";
+struct Loop<'a> {
+    work: &'a Arc<Work>,
+    /// The task, as the model was given it.
+    task: String,
+    transcript: Transcript,
+    course: Course,
+    offer: Offer,
+    surroundings: Surroundings,
+    asker: Asker<'a>,
+}
 
-pub(super) async fn run(work: &Arc<Work>, model: &dyn Model) -> Result<Value, Error> {
-    let (task, me) = (task_text(work)?, work.profile.id.key);
-    let members = work.env.transact(move |tx| directory::members(tx, me)).await?;
-    let (mut transcript, mut offer) = (Transcript::open(work, task.clone()).await?, Offer::to(work).await);
-    let surroundings = Surroundings::open(work).await?;
-    let members = if offer.may_delegate { &members[..] } else { &[] };
-    let system = instructions(work, &work.env.in_force().instructions, surroundings.for_system_prompt(), members);
-    let asker = Asker { work, model, system: system + &work.extension_texts(None).await };
+pub(super) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
+    let mut this = Loop::open(work).await?;
     loop {
-        if let Some((turn, calls)) = transcript.unanswered() {
-            transcript.add_results(tools::run(work, &offer, turn, calls).await);
-            // The calls may have changed the catalogue.
-            offer = Offer::to(work).await;
-            continue;
-        }
-        let id = work.job.task();
-        if let Some(Message::Assistant(response)) = transcript.messages.last()
-            && work.env.transact(move |tx| tx.unread_notes(id)).await? == 0
-        {
-            let is_correction =
-                |message: &&Message| matches!(message, Message::User { text } if text.starts_with(CORRECTION));
-            let corrected =
-                transcript.messages.iter().rev().take(2 * MAX_CORRECTIONS + 1).filter(is_correction).count();
-            match answer(work, &response.text) {
-                Ok(result) if work.extensions.is_empty() => return Ok(result),
-                Ok(result) => {
-                    work.settle(transcript.end(), Ok(&result)).await;
-                    if work.env.transact(move |tx| tx.unread_notes(id)).await? == 0 {
-                        return Ok(result);
-                    }
-                }
-                Err(problem) if corrected < MAX_CORRECTIONS => {
-                    transcript.tell(format!("{CORRECTION}: {problem}. Answer again, with only the JSON."))
-                }
-                Err(problem) => {
-                    return Err(Error::new(
-                        ErrorCode::InvalidOutput,
-                        format!("the answer of `{}` does not fit the schema: {problem}", work.profile.name),
-                    ));
+        let has_schema = work.job.options.schema.is_some();
+        match this.course.step(&this.offer.specs, has_schema, |text| answer(work, text)) {
+            Step::Ask { answer_only } => this.ask(answer_only).await?,
+            Step::RunCalls => this.run_calls().await,
+            Step::Correct(note) => this.correct(note),
+            // A note that the model has not read may change how its task ends.
+            Step::Answer(_) | Step::Fail(..) if this.has_unread_notes().await? => this.ask(false).await?,
+            Step::Answer(result) if work.extensions.is_empty() => return Ok(result),
+            Step::Answer(result) => {
+                work.settle(this.transcript.end(), Ok(&result)).await;
+                if !this.has_unread_notes().await? {
+                    return Ok(result);
                 }
             }
+            Step::Fail(code, reason) => return Err(Error::new(code, model_failed(work, &reason).message)),
         }
-        if let Some(news) = surroundings.news(&transcript.messages) {
-            transcript.tell(news);
+    }
+}
+
+/// `reason` ends a sentence about the agent's model.
+fn model_failed(work: &Work, reason: &str) -> Error {
+    Error::new(ErrorCode::ModelFailed, format!("the model of `{}` {reason}", work.profile.name))
+}
+
+impl<'a> Loop<'a> {
+    async fn open(work: &'a Arc<Work>) -> Result<Self, Error> {
+        let task = task_text(work)?;
+        let (id, me) = (work.job.task(), work.profile.id.key);
+        let (members, retries) =
+            work.env.transact(move |tx| Ok((directory::members(tx, me)?, tx.retries(id)?))).await?;
+        let transcript = Transcript::open(work, task.clone()).await?;
+        let offer = Offer::to(work).await;
+        let surroundings = Surroundings::open(work).await?;
+        let members = if offer.may_delegate { &members[..] } else { &[] };
+        let system = instructions(work, &work.env.in_force().instructions, surroundings.for_system_prompt(), members);
+        let system = system + &work.extension_texts(None).await;
+        let models = Models::new(work, retries.map(|stored| stored.retries), work.job.row.spend.output_tokens > 0);
+        let course = Course::after(&transcript.messages);
+        Ok(Self { work, task, transcript, course, offer, surroundings, asker: Asker { work, models, system } })
+    }
+
+    async fn has_unread_notes(&self) -> Result<bool, Error> {
+        let task = self.work.job.task();
+        Ok(self.work.env.transact(move |tx| tx.unread_notes(task)).await? > 0)
+    }
+
+    async fn run_calls(&mut self) {
+        let Some(open) = self.transcript.unanswered() else { return };
+        let began = Instant::now();
+        let window = self.asker.models.current().info.context_window;
+        let results = tools::run(self.work, &self.offer, window, open).await;
+        self.course.see_results(&results, began.elapsed());
+        self.transcript.add_results(results);
+        // The calls may have changed the catalogue.
+        self.offer = Offer::to(self.work).await;
+    }
+
+    fn correct(&mut self, note: String) {
+        self.course.see(&Message::User { text: note.clone() });
+        let job = self.work.job.clone();
+        let event = EventKind::ModelCorrected { note: note.trim_start_matches("Note from Rhizo: ").into() };
+        self.work.env.submit(move |tx| tx.log(job.row.root, job.task(), event));
+        self.transcript.tell(note);
+    }
+
+    /// Gets the next response, or else summarises a conversation that has grown too long for one.
+    async fn ask(&mut self, answer_only: bool) -> Result<(), Error> {
+        self.take_news().await?;
+        let mut request = self.asker.request(std::mem::take(&mut self.transcript.messages), self.offer.specs.clone());
+        // The rest of a cut answer is no JSON by itself.
+        if !self.course.is_continuing() {
+            request.schema.clone_from(&self.work.job.options.schema);
+            request.answer_only = answer_only;
         }
-        transcript.take_guidance();
-        transcript.take_notices().await?;
-        let mut request = asker.request(std::mem::take(&mut transcript.messages), offer.specs.clone());
-        let can_shrink = request.messages.iter().any(|message| matches!(message, Message::Assistant(_)));
-        let asked =
-            if can_shrink && request::is_crowded(&request) { None } else { Some(asker.ask(&mut request, true).await) };
-        transcript.messages = request.messages;
-        match asked {
-            Some(Ok(response)) => transcript.messages.push(Message::Assistant(response)),
-            Some(Err(Failure { error, overflow })) if !(overflow && can_shrink) => return Err(error),
-            _ => {
-                let summary = compact::summary(&asker, &task, &transcript.messages).await?;
-                let handed_on = work.extension_texts(Some(transcript.end())).await;
-                transcript.replace_with(summary + &handed_on)
+        let summary = match self.asker.ask(&mut request, Purpose::Converse).await {
+            Ok(response) => {
+                let response = Message::Assistant(response);
+                self.course.see(&response);
+                self.transcript.messages = request.messages;
+                self.transcript.messages.push(response);
+                return Ok(());
             }
+            Err(Failure::Crowded) => compact::in_place(&mut self.asker, &mut request).await?,
+            Err(Failure::Overflow(_)) if can_shrink(&request.messages) => {
+                compact::from_outline(&mut self.asker, &request.messages).await?
+            }
+            Err(Failure::Overflow(error) | Failure::Final(error)) => return Err(error),
+        };
+        self.transcript.messages = request.messages;
+        let opening = compact::opening(&self.asker, &self.task, &summary).await?;
+        let handed_on = self.work.extension_texts(Some(self.transcript.end())).await;
+        self.transcript.replace_with(opening + &handed_on);
+        self.course.see_summary();
+        Ok(())
+    }
+
+    async fn take_news(&mut self) -> Result<(), Error> {
+        let known = self.transcript.messages.len();
+        if let Some(news) = self.surroundings.news(&self.transcript.messages) {
+            self.transcript.tell(news);
         }
+        self.transcript.take_guidance();
+        self.transcript.take_notices().await?;
+        self.transcript.messages[known..].iter().for_each(|message| self.course.see(message));
+        Ok(())
     }
 }

@@ -1,191 +1,266 @@
-//! One request to a model: a place at its provider, a reservation, retries, and the charge.
+//! Getting one response: a turn at a provider, a reservation, the request, and the charge.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use futures_util::future::OptionFuture;
-use rhizo_schemas::{Error, ErrorCode, EventKind, Spend, text::clip};
+use rhizo_schemas::{Error, EventKind, Spend, fleet::Cache, text::clip};
+use tokio::time::Instant;
 
+use super::{
+    course::EMPTY_RESPONSE,
+    model_failed,
+    relay::Relaying,
+    size::{BYTES_PER_RESERVED_TOKEN, BYTES_PER_TOKEN, Room, input_tokens},
+    waiting::{Models, Turn},
+};
 use crate::{
     calls::Work,
-    ports::{Message, Model, ModelError, ModelRequest, ModelResponse, ToolSpec},
-    rules::{
-        json,
-        spending::{Need, cost},
-    },
+    defects::{Defect, planted},
+    fleet::Choice,
+    ports::{Message, ModelError, ModelInfo, ModelRequest, ModelResponse, TokenCount, ToolSpec},
+    rules::spending::{Need, cost},
     transitions::spend::{self, Wanted},
 };
 
-const MAX_ATTEMPTS: u32 = 6;
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(300);
-
-const DEFAULT_MAX_OUTPUT: u32 = 16_384;
-
-/// Rough rules, where no provider has counted yet. A reservation errs on the dear side.
-pub(super) const BYTES_PER_TOKEN: usize = 4;
-const BYTES_PER_RESERVED_TOKEN: usize = 3;
-const CALL_BYTES: usize = 40;
-const IMAGE_BYTES: usize = 1600 * BYTES_PER_TOKEN;
-
 pub(super) struct Asker<'a> {
     pub(super) work: &'a Arc<Work>,
-    pub(super) model: &'a dyn Model,
+    pub(super) models: Models,
     pub(super) system: String,
 }
 
-pub(super) struct Failure {
-    pub(super) error: Error,
-    /// A shorter conversation may succeed.
-    pub(super) overflow: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// The response goes into the transcript.
+    Converse,
+    /// The response is a summary, which the caller stores.
+    Summarise,
+}
+
+pub(super) enum Failure {
+    /// The conversation still fits the window, but should be summarised first.
+    Crowded,
+    /// The conversation does not fit. The error is for when it cannot be made shorter.
+    Overflow(Error),
+    Final(Error),
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, overflow: false }
+        Self::Final(error)
     }
 }
 
-/// Whether the longest response, or one of a quarter of the window, would no longer fit.
-pub(super) fn is_crowded(request: &ModelRequest) -> bool {
-    request.context_window.is_some_and(|window| {
-        input_tokens(request, BYTES_PER_TOKEN) + u64::from(request.max_output_tokens.min(window / 4)) > window.into()
-    })
+/// How one try ended.
+enum Attempt {
+    Answered(ModelResponse),
+    /// The response was cut at this cap, and is worth asking for again under a higher one.
+    NeedsRoom(u32),
+    Overflow(ModelError),
+    /// It failed, or was not sent since its provider has just failed for another.
+    Again,
 }
 
-/// The more of two estimates: by size alone, and by the provider's last count and the size of what came after.
-fn input_tokens(request: &ModelRequest, bytes_per_token: usize) -> u64 {
-    let size = |message: &Message| match message {
-        Message::Tool { call, text, images, .. } => call.len() + text.len() + images.len() * IMAGE_BYTES,
-        Message::Assistant(response) => response.calls.iter().fold(response.text.len(), |all, call| {
-            all + CALL_BYTES + call.id.len() + call.name.len() + call.arguments.len()
-        }),
-        Message::User { text } => text.len(),
-    };
-    let tokens = |bytes: usize| bytes.div_ceil(bytes_per_token) as u64;
-    let counted = request.messages.iter().enumerate().rev().find_map(|(place, message)| {
-        let Message::Assistant(ModelResponse { tokens: Some(count), .. }) = message else { return None };
-        let after = tokens(request.messages[place + 1..].iter().map(size).sum());
-        Some([count.input, count.cached, count.output].into_iter().fold(after, u64::saturating_add))
-    });
-    let tools: usize =
-        request.tools.iter().map(|tool| tool.description.len() + json::size(&tool.schema) as usize).sum();
-    tokens(request.system.len() + tools + request.messages.iter().map(size).sum::<usize>())
-        .max(counted.unwrap_or(0).min(u32::MAX.into()))
+/// Whether a conversation holds more than its task, so that a summary can shorten it.
+pub(super) fn can_shrink(messages: &[Message]) -> bool {
+    messages.iter().any(|message| matches!(message, Message::Assistant(_)))
 }
 
 impl Asker<'_> {
     pub(super) fn request(&self, messages: Vec<Message>, tools: Vec<ToolSpec>) -> ModelRequest {
-        let settings = &self.work.profile.template.model;
-        let usual =
-            settings.context_window.map_or(DEFAULT_MAX_OUTPUT, |window| (window / 4).clamp(1, DEFAULT_MAX_OUTPUT));
         ModelRequest {
             system: self.system.clone(),
             messages,
             tools,
-            max_output_tokens: settings.max_output_tokens.unwrap_or(usual),
-            reasoning: settings.reasoning,
-            context_window: settings.context_window,
             task: Some(self.work.job.task()),
+            conversation: Some(self.work.job.first),
+            ..ModelRequest::default()
         }
     }
 
-    /// One response, with retries. It is charged by the time this returns and, if `keep`, in the transcript.
-    pub(super) async fn ask(&self, request: &mut ModelRequest, keep: bool) -> Result<ModelResponse, Failure> {
-        let (work, env) = (self.work, &self.work.env);
-        let failed = |reason: String| {
-            Error::new(ErrorCode::ModelFailed, format!("the model of `{}` {reason}", work.profile.name))
-        };
-        let sent = input_tokens(request, BYTES_PER_TOKEN);
-        if let Some(window) = request.context_window.filter(|window| sent > u64::from(*window)) {
-            let error =
-                failed(format!("has a window of {window} tokens, and its task takes about {sent}; send a smaller one"));
-            return Err(Failure { error, overflow: true });
-        }
-        if let Some(window) = request.context_window {
-            request.max_output_tokens = request.max_output_tokens.min(window - sent as u32).max(1);
-        }
-        let price = work.profile.template.model.price;
-        let need =
-            Need { input: input_tokens(request, BYTES_PER_RESERVED_TOKEN), output: request.max_output_tokens, price };
-        let mut attempts = 0;
+    /// One response, after any retries. It is charged by the time this returns.
+    pub(super) async fn ask(&mut self, request: &mut ModelRequest, purpose: Purpose) -> Result<ModelResponse, Failure> {
+        let mut cut_at = None;
+        let mut asked = self.models.current().name.clone();
         loop {
-            let error = match self.attempt(request, need, keep).await? {
-                Ok(response) => return Ok(response),
-                Err(error) => error,
-            };
-            attempts += 1;
-            if error.truncated && request.max_output_tokens < need.output {
-                let (left, task) = (request.max_output_tokens, work.job.task());
-                let message = format!(
-                    "a limit on tokens or dollars left the response only {left} tokens; raise it, and continue task {task}"
-                );
-                return Err(Error::new(ErrorCode::BudgetExceeded, message).into());
+            let turn = self.models.turn().await?;
+            let choice = self.models.current().clone();
+            if choice.name != asked {
+                asked.clone_from(&choice.name);
+                cut_at = None;
             }
-            if !error.temporary || attempts == MAX_ATTEMPTS {
-                let times = if attempts > 1 { format!(" {attempts} times") } else { String::new() };
-                return Err(Failure { error: failed(format!("failed{times}: {error}")), overflow: error.overflow });
+            let room = self.room(&choice.info, request, purpose)?;
+            let need = self.need(&choice.info, request, room, cut_at);
+            match self.attempt(&choice, turn, request, need, room, purpose).await? {
+                Attempt::Answered(response) => return Ok(response),
+                Attempt::NeedsRoom(cap) => cut_at = Some(cap),
+                Attempt::Again => {}
+                Attempt::Overflow(error) => {
+                    if !error.context_window.is_some_and(|window| self.models.narrow_window(window)) {
+                        return Err(Failure::Overflow(model_failed(self.work, &format!("failed: {error}"))));
+                    }
+                    cut_at = None;
+                }
             }
-            let (root, task, reason) = (work.job.row.root, work.job.task(), clip(&error.message, 1024).into_owned());
-            env.submit(move |tx| tx.log(root, task, EventKind::ModelRetried { reason }));
-            // Jitter keeps the sessions that failed together from returning together.
-            let backoff = (FIRST_RETRY * (1 << (attempts - 1))).mul_f64(0.5 + f64::from(env.random::<1>()[0]) / 512.0);
-            self.work
-                .unless_cancelled(tokio::time::sleep(error.retry_after.unwrap_or(backoff).min(LONGEST_RETRY)))
-                .await?;
+        }
+    }
+
+    fn room(&self, model: &ModelInfo, request: &ModelRequest, purpose: Purpose) -> Result<Room, Failure> {
+        match Room::of(model, request) {
+            Some(room) if room.is_crowded && purpose == Purpose::Converse && can_shrink(&request.messages) => {
+                Err(Failure::Crowded)
+            }
+            Some(room) => Ok(room),
+            None => {
+                let window = model.context_window.unwrap_or_default();
+                let sent = input_tokens(request, BYTES_PER_TOKEN);
+                let reason =
+                    format!("has a window of {window} tokens, and its task takes about {sent}; send a smaller one");
+                Err(Failure::Overflow(model_failed(self.work, &reason)))
+            }
+        }
+    }
+
+    fn need(&self, model: &ModelInfo, request: &ModelRequest, room: Room, cut_at: Option<u32>) -> Need {
+        let input = input_tokens(request, BYTES_PER_RESERVED_TOKEN);
+        let mut price = model.price(self.work.env.clock.now(), input);
+        if model.cache == Some(Cache::Hour) {
+            price = price.map(|price| price.cached(price.cache_read, price.cache_write_1h));
+        }
+        match cut_at {
+            None => Need::new(input, room.usual, price),
+            Some(cap) => Need::new(input, room.most, price).longer_than(cap),
         }
     }
 
     async fn attempt(
-        &self,
+        &mut self,
+        choice: &Choice,
+        turn: Turn,
         request: &mut ModelRequest,
         need: Need,
-        keep: bool,
-    ) -> Result<Result<ModelResponse, ModelError>, Error> {
-        let (work, env) = (self.work, &self.work.env);
-        work.unless_held().await;
+        room: Room,
+        purpose: Purpose,
+    ) -> Result<Attempt, Error> {
+        let work = self.work;
+        let task = work.job.task();
         work.slot.hold().await;
-        let places = self.model.provider().and_then(|(name, _)| env.in_force().providers.get(&name).cloned());
-        let _place =
-            self.work.unless_cancelled(OptionFuture::from(places.map(|places| places.acquire_owned()))).await?;
-        request.max_output_tokens = work.reserve(Wanted::Request(need)).await?;
-        match self.work.unless_cancelled(self.model.respond(request)).await? {
-            Ok(response) => self.record(response, request.messages.len(), keep).await,
-            Err(error) => {
-                let (task, refused) = (work.job.task(), Spend { requests: 1, ..Spend::default() });
-                let reported =
-                    error.tokens.map(|tokens| cost(tokens, need.price)).or((!error.accepted).then_some(refused));
-                env.transact(move |tx| spend::charge_unanswered(tx, task, reported)).await.map(|()| Err(error))
-            }
+        let places = choice.provider.as_ref().and_then(|name| work.env.in_force().places.get(name).cloned());
+        let _place = work.unless_cancelled(OptionFuture::from(places.map(|places| places.acquire_owned()))).await?;
+        let cap = work.reserve(Wanted::Request(need)).await?;
+        if self.models.is_overtaken() {
+            work.env.transact(move |tx| spend::settle(tx, task, Some(Spend::default()))).await?;
+            return Ok(Attempt::Again);
         }
+
+        let relay = Relaying::begin(work, Need { output: cap, ..need });
+        request.max_output_tokens = cap;
+        request.reasoning = choice.info.reasoning;
+        request.cache = choice.info.cache.unwrap_or_default();
+        request.context_window = choice.info.context_window;
+        request.progress = relay.progress(purpose == Purpose::Converse);
+        let began = Instant::now();
+        let sent_at = work.env.clock.now();
+        let answer = work.unless_cancelled(choice.model.respond(&fit_for(&choice.info, request))).await?;
+        let charge = |tokens: Option<TokenCount>| {
+            let Some(tokens) = tokens else { return relay.estimate() };
+            let estimated = choice.info.is_price_assumed && tokens.nano_usd.is_none();
+            Some(Spend { estimated, ..cost(tokens, choice.info.price(sent_at, tokens.prompt())) })
+        };
+
+        let response = match answer {
+            Ok(response) => response,
+            Err(error) if error.truncated => ModelResponse {
+                tokens: error.tokens,
+                cut_at: Some(cap),
+                ..error.partial.map(|it| *it).unwrap_or_default()
+            },
+            Err(error) => {
+                if !error.overflow {
+                    self.models.fail(turn, &error, began.elapsed());
+                }
+                let is_billed = error.accepted || error.tokens.is_some() || planted(Defect::ChargeRefusals);
+                let spend =
+                    if is_billed { charge(error.tokens) } else { Some(Spend { requests: 1, ..Spend::default() }) };
+                work.env.transact(move |tx| spend::charge_unanswered(tx, task, spend)).await?;
+                return Ok(if error.overflow { Attempt::Overflow(error) } else { Attempt::Again });
+            }
+        };
+        self.models.succeed();
+        let spend = charge(response.tokens);
+        // Plain text can be continued. A call, a thought or JSON must be generated anew.
+        let is_text = response.calls.is_empty() && !response.text.trim().is_empty() && request.schema.is_none();
+        if response.cut_at.is_some() && cap < room.most && !(is_text && purpose == Purpose::Converse) {
+            work.env.transact(move |tx| spend::charge_unanswered(tx, task, spend)).await?;
+            return Ok(Attempt::NeedsRoom(cap));
+        }
+        let response = self.record(tidy(response, request.messages.len()), spend, purpose).await?;
+        if purpose == Purpose::Converse {
+            relay.end(&response);
+        }
+        Ok(Attempt::Answered(response))
     }
 
-    /// Charges a response and commits it. An empty one is charged and not kept.
+    /// Charges a response and commits it.
     async fn record(
         &self,
-        mut response: ModelResponse,
-        turn: usize,
-        keep: bool,
-    ) -> Result<Result<ModelResponse, ModelError>, Error> {
-        let mut ids = BTreeSet::new();
-        for (index, call) in response.calls.iter_mut().enumerate() {
-            if call.id.is_empty() || !ids.insert(call.id.clone()) {
-                call.id = format!("call_{turn}_{index}");
-            }
-        }
-        let reported = response.tokens.map(|tokens| cost(tokens, self.work.profile.template.model.price));
-        let is_empty = (response.calls.is_empty() || !keep) && response.text.trim().is_empty();
+        response: ModelResponse,
+        spend: Option<Spend>,
+        purpose: Purpose,
+    ) -> Result<ModelResponse, Error> {
         let job = self.work.job.clone();
         let recording = self.work.env.transact(move |tx| {
             // A task that has ended was charged then.
-            if let Some(spend) = spend::settle(tx, job.task(), reported)? {
-                let calls = response.calls.iter().map(|call| clip(&call.name, 200).into_owned()).collect();
-                tx.log(job.row.root, job.task(), EventKind::ModelResponded { usage: spend.into(), calls })?;
-                if keep && !is_empty {
+            if let Some(spend) = spend::settle(tx, job.task(), spend)? {
+                let mut calls = Vec::new();
+                if purpose == Purpose::Converse {
+                    calls.extend(response.calls.iter().map(|call| clip(&call.name, 200).into_owned()));
                     tx.append_transcript(job.row.session, &[Message::Assistant(response.clone())])?;
                 }
+                tx.log(job.row.root, job.task(), EventKind::ModelResponded { usage: spend.into(), calls })?;
             }
-            Ok(if is_empty { Err(ModelError::temporary("its response was empty")) } else { Ok(response) })
+            Ok(response)
         });
         recording.await
     }
+}
+
+/// A fallback that takes no images is told of those that the conversation holds.
+fn fit_for<'a>(model: &ModelInfo, request: &'a ModelRequest) -> Cow<'a, ModelRequest> {
+    let has_images = |message: &Message| matches!(message, Message::Tool { images, .. } if !images.is_empty());
+    if model.images || !request.messages.iter().any(has_images) {
+        return Cow::Borrowed(request);
+    }
+    let mut request = request.clone();
+    for message in &mut request.messages {
+        if let Message::Tool { text, images, .. } = message
+            && !images.is_empty()
+        {
+            images.clear();
+            text.push_str("\n[The images are left out, since you cannot see images.]");
+        }
+    }
+    Cow::Owned(request)
+}
+
+/// Makes a response fit to be sent back to any provider. `turn` is its place in the conversation.
+fn tidy(mut response: ModelResponse, turn: usize) -> ModelResponse {
+    let mut ids = BTreeSet::new();
+    for (index, call) in response.calls.iter_mut().enumerate() {
+        if call.id.is_empty() || !ids.insert(call.id.clone()) {
+            call.id = format!("call_{turn}_{index}");
+        }
+        if call.name.is_empty() {
+            call.name = "unnamed".into();
+        }
+    }
+    if response.cut_at.is_some()
+        && let Some(cut) = response.calls.last_mut()
+    {
+        cut.arguments = "{}".into();
+    }
+    if response.calls.is_empty() && response.text.trim().is_empty() {
+        response.text = EMPTY_RESPONSE.into();
+        response.opaque.clear();
+    }
+    response
 }

@@ -12,12 +12,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     offer::{EXECUTE, Offer},
-    request::BYTES_PER_TOKEN,
     shown,
+    size::BYTES_PER_TOKEN,
 };
 use crate::{
     calls::{Execution, Work},
-    executors::pass::Script,
+    executors::{pass::Script, transcript::Unanswered},
     ports::{Image, Message, ToolCall},
     rules::{json, output::Shown},
 };
@@ -59,13 +59,13 @@ impl Touch {
     }
 }
 
-/// Runs calls of the response at place `turn`, side by side as far as their [`Touch`] allows.
+/// Runs the calls of a response, side by side as far as their [`Touch`] allows.
 ///
 /// Each gets exactly one result, which is stored at once.
-pub(super) async fn run(work: &Arc<Work>, offer: &Offer, turn: u32, calls: Vec<(usize, ToolCall)>) -> Vec<Message> {
+pub(super) async fn run(work: &Arc<Work>, offer: &Offer, window: Option<u32>, open: Unanswered) -> Vec<Message> {
+    let Unanswered { turn, calls, cut } = open;
     // All the results of one turn take at most a quarter of the window.
-    let window =
-        work.profile.template.model.context_window.map_or(usize::MAX, |tokens| tokens as usize * BYTES_PER_TOKEN);
+    let window = window.map_or(usize::MAX, |tokens| tokens as usize * BYTES_PER_TOKEN);
     let budget = (window / 4 / calls.len()).max(MIN_PREVIEW_BYTES).min(work.limits().output as usize);
     let room = Room { result: budget, preview: budget.min(PREVIEW_BYTES) };
     let ends: Vec<_> = calls.iter().map(|(_, call)| (Touch::of(offer, call), CancellationToken::new())).collect();
@@ -78,6 +78,9 @@ pub(super) async fn run(work: &Arc<Work>, offer: &Offer, turn: u32, calls: Vec<(
         }
         work.unless_held().await;
         let running = async {
+            if let Some((_, cap)) = cut.filter(|(cut, _)| *cut == index) {
+                return Err(cut_off(cap));
+            }
             let (key, input) = (format!("turn:{turn}.{index}"), arguments(index, call)?);
             match offer.paths.get(&call.name) {
                 Some(path) => direct(work, key, call, path, input, room).await,
@@ -100,6 +103,14 @@ pub(super) async fn run(work: &Arc<Work>, offer: &Offer, turn: u32, calls: Vec<(
         result
     });
     join_all(results).await
+}
+
+fn cut_off(cap: u32) -> Error {
+    let message = format!(
+        "this call was cut off at your cap of {cap} tokens for one response, so it did not run and its arguments are lost. \
+         The same call would be cut off again. Do it in smaller parts: write the start of a long file, and then add to it"
+    );
+    Error::new(ErrorCode::InvalidInput, message).ran(false)
 }
 
 fn arguments(index: usize, call: &ToolCall) -> Result<Value, Error> {

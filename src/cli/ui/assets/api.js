@@ -7,7 +7,7 @@
  * @typedef {{agents: Record<string, Usage>, total: Usage, limits: Gauge[]}} Costs
  * @typedef {{name: string, description: string, template: string | null, open: number}} Agent
  * @typedef {{from: string, to: string, tasks: number, open: number}} Edge
- * @typedef {{task: string, root: string, agent: string, waits_for: string, detail: string, since: number}} Activity
+ * @typedef {{task: string, root: string, agent: string, waits_for: string, detail: string, since: number, until: number | null}} Activity
  * @typedef {{task: string, from: string, to: string, preview: string, state: string, error: Failure | null,
  *   opened: number, ended: number | null, usage: Usage}} Task
  * @typedef {Task & {parent: string | null, note: boolean, calls: number, restarts: number, branch: string | null}} Row

@@ -11,7 +11,7 @@ import { cost, tokens } from "./spend.js";
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/webp"];
 
 /** What an open session waits for, in words. @param {api.Activity} activity @param {api.Overview} overview @returns {Child} */
-export function waitOf({ waits_for, detail }, { running, simulation }) {
+export function waitOf({ waits_for, detail, until }, { running, simulation }) {
   switch (waits_for) {
     case "rollback": return h("code", null, "rhizo state accept");
     case "resume": return h("code", null, "rhizo resume");
@@ -22,6 +22,7 @@ export function waitOf({ waits_for, detail }, { running, simulation }) {
     case "model": return "its model";
   }
   if (!running && !simulation) return "a node to run it";
+  if (waits_for === "provider") return `its provider, until ${new Date(until ?? 0).toLocaleTimeString()}: ${detail}`;
   return waits_for === "slot" ? "its turn" : "nothing; it is at work";
 }
 

@@ -1,18 +1,36 @@
 //! A language model, apart from any API's dialect.
 
+mod info;
+mod progress;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
 use base64::{Engine as _, prelude::BASE64_STANDARD};
-use rhizo_schemas::{TaskId, fleet::Reasoning};
+use rhizo_schemas::{
+    TaskId,
+    fleet::{Cache, Reasoning},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+pub use self::{
+    info::{ModelInfo, Tariff},
+    progress::{Piece, Progress},
+};
 
 /// Answers one request at a time. The runtime retries, counts usage and keeps the transcript.
 #[async_trait]
 pub trait Model: Send + Sync {
     /// The model's whole response. One that was cut short must be an error.
+    ///
+    /// To stream it, give each piece to [`ModelRequest::progress`] as it arrives.
     async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError>;
+
+    /// Its price, limits and settings.
+    fn info(&self) -> ModelInfo {
+        ModelInfo::default()
+    }
 
     /// Its keys, for the runtime to mask in what scripts return and models are shown.
     fn secrets(&self) -> Vec<String> {
@@ -20,6 +38,8 @@ pub trait Model: Send + Sync {
     }
 
     /// Its provider, and how many requests the whole fleet may have there at once. The lowest number given holds.
+    ///
+    /// The sessions at one provider back off together.
     fn provider(&self) -> Option<(String, u32)> {
         None
     }
@@ -43,6 +63,16 @@ pub struct ModelRequest {
     pub context_window: Option<u32>,
     /// The task that it is asked for.
     pub task: Option<TaskId>,
+    /// The first task of the conversation. It stays the same in a follow-up, so it can key a cache.
+    pub conversation: Option<TaskId>,
+    /// How long the provider should cache the conversation.
+    pub cache: Cache,
+    /// The JSON Schema that a final answer must fit. The task's text gives it too.
+    pub schema: Option<Value>,
+    /// Whether only the final answer is wanted, so that `schema` may be enforced in a way that rules out calls.
+    pub answer_only: bool,
+    /// Takes the pieces of the response as they arrive.
+    pub progress: Progress,
 }
 
 /// One entry of a transcript.
@@ -103,18 +133,21 @@ pub struct ToolSpec {
 }
 
 /// What a model answered.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ModelResponse {
     /// Its words. Without calls, they are the task's result.
     pub text: String,
     /// The calls that it wants made.
     pub calls: Vec<ToolCall>,
-    /// What the provider counted. Without it, the runtime charges all that it reserved.
+    /// What the provider counted. Without it, the runtime charges by the [`Progress`] reported, or else all that it reserved.
     pub tokens: Option<TokenCount>,
     /// What must be sent back unchanged, such as signed reasoning, under the name of whoever can read it.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub opaque: Map<String, Value>,
+    /// In a transcript: the cap on output at which the response was cut off. Its last call, if any, does not run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut_at: Option<u32>,
 }
 
 impl ModelResponse {
@@ -130,7 +163,7 @@ impl ModelResponse {
 }
 
 /// A call that a model wants made.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolCall {
     /// The provider's id for it. The runtime replaces one that is empty or repeated.
@@ -162,15 +195,30 @@ pub struct TokenCount {
     /// Of the tokens sent, those written to a cache.
     #[serde(default)]
     pub cache_written: u64,
-    /// Tokens generated.
+    /// Of the tokens written to a cache, those kept for an hour.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_written_1h: u64,
+    /// Tokens generated, reasoning included.
     pub output: u64,
+    /// What the provider says that it billed, in billionths of a dollar. It is charged in place of the price.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nano_usd: Option<u64>,
 }
 
 impl TokenCount {
     /// A count with no cache reads.
     pub fn new(input: u64, output: u64) -> Self {
-        Self { input, cached: 0, cache_written: 0, output }
+        Self { input, output, ..Self::default() }
     }
+
+    /// The whole prompt, cached or not.
+    pub fn prompt(&self) -> u64 {
+        self.input.saturating_add(self.cached)
+    }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// Why a request failed.
@@ -186,8 +234,14 @@ pub struct ModelError {
     pub retry_after: Option<Duration>,
     /// Whether the conversation is too long for the model. It is then summarised, and sent again.
     pub overflow: bool,
-    /// Whether the response reached `max_output_tokens` before it was of use.
+    /// With `overflow`: the model's window, if the provider named it.
+    pub context_window: Option<u32>,
+    /// Whether the response was cut off at `max_output_tokens`.
     pub truncated: bool,
+    /// With `truncated`: what the model had written, for it to go on from.
+    pub partial: Option<Box<ModelResponse>>,
+    /// Whether no connection could be made. That is waited out only at an endpoint that has answered before.
+    pub unreachable: bool,
     /// Whether the provider took the request, and so may charge for it.
     pub accepted: bool,
     /// What the provider counted for it.
@@ -202,7 +256,10 @@ impl ModelError {
             temporary: true,
             retry_after: None,
             overflow: false,
+            context_window: None,
             truncated: false,
+            partial: None,
+            unreachable: false,
             accepted: false,
             tokens: None,
         }

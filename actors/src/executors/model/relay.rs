@@ -1,0 +1,154 @@
+//! A response that is under way: its pieces go to observers, and are measured in case the provider never counts them.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use rhizo_schemas::{Spend, TaskId};
+use tokio::time::Instant;
+
+use super::size::BYTES_PER_RESERVED_TOKEN;
+use crate::{
+    Delta, DeltaKind,
+    calls::Work,
+    env::{Env, lock},
+    ports::{ModelResponse, Piece, Progress, TokenCount},
+    rules::spending::{Need, cost},
+};
+
+/// What a model is taken to generate until its first piece arrives, since some reason without showing it.
+const HIDDEN_TOKENS_PER_SECOND: u64 = 50;
+
+pub(crate) struct Relay {
+    env: Arc<Env>,
+    root: TaskId,
+    task: TaskId,
+    agent: String,
+    need: Need,
+    began: Instant,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    has_reported: bool,
+    has_text: bool,
+    until_first_piece: Option<Duration>,
+    bytes: usize,
+    counted: Option<TokenCount>,
+    /// What is held back, since it may be the start of a secret.
+    text: String,
+    reasoning: String,
+}
+
+/// Keeps a relay where the end of its task can find it. Observers are told how the response ended.
+pub(super) struct Relaying(Arc<Relay>);
+
+impl Relaying {
+    /// `need.output` is the cap that the request was given.
+    pub(super) fn begin(work: &Work, need: Need) -> Self {
+        let relay = Arc::new(Relay {
+            env: work.env.clone(),
+            root: work.job.row.root,
+            task: work.job.task(),
+            agent: work.profile.name.to_string(),
+            need,
+            began: Instant::now(),
+            state: Mutex::default(),
+        });
+        lock(&work.env.providers.responding).insert(relay.task, relay.clone());
+        Self(relay)
+    }
+
+    /// With `is_shown`, observers get the pieces.
+    pub(super) fn progress(&self, is_shown: bool) -> Progress {
+        let relay = self.0.clone();
+        Progress::new(move |piece| relay.take(piece, is_shown))
+    }
+
+    pub(super) fn estimate(&self) -> Option<Spend> {
+        self.0.estimate()
+    }
+
+    /// The response is in the transcript. Observers get the whole text of a model that reported none.
+    pub(super) fn end(self, response: &ModelResponse) {
+        let relay = &self.0;
+        let mut state = lock(&relay.state);
+        if !state.has_text {
+            state.text.clone_from(&response.text);
+        }
+        let redactor = relay.env.redactor();
+        relay.send_words(DeltaKind::Reasoning, redactor.text(std::mem::take(&mut state.reasoning)));
+        relay.send_words(DeltaKind::Text, redactor.text(std::mem::take(&mut state.text)));
+        relay.send(DeltaKind::Ended);
+        state.until_first_piece = None;
+    }
+}
+
+impl Drop for Relaying {
+    fn drop(&mut self) {
+        let relay = &self.0;
+        // The session that replaces a crashed one may have begun a request already.
+        lock(&relay.env.providers.responding).retain(|_, other| !Arc::ptr_eq(other, relay));
+        if lock(&relay.state).until_first_piece.is_some() {
+            relay.send(DeltaKind::Discarded);
+        }
+    }
+}
+
+impl Relay {
+    fn take(&self, piece: Piece<'_>, is_shown: bool) {
+        let mut state = lock(&self.state);
+        state.has_reported = true;
+        let words = match piece {
+            Piece::Sent => return,
+            Piece::Counted(tokens) => return state.counted = Some(tokens),
+            Piece::Text(words) | Piece::Reasoning(words) | Piece::Arguments(words) => words,
+        };
+        if words.is_empty() {
+            return;
+        }
+        state.bytes += words.len();
+        state.until_first_piece.get_or_insert(self.began.elapsed());
+        state.has_text |= matches!(piece, Piece::Text(_));
+        if !is_shown || self.env.deltas.get().is_none() {
+            return;
+        }
+        let (kind, held): (fn(String) -> DeltaKind, _) = match piece {
+            Piece::Text(_) => (DeltaKind::Text, &mut state.text),
+            Piece::Reasoning(_) => (DeltaKind::Reasoning, &mut state.reasoning),
+            _ => return,
+        };
+        held.push_str(words);
+        self.send_words(kind, self.env.redactor().take_settled(held));
+    }
+
+    fn send_words(&self, kind: fn(String) -> DeltaKind, words: String) {
+        if !words.is_empty() {
+            self.send(kind(words));
+        }
+    }
+
+    fn send(&self, kind: DeltaKind) {
+        if let Some(observers) = self.env.deltas.get() {
+            // Nobody may be listening.
+            let _ =
+                observers.send(Delta { root: self.root, task: self.task, agent: self.agent.clone(), kind, missed: 0 });
+        }
+    }
+
+    /// What the request has cost so far, unless its model reports nothing.
+    pub(crate) fn estimate(&self) -> Option<Spend> {
+        let state = lock(&self.state);
+        if !state.has_reported {
+            return None;
+        }
+        let hidden = state.until_first_piece.unwrap_or(self.began.elapsed()).as_secs() * HIDDEN_TOKENS_PER_SECOND;
+        let generated = hidden + state.bytes.div_ceil(BYTES_PER_RESERVED_TOKEN) as u64;
+        let counted = state.counted.filter(|tokens| tokens.prompt() > 0);
+        let mut tokens = counted.unwrap_or(TokenCount::new(self.need.input, 0));
+        tokens.output = tokens.output.max(generated.min(self.need.output.into()));
+        Some(Spend { estimated: true, ..cost(tokens, self.need.price) })
+    }
+}

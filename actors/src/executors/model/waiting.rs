@@ -1,0 +1,212 @@
+//! Waiting out trouble: which of an agent's models a session asks next, and when.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use rhizo_schemas::{Error, EventKind, Timestamp, text::clip};
+use tokio::time::{Instant, sleep};
+
+use super::model_failed;
+use crate::{
+    calls::Work,
+    defects::{Defect, planted},
+    env::lock,
+    fleet::Choice,
+    ledger::{StoredRetries, Waiting},
+    ports::ModelError,
+    rules::retry::{Candidate, DEFAULT_RETRY_FOR, Failed, Next, Outage, Retries},
+};
+
+/// A session's models, and where it stands with each.
+pub(super) struct Models {
+    work: Arc<Work>,
+    choices: Vec<Choice>,
+    retries: Retries,
+    /// Whether the ledger has a row for it, which a session without trouble never needs.
+    is_stored: bool,
+    /// The failure that the log has yet to hear of, until it is known what follows it.
+    unlogged: Option<String>,
+}
+
+/// Leave to send one request.
+#[derive(Clone, Copy)]
+pub(super) struct Turn {
+    /// The failures in a row at its provider when it was given.
+    failures: u32,
+}
+
+impl Models {
+    /// `has_conversed` says that the task has had a response, so its endpoint is no typo.
+    pub(super) fn new(work: &Arc<Work>, stored: Option<Retries>, has_conversed: bool) -> Self {
+        let is_stored = stored.is_some();
+        let mut retries = stored.unwrap_or_default();
+        retries.has_reached |= has_conversed;
+        Self { work: work.clone(), choices: work.profile.template.models(), retries, is_stored, unlogged: None }
+    }
+
+    fn place(&self) -> usize {
+        self.retries.current(self.choices.iter().map(|choice| choice.name.as_str()))
+    }
+
+    /// The model in use.
+    pub(super) fn current(&self) -> &Choice {
+        &self.choices[self.place()]
+    }
+
+    /// Takes the window that a provider's refusal has named. Returns whether it is smaller than was thought.
+    pub(super) fn narrow_window(&mut self, window: u32) -> bool {
+        let place = self.place();
+        let known = &mut self.choices[place].info.context_window;
+        let is_smaller = known.is_none_or(|known| window < known);
+        if is_smaller {
+            *known = Some(window);
+        }
+        is_smaller
+    }
+
+    /// The outage at a model's provider. It does not hold back the fallback for the very model that has failed.
+    fn outage<'a>(&self, choice: &Choice, outages: &'a BTreeMap<String, Outage>) -> Option<&'a Outage> {
+        let outage = outages.get(choice.provider.as_ref()?)?;
+        let has_failed = |other: &Choice| other.name == outage.model && other.provider == choice.provider;
+        let is_of_another = !has_failed(choice) && self.choices.iter().any(has_failed);
+        if is_of_another || planted(Defect::BackOffAlone) { None } else { Some(outage) }
+    }
+
+    /// Waits until one of the models may be asked, and makes that the current one.
+    pub(super) async fn turn(&mut self) -> Result<Turn, Error> {
+        let work = self.work.clone();
+        loop {
+            work.unless_held().await;
+            let recovered = work.env.providers.recovered.notified();
+            let now = work.env.clock.now();
+            match self.plan(now) {
+                Next::Ask(_) => break,
+                Next::GiveUp(reason) => return Err(model_failed(&work, &reason)),
+                Next::Wait { model, time, reason } => {
+                    self.log_failure(now + time);
+                    self.store(Some(self.waiting(model, reason, now, time)));
+                    let began = Instant::now();
+                    let waiting = async {
+                        tokio::select! {
+                            biased;
+                            () = recovered => {}
+                            () = sleep(time) => {}
+                        }
+                    };
+                    work.unless_cancelled(waiting).await?;
+                    self.retries.waited += began.elapsed().min(time);
+                }
+            }
+        }
+        if self.is_stored || self.retries.fallback.is_some() {
+            self.store(None);
+        }
+        let outages = lock(&work.env.providers.outages);
+        Ok(Turn { failures: self.outage(self.current(), &outages).map_or(0, |outage| outage.failures) })
+    }
+
+    /// Decides what is next. If that is a request, it takes the provider's turn in the same step.
+    fn plan(&mut self, now: Timestamp) -> Next {
+        let work = self.work.clone();
+        let mut outages = lock(&work.env.providers.outages);
+        outages.retain(|_, outage| !outage.is_over(now));
+        let candidates: Vec<Candidate<'_>> =
+            self.choices.iter().map(|it| Candidate { name: &it.name, outage: self.outage(it, &outages) }).collect();
+        let retry_for = self.choices[0].info.retry_for.unwrap_or(DEFAULT_RETRY_FOR);
+        let next = self.retries.next(&candidates, now, retry_for, work.job.row.deadline);
+        let Next::Ask(place) = next else { return next };
+        let reason = self.retries.reason(&candidates[self.place()]).to_owned();
+        let is_in_outage = candidates[place].outage.is_some();
+        if is_in_outage && let Some(outage) = self.choices[place].provider.as_ref().and_then(|it| outages.get_mut(it)) {
+            outage.take_turn(now);
+        }
+        if place != self.place() {
+            let model = self.choices[place].name.clone();
+            self.retries.fallback = if place == 0 { None } else { Some(model.clone()) };
+            self.unlogged = None;
+            self.log(EventKind::ModelChanged { model, reason });
+        }
+        self.log_failure(now);
+        next
+    }
+
+    /// Whether the provider has failed for another session since this one was given its turn.
+    pub(super) fn is_overtaken(&self) -> bool {
+        let now = self.work.env.clock.now();
+        let outages = lock(&self.work.env.providers.outages);
+        self.outage(self.current(), &outages).is_some_and(|outage| !outage.left(now).is_zero())
+    }
+
+    /// The current model has failed. This comes before its place at the provider is given to another.
+    pub(super) fn fail(&mut self, turn: Turn, error: &ModelError, took: Duration) {
+        let work = self.work.clone();
+        let providers = &work.env.providers;
+        let Choice { name, provider, .. } = self.current().clone();
+        let mut error = error.clone();
+        error.message = clip(&work.env.redactor().text(error.message), 2048).into_owned();
+        let has_answered = provider.as_ref().is_some_and(|it| lock(&providers.reached).contains(it));
+        let failed = Failed {
+            model: &name,
+            error: &error,
+            at: work.env.clock.now(),
+            took,
+            is_endpoint_known: has_answered || self.retries.has_reached,
+            luck: work.env.random::<1>()[0],
+        };
+        self.retries.fail(&failed);
+        if let Some(provider) = provider {
+            if failed.is_outage() {
+                lock(&providers.outages).entry(provider.clone()).or_default().fail(&failed, turn.failures);
+            }
+            if !error.unreachable {
+                lock(&providers.reached).insert(provider);
+            }
+        }
+        self.unlogged = Some(error.message);
+    }
+
+    /// The current model has answered.
+    pub(super) fn succeed(&mut self) {
+        let providers = &self.work.env.providers;
+        if let Some(provider) = &self.current().provider {
+            lock(&providers.reached).insert(provider.clone());
+            let mut outages = lock(&providers.outages);
+            if self.outage(self.current(), &outages).is_some()
+                && let Some(outage) = outages.get_mut(provider)
+            {
+                outage.succeed();
+                providers.recovered.notify_waiters();
+            }
+        }
+        self.retries.succeed();
+        if self.is_stored {
+            self.store(None);
+            self.is_stored = self.retries.fallback.is_some();
+        }
+    }
+
+    fn waiting(&self, model: usize, reason: String, now: Timestamp, time: Duration) -> Waiting {
+        let Choice { name, provider, .. } = &self.choices[model];
+        let outages = lock(&self.work.env.providers.outages);
+        let outage = provider.as_ref().and_then(|provider| Some((provider.clone(), outages.get(provider)?.clone())));
+        let since = now.millis().saturating_sub(self.retries.waited.as_millis() as u64).into();
+        Waiting { model: name.clone(), reason, since, until: now + time, outage }
+    }
+
+    fn store(&mut self, waiting: Option<Waiting>) {
+        let task = self.work.job.task();
+        let stored = StoredRetries { retries: self.retries.clone(), waiting };
+        self.is_stored = true;
+        self.work.env.submit(move |tx| tx.store_retries(task, &stored));
+    }
+
+    fn log_failure(&mut self, until: Timestamp) {
+        if let Some(reason) = self.unlogged.take() {
+            self.log(EventKind::ModelRetried { reason, until: Some(until) });
+        }
+    }
+
+    fn log(&self, event: EventKind) {
+        let job = self.work.job.clone();
+        self.work.env.submit(move |tx| tx.log(job.row.root, job.task(), event));
+    }
+}
