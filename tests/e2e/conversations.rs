@@ -149,7 +149,7 @@ fn a_stopped_session_goes_on_and_an_agents_account_spans_its_tasks() {
 }
 
 #[test]
-fn a_request_that_reports_no_usage_or_is_killed_is_charged_its_reservation_once() {
+fn a_killed_request_is_charged_its_reservation_once_and_one_without_usage_by_its_size() {
     let unreported =
         stream(&[delta(json!({"content": "ok"})), json!({"choices": [{"delta": {}, "finish_reason": "stop"}]})]);
     let server = ModelServer::start([SILENCE.into(), unreported]);
@@ -159,7 +159,10 @@ fn a_request_that_reports_no_usage_or_is_killed_is_charged_its_reservation_once(
     kill(child);
     for _ in 0..2 {
         let usage = project.run(&["--id", "k"]).exits(0).json()["usage"].take();
-        assert_eq!((&usage["output_tokens"], &usage["estimated"]), (&json!(1000), &json!(true)));
+        assert!(
+            (501..1000).contains(&usage["output_tokens"].as_u64().unwrap()) && usage["estimated"] == true,
+            "{usage}"
+        );
     }
-    assert!(project.rhizo(&["cost"]).stdout.contains("~1000"));
+    assert!(project.rhizo(&["cost"]).stdout.contains('~'));
 }

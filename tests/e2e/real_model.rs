@@ -1,12 +1,34 @@
-//! A real model drives a delegation. docs/testing.md says how to serve one and run this.
+//! A real model drives a delegation, and works as the starter's coder. docs/testing.md says how to serve one and run this.
 
-use crate::support::Project;
+use crate::support::{Project, Ran};
 
 #[test]
 #[ignore = "needs a tool-calling model at RHIZO_TEST_MODEL_URL"]
 fn a_real_model_delegates_and_answers_from_the_reply() {
     let apis = std::env::var("RHIZO_TEST_APIS").unwrap_or("openai-chat openai-responses anthropic ollama".into());
     apis.split(' ').for_each(delegates_over);
+}
+
+#[test]
+#[ignore = "needs a tool-calling model at RHIZO_TEST_MODEL_URL"]
+fn a_real_model_makes_a_change_as_the_coder_that_init_writes() {
+    let url = std::env::var("RHIZO_TEST_MODEL_URL").expect("set RHIZO_TEST_MODEL_URL");
+    let project = Project::new();
+    project.write("README.md", "# Greetings\n");
+    project.commit_once();
+    // Without the user's PATH, so that no outside agent becomes the coder.
+    let mut init = project.command(&["init"]);
+    Ran::from(
+        init.env("PATH", "/usr/bin:/bin").env("RHIZO_LOCAL_SERVERS", url.trim_end_matches("/v1")).output().unwrap(),
+    )
+    .exits(0);
+    let word = format!("hello-{}", std::process::id());
+    let task = format!("Create the file greeting.txt, with the text: {word}");
+    let ran = project.run(&["--id", "k", "--to", "coder", "--timeout", "30m", &task]);
+    println!("{}{}{}", ran.stdout, ran.stderr, project.rhizo(&["logs", "k"]).stdout);
+    ran.exits(0);
+    project.rhizo(&["merge", "k"]).exits(0);
+    assert!(project.read("greeting.txt").contains(&word));
 }
 
 fn delegates_over(api: &str) {
@@ -26,7 +48,7 @@ fn delegates_over(api: &str) {
         "20m",
         "Call mesh_delegate with to \"warehouse\" and input \"How many bolts are in stock?\"",
     ]);
-    println!("{api}: {}{}", ran.stdout, project.rhizo(&["trace"]).stdout);
+    println!("{api}: {}{}{}", ran.stdout, ran.stderr, project.rhizo(&["trace"]).stdout);
     assert!(ran.result().as_str().unwrap().replace(',', "").contains(&stock.to_string()));
     assert!(project.tasks().iter().any(|task| task["to"] == "warehouse" && task["outcome"] == "completed"));
 }

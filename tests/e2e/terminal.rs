@@ -8,7 +8,10 @@ use std::{
 
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
-use crate::support::Project;
+use crate::support::{
+    Project,
+    model_server::{ModelServer, failure},
+};
 
 struct Terminal {
     child: Child,
@@ -62,6 +65,18 @@ fn run_shows_the_live_tree() {
     project.write("open", "");
     assert!(terminal.shows("all done"));
     assert_eq!(terminal.status(), 0);
+}
+
+#[test]
+fn the_live_tree_says_until_when_a_provider_is_waited_for() {
+    let server = ModelServer::start([failure(429, "retry-after: 600\r\n", "slow down")]);
+    let project = crate::models::plain(&server);
+    let mut terminal = Terminal::run(&project, &["run", "--trust", "--id", "k", "go"]);
+    for text in ["slow down", "◌ lead  waits for its model's provider, until ", " UTC (9m)"] {
+        assert!(terminal.shows(text), "{text} in {}", String::from_utf8_lossy(&terminal.screen));
+    }
+    project.rhizo(&["cancel", "k"]).exits(0);
+    assert_ne!(terminal.status(), 0);
 }
 
 #[test]

@@ -4,6 +4,8 @@ pub(crate) mod broker;
 pub(crate) mod embedded;
 pub(crate) mod mcp;
 pub(crate) mod model_server;
+pub(crate) mod provider;
+pub(crate) mod provider_rules;
 pub(crate) mod service;
 pub(crate) mod shell;
 pub(crate) mod worktrees;

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 /// In place of a response: the connection stays open, and nothing is sent.
 pub(crate) const SILENCE: &str = "";
 
+const STAYS_OPEN: &str = ": more is to come\n";
+
 pub(crate) struct ModelServer {
     pub(crate) url: String,
     requests: Arc<Mutex<Vec<(String, Value)>>>,
@@ -34,7 +36,7 @@ impl ModelServer {
                 let response = respond(&body);
                 requests.lock().unwrap().push((head, body));
                 let _ = stream.write_all(response.as_bytes());
-                silent.extend((response == SILENCE).then_some(stream));
+                silent.extend((response == SILENCE || response.ends_with(STAYS_OPEN)).then_some(stream));
             }
         });
         server
@@ -71,7 +73,16 @@ fn read_request(stream: &TcpStream) -> (String, Value) {
 }
 
 pub(crate) fn failure(status: u16, headers: &str, message: &str) -> String {
-    format!("HTTP/1.1 {status} No\r\nconnection: close\r\n{headers}\r\n{}", json!({ "error": { "message": message } }))
+    refusal(status, headers, &json!({ "message": message }))
+}
+
+pub(crate) fn refusal(status: u16, headers: &str, error: &Value) -> String {
+    format!("HTTP/1.1 {status} No\r\nconnection: close\r\n{headers}\r\n{}", json!({ "error": error }))
+}
+
+/// These chunks, after which the connection stays open.
+pub(crate) fn unfinished(chunks: &[Value]) -> String {
+    stream(chunks) + STAYS_OPEN
 }
 
 pub(crate) fn raw_stream(events: &str) -> String {
