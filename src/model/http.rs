@@ -119,7 +119,7 @@ impl HttpModel {
         let named = provider.map(|provider| provider.vendor).or(Vendor::at(&url));
         let named = if api == Api::Ollama { Some(Vendor::Ollama) } else { named };
         let known = named.map_or_else(|| catalogue::find_closed(name), |vendor| catalogue::find(vendor, name));
-        let vendor = named.or(known.map(|known| known.vendor)).unwrap_or(Vendor::Other);
+        let vendor = named.unwrap_or(Vendor::Other);
         let mut info = known.map_or_else(|| unlisted(vendor, name, &url), Known::info);
         if vendor == Vendor::OpenRouter && name.ends_with(":free") {
             info.tariffs = vec![Price::new(0.0, 0.0).into()];

@@ -32,6 +32,9 @@ const LASTING: [&str; 18] = [
     "usage_not_included",
 ];
 
+/// Parts of the types and codes that blame the provider, whatever else the error is called.
+const OF_THE_PROVIDER: [&str; 4] = ["overloaded", "rate_limit", "server_error", "slow_down"];
+
 /// For an error in a stream that has no status: parts of the types and codes that blame the request or the account.
 const OF_THE_REQUEST: [&str; 10] = [
     "authentication",
@@ -162,6 +165,10 @@ impl Refusal {
         phrases.iter().any(|phrase| self.words.contains(phrase))
     }
 
+    fn has_code(&self, parts: &[&str]) -> bool {
+        parts.iter().any(|part| self.codes.contains(part))
+    }
+
     /// The whole number that follows one of these phrases.
     pub(super) fn number_after(&self, phrases: &[&str]) -> Option<u32> {
         phrases.iter().find_map(|phrase| {
@@ -177,7 +184,8 @@ impl Refusal {
 
     fn is_overflow(&self) -> bool {
         // A rate limit may advise a shorter prompt too.
-        let may_be = self.status != Some(429) || self.says(&["request too large"]);
+        let is_rate_limit = self.status == Some(429) || self.has_code(&["rate_limit"]);
+        let may_be = !is_rate_limit || self.says(&["request too large"]);
         self.status == Some(413) || may_be && self.says(&OVERFLOW)
     }
 
@@ -193,7 +201,7 @@ impl Refusal {
             Some(402) => self.hint.is_some(),
             Some(501 | 505) => false,
             Some(status) => status >= 500 || [408, 409, 429, 498].contains(&status),
-            None => !OF_THE_REQUEST.iter().any(|part| self.codes.contains(part)),
+            None => self.has_code(&OF_THE_PROVIDER) || !self.has_code(&OF_THE_REQUEST),
         })
     }
 
@@ -334,6 +342,7 @@ mod tests {
                 "passing",
             ),
             (json!({ "error": "the runner has stopped" }), "passing"),
+            (json!({ "error": { "type": "invalid_request_error", "code": "rate_limit_exceeded" } }), "passing"),
         ] {
             assert_eq!(verdict(Refusal::of_event(&event).unwrap()), expected, "{event}");
         }

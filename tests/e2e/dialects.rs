@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::support::{
     Project, Ran,
     model_server::{ModelServer, answer, delta, raw_stream, stream},
+    provider::{MODELS, Provider, Reply},
 };
 
 const APIS: [&str; 5] = ["openai-chat", "openai-responses", "anthropic", "gemini", "ollama"];
@@ -194,6 +195,21 @@ fn streams_recorded_from_ollama_and_llama_cpp_are_read() {
     }
 }
 
+/// The requests of a well-known model with a schema, which it misses once.
+fn with_every_setting(api: &str) -> Vec<Value> {
+    let name = match api {
+        "openai-chat" => "xai",
+        "openai-responses" => "openai",
+        other => MODELS.iter().filter_map(|model| model.0.split('/').next()).find(|name| *name == other).unwrap(),
+    };
+    let provider = Provider::start(name, [Reply::Text("no"), Reply::Text(r#"{"ok": true}"#)]);
+    let project = crate::providers::team("reasoning = 'high'\ncache = '1h'");
+    project
+        .write("schema.json", r#"{"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}"#);
+    provider.run(&project, &["--schema", "schema.json", "go"]).exits(0);
+    provider.requests()
+}
+
 #[test]
 #[ignore = "needs the programs that tests/outside/run installs"]
 fn outside_the_providers_own_types_accept_each_request() {
@@ -202,11 +218,12 @@ fn outside_the_providers_own_types_accept_each_request() {
         "import('openai/resources/responses/responses').ResponseCreateParamsStreaming",
         "import('@anthropic-ai/sdk/resources/messages').MessageCreateParamsStreaming",
         "{ systemInstruction: G.Content, contents: G.Content[], tools: G.Tool[], generationConfig: G.GenerationConfig }",
-        "import('ollama').ChatRequest",
+        // Its server has these two, and its client lacks them.
+        "import('ollama').ChatRequest & { truncate: boolean, shift: boolean }",
     ];
     let (project, mut source) = (Project::new(), String::from("import * as G from '@google/genai';\n"));
     for (api, of) in APIS.into_iter().zip(types) {
-        for mut request in converse(api, calling(api)).0.requests() {
+        for mut request in converse(api, calling(api)).0.requests().into_iter().chain(with_every_setting(api)) {
             // Ollama's types leave out most of JSON Schema, which its server takes.
             for tool in request["tools"].as_array_mut().into_iter().flatten().filter(|_| api == "ollama") {
                 tool["function"]["parameters"] = json!({ "type": "object" });

@@ -48,6 +48,20 @@ fn a_write_that_is_cut_at_the_most_room_is_told_of_the_cap_and_then_fails() {
 }
 
 #[test]
+fn a_cut_that_the_server_calls_whole_is_noticed_and_broken_arguments_do_not_go_on_for_ever() {
+    for (output, requests, words) in [(2000, 3, "cut off"), (10, 10, "10 times")] {
+        let mut turn = 0;
+        let server = ModelServer::with(move |_| {
+            turn += 1;
+            let function = json!({ "name": "files_read", "arguments": format!("{{\"path\": \"{turn}") });
+            stream(&[delta(json!({ "tool_calls": [{ "function": function }] })), finish("tool_calls", 1, output)])
+        });
+        let message = fleet(&server, "max_output_tokens = 2000", "", "").run(&["go"]).fails("ModelFailed");
+        assert!(message.contains(words) && server.requests().len() == requests, "{message}");
+    }
+}
+
+#[test]
 fn a_cut_answer_is_continued() {
     for provider in Provider::each(&[Text("Not safe").cut(), Text(" to merge.")]) {
         assert_eq!(provider.run(&team(""), &["go"]).result(), "Not safe to merge.", "{}", provider.model);

@@ -192,6 +192,11 @@ impl Retries {
         self.has_reached |= !failed.error.unreachable;
     }
 
+    /// For a restart, before which the user may have mended a key or a quota.
+    pub(crate) fn forget_lasting(&mut self) {
+        self.failures.retain(|_, failures| !failures.is_lasting);
+    }
+
     pub(crate) fn succeed(&mut self) {
         self.failures.clear();
         self.waited = Duration::ZERO;

@@ -57,7 +57,7 @@ impl Dialect for Anthropic {
         if let Some(temperature) = ask.temperature {
             body["temperature"] = temperature.into();
         }
-        if let Some(schema) = ask.schema(ask.vendor == Vendor::Anthropic).and_then(schema::closed) {
+        if let Some(schema) = ask.schema(ask.maker() == Vendor::Anthropic).and_then(schema::closed) {
             body["output_config"]["format"] = json!({ "type": "json_schema", "schema": schema });
         }
         think(ask, &mut body);

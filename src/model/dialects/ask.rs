@@ -26,6 +26,14 @@ impl<'a> Ask<'a> {
         limits.into_iter().flatten().fold(self.request.max_output_tokens, u32::min)
     }
 
+    /// Whose model it is. Behind a gateway, only its name can tell.
+    pub(super) fn maker(&self) -> Vendor {
+        match self.known {
+            Some(known) if self.vendor == Vendor::Other => known.vendor,
+            _ => self.vendor,
+        }
+    }
+
     /// The key under which a response keeps its own parts.
     pub(super) fn opaque_key(&self, dialect: &dyn Dialect) -> String {
         format!("{} {}", dialect.name(), self.model)

@@ -47,7 +47,7 @@ impl Dialect for OpenAiResponses {
         if !ask.model.starts_with("gpt-4") && !ask.model.starts_with("gpt-3") {
             body["include"] = json!(["reasoning.encrypted_content"]);
         }
-        let result = ask.schema(matches!(ask.vendor, Vendor::OpenAi | Vendor::Xai));
+        let result = ask.schema(matches!(ask.maker(), Vendor::OpenAi | Vendor::Xai));
         if let Some(mut format) = result.and_then(|result| schema::openai_format(result, ask.vendor)) {
             format["type"] = "json_schema".into();
             body["text"] = json!({ "format": format });

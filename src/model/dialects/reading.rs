@@ -1,6 +1,7 @@
 //! A response, as far as its stream has come.
 
 use rhizo_actors::ports::{ModelError, ModelResponse, Piece, Progress, TokenCount, ToolCall};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{Ask, Dialect, ask::AFRESH, text};
@@ -112,6 +113,12 @@ impl Reading {
         }
         if ask.concessions.is_afresh {
             response.opaque.insert(AFRESH.into(), true.into());
+        }
+        // Some servers say that a response ended in calls, though the cap has cut the last one.
+        let is_at_cap = response.tokens.is_some_and(|tokens| tokens.output >= ask.cap().into());
+        let is_broken = |call: &ToolCall| serde_json::from_str::<IgnoredAny>(&call.arguments).is_err();
+        if end == Some(End::Whole) && is_at_cap && response.calls.last().is_some_and(is_broken) {
+            end = Some(End::AtOutputLimit);
         }
         if !refusal.is_empty() {
             end = Some(End::Refused(refusal));

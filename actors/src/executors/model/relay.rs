@@ -8,7 +8,7 @@ use std::{
 use rhizo_schemas::{Spend, TaskId};
 use tokio::time::Instant;
 
-use super::size::BYTES_PER_RESERVED_TOKEN;
+use super::{course::EMPTY_RESPONSE, size::BYTES_PER_RESERVED_TOKEN};
 use crate::{
     Delta, DeltaKind,
     calls::Work,
@@ -34,6 +34,8 @@ pub(crate) struct Relay {
 struct State {
     has_reported: bool,
     has_text: bool,
+    /// Observers have had pieces, and not yet the end.
+    is_open: bool,
     until_first_piece: Option<Duration>,
     bytes: usize,
     counted: Option<TokenCount>,
@@ -75,14 +77,14 @@ impl Relaying {
     pub(super) fn end(self, response: &ModelResponse) {
         let relay = &self.0;
         let mut state = lock(&relay.state);
-        if !state.has_text {
+        if !state.has_text && response.text != EMPTY_RESPONSE {
             state.text.clone_from(&response.text);
         }
         let redactor = relay.env.redactor();
         relay.send_words(DeltaKind::Reasoning, redactor.text(std::mem::take(&mut state.reasoning)));
         relay.send_words(DeltaKind::Text, redactor.text(std::mem::take(&mut state.text)));
         relay.send(DeltaKind::Ended);
-        state.until_first_piece = None;
+        state.is_open = false;
     }
 }
 
@@ -91,7 +93,7 @@ impl Drop for Relaying {
         let relay = &self.0;
         // The session that replaces a crashed one may have begun a request already.
         lock(&relay.env.providers.responding).retain(|_, other| !Arc::ptr_eq(other, relay));
-        if lock(&relay.state).until_first_piece.is_some() {
+        if lock(&relay.state).is_open {
             relay.send(DeltaKind::Discarded);
         }
     }
@@ -122,6 +124,7 @@ impl Relay {
         };
         held.push_str(words);
         self.send_words(kind, self.env.redactor().take_settled(held));
+        state.is_open = true;
     }
 
     fn send_words(&self, kind: fn(String) -> DeltaKind, words: String) {

@@ -77,8 +77,8 @@ impl Repeats {
     }
 
     pub(super) fn see(&mut self, call: &ToolCall, result: &str, failed: bool) {
-        let arguments =
-            serde_json::from_str::<Value>(&call.arguments).map_or(call.arguments.clone(), |it| it.to_string());
+        // Arguments that are no JSON are one mistake, however they differ.
+        let arguments = serde_json::from_str::<Value>(&call.arguments).unwrap_or_default().to_string();
         // An error's words may hold an id or a time, so only a success is told apart by them.
         let outcome = if failed { "" } else { result };
         let key = Digest::of(&[call.name.as_bytes(), arguments.as_bytes(), outcome.as_bytes()]);

@@ -39,6 +39,7 @@ impl Models {
     pub(super) fn new(work: &Arc<Work>, stored: Option<Retries>, has_conversed: bool) -> Self {
         let is_stored = stored.is_some();
         let mut retries = stored.unwrap_or_default();
+        retries.forget_lasting();
         retries.has_reached |= has_conversed;
         Self { work: work.clone(), choices: work.profile.template.models(), retries, is_stored, unlogged: None }
     }

@@ -40,7 +40,7 @@ impl Dialect for OpenAiChat {
         }
         think(ask, &mut body);
         cache(ask, &mut body);
-        let beside_tools = matches!(vendor, Vendor::OpenAi | Vendor::Xai);
+        let beside_tools = matches!(ask.maker(), Vendor::OpenAi | Vendor::Xai);
         let format = ask.schema(beside_tools).and_then(|result| schema::openai_format(result, vendor));
         if !request.tools.is_empty() && (beside_tools || format.is_none() || vendor == Vendor::OpenRouter) {
             body["tools"] = request.tools.iter().map(|tool| function(ask, tool)).collect();
