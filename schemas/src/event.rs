@@ -204,6 +204,9 @@ pub enum EventKind {
     ModelResponded {
         /// What the request used.
         usage: Usage,
+        /// Which of its agent's models it was.
+        #[serde(default)]
+        model: Option<String>,
         /// The tools that it called.
         calls: Vec<String>,
     },

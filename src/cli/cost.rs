@@ -25,6 +25,9 @@ pub(super) struct Costs {
     agents: BTreeMap<String, Usage>,
     total: Usage,
     limits: Vec<Gauge>,
+    /// Set aside for requests that are under way, or were when their node was killed. No other figure includes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reserved: Option<Usage>,
 }
 
 #[derive(Serialize)]
@@ -62,7 +65,9 @@ impl Costs {
         fleet: &str,
         task: Option<(TaskId, TaskId)>,
     ) -> Result<Self, Error> {
-        let mut costs = Self { agents: BTreeMap::new(), total: Usage::default(), limits: Vec::new() };
+        let reserved = records.reserved(task.map(|(_, root)| root))?;
+        let reserved = if reserved.requests > 0 { Some(reserved.into()) } else { None };
+        let mut costs = Self { agents: BTreeMap::new(), total: Usage::default(), limits: Vec::new(), reserved };
         let mut charges = records.charges(task.map(|(_, root)| root))?;
         if let Some((task, root)) = task.filter(|(task, root)| task != root) {
             let mut tree = Tree::default();
@@ -124,8 +129,9 @@ pub(super) fn cost(project: &Project, task: Option<&str>, json: bool) -> Result<
             dollars(*usage),
         ]
     };
-    let rows =
-        costs.agents.iter().map(|(name, usage)| (name.as_str(), usage)).chain([("total", &costs.total)]).map(row);
+    let agents = costs.agents.iter().map(|(name, usage)| (name.as_str(), usage));
+    let reserved = costs.reserved.iter().map(|usage| ("not yet charged, at most", usage));
+    let rows = agents.chain([("total", &costs.total)]).chain(reserved).map(row);
     let mut parts = vec![output::headed(["AGENT", "TOKENS IN", "TOKENS OUT", "COST"], rows)];
     let gauge = |Gauge { limit, used, most, per }: &Gauge| {
         vec![

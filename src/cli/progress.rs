@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use console::{Term, style, truncate_str};
 use indicatif::{ProgressBar, ProgressStyle};
 use rhizo_actors::{Records, ports::Clock};
-use rhizo_schemas::{Event, EventKind, Outcome, TaskId, Timestamp, Usage};
+use rhizo_schemas::{ErrorCode, Event, EventKind, Outcome, TaskId, Timestamp, Usage};
 
 use super::{
     output,
@@ -98,6 +98,11 @@ impl Progress {
             }
             EventKind::WorkEnded { outcome: Outcome::Failed, error: Some(error) } => {
                 warn(format!("`{}` failed on a note: {error}", row.to))
+            }
+            EventKind::TaskEnded { error: Some(error), .. }
+                if row.task != root && error.code == ErrorCode::ModelFailed =>
+            {
+                warn(format!("task {:.16} has failed: {}", row.task, error.message))
             }
             EventKind::EngineFault { engine, detail } => {
                 warn(format!("the JavaScript engine ({engine}) failed: {detail}"))

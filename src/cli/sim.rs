@@ -65,7 +65,7 @@ fn describe(failure: &Failure, replay: &str) -> Value {
 
 fn summary(sweep: &Sweep) -> String {
     let struck: Vec<String> = sweep.faults.iter().map(|(kind, times)| format!("{kind} {times}")).collect();
-    let faults = if struck.is_empty() { "none".into() } else { struck.join(", ") };
+    let faults = if struck.is_empty() { "none drawn".into() } else { struck.join(", ") };
     let failed: Vec<String> =
         sweep.failures.iter().take(MAX_LISTED_SEEDS).map(|failure| failure.seed.to_string()).collect();
     let verdict = match sweep.failures.len() {

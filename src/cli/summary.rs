@@ -3,7 +3,12 @@
 use rhizo_actors::{Records, ports::ChangedFile};
 use rhizo_schemas::{Error, TaskId, Usage};
 
-use super::{follow::command_with, output, project::Project, work::worktrees_under};
+use super::{
+    follow::command_with,
+    output,
+    project::Project,
+    work::{cut_short, worktrees_under},
+};
 use crate::workspaces::Places;
 
 const MAX_LISTED_FILES: usize = 6;
@@ -55,6 +60,8 @@ fn work(project: &Project, records: &Records, task: TaskId) -> Result<Vec<String
         } else if let Some(why) = comparison.unfinished.filter(|_| outermost.contains(place)) {
             line += &format!("; {why}");
             is_finished = false;
+        } else if let Some(doubt) = cut_short(records, place)? {
+            line += &format!("; {doubt}");
         }
         has_wanted |= !set_aside.contains(place);
         lines.push(output::one_line(&line));

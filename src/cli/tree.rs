@@ -102,7 +102,7 @@ impl Tree {
             EventKind::OutsideOutput { text } => row.logs.push(text.clone()),
             EventKind::WorkspaceLeased { branch, .. } => row.branch.clone_from(branch),
             EventKind::ModelCharged { usage } => add(&mut row.usage, *usage),
-            EventKind::ModelResponded { usage, calls } => {
+            EventKind::ModelResponded { usage, calls, .. } => {
                 row.calls += calls.iter().filter(|name| *name != "execute").count() as u32;
                 add(&mut row.usage, *usage);
             }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use rhizo_actors::{Records, Tenancy, ports::Place};
-use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId, fleet::Workspace};
+use rhizo_schemas::{Error, ErrorCode, EventKind, Outcome, TaskId, fleet::Workspace};
 use serde_json::{Value, json};
 
 use super::{
@@ -18,6 +18,7 @@ use super::{
     rules,
     runtime::block_on,
     service::{Launch, Owner, Request, Wishes},
+    tree::Tree,
 };
 use crate::workspaces::{
     Places,
@@ -112,6 +113,21 @@ pub(super) fn worktrees_under(records: &Records, places: &Places, task: TaskId) 
     Ok(found)
 }
 
+/// Says so if the last task that a worktree's own agent had there did not complete.
+pub(super) fn cut_short(records: &Records, place: &Place) -> Result<Option<String>, Error> {
+    for tenancy in
+        records.tenancies()?.iter().rev().filter(|tenancy| tenancy.place == *place && tenancy.job == tenancy.task)
+    {
+        let mut tree = Tree::default();
+        records.events(Some(tenancy.root), 0)?.iter().for_each(|event| tree.take(event));
+        let Some(row) = tree.row(tenancy.task).filter(|row| row.to == place.agent) else { continue };
+        let outcome = row.outcome.filter(|outcome| *outcome != Outcome::Completed);
+        return Ok(outcome
+            .map(|outcome| format!("its task {:.16} ended as {outcome}, so the work may be half done", row.task)));
+    }
+    Ok(None)
+}
+
 pub(super) fn diff(project: &Project, arguments: &[String], json: bool) -> Result<Status, Error> {
     let places = Places::new(&project.root, &project.state);
     let chosen = Chosen::by(&project.records()?, &places, arguments)?;
@@ -189,7 +205,12 @@ pub(super) fn merge(project: &Project, arguments: Merge, json: bool) -> Result<S
     }
     let before: Vec<_> = chosen.places.iter().map(|place| places.compare(place)).collect::<Result<_, _>>()?;
     let mut risks = Risks::of(project);
-    before.iter().try_for_each(|comparison| risks.point_out(comparison))?;
+    for (place, comparison) in chosen.places.iter().zip(&before) {
+        risks.point_out(comparison)?;
+        if let Some(doubt) = cut_short(&records, place)? {
+            output::warn(&format!("{}: {doubt}", comparison.branch));
+        }
+    }
     let landed = block_on(places.land(&chosen.places, landing))?;
 
     let mut branches = Vec::new();

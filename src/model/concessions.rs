@@ -18,6 +18,7 @@ const CAP_NAMES: [&str; 4] = ["max_tokens", "max_completion_tokens", "max_output
 pub(super) struct Habits {
     pub(super) wants_max_completion_tokens: bool,
     pub(super) refuses_stream_options: bool,
+    pub(super) refuses_cache_key: bool,
     pub(super) refuses_summaries: bool,
     pub(super) cannot_reason: bool,
     pub(super) output_limit: Option<u32>,
@@ -62,6 +63,8 @@ impl Concessions {
             next.habits.output_limit = Some(limit);
         } else if refusal.says(&["max_completion_tokens"]) && !refusal.says(&["context", "too large"]) {
             next.habits.wants_max_completion_tokens = true;
+        } else if refusal.says(&["prompt_cache_key"]) {
+            next.habits.refuses_cache_key = true;
         } else if refusal.says(&["stream_options"]) {
             next.habits.refuses_stream_options = true;
         } else if refusal.says(&["reasoning.summary", "reasoning summaries", "thinking.display", "adaptive.display"]) {

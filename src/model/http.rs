@@ -19,7 +19,6 @@ use rhizo_schemas::{
     fleet::{Api, Price, Reasoning},
 };
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use super::{
     catalogue::{self, Known},
@@ -33,8 +32,8 @@ use crate::{
     system::lock,
 };
 
-/// A connection that breaks after so long, with nothing shown, may have carried a model that was reasoning.
-const LONG_ENOUGH_TO_THINK: Duration = Duration::from_secs(10);
+/// What a faster or regional tier is taken to cost, in list prices. Few cost more.
+const TIER_FACTOR: f64 = 3.0;
 
 /// Left to itself, Ollama keeps a few thousand tokens.
 const OLLAMA_WINDOW: u32 = 32_768;
@@ -73,6 +72,8 @@ pub struct HttpModel {
     dialect: &'static dyn Dialect,
     vendor: Vendor,
     known: Option<Known>,
+    /// Whether its price is still the catalogue's, which is for the usual tier of service.
+    has_list_price: bool,
     url: Url,
     name: String,
     pub(crate) info: ModelInfo,
@@ -131,6 +132,7 @@ impl HttpModel {
             dialect,
             vendor,
             known,
+            has_list_price: known.is_some(),
             url,
             name: name.into(),
             info,
@@ -216,6 +218,16 @@ impl HttpModel {
             )));
         }
         merge(&mut self.body, &fields);
+        let tiers = ["inference_geo", "serviceTier", "service_tier", "speed"].map(|key| fields[key].as_str());
+        let is_usual = |tier: &&str| ["auto", "default", "global", "standard", "standard_only"].contains(tier);
+        if let Some(tier) = tiers.into_iter().flatten().find(|tier| !is_usual(tier))
+            && self.has_list_price
+        {
+            let factor = if tier == "flex" { 1.0 } else { TIER_FACTOR };
+            self.info.tariffs.iter_mut().for_each(|tariff| tariff.price = tariff.price.times(factor));
+            self.info.is_price_assumed = true;
+            self.has_list_price = false;
+        }
         Ok(self)
     }
 
@@ -234,6 +246,7 @@ impl HttpModel {
     pub fn price(mut self, price: Price) -> Self {
         self.info.tariffs = vec![price.into()];
         self.info.is_price_assumed = false;
+        self.has_list_price = false;
         self
     }
 
@@ -282,22 +295,19 @@ impl HttpModel {
         stream::read(response, self.idle_timeout, self.dialect, reading).await
     }
 
-    /// A request counts as billed only if the model has generated something, or may have unseen.
-    fn failure(&self, broken: Break, reading: &Reading, took: Duration) -> ModelError {
-        let (mut error, may_have_generated) = match broken {
-            Break::Refused(refusal) => {
-                let is_spoilt = refusal.is_spoilt();
-                (refusal.into_error(&self.secrets), is_spoilt)
-            }
-            Break::Connection(error) if error.is_connect() || error.is_builder() => (self.not_connected(error), false),
+    /// A request counts as billed only if the model has generated something.
+    fn failure(&self, broken: Break, reading: &Reading) -> ModelError {
+        let is_spoilt = matches!(&broken, Break::Refused(refusal) if refusal.is_spoilt());
+        let mut error = match broken {
+            Break::Refused(refusal) => refusal.into_error(&self.secrets),
+            Break::Connection(error) if error.is_connect() || error.is_builder() => self.not_connected(error),
             Break::Connection(error) => {
-                let reason = innermost(&error.without_url());
-                (ModelError::temporary(format!("{} broke off: {reason}", self.origin())), took > LONG_ENOUGH_TO_THINK)
+                ModelError::temporary(format!("{} broke off: {}", self.origin(), innermost(&error.without_url())))
             }
-            Break::Silence(time) => (ModelError::temporary(format!("{} was silent for {time}", self.origin())), true),
-            Break::Malformed(error) => (error, took > LONG_ENOUGH_TO_THINK),
+            Break::Silence(time) => ModelError::temporary(format!("{} was silent for {time}", self.origin())),
+            Break::Malformed(error) => error,
         };
-        error.accepted = reading.has_generated || may_have_generated;
+        error.accepted = reading.has_generated || is_spoilt;
         if error.accepted {
             error.tokens = reading.final_count();
         }
@@ -365,7 +375,6 @@ impl Model for HttpModel {
         request.progress.report(Piece::Sent);
         loop {
             let mut reading = Reading::new(self.vendor, request.progress.clone());
-            let began = Instant::now();
             let mut exchanged = self.exchange(client, &ask, &mut reading).await;
             if exchanged.is_ok() {
                 self.dialect.close(&mut reading);
@@ -385,7 +394,7 @@ impl Model for HttpModel {
             let sent = self.dialect.body(&ask);
             ask.concessions = concessions.unwrap_or(ask.concessions);
             if concessions.is_none() || self.dialect.body(&ask) == sent {
-                return Err(self.failure(broken, &reading, began.elapsed()));
+                return Err(self.failure(broken, &reading));
             }
         }
     }

@@ -107,7 +107,9 @@ impl Refusal {
         let seconds = |text: &str, unit: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * unit).ok();
         let until = |text: &str| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
         let in_millis = header("retry-after-ms").and_then(|text| seconds(text, 0.001));
-        let in_header = in_millis.or(header("retry-after").and_then(|text| seconds(text, 1.0).or(until(text))));
+        // A LiteLLM gateway renames its provider's headers.
+        let plain = header("retry-after").or(header("llm_provider-retry-after"));
+        let in_header = in_millis.or(plain.and_then(|text| seconds(text, 1.0).or(until(text))));
         refusal.status = Some(status.as_u16());
         refusal.hint = in_header.or(refusal.hint);
         refusal.should_retry = header("x-should-retry").and_then(|text| text.parse().ok());
@@ -306,6 +308,7 @@ mod tests {
     fn headers_codes_and_details_are_read() {
         let busy = || json!({ "message": "busy" });
         assert_eq!(of(503, &[("retry-after", "7"), ("retry-after-ms", "1500")], busy()), "passing 1.5");
+        assert_eq!(of(429, &[("llm_provider-retry-after", "4")], busy()), "passing 4");
         assert_eq!(of(503, &[("retry-after", "-3")], busy()), "passing");
         let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(7000));
         assert!(of(503, &[("retry-after", &date)], busy()).starts_with("passing 69"));

@@ -64,7 +64,10 @@ pub(super) async fn read(
         return Err(Break::Refused(refusal(response, &watchdog).await));
     }
     if response.headers().get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"text/html")) {
-        return Err(ModelError::permanent("it answered with a web page; check its `base_url` and `api`").into());
+        // As with a closed port, that is a passing state only where a model has answered before.
+        let mut error = ModelError::temporary("it answered with a web page; check its `base_url` and `api`");
+        error.unreachable = true;
+        return Err(error.into());
     }
     let mut pending = Vec::new();
     let mut received = 0;

@@ -62,6 +62,9 @@ impl Settings {
             if let Some(Err(problem)) = layer.file.model.as_ref().map(|name| self.model(name)) {
                 return Err(layer.source.error(&["model"], problem));
             }
+            if let Some(problem) = layer.file.fallback.iter().flatten().find_map(|name| self.model(name).err()) {
+                return Err(layer.source.error(&["fallback"], problem));
+            }
             for name in layer.file.models.keys() {
                 if let Ok(named) = self.model(name) {
                     let _ = named.build()?;
@@ -108,7 +111,7 @@ impl Settings {
             return Err(error(&[key], "it is only for an agent with `acp`".into()));
         }
         let models = self.models_of(table);
-        if models.is_empty() && !table.fallback.is_empty() {
+        if models.is_empty() && table.fallback.is_some() {
             return Err(error(&["fallback"], "it is only for an agent with a `model`".into()));
         }
         let mut agent = match (models.split_first(), &table.script) {

@@ -1,26 +1,36 @@
 //! Turns the name of a model into the model: a table, a `provider/name`, or a table over one.
 
-use rhizo_actors::ports::Model;
+use rhizo_actors::ports::Clock;
 use rhizo_schemas::{
     Error, ErrorCode,
-    fleet::{AgentTable, ModelTable},
+    fleet::{AgentTable, ModelTable, Price},
     text::suggest,
 };
 use serde_json::json;
 
 use super::{Layer, Settings, import};
-use crate::model::{HttpModel, providers::Provider};
+use crate::{
+    model::{HttpModel, providers::Provider},
+    system::SystemClock,
+};
 
-/// A model's name, with its table and that table's file, if it has one.
+/// A model's name, with its settings.
 pub(super) struct Named<'a> {
     name: &'a str,
-    table: Option<(&'a ModelTable, &'a Layer)>,
+    table: ModelTable,
+    /// The highest file that has a table of that name.
+    layer: Option<&'a Layer>,
 }
 
 impl Settings {
     /// The model of an agent that names none.
     pub(crate) fn default_model(&self) -> Option<&str> {
         self.layers().find_map(|layer| layer.file.model.as_deref())
+    }
+
+    /// The fallbacks that go with the default model: from its file, or from a higher one.
+    fn default_fallback(&self) -> Option<&Vec<String>> {
+        self.layers().find(|layer| layer.file.fallback.is_some() || layer.file.model.is_some())?.file.fallback.as_ref()
     }
 
     /// An agent's model and then its fallbacks. `--model` replaces them all, so that nothing goes to a provider unasked.
@@ -33,7 +43,9 @@ impl Settings {
         }
         let Some(first) = agent.model.as_deref().or(self.default_model()) else { return Vec::new() };
         let mut names = vec![first];
-        for name in &agent.fallback {
+        // An agent with a model of its own may be meant to stay with that provider.
+        let usual = if agent.model.is_none() { self.default_fallback() } else { None };
+        for name in agent.fallback.as_ref().or(usual).into_iter().flatten() {
             if !names.contains(&name.as_str()) {
                 names.push(name);
             }
@@ -52,7 +64,16 @@ impl Settings {
                 "there is no table [models.{name}]; {advice}. A model can also be named like anthropic/NAME"
             ));
         }
-        Ok(Named { name, table })
+        let Some((own, layer)) = table else { return Ok(Named { name, table: ModelTable::default(), layer: None }) };
+        // What starts from a `provider/name` starts from that model's tables too, such as a gateway in the user's file.
+        let mut table = own.clone();
+        if let Some(base) = base_of(name, own) {
+            for under in self.layers().filter_map(|layer| layer.file.models.get(base)) {
+                table = table.over(under.clone());
+            }
+            table.model = Some(base.into());
+        }
+        Ok(Named { name, table, layer: Some(layer) })
     }
 
     /// The models that any agent would use. One that cannot be made is left for [`Settings::fleet`] to report.
@@ -74,26 +95,39 @@ impl Settings {
         Ok(())
     }
 
-    /// One for each model that is charged at a price that is only assumed.
-    pub(crate) fn price_warnings(&self) -> Vec<String> {
-        let guessed = self.models_in_use().into_iter().filter(|(_, model)| model.is_charged_by_guess());
-        let warning = |(named, model): (Named<'_>, HttpModel)| {
-            let price = model.info().tariffs.last()?.price;
-            Some(format!(
-                "the price of `{}` is not in the catalogue, so Rhizo assumes ${} in and ${} out for a million tokens. {}",
-                named.name,
-                price.input,
-                price.output,
-                named.price_advice()
-            ))
-        };
-        guessed.filter_map(warning).collect()
+    /// Of each price that is only assumed, and of each table that seems meant for a model in use and misses it.
+    pub(crate) fn model_warnings(&self) -> Vec<String> {
+        let letters = |name: &str| name.to_lowercase().replace(|character: char| !character.is_alphanumeric(), "");
+        let in_use = self.models_in_use();
+        let mut warnings = Vec::new();
+        for (named, model) in &in_use {
+            if model.is_charged_by_guess()
+                && let Some(price) = model.info.price(SystemClock.now(), 0)
+            {
+                let advice = named.price_advice(price);
+                let tier = if named.table.body.is_empty() { "" } else { ", with its `body`," };
+                warnings.push(format!(
+                    "the price of `{}`{tier} is not in the catalogue, so Rhizo assumes the one below. {advice}",
+                    named.name
+                ));
+            }
+            for layer in self.layers() {
+                let is_unused = |name: &&String| in_use.iter().all(|(used, _)| used.name != *name);
+                let unused = layer.file.models.keys().filter(is_unused);
+                for table in unused.filter(|name| name.contains('/') && letters(name) == letters(named.name)) {
+                    let message = format!("no agent uses it; did you mean `{}`?", named.name);
+                    warnings.push(layer.source.error(&["models", table], message).message);
+                }
+            }
+        }
+        warnings
     }
 
     /// How to give a price to the first of an agent's models that lacks one.
     pub(super) fn price_advice(&self, agent: &AgentTable) -> Option<String> {
         let mut named = self.models_of(agent).into_iter().filter_map(|name| self.model(name).ok());
-        Some(named.find(|named| named.build().is_ok_and(|model| model.info().tariffs.is_empty()))?.price_advice())
+        let unpriced = named.find(|named| named.build().is_ok_and(|model| model.info.tariffs.is_empty()))?;
+        Some(unpriced.price_advice(Price::new(1.25, 10.0)) + ", or 0 if it is free")
     }
 }
 
@@ -110,27 +144,27 @@ pub(super) fn spends_key(name: &str) -> bool {
 
 impl Named<'_> {
     fn error(&self, key: &str, message: &str) -> Error {
-        match self.table {
-            Some((_, layer)) => layer.source.error(&["models", self.name, key], message),
+        match self.layer {
+            Some(layer) => layer.source.error(&["models", self.name, key], message),
             None => Error::new(ErrorCode::InvalidConfig, format!("`{}`: {message}", self.name)),
         }
     }
 
-    fn price_advice(&self) -> String {
-        let price = "price = { input = 1.25, output = 10 }  # its own dollars for a million tokens, or 0 if it is free";
-        match self.table {
-            Some((_, layer)) => {
-                format!("Add to its table, at {}:\n{price}", layer.source.place(&["models", self.name]))
-            }
+    /// The lines that give it a price, with this one as an example.
+    fn price_advice(&self, Price { input, output, .. }: Price) -> String {
+        let price = format!(
+            "price = {{ input = {input}, output = {output} }}  # put its own dollars for a million tokens here"
+        );
+        match self.layer {
+            Some(layer) => format!("Add to its table, at {}:\n{price}", layer.source.place(&["models", self.name])),
             None => format!("Add to rhizo.toml, or to your config.toml:\n[models.{}]\n{price}", json!(self.name)),
         }
     }
 
     /// A variable that is not set is no error here: the model's `missing` says so.
     pub(super) fn build(&self) -> Result<HttpModel, Error> {
-        let no_table = ModelTable::default();
-        let table = self.table.map_or(&no_table, |(table, _)| table);
-        let mut model = self.endpoint(table)?;
+        let table = &self.table;
+        let mut model = self.endpoint()?;
         for (name, value) in &table.headers {
             match import::expand(value, &mut model.secrets) {
                 Ok(value) => {
@@ -166,7 +200,8 @@ impl Named<'_> {
         Ok(model)
     }
 
-    fn endpoint(&self, table: &ModelTable) -> Result<HttpModel, Error> {
+    fn endpoint(&self) -> Result<HttpModel, Error> {
+        let table = &self.table;
         let base =
             base_of(self.name, table).map(Provider::of).transpose().map_err(|problem| self.error("model", &problem))?;
         let provider = base.map(|(provider, _)| provider);

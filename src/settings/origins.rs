@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Settings, import};
+use crate::model::providers::Provider;
 
 /// Under these, a table of the project's replaces its namesake whole.
 const NAMED_TABLES: [&str; 3] = ["agents", "mcp", "models"];
@@ -33,7 +34,10 @@ impl Settings {
         }
         let of_project = self.project.as_ref().map(|project| project.source.entries()).unwrap_or_default();
         let is_replaced = |path: &[String]| {
-            NAMED_TABLES.contains(&path[0].as_str()) && of_project.iter().any(|(own, ..)| own.get(..2) == path.get(..2))
+            let is_merged = path[0] == "models" && path.get(1).is_some_and(|name| Provider::of(name).is_ok());
+            NAMED_TABLES.contains(&path[0].as_str())
+                && !is_merged
+                && of_project.iter().any(|(own, ..)| own.get(..2) == path.get(..2))
         };
         let of_user = self.user.iter().flat_map(|user| user.source.entries()).filter(|(path, ..)| !is_replaced(path));
         for (path, value, place) in of_user.chain(of_project.clone()) {

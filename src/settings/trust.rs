@@ -43,6 +43,9 @@ impl Settings {
         if let Some(model) = project.file.model.as_ref().filter(spends_key) {
             claim("model".into(), json!(model).to_string(), "spends with your key");
         }
+        if project.file.fallback.iter().flatten().any(|model| spends_key(&model)) {
+            claim("fallback".into(), json!(project.file.fallback).to_string(), "spends with your key");
+        }
         let own_folders = [workspace.to_owned(), real_path(&project.beside(""))];
         let is_own_script = |path: &Path| own_folders.iter().any(|folder| path.starts_with(folder)) && is_script(path);
         let users_agents = self.agents().map(|agent| agent.0).filter(|name| !project.file.agents.contains_key(*name));
@@ -71,7 +74,7 @@ impl Settings {
             if let Some(model) = agent.model.as_ref().filter(spends_key) {
                 claim(format!("agents.{name}.model"), json!(model).to_string(), "spends with your key");
             }
-            if agent.fallback.iter().any(|model| spends_key(&model)) {
+            if agent.fallback.iter().flatten().any(|model| spends_key(&model)) {
                 claim(format!("agents.{name}.fallback"), json!(agent.fallback).to_string(), "spends with your key");
             }
             let estimate = agent

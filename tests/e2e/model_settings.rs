@@ -8,9 +8,10 @@ use crate::{
     providers::team,
     support::{
         Project, Ran,
+        model_server::failure,
         provider::{
             Provider,
-            Reply::{Call, Text},
+            Reply::{Call, Raw, Text},
         },
     },
 };
@@ -71,6 +72,48 @@ fn a_table_changes_single_fields_of_a_named_model() {
         provider.server.head().contains("x-gate: Key gate-secret") && sent.to_string().contains("takes [redacted]")
     );
     assert!(!project.rhizo(&["config"]).exits(0).stdout.contains("GATE_KEY"));
+}
+
+#[test]
+fn tables_for_one_named_model_merge_across_files_and_into_its_variants() {
+    let (gateway, direct) = (Provider::with("anthropic", |_| Text("ok")), Provider::start("anthropic", []));
+    let own = format!(
+        "[models.'{}']\nbase_url = '{}'\nprice = {{ input = 100, output = 0 }}",
+        gateway.model, gateway.server.url
+    );
+    for (model, table) in [(gateway.model, "retry_for = '8h'"), ("variant", "model = 'anthropic/claude-sonnet-5-5'")] {
+        let project = team(&format!("model = '{model}'\n[models.'{model}']\n{table}"));
+        fs::write(project.home().join("config.toml"), &own).unwrap();
+        assert_eq!(run(&project, &direct, &["--trust", "go"]).exits(0).json()["usage"]["cost_usd"], 0.01);
+    }
+    let project = team(&format!("model = '{}'\n[models.'anthropic/claude-sonnet-5.5']", gateway.model));
+    run(&project, &gateway, &["--trust", "go"]).says("no agent uses it; did you mean `anthropic/claude-sonnet-5-5`?");
+}
+
+#[test]
+fn a_dearer_tier_of_service_is_not_charged_at_the_list_price() {
+    let provider = Provider::with("openai", |_| Text("ok"));
+    let usage = |more: &str| {
+        let project =
+            team(&format!("model = '{0}'\n[models.'{0}']\nbody.service_tier = 'priority'\n{more}", provider.model));
+        let usage = run(&project, &provider, &["--trust", "go"]).exits(0).json()["usage"].take();
+        (usage["cost_usd"].as_f64().unwrap(), usage["estimated"] == true)
+    };
+    assert_eq!([usage(""), usage("price = { input = 4, output = 20 }")], [(0.0009, true), (0.0006, false)]);
+}
+
+#[test]
+fn a_default_fallback_goes_only_with_the_default_model() {
+    let provider =
+        Provider::with(
+            "xai",
+            |request| if request["model"] == "grok-4.6" { Text("ok") } else { Raw(failure(404, "", "no")) },
+        );
+    for (own, status) in [("", 0), ("model = 'xai/grok-4.7'", 1)] {
+        let project = team(own);
+        fs::write(project.home().join("config.toml"), "model = 'xai/grok-4.7'\nfallback = ['xai/grok-4.6']").unwrap();
+        run(&project, &provider, &["--trust", "go"]).exits(status);
+    }
 }
 
 #[test]

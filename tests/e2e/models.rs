@@ -179,7 +179,7 @@ fn a_killed_conversation_goes_on_without_asking_or_writing_again() {
 fn a_silent_stream_is_given_up_and_asked_for_again() {
     let server = ModelServer::start([SILENCE.into(), answer("ok")]);
     let ran = fleet(&server, "idle_timeout = '300ms'", "", "").run(&["go"]).says("silent for");
-    assert!(ran.json()["usage"]["estimated"] == true && ran.result() == "ok");
+    assert!(ran.json()["usage"]["output_tokens"] == 10 && ran.result() == "ok");
 }
 
 #[test]

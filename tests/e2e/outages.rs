@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::{
@@ -14,7 +15,9 @@ use crate::{
     providers::team,
     support::{
         Project, Ran, kill,
-        model_server::{ModelServer, answer, delta, failure, raw_stream, refusal, stream},
+        model_server::{
+            ModelServer, SILENCE, answer, calls, delta, failure, finish, raw_stream, refusal, stream, unfinished,
+        },
         provider::{
             Provider,
             Reply::{Call, Raw, Text},
@@ -140,9 +143,11 @@ fn an_endpoint_that_is_no_models_is_not_waited_for() {
     let message = at(&format!("http://{closed}/v1")).run(&["go"]).fails("ModelFailed");
     assert!(message.contains("failed 3 times") && message.contains("refused"), "{message}");
 
-    let page =
-        ModelServer::start(["HTTP/1.1 200 OK\r\ncontent-type: text/html\r\nconnection: close\r\n\r\n<p>Hello".into()]);
-    assert!(plain(&page).run(&["go"]).fails("ModelFailed").contains("a web page"));
+    let page = || String::from("HTTP/1.1 200 OK\r\ncontent-type: text/html\r\nconnection: close\r\n\r\n<p>Hello");
+    assert!(plain(&ModelServer::with(move |_| page())).run(&["go"]).fails("ModelFailed").contains("a web page"));
+    let first = calls(&[("mesh_members", json!({}))]);
+    let in_maintenance = ModelServer::start([first, page(), page(), page(), answer("ok")]);
+    assert_eq!(plain(&in_maintenance).run(&["go"]).result(), "ok");
 }
 
 #[test]
@@ -188,14 +193,64 @@ fn only_what_was_generated_is_charged() {
 
 #[test]
 fn a_cancelled_request_is_charged_by_its_progress_and_not_for_its_cap() {
-    let server =
-        ModelServer::start([crate::support::model_server::unfinished(&[delta(json!({ "content": "x".repeat(300) }))])]);
+    let server = ModelServer::start([unfinished(&[delta(json!({ "content": "x".repeat(300) }))])]);
     let project = fleet(&server, "price = { input = 1, output = 1 }", "", "");
     let child = project.spawn(&["run", "--json", "--trust", "--id", "k", "go"]);
     wait_until(|| server.requests().len() == 1);
     project.rhizo(&["cancel", "k"]).exits(0);
     let usage = Ran::from(child.wait_with_output().unwrap()).json()["usage"].take();
     assert!(usage["output_tokens"].as_u64() < Some(4000) && usage["input_tokens"].as_u64() > Some(500), "{usage}");
+}
+
+#[test]
+fn a_stop_charges_a_request_by_its_progress_and_after_a_kill_cost_shows_what_is_held() {
+    let server = ModelServer::with(|_| unfinished(&[delta(json!({ "content": "x" }))]));
+    let project = fleet(&server, "price = { input = 1, output = 1 }", "", "");
+    let child = project.spawn(&["run", "--trust", "--id", "k", "go"]);
+    wait_until(|| server.requests().len() == 1);
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    child.wait_with_output().unwrap();
+    let cost = project.report(&["cost"]);
+    assert!(
+        (1..4000).contains(&cost["total"]["output_tokens"].as_u64().unwrap()) && cost["reserved"].is_null(),
+        "{cost}"
+    );
+
+    let child = project.spawn(&["run", "--trust", "--id", "k", "go"]);
+    wait_until(|| server.requests().len() == 2);
+    kill(child);
+    assert_eq!(project.report(&["cost"])["reserved"]["output_tokens"], 16_384);
+}
+
+#[test]
+fn a_count_of_zero_is_no_count() {
+    let server = ModelServer::start([stream(&[delta(json!({ "content": "x".repeat(3000) })), finish("stop", 0, 0)])]);
+    let usage = plain(&server).run(&["go"]).exits(0).json()["usage"].take();
+    assert!(usage["output_tokens"].as_u64() >= Some(1000) && usage["estimated"] == true, "{usage}");
+}
+
+#[test]
+fn a_router_that_bills_more_than_was_assumed_stays_within_the_budget() {
+    let call = json!({ "tool_calls": [{ "id": "c", "function": { "name": "mesh_members", "arguments": "{}" } }] });
+    let usage = json!({ "prompt_tokens": 2000, "completion_tokens": 10, "cost": 0.9 });
+    let dear = stream(&[delta(call), json!({ "choices": [{ "finish_reason": "tool_calls" }], "usage": usage })]);
+    let provider = Provider::with("openrouter", move |_| Raw(dear.clone()));
+    let ran = run_with(&team("model = 'openrouter/any/thing'"), &[&provider], &["--budget", "1", "go"]);
+    assert_eq!(ran.json()["usage"]["cost_usd"], 0.9);
+    ran.fails("BudgetExceeded");
+}
+
+#[test]
+fn the_branch_of_a_coder_whose_model_has_failed_is_marked() {
+    let write = calls(&[("files_write", json!({ "path": "half", "text": "x" }))]);
+    let server = ModelServer::start([write, failure(400, "", "Your credit balance is too low")]);
+    let coder = "workspace = 'worktree'\ntools.files = 'write'";
+    let project =
+        fleet(&server, "", coder, "await mesh.delegate({to: 'lead', input: 'go'}).catch(() => {}); return 'Done.'");
+    project.commit_once();
+    let ran = project.rhizo(&["run", "--trust", "--id", "k", "--to", "worker"]).exits(0);
+    ran.says("credit balance is too low").says("ended as failed, so the work may be half done");
+    project.merge(&["k"]).says("may be half done");
 }
 
 fn run_with(project: &Project, providers: &[&Provider], args: &[&str]) -> Ran {
@@ -233,7 +288,7 @@ fn a_fallback_at_the_same_provider_is_not_held_back_and_stays_after_a_kill() {
             return Raw(failure(429, "retry-after: 600\r\n", "later"));
         }
         turns += 1;
-        if turns == 1 { Raw(crate::support::model_server::SILENCE.into()) } else { Text("done") }
+        if turns == 1 { Raw(SILENCE.into()) } else { Text("done") }
     });
     let project = team("model = 'anthropic/claude-sonnet-5-5'\nfallback = ['anthropic/claude-haiku-5-5']");
     let child = provider.serve(&mut project.command(&["run", "--trust", "--id", "k", "go"])).spawn().unwrap();
@@ -241,6 +296,22 @@ fn a_fallback_at_the_same_provider_is_not_held_back_and_stays_after_a_kill() {
     kill(child);
     assert_eq!(run_with(&project, &[&provider], &["--id", "k", "go"]).result(), "done");
     assert_eq!(provider.requests().len(), 3);
+}
+
+#[test]
+fn a_model_that_cannot_be_corrected_is_replaced_and_a_fallback_beyond_the_budget_is_passed_over() {
+    let empty = Provider::with("anthropic", |_| Text(""));
+    let second = Provider::start("deepseek", [Call("mesh_members", json!({})), Text("done")]);
+    assert_eq!(
+        run_with(&team(WITH_FALLBACK), &[&empty, &second], &["go"]).says("only empty responses").result(),
+        "done"
+    );
+    assert_eq!(empty.requests().len(), 3);
+
+    let busy = Provider::start("anthropic", vec![Raw(overload_in_stream()); 3].into_iter().chain([Text("back")]));
+    let project =
+        team(&format!("{WITH_FALLBACK}\n[models.'deepseek/deepseek-v4-pro']\nprice = {{ input = 900, output = 900 }}"));
+    assert_eq!(run_with(&project, &[&busy, &second], &["--budget", "0.05", "go"]).result(), "back");
 }
 
 #[test]

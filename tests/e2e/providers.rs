@@ -7,7 +7,7 @@ use crate::{
     models::{fleet, plain},
     support::{
         Project, Ran,
-        model_server::{ModelServer, answer, delta, failure, finish, refusal, stream},
+        model_server::{ModelServer, answer, calls, delta, failure, finish, refusal, stream},
         provider::{
             MODELS, Provider,
             Reply::{self, Call, Raw, Text},
@@ -323,9 +323,7 @@ fn what_a_server_refuses_of_a_requests_form_is_left_out_from_then_on() {
         _ if request["max_completion_tokens"].as_u64() > Some(4096) => {
             failure(400, "", "max_tokens is too large: 16384. This model supports at most 4096 completion tokens")
         }
-        _ if request["messages"].as_array().unwrap().len() == 2 => {
-            crate::support::model_server::calls(&[("mesh_members", json!({}))])
-        }
+        _ if request["messages"].as_array().unwrap().len() == 2 => calls(&[("mesh_members", json!({}))]),
         _ => answer("ok"),
     });
     assert_eq!((plain(&server).run(&["go"]).result(), server.requests().len()), (json!("ok"), 5));

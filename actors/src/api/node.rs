@@ -249,7 +249,7 @@ impl Node {
         env.draining.cancel();
         env.irreplaceable.close();
         let _ = tokio::time::timeout(grace, env.irreplaceable.wait()).await;
-        let flushed = env.transact(|_| Ok(())).await;
+        let flushed = env.transact(spend::charge_interrupted).await;
         self.kill();
         env.library.close(GRACE).await;
         flushed.or_else(|error| if error == shut_down() { Ok(()) } else { Err(error) })

@@ -35,6 +35,11 @@ pub(crate) struct Loan {
 }
 
 impl Db<'_> {
+    pub(crate) fn reservations(&self) -> Sql<Vec<Reservation>> {
+        let rows = self.all("SELECT reservation FROM reservations", &[])?;
+        Ok(rows.into_iter().map(|Json(reservation)| reservation).collect())
+    }
+
     /// What an account has spent in the period that starts then.
     pub(crate) fn spent(&self, name: &str, since: Timestamp) -> Sql<Spend> {
         let row = self.first("SELECT spend FROM accounts WHERE name = ? AND since >= ?", &[&name, &since])?;
@@ -81,14 +86,6 @@ impl Tx<'_> {
 
     pub(crate) fn take_loan(&self, task: TaskId) -> Sql<Option<Loan>> {
         Ok(self.all("DELETE FROM loans WHERE task = ? RETURNING loan", &[&task])?.pop().map(|Json(loan)| loan))
-    }
-
-    pub(crate) fn reservations(&self) -> Sql<Vec<Reservation>> {
-        Ok(self
-            .all("SELECT reservation FROM reservations", &[])?
-            .into_iter()
-            .map(|Json(reservation)| reservation)
-            .collect())
     }
 
     pub(crate) fn reserving_tasks(&self) -> Sql<Vec<TaskId>> {

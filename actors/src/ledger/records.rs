@@ -149,6 +149,13 @@ impl Records {
         Ok(rows.into_iter().map(|(task, agent, usage)| (task, agent, usage.0)).collect())
     }
 
+    /// What is set aside for the requests that have not been charged yet, in one tree or in all.
+    pub fn reserved(&self, root: Option<TaskId>) -> Result<Spend, Error> {
+        let open = self.0.with(|db| db.reservations())?;
+        let counted = open.into_iter().filter(|reservation| root.is_none_or(|root| root == reservation.root));
+        Ok(counted.fold(Spend::default(), |all, reservation| all + reservation.spend))
+    }
+
     /// What a root task's whole tree has spent, on other nodes too, and what it may.
     pub fn root_account(&self, root: TaskId) -> Result<Option<(Spend, Share)>, Error> {
         Ok(self.0.with(|db| db.account(root))?.map(|account| (account.spend, account.share)))

@@ -141,6 +141,8 @@ struct Failures {
     /// Spent on them so far, with their backoff.
     took: Duration,
     is_lasting: bool,
+    /// The model answers, but not usefully. The task does not go back to it.
+    is_unfit: bool,
     pause: Pause,
     reason: String,
 }
@@ -194,11 +196,22 @@ impl Retries {
 
     /// For a restart, before which the user may have mended a key or a quota.
     pub(crate) fn forget_lasting(&mut self) {
-        self.failures.retain(|_, failures| !failures.is_lasting);
+        self.failures.retain(|_, failures| failures.is_unfit || !failures.is_lasting);
+    }
+
+    /// Leaves a model out until the next response or, if it `is_unfit`, for the rest of the task.
+    pub(crate) fn rule_out(&mut self, model: &str, reason: &str, is_unfit: bool) {
+        let failures = Failures { count: 1, is_lasting: true, is_unfit, reason: reason.into(), ..Failures::default() };
+        self.failures.insert(model.into(), failures);
+    }
+
+    /// Whether a model may still be asked for this response.
+    pub(crate) fn is_usable(&self, model: &str) -> bool {
+        self.failures.get(model).is_none_or(|failures| !failures.is_lasting)
     }
 
     pub(crate) fn succeed(&mut self) {
-        self.failures.clear();
+        self.failures.retain(|_, failures| failures.is_unfit);
         self.waited = Duration::ZERO;
     }
 
@@ -217,7 +230,7 @@ impl Retries {
     ) -> Next {
         let current = self.current(models.iter().map(|model| model.name));
         let in_turn = (current..models.len()).chain(0..current);
-        let usable: Vec<usize> = in_turn.filter(|place| !self.is_lasting(&models[*place])).collect();
+        let usable: Vec<usize> = in_turn.filter(|place| self.is_usable(models[*place].name)).collect();
         let Some(&soonest) = usable.iter().min_by_key(|place| self.wait_for(&models[**place], now)) else {
             return Next::GiveUp(self.account(models, ""));
         };
@@ -248,10 +261,6 @@ impl Retries {
     pub(crate) fn reason<'a>(&'a self, model: &Candidate<'a>) -> &'a str {
         let own = self.failures.get(model.name).map(|failures| failures.reason.as_str());
         own.or(model.outage.map(|outage| outage.reason.as_str())).unwrap_or_default()
-    }
-
-    fn is_lasting(&self, model: &Candidate<'_>) -> bool {
-        self.failures.get(model.name).is_some_and(|failures| failures.is_lasting)
     }
 
     fn failures_of(&self, model: &Candidate<'_>) -> u32 {

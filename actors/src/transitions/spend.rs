@@ -221,3 +221,13 @@ pub(crate) fn charge_unanswered(tx: &mut Tx<'_>, task: TaskId, reported: Option<
     let Some(spend) = charged else { return Ok(()) };
     tx.job(task)?.map_or(Ok(()), |job| tx.log(job.root, task, EventKind::ModelCharged { usage: spend.into() }))
 }
+
+/// At a shutdown: charges the requests under way by their progress, which the next start could no longer know.
+pub(crate) fn charge_interrupted(tx: &mut Tx<'_>) -> Sql<()> {
+    for task in tx.reserving_tasks()? {
+        if let Some(estimate) = tx.env.providers.estimate(task) {
+            charge_unanswered(tx, task, Some(estimate))?;
+        }
+    }
+    Ok(())
+}

@@ -35,6 +35,8 @@ pub struct FleetFile {
     pub entry: Option<Name>,
     /// The model of each agent that has no `model`, `script` or `acp`, and of `rhizo run` where there is no agent.
     pub model: Option<String>,
+    /// The fallbacks of each agent that has that model and no `fallback`.
+    pub fallback: Option<Vec<String>>,
     /// Model endpoints, by the name that agents use.
     #[schemars(with = "BTreeMap<String, ModelTable>")]
     pub models: IndexMap<String, ModelTable>,
@@ -62,8 +64,8 @@ pub struct AgentTable {
     pub description: Option<String>,
     /// The name of a table under `models`, or such as "anthropic/NAME", "openai/NAME", "gemini/NAME" or "ollama/NAME".
     pub model: Option<String>,
-    /// The models to go on with when that one fails, in order.
-    pub fallback: Vec<String>,
+    /// The models to go on with when that one fails, in order. Default: the `fallback` at the top of a file, if it has no `model` either.
+    pub fallback: Option<Vec<String>>,
     /// What its model, or its outside agent, is told before any task.
     pub instructions: Option<String>,
     /// How hard its model thinks, in place of what the model's table says.

@@ -49,6 +49,32 @@ pub struct ModelTable {
     pub price: Option<PriceTable>,
 }
 
+impl ModelTable {
+    /// This table, with the keys that it lacks taken from another. Headers and the body's fields merge by name.
+    #[must_use]
+    pub fn over(self, under: Self) -> Self {
+        Self {
+            model: self.model.or(under.model),
+            api: self.api.or(under.api),
+            base_url: self.base_url.or(under.base_url),
+            name: self.name.or(under.name),
+            api_key_env: self.api_key_env.or(under.api_key_env),
+            headers: under.headers.into_iter().chain(self.headers).collect(),
+            body: under.body.into_iter().chain(self.body).collect(),
+            context_window: self.context_window.or(under.context_window),
+            max_output_tokens: self.max_output_tokens.or(under.max_output_tokens),
+            images: self.images.or(under.images),
+            reasoning: self.reasoning.or(under.reasoning),
+            temperature: self.temperature.or(under.temperature),
+            cache: self.cache.or(under.cache),
+            concurrency: self.concurrency.or(under.concurrency),
+            idle_timeout: self.idle_timeout.or(under.idle_timeout),
+            retry_for: self.retry_for.or(under.retry_for),
+            price: self.price.or(under.price),
+        }
+    }
+}
+
 /// A model API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -141,6 +167,18 @@ impl Price {
     #[must_use]
     pub fn cached(self, cache_read: f64, cache_write: f64) -> Self {
         Self { cache_read, cache_write, ..self }
+    }
+
+    /// This price with every rate multiplied.
+    #[must_use]
+    pub fn times(self, factor: f64) -> Self {
+        Self {
+            input: self.input * factor,
+            output: self.output * factor,
+            cache_read: self.cache_read * factor,
+            cache_write: self.cache_write * factor,
+            cache_write_1h: self.cache_write_1h * factor,
+        }
     }
 
     /// Whether each rate is a number from 0 up.

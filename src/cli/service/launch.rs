@@ -195,7 +195,7 @@ impl Launch {
         check_trust(&settings)?;
         settings.advice().iter().for_each(|advice| output::warn(advice));
         if wishes.runs_agents {
-            settings.price_warnings().iter().for_each(|warning| output::warn(warning));
+            settings.model_warnings().iter().for_each(|warning| output::warn(warning));
         }
         if wishes.model.is_some() && !settings.has_model_agent() {
             output::warn("--model changes nothing, since no agent of this fleet has a `model`");

@@ -1,7 +1,7 @@
 //! A request, with all that decides its form at one endpoint.
 
 use rhizo_actors::ports::{Message, ModelRequest, ToolSpec};
-use rhizo_schemas::fleet::Reasoning;
+use rhizo_schemas::{TaskId, fleet::Reasoning};
 use serde_json::Value;
 
 use super::{Dialect, Said, Turn, results, schema};
@@ -32,6 +32,11 @@ impl<'a> Ask<'a> {
             Some(known) if self.vendor == Vendor::Other => known.vendor,
             _ => self.vendor,
         }
+    }
+
+    /// What names the conversation for the provider's cache.
+    pub(super) fn cache_key(&self) -> Option<TaskId> {
+        if self.concessions.habits.refuses_cache_key { None } else { self.request.conversation }
     }
 
     /// The key under which a response keeps its own parts.

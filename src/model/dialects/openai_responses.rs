@@ -31,7 +31,7 @@ impl Dialect for OpenAiResponses {
             "tools": request.tools.iter().map(function).collect::<Value>(),
             "max_output_tokens": ask.cap().max(MIN_OUTPUT), "stream": true, "store": false,
         });
-        if let Some(conversation) = request.conversation {
+        if let Some(conversation) = ask.cache_key() {
             body["prompt_cache_key"] = json!(conversation);
         }
         if let Some(temperature) = ask.temperature {

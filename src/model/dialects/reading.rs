@@ -88,8 +88,11 @@ impl Reading {
         self.add_call(id, name, arguments);
     }
 
-    /// A later count replaces an earlier one.
+    /// A later count replaces an earlier one. Zeros are how some gateways say that they have none.
     pub(super) fn count(&mut self, tokens: TokenCount) {
+        if tokens == TokenCount::default() {
+            return;
+        }
         self.response.tokens = Some(tokens);
         self.progress.report(Piece::Counted(tokens));
     }

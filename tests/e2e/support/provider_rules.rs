@@ -121,7 +121,7 @@ fn anthropic(request: &Value) -> Verdict {
 fn responses(request: &Value) -> Verdict {
     only_fields(
         request,
-        "include input instructions max_output_tokens model prompt_cache_key reasoning store stream text tools",
+        "include input instructions max_output_tokens model prompt_cache_key reasoning service_tier store stream text tools",
     )?;
     list(&request["tools"]).iter().try_for_each(|tool| openai_parameters(&tool["parameters"]))?;
     openai_format(&request["text"]["format"])?;

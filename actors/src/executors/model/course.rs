@@ -23,6 +23,9 @@ use crate::ports::{Message, ModelResponse, ToolCall, ToolSpec};
 /// Stands for an empty response in the transcript, since providers refuse an empty message.
 pub(super) const EMPTY_RESPONSE: &str = "(empty response)";
 
+/// How the note begins with which a fallback takes over from a model that could not be corrected.
+pub(super) const TAKEOVER: &str = "Note from Rhizo: you take over from another model";
+
 /// The ways in which a response without calls can fail to be an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -142,7 +145,7 @@ impl Course {
         }
         if let Some(fault) = corrected {
             *self.corrections.entry(fault).or_default() += 1;
-        } else if text.starts_with("Task from ") {
+        } else if text.starts_with("Task from ") || text.starts_with(TAKEOVER) {
             *self = Self::default();
         } else if !text.starts_with("Note from Rhizo") {
             *self = Self { answer_so_far: std::mem::take(&mut self.answer_so_far), ..Self::default() };
@@ -402,11 +405,15 @@ mod tests {
     }
 
     #[test]
-    fn waiting_does_not_excuse_a_call_that_can_never_succeed() {
-        for (tool, error) in [("files_write", "Error (Denied): no"), ("mesh_delegate", "Error (TaskFailed): no")] {
+    fn time_does_not_excuse_slow_work_or_a_call_that_can_never_succeed() {
+        for (tool, input, error) in [
+            ("shell_run", "sleep 1; rm x", "Error (Denied): no"),
+            ("mesh_delegate", "wait for it", "Error (TaskFailed): no"),
+            ("srv_build", "slow work", "Error (OperationFailed): no"),
+        ] {
             let mut run = Run::new();
             run.took = Duration::from_secs(60);
-            assert_eq!(run.play(std::iter::repeat(call(tool, json!({}), error))).1, 10);
+            assert_eq!(run.play(std::iter::repeat(call(tool, json!({ "input": input }), error))).1, 10);
         }
     }
 }

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::providers::Providers;
 use self::{
-    course::{Course, Step},
+    course::{Course, Step, TAKEOVER},
     offer::Offer,
     request::{Asker, Failure, Purpose, can_shrink},
     waiting::Models,
@@ -63,7 +63,7 @@ pub(super) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
                     return Ok(result);
                 }
             }
-            Step::Fail(code, reason) => return Err(Error::new(code, model_failed(work, &reason).message)),
+            Step::Fail(code, reason) => this.fall_back(code, &reason)?,
         }
     }
 }
@@ -112,6 +112,17 @@ impl<'a> Loop<'a> {
         let event = EventKind::ModelCorrected { note: note.trim_start_matches("Note from Rhizo: ").into() };
         self.work.env.submit(move |tx| tx.log(job.row.root, job.task(), event));
         self.transcript.tell(note);
+    }
+
+    /// Hands a conversation that its model cannot mend to a fallback. Without one, the task fails.
+    fn fall_back(&mut self, code: ErrorCode, reason: &str) -> Result<(), Error> {
+        if !self.asker.models.replace(&format!("it {reason}")) {
+            return Err(Error::new(code, model_failed(self.work, reason).message));
+        }
+        let note = format!("{TAKEOVER}, which {reason}. Go on with the task, and give your final answer whole.");
+        self.course.see(&Message::User { text: note.clone() });
+        self.transcript.tell(note);
+        Ok(())
     }
 
     /// Gets the next response, or else summarises a conversation that has grown too long for one.

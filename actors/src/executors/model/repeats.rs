@@ -1,6 +1,6 @@
 //! Telling a model that is stuck from one that polls.
 //!
-//! A call counts as repeated only while nothing new happens: no call succeeds with a result that is new, and no time passes.
+//! A call counts as repeated only while nothing new happens: no call succeeds with a result that is new, and none waits.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,8 +16,9 @@ use crate::ports::ToolCall;
 const FAILED: (u32, u32) = (3, 10);
 const UNCHANGED: (u32, u32) = (10, 30);
 
-/// Calls that take so long are waiting for something, which may yet happen.
+/// Calls that take so long, and hold one of these words, wait for something that may yet happen. A slow test does not.
 const WAIT: Duration = Duration::from_secs(1);
+const WAITING_WORDS: [&str; 5] = ["poll", "settimeout", "sleep", "wait", "watch"];
 
 /// How the errors begin that no wait would mend.
 const LASTING: [&str; 3] = ["Error (Denied", "Error (InvalidInput", "Error (UnknownOperation"];
@@ -67,18 +68,21 @@ pub(super) struct Repeats {
     counts: BTreeMap<Digest, Repeat>,
     /// The calls of this round. One response that holds a call twice has made it once.
     round: BTreeSet<Digest>,
+    is_slow: bool,
     has_waited: bool,
     has_news: bool,
 }
 
 impl Repeats {
     pub(super) fn round_took(&mut self, time: Duration) {
-        self.has_waited = time >= WAIT;
+        self.is_slow = time >= WAIT;
     }
 
     pub(super) fn see(&mut self, call: &ToolCall, result: &str, failed: bool) {
         // Arguments that are no JSON are one mistake, however they differ.
         let arguments = serde_json::from_str::<Value>(&call.arguments).unwrap_or_default().to_string();
+        let written = format!("{} {arguments}", call.name).to_lowercase();
+        self.has_waited |= self.is_slow && WAITING_WORDS.iter().any(|word| written.contains(word));
         // An error's words may hold an id or a time, so only a success is told apart by them.
         let outcome = if failed { "" } else { result };
         let key = Digest::of(&[call.name.as_bytes(), arguments.as_bytes(), outcome.as_bytes()]);

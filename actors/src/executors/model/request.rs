@@ -3,7 +3,11 @@
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use futures_util::future::OptionFuture;
-use rhizo_schemas::{Error, EventKind, Spend, fleet::Cache, text::clip};
+use rhizo_schemas::{
+    Error, ErrorCode, EventKind, Spend,
+    fleet::{Cache, Price},
+    text::clip,
+};
 use tokio::time::Instant;
 
 use super::{
@@ -123,6 +127,9 @@ impl Asker<'_> {
     fn need(&self, model: &ModelInfo, request: &ModelRequest, room: Room, cut_at: Option<u32>) -> Need {
         let input = input_tokens(request, BYTES_PER_RESERVED_TOKEN);
         let mut price = model.price(self.work.env.clock.now(), input);
+        if model.is_price_assumed {
+            price = price.map(|price| as_last_billed(price, &request.messages));
+        }
         if model.cache == Some(Cache::Hour) {
             price = price.map(|price| price.cached(price.cache_read, price.cache_write_1h));
         }
@@ -146,7 +153,14 @@ impl Asker<'_> {
         work.slot.hold().await;
         let places = choice.provider.as_ref().and_then(|name| work.env.in_force().places.get(name).cloned());
         let _place = work.unless_cancelled(OptionFuture::from(places.map(|places| places.acquire_owned()))).await?;
-        let cap = work.reserve(Wanted::Request(need)).await?;
+        let cap = match work.reserve(Wanted::Request(need)).await {
+            // A fallback may be dearer than the model that it stands in for, which may yet come back.
+            Err(error) if error.code == ErrorCode::BudgetExceeded && self.models.may_return() => {
+                self.models.pass_over("too little of the budget is left for its price");
+                return Ok(Attempt::Again);
+            }
+            reserved => reserved?,
+        };
         if self.models.is_overtaken() {
             work.env.transact(move |tx| spend::settle(tx, task, Some(Spend::default()))).await?;
             return Ok(Attempt::Again);
@@ -208,6 +222,7 @@ impl Asker<'_> {
         purpose: Purpose,
     ) -> Result<ModelResponse, Error> {
         let job = self.work.job.clone();
+        let model = Some(self.models.current().name.clone());
         let recording = self.work.env.transact(move |tx| {
             // A task that has ended was charged then.
             if let Some(spend) = spend::settle(tx, job.task(), spend)? {
@@ -216,12 +231,23 @@ impl Asker<'_> {
                     calls.extend(response.calls.iter().map(|call| clip(&call.name, 200).into_owned()));
                     tx.append_transcript(job.row.session, &[Message::Assistant(response.clone())])?;
                 }
-                tx.log(job.row.root, job.task(), EventKind::ModelResponded { usage: spend.into(), calls })?;
+                tx.log(job.row.root, job.task(), EventKind::ModelResponded { usage: spend.into(), model, calls })?;
             }
             Ok(response)
         });
         recording.await
     }
+}
+
+/// Raises an assumed price by as much as the provider's last bill was above it.
+fn as_last_billed(price: Price, messages: &[Message]) -> Price {
+    let last = messages.iter().rev().find_map(|message| match message {
+        Message::Assistant(response) => response.tokens,
+        _ => None,
+    });
+    let Some(tokens @ TokenCount { nano_usd: Some(billed), .. }) = last else { return price };
+    let assumed = cost(TokenCount { nano_usd: None, ..tokens }, Some(price)).nano_usd;
+    price.times((billed as f64 / assumed.max(1) as f64).max(1.0))
 }
 
 /// A fallback that takes no images is told of those that the conversation holds.

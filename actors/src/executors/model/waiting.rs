@@ -21,8 +21,8 @@ pub(super) struct Models {
     work: Arc<Work>,
     choices: Vec<Choice>,
     retries: Retries,
-    /// Whether the ledger has a row for it, which a session without trouble never needs.
-    is_stored: bool,
+    /// Whether it has had trouble since its last response. Only then is it stored at each step.
+    is_troubled: bool,
     /// The failure that the log has yet to hear of, until it is known what follows it.
     unlogged: Option<String>,
 }
@@ -37,11 +37,11 @@ pub(super) struct Turn {
 impl Models {
     /// `has_conversed` says that the task has had a response, so its endpoint is no typo.
     pub(super) fn new(work: &Arc<Work>, stored: Option<Retries>, has_conversed: bool) -> Self {
-        let is_stored = stored.is_some();
+        let is_troubled = stored.is_some();
         let mut retries = stored.unwrap_or_default();
         retries.forget_lasting();
         retries.has_reached |= has_conversed;
-        Self { work: work.clone(), choices: work.profile.template.models(), retries, is_stored, unlogged: None }
+        Self { work: work.clone(), choices: work.profile.template.models(), retries, is_troubled, unlogged: None }
     }
 
     fn place(&self) -> usize {
@@ -51,6 +51,28 @@ impl Models {
     /// The model in use.
     pub(super) fn current(&self) -> &Choice {
         &self.choices[self.place()]
+    }
+
+    /// Whether the current model is a fallback, and one before it may answer again.
+    pub(super) fn may_return(&self) -> bool {
+        self.choices[..self.place()].iter().any(|choice| self.retries.is_usable(&choice.name))
+    }
+
+    /// Leaves the current model out until the next response.
+    pub(super) fn pass_over(&mut self, reason: &str) {
+        let name = self.current().name.clone();
+        self.retries.rule_out(&name, reason, false);
+    }
+
+    /// Leaves the current model out for the rest of the task, if another is left. Returns whether one is.
+    pub(super) fn replace(&mut self, reason: &str) -> bool {
+        let name = self.current().name.clone();
+        let has_another = self.choices.iter().any(|choice| choice.name != name && self.retries.is_usable(&choice.name));
+        if has_another {
+            self.retries.rule_out(&name, reason, true);
+            self.store(None);
+        }
+        has_another
     }
 
     /// Takes the window that a provider's refusal has named. Returns whether it is smaller than was thought.
@@ -98,7 +120,7 @@ impl Models {
                 }
             }
         }
-        if self.is_stored || self.retries.fallback.is_some() {
+        if self.is_troubled {
             self.store(None);
         }
         let outages = lock(&work.env.providers.outages);
@@ -124,6 +146,7 @@ impl Models {
             let model = self.choices[place].name.clone();
             self.retries.fallback = if place == 0 { None } else { Some(model.clone()) };
             self.unlogged = None;
+            self.is_troubled = true;
             self.log(EventKind::ModelChanged { model, reason });
         }
         self.log_failure(now);
@@ -179,9 +202,9 @@ impl Models {
             }
         }
         self.retries.succeed();
-        if self.is_stored {
+        if self.is_troubled {
             self.store(None);
-            self.is_stored = self.retries.fallback.is_some();
+            self.is_troubled = false;
         }
     }
 
@@ -196,7 +219,7 @@ impl Models {
     fn store(&mut self, waiting: Option<Waiting>) {
         let task = self.work.job.task();
         let stored = StoredRetries { retries: self.retries.clone(), waiting };
-        self.is_stored = true;
+        self.is_troubled = true;
         self.work.env.submit(move |tx| tx.store_retries(task, &stored));
     }
 

@@ -240,7 +240,7 @@ pub struct ModelError {
     pub truncated: bool,
     /// With `truncated`: what the model had written, for it to go on from.
     pub partial: Option<Box<ModelResponse>>,
-    /// Whether no connection could be made. That is waited out only at an endpoint that has answered before.
+    /// Whether no model was found at the endpoint, as when nothing listens. That is waited out only at an endpoint that has answered before.
     pub unreachable: bool,
     /// Whether the provider took the request, and so may charge for it.
     pub accepted: bool,

@@ -85,7 +85,7 @@ fn think(ask: &Ask<'_>, body: &mut Value) {
 }
 
 fn cache(ask: &Ask<'_>, body: &mut Value) {
-    if let Some(conversation) = ask.request.conversation {
+    if let Some(conversation) = ask.cache_key() {
         match ask.vendor {
             Vendor::Mistral | Vendor::OpenAi => body["prompt_cache_key"] = json!(conversation),
             // This keeps a conversation at one of the providers behind it.
