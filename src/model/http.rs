@@ -35,9 +35,6 @@ use crate::{
 /// What a faster or regional tier is taken to cost, in list prices. Few cost more.
 const TIER_FACTOR: f64 = 3.0;
 
-/// Left to itself, Ollama keeps a few thousand tokens.
-const OLLAMA_WINDOW: u32 = 32_768;
-
 /// Fields that the runtime must set itself, to keep a conversation whole and within its budget.
 const RESERVED_FIELDS: [&str; 11] = [
     "/contents",
@@ -121,7 +118,7 @@ impl HttpModel {
         let named = if api == Api::Ollama { Some(Vendor::Ollama) } else { named };
         let known = named.map_or_else(|| catalogue::find_closed(name), |vendor| catalogue::find(vendor, name));
         let vendor = named.unwrap_or(Vendor::Other);
-        let mut info = known.map_or_else(|| unlisted(vendor, name, &url), Known::info);
+        let mut info = known.map_or_else(|| catalogue::unlisted(vendor, name, &url), Known::info);
         if vendor == Vendor::OpenRouter && name.ends_with(":free") {
             info.tariffs = vec![Price::new(0.0, 0.0).into()];
         }
@@ -323,25 +320,6 @@ impl HttpModel {
         error.temporary = !is_unsendable && !reason.contains("certificate");
         error
     }
-}
-
-/// What is known of a model that the catalogue lacks.
-fn unlisted(vendor: Vendor, name: &str, url: &Url) -> ModelInfo {
-    let mut info = ModelInfo::default();
-    let is_cloud = vendor == Vendor::Ollama
-        && (name.ends_with("-cloud") || name.ends_with(":cloud") || url.host_str() == Some("ollama.com"));
-    if is_cloud || vendor == Vendor::OpenRouter {
-        // Dearer than any model with open weights, so that a budget errs on the safe side.
-        info.tariffs = vec![Price::new(3.0, 15.0).into()];
-        info.is_price_assumed = true;
-    } else if matches!(vendor, Vendor::LmStudio | Vendor::Ollama) {
-        info.tariffs = vec![Price::new(0.0, 0.0).into()];
-    }
-    if vendor == Vendor::Ollama {
-        info.context_window = Some(OLLAMA_WINDOW);
-    }
-    info.images = matches!(vendor, Vendor::Anthropic | Vendor::Gemini | Vendor::OpenAi);
-    info
 }
 
 /// Objects are merged key by key, and anything else is replaced.

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
+use reqwest::Url;
 use rhizo_actors::ports::{ModelInfo, Tariff};
 use rhizo_schemas::{
     Timestamp,
@@ -14,6 +15,9 @@ use rhizo_schemas::{
 use serde::{Deserialize, Deserializer};
 
 use super::providers::Vendor;
+
+/// Left to itself, Ollama keeps a few thousand tokens.
+const OLLAMA_WINDOW: u32 = 32_768;
 
 #[derive(Default, Deserialize)]
 struct Catalogue {
@@ -108,6 +112,25 @@ pub(super) fn find_closed(name: &str) -> Option<Known> {
         .into_iter()
         .find_map(|vendor| find(vendor, name))
         .filter(|_| !name.starts_with("gemma") && !name.starts_with("gpt-oss"))
+}
+
+/// What is known of a model that the catalogue lacks.
+pub(super) fn unlisted(vendor: Vendor, name: &str, url: &Url) -> ModelInfo {
+    let mut info = ModelInfo::default();
+    let is_cloud = vendor == Vendor::Ollama
+        && (name.ends_with("-cloud") || name.ends_with(":cloud") || url.host_str() == Some("ollama.com"));
+    if is_cloud || vendor == Vendor::OpenRouter {
+        // Dearer than any model with open weights, so that a budget errs on the safe side.
+        info.tariffs = vec![Price::new(3.0, 15.0).into()];
+        info.is_price_assumed = true;
+    } else if matches!(vendor, Vendor::LmStudio | Vendor::Ollama) {
+        info.tariffs = vec![Price::new(0.0, 0.0).into()];
+    }
+    if vendor == Vendor::Ollama {
+        info.context_window = Some(OLLAMA_WINDOW);
+    }
+    info.images = matches!(vendor, Vendor::Anthropic | Vendor::Gemini | Vendor::OpenAi);
+    info
 }
 
 fn exact(vendor: Vendor, name: &str) -> Option<Known> {
