@@ -20,15 +20,17 @@
 //! | `quic` | a mesh of several nodes |
 //! | `nats` | the same, through a NATS server |
 //! | `sim` | deterministic simulation |
-//! | `cli` | the `rhizo` binary, with all of the above but `nats` |
+//! | `cli` | `Project`, which loads a folder's `rhizo.toml`, and the `rhizo` binary; with all of the above but `nats` |
 //!
 //! All are on by default. Without them, agents are Rust handlers or [models](model::Model) of your own.
 
 #[cfg(feature = "cli")]
 mod acp;
+mod approval_prompt;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod control;
 mod disk;
 #[cfg(feature = "cli")]
 mod extensions;
@@ -45,23 +47,42 @@ mod network;
 #[cfg(any(feature = "mcp", feature = "shell"))]
 mod process;
 #[cfg(feature = "cli")]
-mod settings;
+pub mod project;
+mod records;
 #[cfg(feature = "cli")]
-mod setup;
+mod service;
+#[cfg(feature = "cli")]
+mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
 #[cfg(feature = "cli")]
 mod skills;
-#[cfg(feature = "cli")]
 mod socket;
 mod state;
 mod system;
+pub mod text;
+pub mod tool;
 mod tools;
+#[cfg(feature = "cli")]
+mod typed_files;
+#[cfg(feature = "cli")]
+mod web;
 #[cfg(feature = "shell")]
 mod workspaces;
 
+#[cfg(feature = "shell")]
+pub use rhizo_actors::ports::ChangedFile;
 pub use rhizo_actors::{
-    Agent, CallContext, CallRecord, Context, Delegation, Events, Fleet, InDoubt, Member, Module, Rollback, Task, Tool,
+    Agent, AgentRef, BoxError, CallContext, CallRecord, Context, Delegation, Events, Fleet, Module, Recipient, Task,
+    Tool,
+};
+pub use rhizo_ledger::{
+    Rollback,
+    commands::{InDoubt, Member},
+    queries::{
+        Activity, AgentStatus, Audit, AuditProblem, Costs, Gauge, NodeStatus, TaskDetails, TaskFilter, TaskRef,
+        TaskState, TaskSummary, Trace, TraceRow, WaitsFor,
+    },
 };
 pub use rhizo_schemas::{
     Approval, ApprovalEnd, ApprovalId, ApprovalKind, CallSummary, CallVerdict, Decision, Error, ErrorCode, Event,
@@ -69,18 +90,29 @@ pub use rhizo_schemas::{
     Timestamp, Usage,
     fleet::{Access, Allowance, Backend, Expose, Limits, PassLimits, Workspace},
 };
+/// The release whose `JsonSchema` a typed input needs. Derive it with `#[schemars(crate = "rhizo::schemars")]`.
+pub use schemars;
+/// The release whose `Value` and `json!` Rhizo takes and gives.
+pub use serde_json;
 
 #[cfg(feature = "mcp")]
 pub use crate::mcp::McpServer;
-pub use crate::mesh::{Mesh, MeshBuilder};
 #[cfg(feature = "quic")]
 pub use crate::network::Network;
+#[cfg(feature = "cli")]
+pub use crate::project::Project;
 #[cfg(feature = "http")]
 pub use crate::tools::http::HttpAccess;
+pub use crate::{
+    approval_prompt::ApprovalPrompt,
+    mesh::{Mesh, MeshBuilder},
+    records::Records,
+};
 #[cfg(feature = "shell")]
-pub use crate::tools::shell::sandbox::Sandbox;
-#[cfg(feature = "quic")]
-pub use rhizo_actors::NodeStatus;
+pub use crate::{
+    tools::shell::sandbox::Sandbox,
+    workspaces::{Branch, Diff, Merge, MergeOptions, MergeOutcome, WorktreeDiff},
+};
 
 /// Has `cargo test` compile the Rust in the manual.
 #[cfg(all(doctest, feature = "cli"))]

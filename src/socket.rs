@@ -58,7 +58,8 @@ where
     };
     let listener = bind().map_err(|error| unusable(&path, error))?;
     let accepting = tokio::spawn(async move {
-        let (mut serving, user) = (JoinSet::new(), rustix::process::geteuid().as_raw());
+        let mut serving = JoinSet::new();
+        let user = rustix::process::geteuid().as_raw();
         let most = max_connections();
         loop {
             if serving.len() >= most {
@@ -77,6 +78,7 @@ where
     Ok(Listening { path, _accepting: AbortOnDropHandle::new(accepting) })
 }
 
+#[cfg(feature = "cli")]
 pub(crate) async fn connect(path: &Path) -> io::Result<UnixStream> {
     let (address, _folder) = address(path)?;
     loop {

@@ -9,7 +9,8 @@ use std::{
     time::UNIX_EPOCH,
 };
 
-use rhizo_actors::{Store, ports::Entropy};
+use rhizo_actors::ports::Entropy;
+use rhizo_ledger::Store;
 use rhizo_schemas::{Error, ErrorCode, Greeting, MeshId, Roster, SecretKey, Signed};
 
 use crate::{
@@ -41,6 +42,12 @@ pub(crate) fn user_config() -> Option<PathBuf> {
 /// Where the compiled JavaScript engine is kept.
 pub(crate) fn cache() -> Option<PathBuf> {
     home_override().map(|home| home.join("cache")).or_else(|| Some(dirs::cache_dir()?.join("rhizo")))
+}
+
+/// The real folder in which a state folder keeps worktrees and fresh folders.
+#[cfg(feature = "shell")]
+pub(crate) fn workspaces_in(state: &Path) -> PathBuf {
+    crate::disk::real_path(&state.join("workspaces"))
 }
 
 /// One node's keys and ledger.

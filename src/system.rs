@@ -2,7 +2,7 @@
 
 use std::{
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, SystemTime},
 };
 
 use rhizo_actors::ports::{Clock, Entropy};
@@ -12,7 +12,7 @@ pub(crate) struct SystemClock;
 
 impl Clock for SystemClock {
     fn now(&self) -> Timestamp {
-        Timestamp::default() + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+        SystemTime::now().into()
     }
 
     fn uptime(&self) -> Duration {

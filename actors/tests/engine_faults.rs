@@ -6,9 +6,10 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use rhizo_actors::{
-    Agent, Fleet, Node, NodeConfig, Records, Store,
+    Agent, Fleet, Node, NodeConfig,
     ports::{Clock, Engine, Entropy, Input, Output, Sandbox, Step, Stepped},
 };
+use rhizo_ledger::{Reader, Store};
 use rhizo_schemas::{Error, ErrorCode, EventKind, PassStatus, SecretKey, Timestamp, fleet::PassLimits};
 
 /// Does what the source says, unless it is broken for all.
@@ -82,7 +83,7 @@ async fn a_fault_is_a_defect_whose_detail_only_the_operator_sees_and_the_next_pa
         assert!(
             error.code == code && error.message.starts_with("the sandbox failed") && !error.message.contains(cause)
         );
-        let events = Records::of(&config.store).events(Some(task.id()), 0).unwrap();
+        let events = Reader::of(&config.store).unwrap().events(task.id()).unwrap();
         let [.., fault, pass, _] = &events[..] else { panic!("{events:?}") };
         assert!(
             matches!(&fault.kind, EventKind::EngineFault { engine, detail } if engine == "faulty 1.0" && detail.contains(cause))
@@ -103,7 +104,7 @@ async fn a_fault_on_resuming_keeps_its_cause_and_is_not_blamed_on_the_journal() 
     config.engine = Some(Arc::new(Faulty { is_broken: true }));
     let _node = Node::start(config.clone()).await.unwrap();
     tokio::time::sleep(Duration::from_secs(1)).await;
-    let events = Records::of(&config.store).events(Some(task), 0).unwrap();
+    let events = Reader::of(&config.store).unwrap().events(task).unwrap();
     let has = |wanted: fn(&EventKind) -> bool| events.iter().any(|event| wanted(&event.kind));
     assert!(has(|kind| matches!(kind, EventKind::SessionStarted { resumed: true, .. })), "{events:?}");
     assert!(

@@ -6,7 +6,7 @@ mod outsider;
 
 use std::time::Duration;
 
-use outsider::{Home, NOW, Outsider, key};
+use outsider::{Home, NOW, OutsideAgent, key};
 use rhizo_schemas::{Refusal::*, *};
 
 const ACCEPTED: Verdict = Verdict::Accepted;
@@ -135,9 +135,9 @@ async fn rule_3_a_corrected_clock_lets_in_new_mail_and_no_old() {
 #[tokio::test(start_paused = true)]
 async fn rule_4_the_sender_is_a_current_member() {
     let home = Home::start().await;
-    let stranger = outsider::Outsider::new("dave", 2, 50);
+    let stranger = outsider::OutsideAgent::new("dave", 2, 50);
     assert_eq!(home.send(&stranger, home.task(&stranger, "open")).await, refused(UnknownSender));
-    let of_no_node = outsider::Outsider::new("erin", 60, 61);
+    let of_no_node = outsider::OutsideAgent::new("erin", 60, 61);
     assert_eq!(home.announce(&of_no_node, 1, false).await, refused(UnknownSender));
     assert_eq!(home.send(&of_no_node, home.task(&of_no_node, "open")).await, refused(UnknownSender));
 
@@ -196,7 +196,7 @@ async fn rule_5_a_task_has_one_reply_address_which_is_its_senders_own() {
 async fn rule_6_a_reply_answers_a_real_task_and_comes_from_its_recipient() {
     let home = Home::start().await;
     let (task, request) = home.delegate_to_bob().await;
-    let reply = |from: &outsider::Outsider, body| home.reply(from.id, &request, Outcome::Completed, body);
+    let reply = |from: &outsider::OutsideAgent, body| home.reply(from.id, &request, Outcome::Completed, body);
     assert_eq!(home.send(&home.carol, reply(&home.carol, "1")).await, refused(WrongReplier));
     let invented = Envelope { task: TaskId::from_bytes([9; 16]), ..reply(&home.bob, "2") };
     assert_eq!(home.send(&home.bob, invented).await, refused(UnknownTask));
@@ -216,7 +216,7 @@ async fn rule_7_a_node_signs_only_undeliverable_and_only_for_its_own_end() {
     let (task, request) = home.delegate_to_bob().await;
     let (bobs, carols) = (home.bob.node(), home.carol.node());
     let gone = r#"{"code":"Undeliverable","message":"gone"}"#;
-    let report = |node: &outsider::Outsider| home.reply(node.id, &request, Outcome::Undeliverable, gone);
+    let report = |node: &outsider::OutsideAgent| home.reply(node.id, &request, Outcome::Undeliverable, gone);
     assert_eq!(home.send(&carols, report(&carols)).await, refused(BadSystemMail));
     assert_eq!(home.send(&bobs, home.reply(bobs.id, &request, Outcome::Completed, "1")).await, refused(BadSystemMail));
     assert_eq!(home.send(&bobs, home.task(&bobs, "open")).await, refused(BadSystemMail));
@@ -351,11 +351,11 @@ async fn each_mail_of_a_long_frame_gets_its_own_verdict() {
 
 #[tokio::test(start_paused = true)]
 async fn what_is_queued_for_a_node_in_the_commit_that_revokes_it_is_not_sent() {
-    let (home, dave) = (Home::start().await, Outsider::new("dave", 6, 7));
+    let (home, dave) = (Home::start().await, OutsideAgent::new("dave", 6, 7));
     let (with, without) = ([&home.bob, &home.carol, &dave], [&home.bob, &home.carol]);
     let before = home.records_sent().await;
     tokio::join!(biased; home.set_roster(&with), home.set_roster(&without));
     assert_eq!(home.records_sent().await, before);
-    home.set_roster(&[&home.bob, &home.carol, &Outsider::new("erin", 8, 9)]).await;
+    home.set_roster(&[&home.bob, &home.carol, &OutsideAgent::new("erin", 8, 9)]).await;
     assert!(home.records_sent().await > before);
 }

@@ -13,9 +13,10 @@ use std::{
 
 use futures_util::future::try_join_all;
 use rhizo_actors::{
-    Agent, Fleet, Node, NodeConfig, Records, Store,
+    Agent, Fleet, Node, NodeConfig,
     ports::{ActorKind, CallSeen, Clock, Entropy, ExtensionSeen, Probe, Running, SessionSeen},
 };
+use rhizo_ledger::{Reader, Store};
 use rhizo_schemas::{Digest, SecretKey, Timestamp};
 use tokio::{task::yield_now, time::advance};
 
@@ -158,7 +159,7 @@ fn no_handler_begins_once_its_cancel_is_committed() {
         let (store, open_at_start) = (Store::memory().unwrap(), Arc::new(Mutex::new(Vec::new())));
         let (log, ledger) = (open_at_start.clone(), store.clone());
         let looker = Agent::handler("echo", move |_, _: u32| {
-            log.lock().unwrap().push(Records::of(&ledger).activities().unwrap().len());
+            log.lock().unwrap().push(Reader::of(&ledger).unwrap().activities().unwrap().len());
             async { Ok(()) }
         });
         let (node, _) = start_on(store, looker).await;

@@ -42,7 +42,6 @@ pub struct Approval {
 
 impl Approval {
     /// Describes a call to confirm.
-    #[doc(hidden)]
     pub fn new(
         id: ApprovalId,
         asked_at: Timestamp,

@@ -90,6 +90,25 @@ pub enum ErrorCode {
 }
 
 impl ErrorCode {
+    /// Whether the request itself is at fault, so that the same request would fail again.
+    pub fn is_bad_request(self) -> bool {
+        use ErrorCode::{
+            InvalidConfig, InvalidInput, KeyConflict, MailRejected, UnknownAgent, UnknownApproval, UnknownTask,
+            Untrusted,
+        };
+        matches!(
+            self,
+            InvalidConfig
+                | InvalidInput
+                | KeyConflict
+                | MailRejected
+                | UnknownAgent
+                | UnknownApproval
+                | UnknownTask
+                | Untrusted
+        )
+    }
+
     /// Whether a limit stopped the work. Such a code is kept all the way up a chain of delegations.
     pub fn is_limit(self) -> bool {
         matches!(
@@ -120,7 +139,7 @@ pub struct Error {
     pub code: ErrorCode,
     /// What happened.
     pub message: String,
-    /// The delegated task's own error.
+    /// What led to it: a delegated task's own error, or the source of an error in a handler or tool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[source]
     pub cause: Option<Box<Error>>,
@@ -161,7 +180,50 @@ impl Error {
         self.chain().last().unwrap_or(self)
     }
 
+    /// Any error, with each of its sources as a cause. One of Rhizo's own among them keeps its code.
+    fn of(error: &(dyn std::error::Error + 'static)) -> Self {
+        if let Some(own) = error.downcast_ref::<Self>() {
+            return own.clone();
+        }
+        let Some(source) = error.source() else { return Self::failed(error) };
+        let cause = Self::of(source);
+        // Models and logs are shown only the message, so it tells the whole story.
+        let mut message = error.to_string();
+        if !message.contains(&cause.message) {
+            message = format!("{message}: {}", cause.message);
+        }
+        Self::failed(message).caused_by(cause)
+    }
+
     fn chain(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |error| error.cause.as_deref())
     }
 }
+
+impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
+    fn from(error: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        Self::of(error.as_ref())
+    }
+}
+
+/// Rust allows no conversion from every error type into a type that is an error itself, so these are the usual ones.
+macro_rules! from_errors {
+    ($($type:ty),*) => {$(
+        impl From<$type> for Error {
+            fn from(error: $type) -> Self {
+                Self::of(&error)
+            }
+        }
+    )*};
+}
+
+from_errors!(
+    serde_json::Error,
+    std::env::VarError,
+    std::io::Error,
+    std::num::ParseFloatError,
+    std::num::ParseIntError,
+    std::num::TryFromIntError,
+    std::str::Utf8Error,
+    std::string::FromUtf8Error
+);

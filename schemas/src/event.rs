@@ -27,7 +27,6 @@ pub struct Event {
 
 impl Event {
     /// Puts a stored event back together.
-    #[doc(hidden)]
     pub fn new(seq: u64, at: Timestamp, root: Option<TaskId>, task: Option<TaskId>, kind: EventKind) -> Self {
         Self { seq, at, root, task, kind }
     }

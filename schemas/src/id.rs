@@ -40,7 +40,8 @@ macro_rules! hex_id {
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 let mut bytes = [0; $len];
                 hex::decode_to_slice(text, &mut bytes).map_err(|_| {
-                    let (text, digits) = ($crate::text::clip(text, 80), 2 * $len);
+                    let text = $crate::text::clip(text, 80);
+                    let digits = 2 * $len;
                     let message = format!("`{text}` is not an id: expected {digits} hexadecimal digits");
                     $crate::Error::new($crate::ErrorCode::InvalidInput, message)
                 })?;
@@ -92,7 +93,6 @@ macro_rules! ordered_id {
 
         impl $name {
             /// Makes an id that sorts by time, so that the ledger's indexes grow at one end.
-            #[doc(hidden)]
             pub fn new(now: Timestamp, random: [u8; 10]) -> Self {
                 let mut bytes = [0; 16];
                 bytes[..6].copy_from_slice(&now.millis().to_be_bytes()[2..]);
@@ -101,7 +101,6 @@ macro_rules! ordered_id {
             }
 
             /// When its maker says that it was made.
-            #[doc(hidden)]
             pub fn made_at(&self) -> Timestamp {
                 self.0[..6].iter().fold(0, |millis, byte| millis << 8 | u64::from(*byte)).into()
             }

@@ -24,6 +24,7 @@ mod signed;
 mod task;
 pub mod text;
 mod time;
+mod transcript;
 
 pub use approval::{Approval, ApprovalEnd, ApprovalId, ApprovalKind, Decision, Review};
 pub use error::{Error, ErrorCode};
@@ -40,8 +41,9 @@ pub use refusal::Refusal;
 pub use report::{CallSummary, CallVerdict, PassReport, PassStatus};
 pub use rollback::{CatchUp, CatchUpStep, Mark};
 pub use signed::{Signable, Signed, Verified, Verifier};
-pub use task::{Outcome, Spend, TaskReport, Usage};
+pub use task::{Outcome, Spend, TaskOptions, TaskReport, Usage};
 pub use time::Timestamp;
+pub use transcript::{Image, Message, ModelResponse, TokenCount, ToolCall};
 
 /// The ledger's migrations, oldest first. A released one is never edited.
 pub const MIGRATIONS: &[&str] = &[include_str!("../sql/0001_ledger.sql"), include_str!("../sql/0002_safety.sql")];

@@ -63,7 +63,6 @@ pub struct CallSummary {
 
 impl CallSummary {
     /// Summarises a call.
-    #[doc(hidden)]
     pub fn new(operation: &str, error: Option<&Error>, verdict: CallVerdict, effects: bool) -> Self {
         let effects = effects && error.is_none_or(|error| error.may_have_run != Some(false));
         Self { operation: clip(operation, 200).into_owned(), error: error.map(|error| error.code), verdict, effects }

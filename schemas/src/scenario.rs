@@ -87,9 +87,9 @@ pub enum FaultKind {
     ClockSkew,
     /// A node is killed, and started again.
     Crash,
-    /// The same, just before a commit.
+    /// A node is killed just before a commit.
     CrashBeforeCommit,
-    /// The same, just after one.
+    /// A node is killed just after a commit.
     CrashAfterCommit,
     /// A commit fails, as on a full disk.
     FailedCommit,

@@ -94,7 +94,8 @@ impl Verifier {
 
     /// Gives what [`Signed::verify`] would.
     pub fn verify<T: Signable>(&self, signed: Signed<T>) -> Result<Verified<T>, Refusal> {
-        let (digest, good) = (signed.digest(), || self.good.lock().unwrap_or_else(PoisonError::into_inner));
+        let digest = signed.digest();
+        let good = || self.good.lock().unwrap_or_else(PoisonError::into_inner);
         let known_good = good().iter().any(|digests| digests.contains(&digest));
         let verified = signed.verify_unless(known_good, self.mesh)?;
         let [newer, older] = &mut *good();

@@ -1,15 +1,29 @@
-//! How tasks end, and what they cost.
+//! How tasks are asked for, how they end, and what they cost.
 
 use std::{
     fmt,
     ops::{Add, AddAssign},
+    time::Duration,
 };
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, TaskId};
+use crate::{Error, Options, TaskId};
+
+/// All that a sender can ask for besides a task's input, whether in Rust, in a script or on the command line.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskOptions {
+    /// The idempotency key that the sender has chosen.
+    pub key: Option<String>,
+    /// How long the task may take, within the deadline of whatever sends it.
+    pub timeout: Option<Duration>,
+    /// Whether to deny all that the task's tree would put to a person.
+    pub never_asks: bool,
+    /// The options that travel to the recipient, in the mail.
+    pub mail: Options,
+}
 
 /// How a task ended. Every task gets exactly one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -64,7 +78,6 @@ pub struct TaskReport {
 
 impl TaskReport {
     /// Reports a result or an error.
-    #[doc(hidden)]
     pub fn new(task: TaskId, outcome: Outcome, end: Result<Value, Error>, usage: Usage) -> Self {
         let (result, error) = match end {
             Ok(result) => (result, None),
@@ -97,6 +110,15 @@ pub struct Usage {
 impl Default for Usage {
     fn default() -> Self {
         Spend::default().into()
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.cost_usd = self.cost_usd.zip(more.cost_usd).map(|(total, more)| total + more);
+        self.estimated = self.estimated || more.estimated;
     }
 }
 

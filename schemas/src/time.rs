@@ -3,7 +3,7 @@
 use std::{
     fmt,
     ops::Add,
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use schemars::JsonSchema;
@@ -32,6 +32,12 @@ impl Timestamp {
 impl From<u64> for Timestamp {
     fn from(millis: u64) -> Self {
         Self(millis.min(Self::MAX.0))
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self::default() + time.duration_since(UNIX_EPOCH).unwrap_or_default()
     }
 }
 

@@ -55,7 +55,8 @@ impl Luck {
 
     /// A span in which each doubling is as likely as the next. Only integers, so that every machine agrees.
     pub(crate) fn span(&mut self, shortest: Duration, longest: Duration) -> Duration {
-        let (shortest, longest) = ((shortest.as_millis() as u64).max(1), (longest.as_millis() as u64).max(1));
+        let shortest = (shortest.as_millis() as u64).max(1);
+        let longest = (longest.as_millis() as u64).max(1);
         let floor = shortest << self.below(u64::from((longest / shortest).max(1).ilog2()) + 1);
         Duration::from_millis((floor + self.below(floor)).min(longest))
     }

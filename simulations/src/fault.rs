@@ -217,7 +217,8 @@ pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: 
         }
         Fault::Prune { node } => {
             world.fired(id, Some(place(&node)), "it forgets its finished work".into());
-            let (machine, mut keep) = (&world.machines[place(&node)], BTreeSet::new());
+            let machine = &world.machines[place(&node)];
+            let mut keep = BTreeSet::new();
             network::check_disk(&world, place(&node));
             // The operator asks for these again at the end.
             keep.extend(machine.records().keyed_tasks().unwrap_or_default());

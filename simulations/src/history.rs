@@ -103,3 +103,8 @@ pub(crate) enum What {
     /// Something was wrong on sight.
     Broken(Violation),
 }
+
+/// `name`, from `name` or `name@node`.
+pub(crate) fn bare(label: &str) -> &str {
+    label.split('@').next().unwrap_or(label)
+}

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 
 use crate::{
     FaultKind,
-    checkers::AUTHENTIC,
     dice::{Luck, Site},
+    invariants::AUTHENTIC,
     network,
     world::{World, key, lock},
 };
@@ -57,7 +57,8 @@ impl Hostile {
 
     /// Its honest membership record. It is not `remote`, so no agent sees it among the members.
     pub(crate) fn greeting(&self) -> Option<Frame> {
-        let (name, description) = (HOSTILE.parse().ok()?, String::new());
+        let name = HOSTILE.parse().ok()?;
+        let description = String::new();
         let record = MemberRecord {
             mesh: self.mesh,
             member: self.id(),
@@ -103,7 +104,8 @@ impl Hostile {
         };
         Some(match item {
             Item::Mail(mail) => {
-                let (real, node) = (mail.claim().ok()?, to?.public());
+                let real = mail.claim().ok()?;
+                let node = to?.public();
                 let own = self.task(real.recipient.member, luck);
                 let Some(reply_to) = real.reply_to else {
                     return Some(self.attack(
@@ -127,8 +129,8 @@ impl Hostile {
                         signed(&Envelope { sender: real.recipient.member, ..reply }),
                     ),
                     3 => {
-                        let (sender, kind) =
-                            (Identity::of_node(self.node.public()), Kind::Reply(Outcome::Undeliverable));
+                        let sender = Identity::of_node(self.node.public());
+                        let kind = Kind::Reply(Outcome::Undeliverable);
                         self.attack(
                             "`undeliverable` for another's task",
                             true,

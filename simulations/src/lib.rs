@@ -8,16 +8,19 @@ mod dice;
 mod fault;
 mod history;
 mod hostile;
+mod invariants;
 mod machine;
 mod network;
 mod operator;
 mod person;
 mod play;
+mod probe;
 mod restore;
 mod run;
 mod shell;
 mod shrink;
 mod sim;
+mod stand_ins;
 mod stubs;
 mod sweep;
 mod task;
@@ -30,8 +33,8 @@ pub use rhizo_schemas::scenario::FaultKind;
 pub use self::{
     fault::Fault,
     run::{Effect, Run, Violation},
-    sim::{Adapters, Sim, is_built_in, new},
-    stubs::{ModelStub, ToolStub},
-    sweep::{Failure, Sweep},
+    sim::{Adapters, Sim, check, is_built_in, new},
+    stubs::{ModelStub, ToolStub, model_of_file},
+    sweep::{Failure, Sweep, run_and_keep},
     task::SimTask,
 };

@@ -2,30 +2,24 @@
 
 use std::{
     collections::BTreeSet,
-    panic::{AssertUnwindSafe, resume_unwind},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use futures_util::FutureExt;
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rhizo_actors::{
-    Node, NodeConfig, Records, Store, panic_message,
-    ports::{
-        ActorKind, CallSeen, Clock, Entropy, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen,
-        Transport,
-    },
+    Node, NodeConfig,
+    ports::{Clock, Entropy, INJECTED, Transport},
 };
+use rhizo_ledger::{Reader, Store};
 use rhizo_schemas::{Digest, Error, ErrorCode, NodeId, SecretKey, Timestamp};
 use tokio::{sync::Notify, time::sleep};
 
 use crate::{
-    FaultKind,
-    checkers::{NO_PANICS, RUNTIME},
-    dice::Site,
     history::What,
-    network, stubs,
+    invariants::RUNTIME,
+    network,
     world::{World, key, lock},
 };
 
@@ -37,6 +31,7 @@ pub(crate) struct Machine {
     pub(crate) key: SecretKey,
     pub(crate) hosts: BTreeSet<String>,
     pub(crate) store: Store,
+    reader: Reader,
     state: Mutex<State>,
     started: Notify,
 }
@@ -65,7 +60,9 @@ impl Machine {
             backup: None,
             restores: 0,
         });
-        Ok(Self { key: key(seed, &name), name, hosts, store: Store::memory()?, state, started: Notify::new() })
+        let store = Store::memory()?;
+        let reader = Reader::of(&store)?;
+        Ok(Self { key: key(seed, &name), name, hosts, store, reader, state, started: Notify::new() })
     }
 
     /// The node, unless it is down.
@@ -74,13 +71,18 @@ impl Machine {
         state.node.clone().filter(|_| state.downtime.is_none())
     }
 
-    pub(crate) fn records(&self) -> Records {
-        Records::of(&self.store)
+    pub(crate) fn records(&self) -> Reader {
+        self.reader.clone()
+    }
+
+    /// Says how long the node stays down after the fault that is about to stop it.
+    pub(crate) fn stay_down(&self, downtime: Duration) {
+        lock(&self.state).downtime = Some(downtime);
     }
 
     pub(crate) fn crash(&self, downtime: Duration) {
         if let Some(node) = self.node() {
-            lock(&self.state).downtime = Some(downtime);
+            self.stay_down(downtime);
             node.kill();
         }
     }
@@ -182,7 +184,7 @@ fn open_disk(world: &World, place: usize) -> Result<(), Error> {
     machine.store.count_opening(&machine.restores().to_string(), 0).map(drop)
 }
 
-/// All that a node can reach.
+/// A node's clock, randomness and network.
 pub(crate) struct Ports {
     pub(crate) world: Arc<World>,
     pub(crate) place: usize,
@@ -191,29 +193,6 @@ pub(crate) struct Ports {
 impl Ports {
     fn machine(&self) -> &Machine {
         &self.world.machines[self.place]
-    }
-
-    fn commit_fault(&self, kind: FaultKind, how: &str) -> Result<(), String> {
-        let Some(mut luck) = self.world.strikes(kind, Site::Node(self.place), self.place, || how.into()) else {
-            return Ok(());
-        };
-        let downtime = luck.span(Duration::from_millis(10), Duration::from_secs(5));
-        // After a failed commit, stopping is left to the node.
-        if kind != FaultKind::FailedCommit {
-            self.machine().crash(downtime);
-        }
-        lock(&self.machine().state).downtime = Some(downtime);
-        Err(INJECTED.into())
-    }
-
-    /// The runtime turns a panic in the user's code into a failed task. A test should fail instead.
-    fn catching(&self, running: Running, who: String) -> Running {
-        let (world, place) = (self.world.clone(), self.place);
-        let report = move |panic: Box<dyn std::any::Any + Send>| {
-            world.broken(Some(place), NO_PANICS, format!("`{who}` panicked: {}", panic_message(&*panic)));
-            resume_unwind(panic)
-        };
-        AssertUnwindSafe(running).catch_unwind().map(|ended| ended.unwrap_or_else(report)).boxed()
     }
 }
 
@@ -236,61 +215,5 @@ impl Entropy for Ports {
 impl Transport for Ports {
     fn send(&self, to: NodeId, frame: Vec<u8>) {
         network::send(&self.world, self.place, to, frame);
-    }
-}
-
-impl Probe for Ports {
-    fn before_commit(&self) -> Result<(), String> {
-        self.commit_fault(FaultKind::CrashBeforeCommit, "killed just before a commit")?;
-        self.commit_fault(FaultKind::FailedCommit, "a commit fails")
-    }
-
-    fn after_commit(&self) -> Result<(), String> {
-        self.commit_fault(FaultKind::CrashAfterCommit, "killed just after a commit")
-    }
-
-    fn panics(&self, actor: ActorKind) -> bool {
-        let site = Site::Actor(self.place, actor as usize);
-        self.world.strikes(FaultKind::Panic, site, self.place, || format!("a {actor:?} actor panics")).is_some()
-    }
-
-    fn crashed(&self, reason: &str) {
-        if !reason.contains(INJECTED) {
-            self.world.broken(Some(self.place), RUNTIME, format!("an actor crashed by itself: {reason}"));
-        }
-    }
-
-    fn session(&self, session: SessionSeen, running: Running) -> Running {
-        let (world, place, running) =
-            (self.world.clone(), Some(self.place), self.catching(running, session.agent.clone()));
-        async move {
-            world.see(place, What::Started(session.clone()));
-            let result = running.await;
-            let SessionSeen { task, agent, from, note, .. } = session;
-            world.see(place, What::Returned { task, agent, from, note, result: result.clone() });
-            result
-        }
-        .boxed()
-    }
-
-    fn handler_call(&self, call: HandlerCall, running: Running) -> Running {
-        let world = self.world.clone();
-        let place = Some(self.place);
-        async move {
-            world.see(place, What::HandlerAsked(call.clone()));
-            let answer = running.await;
-            world.see(place, What::HandlerTold(call, answer.clone()));
-            answer
-        }
-        .boxed()
-    }
-
-    fn extension(&self, run: &ExtensionSeen, is_committed: bool) {
-        self.world.see(Some(self.place), What::Extension(run.clone(), is_committed));
-    }
-
-    fn call(&self, call: CallSeen, running: Running) -> Running {
-        let running = self.catching(running, call.operation.clone());
-        stubs::execute(self.world.clone(), self.place, call, running).boxed()
     }
 }

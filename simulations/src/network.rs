@@ -14,10 +14,10 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     FaultKind,
-    checkers::{BOUNDED, DURABLE},
     dice::Site,
     history::What,
     hostile,
+    invariants::{BOUNDED, DURABLE},
     world::{World, lock},
 };
 
@@ -28,7 +28,7 @@ pub(crate) struct Network(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    links: BTreeMap<(usize, usize), Link>,
+    links: BTreeMap<(usize, usize), Wire>,
     /// Nodes of the roster that the simulator plays itself. They accept whatever they are sent.
     ghosts: BTreeMap<NodeId, SecretKey>,
     posted: BTreeMap<Digest, (MailId, PublicKey)>,
@@ -37,7 +37,7 @@ struct State {
 }
 
 #[derive(Default)]
-struct Link {
+struct Wire {
     /// Frames arrive in order, unless a fault has one overtaken.
     last_arrival: Option<Instant>,
     cut_until: Option<Instant>,
@@ -128,7 +128,8 @@ pub(crate) fn check_disk(world: &World, node: usize) {
 }
 
 fn transmit(world: &Arc<World>, from: usize, to: usize, bytes: Vec<u8>, is_ack: bool) {
-    let (site, now) = (Site::Link(from, to), Instant::now());
+    let site = Site::Link(from, to);
+    let now = Instant::now();
     let what = |fate: &str| {
         format!("{} for {} {fate}", if is_ack { "an acknowledgement" } else { "a frame" }, world.machines[to].name)
     };

@@ -9,7 +9,8 @@ use crate::{SimTask, history::What, world::World};
 /// Sends a task under its key, and waits for its outcome. Doing so again must give the same task and outcome.
 pub(crate) async fn see_through(world: Arc<World>, number: usize, task: SimTask) {
     let home = world.home_of(&task.to);
-    let (machine, see) = (&world.machines[home], |what| world.see(Some(home), what));
+    let machine = &world.machines[home];
+    let see = |what| world.see(Some(home), what);
     see(What::Asked { to: task.to.clone(), input: task.input.clone() });
     let restores = machine.restores();
     let sending = machine.persist(|node| {

@@ -7,21 +7,25 @@ use std::{
 };
 
 use futures_util::future::{join, join_all};
-use rhizo_actors::{Fleet, NodeConfig, Records};
+use rhizo_actors::{NodeConfig, assembly};
+use rhizo_ledger::Reader;
 use rhizo_schemas::{Error, ErrorCode, RosterNode};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     Adapters, Run, Sim,
-    checkers::{LIVENESS, RUNTIME, TIMER_SLACK},
+    checkers::{TIMER_SLACK, judge},
     dice::{Dice, FaultId},
     fault,
     history::What,
     hostile::{self, HOSTILE, Hostile},
+    invariants::{LIVENESS, RUNTIME},
     machine::{self, Machine, Ports},
-    network, operator, person, shell,
+    network, operator, person,
+    probe::NodeProbe,
+    shell,
     sim::{is_built_in, last_cue},
-    stubs::StubbedModel,
+    stand_ins::StubbedModel,
     workspaces,
     world::{World, key, lock},
 };
@@ -32,7 +36,7 @@ pub(crate) fn play(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Res
 }
 
 /// Each node's name and ledger.
-pub(crate) type Ledgers = Vec<(String, Records)>;
+pub(crate) type Ledgers = Vec<(String, Reader)>;
 
 pub(crate) fn play_and_keep(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<(Run, Ledgers), Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
@@ -41,7 +45,7 @@ pub(crate) fn play_and_keep(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>
         connect(&world).await;
         *lock(&world.began) = Some(Instant::now());
         stir(&world).await;
-        let run = Run::judge(&world);
+        let run = judge(&world);
         // The nodes hold the world through their ports, and the world holds the nodes.
         world.machines.iter().for_each(Machine::unplug);
         Ok((run, world.machines.iter().map(|machine| (machine.name.clone(), machine.records())).collect()))
@@ -72,7 +76,7 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         history: Mutex::default(),
     });
     for (place, machine) in world.machines.iter().enumerate() {
-        let fleet = sim.fleet.clone().simulated(|agent, provider, info| {
+        let fleet = assembly::simulated(sim.fleet.clone(), |agent, provider, info| {
             Arc::new(StubbedModel { world: world.clone(), node: place, agent: agent.into(), provider, info })
         });
         let ports = Arc::new(Ports { world: world.clone(), place });
@@ -89,11 +93,11 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         config.hosts = Some(machine.hosts.clone());
         let shell = sim.tools.contains_key(shell::RUN).then(|| shell::module(&world, place));
         let stubs = sim.tools.iter().filter(|(name, _)| is_built_in(name)).map(|(name, stub)| stub.tool(name));
-        config.built_ins = Fleet::fill(built_ins.iter().cloned().chain(shell).collect(), stubs);
+        config.built_ins = assembly::fill(built_ins.iter().cloned().chain(shell).collect(), stubs);
         config.engine.clone_from(&world.engine);
         config.transport = Some(ports.clone());
         config.workspaces = Some(Arc::new(workspaces::Simulated { world: world.clone(), node: place }));
-        config.probe = Some(ports);
+        config.probe = Some(Arc::new(NodeProbe { world: world.clone(), place }));
         let asked = world.clone();
         config.approver = Some(Arc::new(move |approval| Box::pin(person::answer(asked.clone(), place, approval))));
         let saving = world.clone();
@@ -171,7 +175,7 @@ async fn stir(world: &Arc<World>) {
         world.broken(None, LIVENESS, format!("{}s after the last fault, {stuck}", sim.settle.as_secs()));
     }
     (0..world.machines.len()).for_each(|node| network::check_disk(world, node));
-    if sim.tools.contains_key(shell::RUN) || sim.fleet.first_with_place().is_some() {
+    if sim.tools.contains_key(shell::RUN) || assembly::first_with_own_workspace(&sim.fleet).is_some() {
         sleep(Duration::from_secs(10)).await;
     }
     if lock(&world.history).iter().any(|seen| matches!(&seen.what, What::Extension(run, _) if !run.timers.is_empty())) {

@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rhizo_actors::{InDoubt, Store};
+use rhizo_ledger::{Store, commands::InDoubt};
 use tokio::time::sleep;
 
 use crate::{
-    checkers::RUNTIME,
     dice::FaultId,
+    invariants::RUNTIME,
     world::{World, lock},
 };
 

@@ -11,7 +11,7 @@ use rhizo_schemas::{Digest, Error, TaskId, TaskReport, fleet::Access};
 use serde_json::Value;
 
 use crate::{
-    FaultKind, checkers,
+    FaultKind,
     dice::{FaultId, Site},
     history::{Seen, What},
     timeline,
@@ -66,13 +66,14 @@ pub struct Run {
     pub(crate) history: Vec<Seen>,
     answers: Vec<Result<TaskReport, Error>>,
     hash: Digest,
-    violation: Option<Violation>,
+    pub(crate) violation: Option<Violation>,
     /// Whether the history ends at the entry that broke a guarantee.
     pub(crate) was_cut: bool,
 }
 
 impl Run {
-    pub(crate) fn judge(world: &World) -> Self {
+    /// What a world has seen, as yet unjudged.
+    pub(crate) fn of(world: &World) -> Self {
         let history = std::mem::take(&mut *lock(&world.history));
         let mut answers = BTreeMap::new();
         for seen in &history {
@@ -80,9 +81,9 @@ impl Run {
                 answers.entry(*number).or_insert_with(|| answer.clone());
             }
         }
-        let (nodes, hash) =
-            (world.machines.iter().map(|machine| machine.name.clone()).collect(), hash(world, &history));
-        let mut run = Self {
+        let nodes = world.machines.iter().map(|machine| machine.name.clone()).collect();
+        let hash = hash(world, &history);
+        Self {
             seed: world.seed,
             nodes,
             history,
@@ -90,18 +91,10 @@ impl Run {
             hash,
             violation: None,
             was_cut: false,
-        };
-        if let Some((place, violation)) = checkers::first_violation(world, &run.history) {
-            // What came after it explains nothing.
-            run.history.truncate(place + 1);
-            (run.violation, run.was_cut) = (Some(violation), true);
-        } else {
-            run.violation = checkers::unmet_expectation(world, &run).or_else(|| run.broken_invariant(world));
         }
-        run
     }
 
-    fn broken_invariant(&self, world: &World) -> Option<Violation> {
+    pub(crate) fn broken_invariant(&self, world: &World) -> Option<Violation> {
         world.sim.invariants.iter().find_map(|(name, holds)| {
             let verdict = catch_unwind(AssertUnwindSafe(|| holds(self)))
                 .unwrap_or_else(|panic| Err(rhizo_actors::panic_message(&*panic)));
@@ -168,7 +161,7 @@ impl Run {
         timeline::text(self)
     }
 
-    /// The same, as a Mermaid sequence diagram.
+    /// The run's timeline as a Mermaid sequence diagram.
     pub fn mermaid(&self) -> String {
         timeline::mermaid(self)
     }

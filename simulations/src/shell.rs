@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use rhizo_actors::{
-    CallContext, Clearance, Module, Tool,
+    ApprovalNeed, CallContext, Module, Tool,
     ports::{CallSeen, Exit, Process, Tail},
     shell_module,
 };
@@ -37,23 +37,24 @@ pub(crate) fn module(world: &Arc<World>, node: usize) -> Module {
                 let lasting =
                     world.dice.luck(Site::Node(node)).span(Duration::from_millis(100), Duration::from_secs(10));
                 world.see(Some(node), What::ProcessStarted { task: call.task(), handle: call.process_handle() });
-                let (handle, ends) = (call.process_handle(), Instant::now() + lasting);
+                let handle = call.process_handle();
+                let ends = Instant::now() + lasting;
                 Ok(Simulated { world: world.clone(), handle, answer, ends, killed: CancellationToken::new() })
             };
             Ok(json!({ "handle": call.run_in_background(start).await? }))
         }
     };
-    let clearance = move |_: &CallContext, input: &Value| {
+    let approval_policy = move |_: &CallContext, input: &Value| {
         if input["escape"].is_null() {
-            return Ok(Clearance::Free);
+            return Ok(ApprovalNeed::None);
         }
         let command = input["command"].to_string();
         let mut review = Review::default();
         review.argv = vec![command.clone()];
         let is_saved = lock(&reviewing.used).rules.contains(&(node, command.clone()));
-        Ok(Clearance::Escape(Box::new(review), is_saved.then_some(command)))
+        Ok(ApprovalNeed::Escape(Box::new(review), is_saved.then_some(command)))
     };
-    shell_module(Tool::new("run", "Run a command.", run).clearance(clearance).self_timed())
+    shell_module(Tool::new("run", "Run a command.", run).approval_policy(approval_policy).self_timed())
 }
 
 /// Saves a rule for the whole command, which outlasts its node's restarts.

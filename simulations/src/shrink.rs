@@ -15,7 +15,8 @@ pub(crate) fn shrink(sim: &Sim, failing: Run) -> Run {
     }
     let mut size = shrinker.count().div_ceil(2);
     while size > 0 && shrinker.tries < MAX_TRIES {
-        let (mut end, mut gained) = (shrinker.count(), false);
+        let mut end = shrinker.count();
+        let mut gained = false;
         while end > 0 {
             // From the last to the first, since taking a fault away moves only those after it.
             let start = end.saturating_sub(size);

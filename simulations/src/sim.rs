@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use rhizo_actors::{Flaw, Fleet, Module, Outline, ports::Engine};
+use rhizo_actors::{Flaw, Fleet, Module, Outline, assembly, ports::Engine};
 use rhizo_schemas::{Name, fleet::BUILT_IN_MODULES, text::suggest};
 
 use crate::{Fault, FaultKind, ModelStub, Run, SimTask, ToolStub, hostile::HOSTILE};
@@ -34,7 +34,7 @@ type MakeAdapters = Arc<dyn Fn(Option<&Path>) -> Adapters + Send + Sync>;
 /// Begins a simulation. `adapters` is called for each run, with the workspace.
 pub fn new(fleet: Fleet, adapters: impl Fn(Option<&Path>) -> Adapters + Send + Sync + 'static) -> Sim {
     Sim {
-        outline: fleet.outline(),
+        outline: assembly::outline(&fleet),
         fleet,
         adapters: Arc::new(adapters),
         workspace: None,
@@ -51,6 +51,16 @@ pub fn new(fleet: Fleet, adapters: impl Fn(Option<&Path>) -> Adapters + Send + S
 }
 
 /// A fleet, its nodes, its tasks, the faults to meet and what must hold.
+///
+/// ```
+/// use rhizo::{
+///     Agent, Fleet,
+///     sim::{self, SimTask},
+/// };
+///
+/// let double = Agent::handler("double", async |_, number: u32| Ok(2 * number)).replay_safe();
+/// sim::new(Fleet::new().agent(double)).task(SimTask::new("double", 21).result(42)).check(0..5);
+/// ```
 #[derive(Clone)]
 #[must_use = "nothing runs until `check`, `sweep` or `run`"]
 pub struct Sim {
@@ -67,6 +77,11 @@ pub struct Sim {
     pub(crate) models: BTreeMap<String, ModelStub>,
     pub(crate) tools: BTreeMap<String, ToolStub>,
     pub(crate) invariants: Vec<(String, Invariant)>,
+}
+
+/// Finds the first thing that would keep a simulation from running, by its place in a scenario file.
+pub fn check(sim: &Sim) -> Result<(), Flaw> {
+    sim.flaw()
 }
 
 impl Sim {
@@ -155,12 +170,11 @@ impl Sim {
         nodes
     }
 
-    /// Finds the first thing that would keep it from running, by its place in a scenario file.
-    #[doc(hidden)]
-    pub fn flaw(&self) -> Result<(), Flaw> {
+    /// Finds the first thing that would keep the simulation from running.
+    fn flaw(&self) -> Result<(), Flaw> {
         let flaw =
             |path: &[&str], message: String| Err(Flaw { path: path.iter().map(|&key| key.into()).collect(), message });
-        self.fleet.check((self.adapters)(None).engine.is_some())?;
+        assembly::check(&self.fleet, (self.adapters)(None).engine.is_some())?;
         let nodes = self.placement();
         let known = |kind: &str, path: &[&str], name: &str, names: &[&str]| {
             if names.contains(&name) {

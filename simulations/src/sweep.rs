@@ -11,7 +11,7 @@ use std::{
 
 use rhizo_schemas::{Digest, Error};
 
-use crate::{FaultKind, Run, Sim, Violation, history::What, play::play, shrink::shrink, timeline, world::lock};
+use crate::{FaultKind, Run, Sim, Violation, check, history::What, play::play, shrink::shrink, timeline, world::lock};
 
 /// A seed that broke an invariant.
 #[derive(Clone, Debug)]
@@ -44,8 +44,7 @@ impl Failure {
         self.shrunk.as_ref().map(lines).unwrap_or_default()
     }
 
-    /// The whole report, around the command that replays it.
-    #[doc(hidden)]
+    /// The failure's whole report. `replay` is the command or the code that runs its seed again.
     pub fn report(&self, replay: &str) -> String {
         let head = format!(
             "Seed {} broke \"{}\": {}\n\nReplay it: {replay}",
@@ -99,10 +98,9 @@ impl Sim {
         self.sweep_with(seeds, &|| ())
     }
 
-    /// The same, calling `progress` after each seed.
-    #[doc(hidden)]
+    /// Runs these seeds as [`sweep`](Self::sweep) does, and calls `progress` after each.
     pub fn sweep_with(&self, seeds: Range<u64>, progress: &(dyn Fn() + Sync)) -> Result<Sweep, Error> {
-        self.flaw()?;
+        check(self)?;
         if seeds.is_empty() {
             return Err(Error::new(
                 rhizo_schemas::ErrorCode::InvalidConfig,
@@ -119,7 +117,8 @@ impl Sim {
                 trace_hash,
             });
         }
-        let (waiting, played) = (Mutex::new(seeds), Mutex::new((BTreeMap::new(), BTreeMap::new())));
+        let waiting = Mutex::new(seeds);
+        let played = Mutex::new((BTreeMap::new(), BTreeMap::new()));
         let work = || {
             while let Some(seed) = { lock(&waiting).next() } {
                 let run = play(self, seed, None)?;
@@ -146,23 +145,22 @@ impl Sim {
 
     /// Runs one seed on this thread, which must not be inside a tokio runtime.
     pub fn run(&self, seed: u64) -> Result<Run, Error> {
-        self.flaw()?;
+        check(self)?;
         play(self, seed, None)
     }
+}
 
-    /// The same, with each node's name and ledger.
-    #[doc(hidden)]
-    pub fn run_and_keep(&self, seed: u64) -> Result<(Run, crate::play::Ledgers), Error> {
-        self.flaw()?;
-        crate::play::play_and_keep(self, seed, None)
-    }
+/// Runs one seed, and also returns each node's name and ledger.
+pub fn run_and_keep(sim: &Sim, seed: u64) -> Result<(Run, crate::play::Ledgers), Error> {
+    check(sim)?;
+    crate::play::play_and_keep(sim, seed, None)
 }
 
 /// Threads of its own also keep a run out of whatever runtime its caller is in.
 fn on_threads<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
-    let defect = rhizo_actors::defects::current();
+    let defect = rhizo_ledger::defects::current();
     let work = || {
-        rhizo_actors::defects::plant(defect);
+        rhizo_ledger::defects::plant(defect);
         work()
     };
     thread::scope(|scope| {

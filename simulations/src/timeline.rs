@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     Run,
-    checkers::bare,
+    history::bare,
     history::{Seen, What},
 };
 
@@ -91,7 +91,8 @@ pub(crate) fn line(run: &Run, seen: &Seen) -> Option<String> {
         Step::Arrow { from, to, .. } => format!("{from} → {to}: "),
         Step::Note(agent) => agent.map(|agent| format!("{agent}: ")).unwrap_or_default(),
     };
-    let (width, text) = (run.nodes.iter().map(String::len).max().unwrap_or(0), text.replace(char::is_control, " "));
+    let width = run.nodes.iter().map(String::len).max().unwrap_or(0);
+    let text = text.replace(char::is_control, " ");
     Some(format!("{:>9.3}s  {:width$}  {who}{text}", seen.at.as_secs_f64(), node(run, seen)))
 }
 

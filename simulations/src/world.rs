@@ -1,6 +1,7 @@
 //! All the state of one run.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -16,7 +17,6 @@ use crate::{
     hostile::Hostile,
     machine::Machine,
     network::Network,
-    stubs::Used,
 };
 
 pub(crate) struct World {
@@ -87,7 +87,7 @@ impl World {
             async move { node.set_roster(roster).await }
         });
         if let Err(error) = signing.await {
-            self.broken(Some(0), crate::checkers::RUNTIME, format!("the roster was refused: {error}"));
+            self.broken(Some(0), crate::invariants::RUNTIME, format!("the roster was refused: {error}"));
         }
     }
 }
@@ -99,4 +99,18 @@ pub(crate) fn key(seed: u64, name: &str) -> SecretKey {
 /// A run has one thread. The locks are there because the ports must be `Sync`.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Which steps a run has reached.
+#[derive(Default)]
+pub(crate) struct Used {
+    pub(crate) turns: BTreeSet<(String, usize)>,
+    /// The outages of models that are under way.
+    pub(crate) outages: u32,
+    /// For each tool, the step that each idempotency key got.
+    pub(crate) calls: BTreeMap<String, BTreeMap<String, usize>>,
+    /// What each background process that is about to start will end with.
+    pub(crate) background: BTreeMap<String, serde_json::Value>,
+    /// The commands that the person has allowed always, with the node of each.
+    pub(crate) rules: BTreeSet<(usize, String)>,
 }

@@ -11,9 +11,9 @@ use std::{
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use rhizo_actors::{
     Agent, CallContext, Context, Fleet, Tool,
-    defects::{Defect, plant},
     ports::{Model, ModelError, ModelRequest, ModelResponse, ToolCall},
 };
+use rhizo_ledger::defects::{Defect, plant};
 use rhizo_schemas::{
     ErrorCode,
     fleet::{Access, Limits, Price, Workspace},

@@ -7,7 +7,7 @@ use rhizo_actors::Assignment;
 use rhizo_schemas::{Error, TaskId, TaskReport};
 use serde_json::{Value, json};
 
-use super::link::Activity;
+use super::rpc::Activity;
 use crate::mcp::serve::{Caller, Delegate};
 
 pub(super) struct Member {
@@ -18,7 +18,8 @@ pub(super) struct Member {
 #[async_trait]
 impl Caller for Member {
     async fn delegate(&self, task: Delegate) -> Result<TaskId, Error> {
-        self.activity.during(task.clone().start(self.assignment.context.delegate(task.to, task.input))).await
+        let delegation = self.assignment.delegate(task.to.clone(), &task.input, task.options());
+        Ok(self.activity.during(delegation.start()).await?.id())
     }
 
     async fn wait(&self, task: TaskId) -> Result<TaskReport, Error> {

@@ -1,28 +1,36 @@
 //! Outside coding agents as members, over version 1 of the Agent Client Protocol. Each task gets a process of its own.
 
 mod environment;
-mod link;
 mod member;
+mod rpc;
 mod turn;
 
 use std::{
-    env,
     ffi::OsString,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
+use agent_client_protocol_schema::{
+    ProtocolVersion,
+    v1::{
+        CancelNotification, Implementation, InitializeRequest, InitializeResponse, LoadSessionRequest, McpServer,
+        McpServerStdio, NewSessionRequest, NewSessionResponse, PromptRequest, PromptResponse, SessionId,
+        SessionModeState, SetSessionModeRequest, StopReason,
+    },
+};
 use async_trait::async_trait;
-use rhizo_actors::{Assignment, ports::Outsider};
+use rhizo_actors::{Assignment, OutsideAgent};
 use rhizo_schemas::{Error, ErrorCode, text::suggest};
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
+use serde_json::json;
 use tokio::time::timeout;
 
 pub(crate) use self::environment::Environment;
 use self::{
-    link::{Activity, Link},
     member::Member,
+    rpc::{Activity, Deaf, Rpc},
     turn::Turn,
 };
 use crate::{
@@ -30,8 +38,6 @@ use crate::{
     process::{self, Pipes, Tail, Tree},
     socket,
 };
-
-const VERSION: u32 = 1;
 
 /// How long it gets to stop its turn when cancelled, and to end by itself once its input is closed.
 const FAREWELL: Duration = Duration::from_millis(400);
@@ -43,14 +49,24 @@ pub(crate) struct AcpAgent {
     pub(crate) idle_timeout: Duration,
     pub(crate) project: PathBuf,
     pub(crate) state: PathBuf,
+    /// The binary through which the agent reaches the fleet. Without one it works alone.
+    pub(crate) rhizo_command: Option<PathBuf>,
+}
+
+/// A session of the agent's own.
+struct AgentSession {
+    id: SessionId,
+    /// Whether it is that of the task which this one continues.
+    is_loaded: bool,
 }
 
 #[async_trait]
-impl Outsider for AcpAgent {
+impl OutsideAgent for AcpAgent {
     async fn run(&self, assignment: &Assignment) -> Result<String, Error> {
-        let (context, activity) = (&assignment.context, Arc::<Activity>::default());
+        let context = &assignment.context;
+        let activity = Arc::<Activity>::default();
         let cwd: PathBuf =
-            context.workspace().unwrap_or(&self.project).join(assignment.folder()).components().collect();
+            context.workspace().unwrap_or(&self.project).join(assignment.folder.clone()).components().collect();
         let path = self.state.join("tmp").join(format!("{}.sock", context.task()));
         let member = Arc::new(Member { assignment: assignment.clone(), activity: activity.clone() });
         let _server = socket::listen(path.clone(), move |stream| serve(member.clone(), stream.into_split()))?;
@@ -62,9 +78,9 @@ impl Outsider for AcpAgent {
             .map_err(|error| Error::failed(named(format!("it could not be started: {error}"))))?;
         let tail = Tail::default();
         let following = tokio::spawn(tail.clone().follow(context.agent().into(), stderr));
-        let mut link = Link::new(stdin, stdout, activity, self.idle_timeout);
-        let answer = self.converse(&mut link, assignment, &cwd, &path).await;
-        drop(link);
+        let mut rpc = Rpc::new(stdin, stdout, activity, self.idle_timeout);
+        let answer = self.converse(&mut rpc, assignment, &cwd, &path).await;
+        drop(rpc);
         let _ = timeout(FAREWELL, tree.wait()).await;
         tree.stop().await;
         let _ = timeout(FAREWELL, following).await;
@@ -79,98 +95,113 @@ impl Outsider for AcpAgent {
 impl AcpAgent {
     async fn converse(
         &self,
-        link: &mut Link,
+        rpc: &mut Rpc,
         assignment: &Assignment,
         cwd: &Path,
         socket: &Path,
     ) -> Result<String, Error> {
         let cancelled = || Error::new(ErrorCode::Cancelled, "its task has ended");
-        let (session, is_loaded) = tokio::select! {
-            opened = self.open(link, assignment, cwd, socket) => opened?,
+        let session = tokio::select! {
+            opened = self.open(rpc, assignment, cwd, socket) => opened?,
             () = assignment.context.cancelled() => return Err(cancelled()),
         };
         let Assignment { instructions, earlier, task, .. } = assignment;
-        let text = if is_loaded { task.clone() } else { format!("{instructions}\n\n{earlier}{task}") };
-        let spent = assignment.memento["cost_usd"].as_f64().filter(|_| is_loaded).unwrap_or(0.0);
-        let memento = json!({ "session": session, "cost_usd": spent });
+        let text = if session.is_loaded { task.clone() } else { format!("{instructions}\n\n{earlier}{task}") };
+        let spent = if session.is_loaded { assignment.memento["cost_usd"].as_f64().unwrap_or(0.0) } else { 0.0 };
+        let memento = json!({ "session": session.id, "cost_usd": spent });
         assignment.keep(memento.clone());
-        assignment.report(|run| (run.began, run.memento) = (true, memento));
-        let (mut turn, prompt) = (
-            Turn::new(assignment, spent),
-            json!({ "sessionId": session, "prompt": [{ "type": "text", "text": text }] }),
-        );
+        assignment.report(|run| {
+            run.began = true;
+            run.memento = memento;
+        });
+        let mut turn = Turn::new(assignment, spent);
+        let prompt = PromptRequest::new(session.id.clone(), vec![text.into()]);
         let ended = tokio::select! {
-            ended = link.request("session/prompt", prompt, &mut turn) => ended,
+            ended = rpc.request("session/prompt", prompt, &mut turn) => ended,
             () = assignment.context.cancelled() => {
-                link.notify("session/cancel", json!({ "sessionId": session }));
-                let _ = timeout(FAREWELL, link.response(&mut turn)).await;
+                rpc.notify("session/cancel", CancelNotification::new(session.id));
+                let _ = timeout(FAREWELL, rpc.response(&mut turn)).await;
                 Err(cancelled())
             }
         };
-        let (said, ended) = (turn.finish(), ended?);
-        let count = |key: &str| ended["usage"][key].as_u64();
-        let input = count("inputTokens").map(|input| input.saturating_add(count("cachedWriteTokens").unwrap_or(0)));
-        assignment.report(|run| run.tokens = input.zip(count("outputTokens")));
-        match ended["stopReason"].as_str() {
-            Some("end_turn") => Ok(said),
-            _ => Err(Error::new(
-                ErrorCode::ModelFailed,
-                format!("it stopped early, with the reason {}", ended["stopReason"]),
-            )),
+        let said = turn.finish();
+        let PromptResponse { stop_reason, usage, .. } = ended?;
+        if let Some(usage) = usage {
+            let input = usage.input_tokens.saturating_add(usage.cached_write_tokens.unwrap_or(0));
+            assignment.report(|run| run.tokens = Some((input, usage.output_tokens)));
+        }
+        match stop_reason {
+            StopReason::EndTurn => Ok(said),
+            other => {
+                Err(Error::new(ErrorCode::ModelFailed, format!("it stopped early, with the reason {}", json!(other))))
+            }
         }
     }
 
-    /// Returns the session's id, and whether that is the earlier one.
+    /// Loads the earlier session if the agent can, or else makes a new one.
     async fn open(
         &self,
-        link: &mut Link,
+        rpc: &mut Rpc,
         assignment: &Assignment,
         cwd: &Path,
         socket: &Path,
-    ) -> Result<(Value, bool), Error> {
-        let client = json!({ "name": "rhizo", "version": env!("CARGO_PKG_VERSION") });
-        let agent = link
-            .request(
-                "initialize",
-                json!({ "protocolVersion": VERSION, "clientCapabilities": {}, "clientInfo": client }),
-                &mut (),
-            )
-            .await?;
-        if agent["protocolVersion"] != VERSION {
-            return Err(Error::failed(format!(
-                "it speaks version {} of the protocol, and Rhizo {VERSION}",
-                agent["protocolVersion"]
-            )));
+    ) -> Result<AgentSession, Error> {
+        let ours = ProtocolVersion::V1;
+        let hello = InitializeRequest::new(ours).client_info(Implementation::new("rhizo", env!("CARGO_PKG_VERSION")));
+        let agent: InitializeResponse = rpc.request("initialize", hello, &mut Deaf).await?;
+        if agent.protocol_version != ours {
+            let theirs = agent.protocol_version;
+            return Err(Error::failed(format!("it speaks version {theirs} of the protocol, and Rhizo {ours}")));
         }
-        let (rhizo, socket) = (env::current_exe().map_err(Error::failed)?, socket.to_string_lossy());
-        let server = json!({ "name": "rhizo", "command": rhizo.to_string_lossy(), "args": ["mcp", "serve", "--socket", socket], "env": [] });
-        let new = json!({ "cwd": cwd.to_string_lossy(), "mcpServers": [server] });
-        let mut loaded = None;
-        let earlier = &assignment.memento["session"];
-        if earlier.is_string() && agent["agentCapabilities"]["loadSession"] == true {
-            let mut load = new.clone();
-            load["sessionId"] = earlier.clone();
-            loaded = link.request("session/load", load, &mut ()).await.ok();
-        }
-        let (is_loaded, session) = match loaded {
-            Some(session) => (true, session),
-            None => (false, link.request("session/new", new, &mut ()).await?),
-        };
-        let id = if is_loaded { earlier } else { &session["sessionId"] };
-        if let Some(mode) = &self.mode {
-            let modes = session["modes"]["availableModes"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(|mode| mode["id"].as_str());
-            if !is_loaded && modes.clone().all(|known| known != mode) {
-                return Err(Error::new(
-                    ErrorCode::InvalidConfig,
-                    format!("it has no mode `{mode}`; {}", suggest(mode, modes)),
-                ));
+        let servers = Vec::from_iter(self.fleet_server(assignment, socket));
+        let mut session = None;
+        if let Some(earlier) = assignment.memento["session"].as_str()
+            && agent.agent_capabilities.load_session
+        {
+            let id = SessionId::new(earlier);
+            let load = LoadSessionRequest::new(id.clone(), as_text(cwd)).mcp_servers(servers.clone());
+            if rpc.request::<IgnoredAny>("session/load", load, &mut Deaf).await.is_ok() {
+                session = Some(AgentSession { id, is_loaded: true });
             }
-            link.request("session/set_mode", json!({ "sessionId": id, "modeId": mode }), &mut ()).await?;
         }
-        Ok((id.clone(), is_loaded))
+        let session = match session {
+            Some(loaded) => loaded,
+            None => {
+                let new = NewSessionRequest::new(as_text(cwd)).mcp_servers(servers);
+                let new: NewSessionResponse = rpc.request("session/new", new, &mut Deaf).await?;
+                self.check_mode(new.modes)?;
+                AgentSession { id: new.session_id, is_loaded: false }
+            }
+        };
+        if let Some(mode) = &self.mode {
+            let request = SetSessionModeRequest::new(session.id.clone(), mode.clone());
+            rpc.request::<IgnoredAny>("session/set_mode", request, &mut Deaf).await?;
+        }
+        Ok(session)
     }
+
+    /// The MCP server through which the agent delegates and calls tools.
+    fn fleet_server(&self, assignment: &Assignment, socket: &Path) -> Option<McpServer> {
+        let Some(rhizo) = &self.rhizo_command else {
+            assignment.log("· it cannot reach the fleet's agents and tools, since no `rhizo` binary is on the PATH");
+            return None;
+        };
+        let arguments = vec!["mcp".into(), "serve".into(), "--socket".into(), as_text(socket)];
+        Some(McpServer::Stdio(McpServerStdio::new("rhizo", as_text(rhizo)).args(arguments)))
+    }
+
+    fn check_mode(&self, offered: Option<SessionModeState>) -> Result<(), Error> {
+        let Some(mode) = &self.mode else { return Ok(()) };
+        let offered = offered.map(|modes| modes.available_modes).unwrap_or_default();
+        let names: Vec<&str> = offered.iter().map(|mode| &*mode.id.0).collect();
+        if names.contains(&mode.as_str()) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorCode::InvalidConfig, format!("it has no mode `{mode}`; {}", suggest(mode, names))))
+    }
+}
+
+/// JSON has no form for a path that is not UTF-8.
+fn as_text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
 }

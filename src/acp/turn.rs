@@ -2,15 +2,17 @@
 
 use std::collections::VecDeque;
 
+use agent_client_protocol_schema::v1::{
+    ContentBlock, Cost, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest,
+    RequestPermissionResponse, SelectedPermissionOutcome, SessionNotification, SessionUpdate, ToolCall, ToolCallUpdate,
+};
 use futures_util::future::BoxFuture;
 use rhizo_actors::Assignment;
+use rhizo_ledger::rules::json::plain;
 use rhizo_schemas::MAX_MAIL_BYTES;
 use serde_json::{Value, json};
 
-use super::link::Listener;
-
-/// The kinds of tool in the protocol. A permission is asked for as `acp.` and one of these.
-const KINDS: [&str; 9] = ["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode"];
+use super::rpc::Listener;
 
 const MAX_KNOWN_CALLS: usize = 64;
 
@@ -22,14 +24,7 @@ pub(super) struct Turn<'a> {
     saying: String,
     said: String,
     /// A request for permission may give no more of one than its id.
-    calls: VecDeque<Value>,
-}
-
-/// Takes nothing. An agent that loads a session sends all of it again.
-impl Listener for () {
-    fn take(&mut self, _: &str, _: Value) -> Option<BoxFuture<'static, Value>> {
-        None
-    }
+    calls: VecDeque<ToolCall>,
 }
 
 impl<'a> Turn<'a> {
@@ -50,69 +45,103 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Lays an update over what is known of its call.
-    fn call(&mut self, update: Value) -> Value {
-        let known = self.calls.iter().position(|call| call["toolCallId"] == update["toolCallId"]);
-        let mut call = known.and_then(|place| self.calls.remove(place)).unwrap_or_else(|| json!({}));
-        for key in ["toolCallId", "title", "kind", "rawInput", "locations", "content"]
-            .into_iter()
-            .filter(|key| !update[key].is_null())
-        {
-            call[key] = update[key].clone();
-        }
-        self.calls.push_front(call.clone());
+    fn remember(&mut self, call: ToolCall) {
+        self.calls.retain(|known| known.tool_call_id != call.tool_call_id);
+        self.calls.push_front(call);
         self.calls.truncate(MAX_KNOWN_CALLS);
+    }
+
+    /// Lays an update over what is known of its call, and returns the whole.
+    fn update_call(&mut self, ToolCallUpdate { tool_call_id, fields, .. }: ToolCallUpdate) -> ToolCall {
+        let known = self.calls.iter().find(|call| call.tool_call_id == tool_call_id).cloned();
+        let mut call = known.unwrap_or_else(|| ToolCall::new(tool_call_id, ""));
+        call.update(fields);
+        call.raw_output = None;
+        self.remember(call.clone());
         call
     }
 
-    fn update(&mut self, update: Value) {
-        match update["sessionUpdate"].as_str().unwrap_or_default() {
+    fn update(&mut self, update: SessionUpdate) {
+        match update {
             // A longer answer is refused as a result, so the rest need not be kept.
-            "agent_message_chunk" if self.saying.len() <= MAX_MAIL_BYTES => {
-                self.saying += update["content"]["text"].as_str().unwrap_or_default()
+            SessionUpdate::AgentMessageChunk(chunk) if self.saying.len() <= MAX_MAIL_BYTES => {
+                if let ContentBlock::Text(content) = chunk.content {
+                    self.saying += &content.text;
+                }
             }
-            "tool_call" => {
+            SessionUpdate::ToolCall(call) => {
                 self.log();
-                self.assignment.log(&format!("· {}", self.call(update)["title"].as_str().unwrap_or("a tool")));
+                self.assignment.log(&format!("· {}", call.title));
+                self.remember(call);
             }
-            "tool_call_update" => drop(self.call(update)),
-            "usage_update" if update["cost"]["currency"] == "USD" => {
-                let Some(total) = update["cost"]["amount"].as_f64().filter(|dollars| *dollars >= 0.0) else { return };
-                // A lower total is of an agent that counts anew in each process.
-                self.spent = if total < self.spent { 0.0 } else { self.spent };
-                self.assignment
-                    .report(|run| (run.cost_usd, run.memento["cost_usd"]) = (Some(total - self.spent), total.into()));
+            SessionUpdate::ToolCallUpdate(update) => {
+                self.update_call(update);
+            }
+            SessionUpdate::UsageUpdate(usage) => {
+                if let Some(cost) = usage.cost {
+                    self.charge(&cost);
+                }
             }
             _ => {}
         }
     }
 
+    fn charge(&mut self, Cost { amount: total, currency, .. }: &Cost) {
+        if currency != "USD" || *total < 0.0 {
+            return;
+        }
+        // A lower total is of an agent that counts anew in each process.
+        if *total < self.spent {
+            self.spent = 0.0;
+        }
+        self.assignment.report(|run| {
+            run.cost_usd = Some(total - self.spent);
+            run.memento["cost_usd"] = json!(total);
+        });
+    }
+
     /// Only "once" is ever chosen. What an agent saves for itself, nobody here could list or take back.
-    fn permission(&mut self, mut params: Value) -> BoxFuture<'static, Value> {
+    fn permission(&mut self, request: RequestPermissionRequest) -> BoxFuture<'static, Value> {
         self.log();
-        let (call, assignment) = (self.call(params["toolCall"].take()), self.assignment.clone());
-        let operation = format!("acp.{}", KINDS.into_iter().find(|kind| call["kind"] == *kind).unwrap_or("other"));
-        let parts = [("title", "title"), ("input", "rawInput"), ("locations", "locations"), ("content", "content")];
-        let input: Value = parts.into_iter().filter_map(|(name, key)| Some((name, call.get(key)?.clone()))).collect();
+        let call = self.update_call(request.tool_call);
+        let operation = format!("acp.{}", plain(&json!(call.kind)));
+        let input = shown_to_person(call);
+        let assignment = self.assignment.clone();
         Box::pin(async move {
             let is_allowed =
                 input.to_string().len() <= MAX_MAIL_BYTES && assignment.confirm(&operation, input).await.is_ok();
-            let wanted = if is_allowed { "allow_once" } else { "reject_once" };
-            let chosen =
-                params["options"].as_array().and_then(|options| options.iter().find(|option| option["kind"] == wanted));
-            json!({ "outcome": chosen.map_or(json!({ "outcome": "cancelled" }), |option| json!({ "outcome": "selected", "optionId": option["optionId"] })) })
+            let wanted = if is_allowed { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
+            let outcome = match request.options.into_iter().find(|option| option.kind == wanted) {
+                Some(option) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id)),
+                None => RequestPermissionOutcome::Cancelled,
+            };
+            json!(RequestPermissionResponse::new(outcome))
         })
     }
 }
 
+/// The parts of a call that the agent has given.
+fn shown_to_person(call: ToolCall) -> Value {
+    let parts = [
+        ("title", json!(call.title)),
+        ("input", json!(call.raw_input)),
+        ("locations", json!(call.locations)),
+        ("content", json!(call.content)),
+    ];
+    let empty = [Value::Null, json!(""), json!([])];
+    parts.into_iter().filter(|(_, value)| !empty.contains(value)).collect()
+}
+
 impl Listener for Turn<'_> {
-    fn take(&mut self, method: &str, mut params: Value) -> Option<BoxFuture<'static, Value>> {
+    fn take(&mut self, method: &str, params: Value) -> Option<BoxFuture<'static, Value>> {
         match method {
-            _ if !params.is_object() => {}
-            "session/update" => self.update(params["update"].take()),
-            "session/request_permission" => return Some(self.permission(params)),
-            _ => {}
+            "session/request_permission" => Some(self.permission(serde_json::from_value(params).ok()?)),
+            "session/update" => {
+                // Later versions of the protocol have more kinds of update, which are of no use here.
+                self.update(serde_json::from_value::<SessionNotification>(params).ok()?.update);
+                None
+            }
+            _ => None,
         }
-        None
     }
 }

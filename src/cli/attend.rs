@@ -2,16 +2,20 @@
 
 use std::{
     collections::BTreeSet,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
 };
 
-use rhizo_actors::{Presence, Records};
-use rhizo_schemas::{Approval, ApprovalId, ApprovalKind, Decision, TaskId, text::clip};
 use tokio::sync::mpsc;
 
-use super::{args::Approvals, inbox, output, progress::Progress, service::Request};
+use super::{inbox, output, progress::Progress};
+use crate::{
+    Approval, ApprovalId, ApprovalKind, Decision, Records, TaskId,
+    service::{Presence, Request},
+    text::{clip, one_line},
+};
 
-pub(super) struct Attendant {
+/// Puts the approvals of one tree to the person at the terminal, one at a time.
+pub(super) struct Prompter {
     pub(super) presence: Presence,
     root: TaskId,
     has_terminal: bool,
@@ -20,21 +24,11 @@ pub(super) struct Attendant {
     lines: Option<mpsc::UnboundedReceiver<String>>,
 }
 
-/// What `--approvals` says or, without it, whether there is a way to reach a person.
-pub(super) fn presence(choice: Option<Approvals>, can_be_reached: bool) -> Presence {
-    match choice {
-        Some(Approvals::Ask) => Presence::Ask,
-        Some(Approvals::Deny) => Presence::NeverAsk,
-        Some(Approvals::AsStarted) => Presence::There,
-        None if can_be_reached => Presence::There,
-        None => Presence::Away,
-    }
-}
-
-impl Attendant {
-    pub(super) fn new(choice: Option<Approvals>, has_service: bool, root: TaskId) -> Self {
-        let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
-        let presence = presence(choice, has_terminal || has_service);
+impl Prompter {
+    /// Without a `choice`, a person is asked if there is a way to reach one.
+    pub(super) fn new(choice: Option<Presence>, has_service: bool, root: TaskId) -> Self {
+        let has_terminal = output::has_terminal();
+        let presence = choice.unwrap_or(if has_terminal || has_service { Presence::There } else { Presence::Away });
         Self { presence, root, has_terminal, prompting: None, announced: BTreeSet::new(), lines: None }
     }
 
@@ -59,8 +53,7 @@ impl Attendant {
                 self.prompt(approval);
             } else if !self.has_terminal && self.announced.insert(approval.id) {
                 // Not its input, which may hold a secret, and this may be a log.
-                let call =
-                    output::one_line(&format!("{}: {}", approval.chain.join(" → "), clip(&approval.operation, 300)));
+                let call = one_line(&format!("{}: {}", approval.chain.join(" → "), clip(&approval.operation, 300)));
                 output::say(&format!("Waiting for you, as {:.8} in `rhizo approvals`: {call}", approval.id));
             }
         }

@@ -2,22 +2,20 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use rhizo_actors::{Denial, Records};
-use rhizo_schemas::{Error, ErrorCode, EventKind, TaskId, TaskReport, Usage, text::clip};
 use serde_json::{Value, json};
 
 use super::{
-    args::{Approvals, Attendance},
-    attend::Attendant,
+    attend::Prompter,
+    node::{warn_of_outdated, warning_of_outdated},
     output::{self, Status},
     progress::Progress,
-    project::Project,
-    runtime::{Interrupts, block_on},
-    service::{
-        Launch, Owner, Request, Role, Started, Wishes, Work,
-        background::{self, Job},
-    },
     summary,
+};
+use crate::{
+    Error, ErrorCode, EventKind, Project, Records, TaskId, TaskReport, Usage, WaitsFor,
+    project::LoadOptions,
+    service::{Connection, Denial, Interrupts, Presence, Request, Role, Work, block_on},
+    text::{clip, one_line},
 };
 
 pub(super) const REFRESH: Duration = Duration::from_millis(100);
@@ -37,99 +35,73 @@ pub(super) enum Ending {
     Halted(Error),
 }
 
-/// Another process has limits of its own, so there the flags bound only the task.
-fn bounded(mut work: Work, wishes: &Wishes, owner: &Owner) -> Request {
-    if let (Work::Task(order), Owner::There(_)) = (&mut work, owner) {
-        (order.timeout, order.budget_usd) = (wishes.timeout, wishes.budget_usd);
-    }
-    Request::Start(work)
-}
-
+/// Starts work, shows it until it ends, and prints its result. `presence` is what `--approvals` says.
 pub(super) fn see_through(
     project: &Project,
-    wishes: &Wishes,
+    options: &LoadOptions,
     mut work: Work,
-    attendance: &Attendance,
+    presence: Option<Presence>,
     json: bool,
 ) -> Result<Status, Error> {
-    if let Work::Task(order) = &mut work {
-        order.never_asks = attendance.approvals == Some(Approvals::Deny);
+    let mut is_new = false;
+    let mut is_exec = false;
+    if let Work::Task(request) = &mut work {
+        request.options.never_asks = presence == Some(Presence::NeverAsk);
+        is_new = request.options.key.is_none();
+        is_exec = request.options.mail.exec;
     }
     block_on(async {
-        let mut owner = Owner::reach(project, wishes, Role::Run).await?;
-        let (mut interrupts, records) = (Interrupts::listen()?, owner.records(project)?);
-        // A task that is sent only now has an agent, so the open work need not be read for it.
-        let is_new = matches!(&work, Work::Task(order) if order.key.is_none());
-        let is_exec = matches!(&work, Work::Task(order) if order.exec);
+        let mut connection = Connection::open(project, options, Role::Run).await?;
+        let mut interrupts = Interrupts::listen()?;
+        let mut records = connection.records(project)?;
         let mut progress = Progress::new(records.last_event()?, is_exec && json);
-        let task = match owner.ask::<Started>(bounded(work, wishes, &owner)).await {
+        let task = match connection.start(work, options).await {
             Ok(started) => started.task(),
             Err(error) => {
                 if error.code == ErrorCode::UnknownAgent {
-                    super::node::warn_of_outdated(&owner).await;
+                    warn_of_outdated(&connection).await;
                 }
-                return part(&owner, &mut interrupts, true).await.and(Err(error));
+                return connection.finish(&mut interrupts).await.and(Err(error));
             }
         };
+        // A task that is sent only now has an agent, so the open work need not be read for it.
         if !is_new {
             warn_of_absent_agents(&records, task);
         }
         let ending = loop {
-            let mut attendant = Attendant::new(attendance.approvals, owner.is_service(), task);
-            let following = follow(&owner, &records, task, &mut progress, &mut attendant, &mut interrupts);
-            match super::node::warning_of_outdated(&owner, following).await {
-                Ending::Halted(_) if matches!(owner, Owner::There(_)) && !owner.is_service() => {
-                    owner = take_over(project, wishes, task, Role::Run).await?
-                }
-                ending => break ending,
+            let mut prompter = Prompter::new(presence, connection.is_service(), task);
+            let following = follow(&connection, &records, task, &mut progress, &mut prompter, &mut interrupts);
+            let ending = warning_of_outdated(&connection, following).await;
+            let had_joined_a_command = connection.other_process().is_some() && !connection.is_service();
+            if !(matches!(ending, Ending::Halted(_)) && had_joined_a_command) {
+                break ending;
             }
+            connection = Connection::take_over(project, options, task, Role::Run).await?;
+            records = connection.records(project)?;
         };
-        let records = owner.records(project)?;
         let mut more = if is_exec { pass_report(&records, task) } else { json!({}) };
         let usage = progress.finish();
-        let denied: Vec<Denial> = owner.ask(Request::Denied(task)).await.unwrap_or_default();
+        let denied: Vec<Denial> = connection.ask(Request::Denied(task)).await.unwrap_or_default();
         denied.iter().for_each(warn_of_denial);
         if !denied.is_empty() {
             more["denied"] = json!(denied);
         }
         let has_ended = matches!(ending, Ending::Report(_));
         let status = conclude(project, task, ending, usage, more, json);
-        if let (true, Err(error)) = (has_ended, part(&owner, &mut interrupts, has_ended).await) {
+        if !has_ended {
+            // Why it has not ended is told already.
+            let _ = connection.leave(&mut interrupts).await;
+        } else if let Err(error) = connection.finish(&mut interrupts).await {
             output::warn(&error.message);
         }
         Ok(status)
     })
 }
 
-/// Goes on with a tree whose node has stopped under it.
-async fn take_over(project: &Project, wishes: &Wishes, root: TaskId, role: Role) -> Result<Owner, Error> {
-    tokio::time::sleep(REFRESH).await;
-    let owner = Owner::reach(project, wishes, role).await?;
-    match owner.ask::<Started>(Request::Start(Work::Resume(root))).await {
-        Err(error) if error.code != ErrorCode::Stopped => Err(error),
-        _ => Ok(owner),
-    }
-}
-
-/// Leaves the node. If it is this command's and is not waited for, those who have joined it take over.
-pub(super) async fn part(owner: &Owner, interrupts: &mut Interrupts, wait_for_guests: bool) -> Result<(), Error> {
-    if wait_for_guests {
-        tokio::select! {
-            () = owner.linger() => {}
-            () = interrupts.next() => {}
-        }
-    }
-    tokio::select! {
-        biased;
-        stopped = owner.leave() => stopped,
-        () = interrupts.next() => Ok(()),
-    }
-}
-
 fn warn_of_absent_agents(records: &Records, root: TaskId) {
     let waiting = records.activities().unwrap_or_default().into_iter();
     let absent: BTreeSet<_> =
-        waiting.filter(|it| it.root == root && it.waits_for == "agent").map(|it| it.agent).collect();
+        waiting.filter(|it| it.root == root && it.waits_for == WaitsFor::Agent).map(|it| it.agent).collect();
     for agent in absent {
         output::warn(&format!(
             "the task waits for `{agent}`, which is not in the fleet; put it back and resume, or `rhizo agent remove {agent}`"
@@ -139,85 +111,50 @@ fn warn_of_absent_agents(records: &Records, root: TaskId) {
 
 fn warn_of_denial(Denial { chain, operation, summary, .. }: &Denial) {
     let call = format!("{}: {operation} {}", chain.join(" → "), clip(summary, 300));
-    output::warn(&format!("denied, since nobody can be asked (see --approvals): {}", output::one_line(&call)));
-}
-
-/// Hands work to the service, or else to a process that ends with it. Only if `may_ask` is a terminal asked for trust.
-pub(super) async fn detach(project: &Project, wishes: &Wishes, work: Work, may_ask: bool) -> Result<Started, Error> {
-    if let Some(service) = Owner::service(project, wishes).await? {
-        return service.ask(bounded(work, wishes, &service)).await;
-    }
-    if may_ask {
-        Owner::await_turn(project, wishes, &Launch::new(project, wishes)?).await?;
-    }
-    tokio::task::block_in_place(|| background::spawn(project, &Job::Work(wishes.clone(), work)))
-}
-
-/// That process's own side. What needs a person waits in the inbox.
-pub(super) fn in_background(project: &Project, wishes: &Wishes, work: Work) -> Result<Status, Error> {
-    block_on(async {
-        let (mut owner, mut interrupts) = (Owner::reach(project, wishes, Role::Detached).await?, Interrupts::listen()?);
-        let started = owner.ask(bounded(work, wishes, &owner)).await;
-        background::answer(started.as_ref());
-        while let (Ok(Started::Task(root) | Started::Note(root)), false) = (&started, owner.is_service()) {
-            let ended = async {
-                let _ = owner.ask::<TaskReport>(Request::Outcome(*root)).await;
-                owner.ask::<()>(Request::Quiet(*root)).await
-            };
-            let is_cut_off = tokio::select! {
-                ended = ended => ended.is_err() && matches!(&owner, Owner::There(guest) if guest.hello.role == Role::Run),
-                () = interrupts.next() => return owner.leave().await.map(|()| Status::Interrupted),
-            };
-            if !is_cut_off {
-                break;
-            }
-            owner = take_over(project, wishes, *root, Role::Detached).await?;
-        }
-        part(&owner, &mut interrupts, true).await.map(|()| Status::Completed)
-    })
+    output::warn(&format!("denied, since nobody can be asked (see --approvals): {}", one_line(&call)));
 }
 
 /// Waits for the task, and for the notes that it leaves behind.
 async fn follow(
-    owner: &Owner,
+    connection: &Connection,
     records: &Records,
     task: TaskId,
     progress: &mut Progress,
-    attendant: &mut Attendant,
+    prompter: &mut Prompter,
     interrupts: &mut Interrupts,
 ) -> Ending {
-    let presence = attendant.presence;
+    let presence = prompter.presence;
     let mut ended = std::pin::pin!(async {
-        owner.ask::<()>(Request::Attend(task, presence)).await?;
-        owner.ask::<TaskReport>(Request::Outcome(task)).await?;
-        owner.ask::<()>(Request::Quiet(task)).await?;
+        connection.ask::<()>(Request::Attend(task, presence)).await?;
+        connection.ask::<TaskReport>(Request::Outcome(task)).await?;
+        connection.ask::<()>(Request::Quiet(task)).await?;
         // The notes may have added to its usage.
-        owner.ask(Request::Outcome(task)).await
+        connection.ask(Request::Outcome(task)).await
     });
     loop {
         let ending = tokio::select! {
             biased;
             report = &mut ended => Some(report.map_or_else(Ending::Halted, Ending::Report)),
-            () = interrupts.next() => Some(owner.ask(Request::Pause(task)).await.map_or_else(Ending::Halted, |()| Ending::Interrupted)),
-            request = attendant.typed() => {
+            () = interrupts.next() => Some(connection.ask(Request::Pause(task)).await.map_or_else(Ending::Halted, |()| Ending::Interrupted)),
+            request = prompter.typed() => {
                 // It may have been answered elsewhere in the same moment.
-                let _ = owner.ask::<()>(request).await;
+                let _ = connection.ask::<()>(request).await;
                 None
             }
             () = tokio::time::sleep(REFRESH) => None,
         };
-        if ending.is_some() || !attendant.is_prompting() {
+        if ending.is_some() || !prompter.is_prompting() {
             progress.update(records, task);
         }
         match ending {
             Some(ending) => return ending,
-            None => attendant.look(records, progress),
+            None => prompter.look(records, progress),
         }
     }
 }
 
 fn pass_report(records: &Records, task: TaskId) -> Value {
-    let events = records.events(Some(task), 0).unwrap_or_default();
+    let events = records.events(task).unwrap_or_default();
     let report = events.into_iter().rev().find_map(|event| match event.kind {
         EventKind::PassEnded(report) if event.task == Some(task) => Some(report),
         _ => None,
@@ -287,11 +224,8 @@ pub(super) fn conclude(
         }
         None => output::print_value(&object["result"]),
     }
-    if !json
-        && let Some(usage) = final_usage
-        && let Ok(records) = project.records()
-    {
-        summary::print(project, &records, task, usage);
+    if !json && let Some(usage) = final_usage {
+        summary::print(project, task, usage);
     }
     status
 }

@@ -2,55 +2,60 @@
 
 use std::collections::BTreeSet;
 
-use rhizo_schemas::{Error, Timestamp, text::clip};
 use serde_json::json;
 
 use super::{
-    output::{self, Status, count, one_line},
-    project::Project,
-    tree::{Row, Tree, continued},
+    output::{self, Status},
+    tree::{self, Twig},
 };
-use crate::state;
+use crate::{
+    Error, ErrorCode, Project, Records, TaskRef, Timestamp, Trace,
+    text::{clip, count, one_line},
+};
+
+/// The task that was typed, or else the operator's latest.
+pub(super) fn task_or_latest(records: &Records, typed: Option<&str>) -> Result<TaskRef, Error> {
+    if let Some(typed) = typed {
+        return records.find(typed);
+    }
+    let none = || Error::new(ErrorCode::UnknownTask, "no task has been sent yet; start with `rhizo run`");
+    records.find(&records.latest()?.ok_or_else(none)?.to_string())
+}
 
 pub(super) fn trace(project: &Project, task: Option<&str>, json: bool) -> Result<Status, Error> {
     let records = project.records()?;
-    let (task, root) = project.task_or_latest(&records, task)?;
-    let mut events = records.events(Some(root), 0)?;
-    let mut tree = Tree::default();
-    events.iter().for_each(|event| tree.take(event));
+    let TaskRef { task, root, .. } = task_or_latest(&records, task)?;
+    let mut events = records.events(task)?;
+    let trace: Trace = events.iter().collect();
     // A root of another node stands for all of its tree that is here.
-    let rows = tree.walk(Some(task).filter(|task| *task != root), &|_| true);
+    let tops = if task == root { trace.tops() } else { &[task] };
+    let twigs = tree::walk(&trace, tops, |_| true);
     if json {
-        let shown: BTreeSet<_> = rows.iter().map(|(_, row)| row.task).collect();
+        let shown: BTreeSet<_> = twigs.iter().map(|twig| twig.row.task).collect();
         events.retain(|event| event.task.is_some_and(|task| shown.contains(&task)));
-        let tasks: Vec<&Row> = rows.iter().map(|(_, row)| *row).collect();
+        let tasks: Vec<_> = twigs.iter().map(|twig| twig.row).collect();
         output::print_json(&json!({ "task": task, "tasks": tasks, "events": events }));
     } else {
         let latest = events.last().map(|event| event.at).unwrap_or_default();
-        let lines: Vec<String> = rows.iter().flat_map(|(lines, row)| describe(lines, row, latest)).collect();
-        output::print(&format!("{}\n{}", lines.join("\n"), tree.tally()));
+        let lines: Vec<String> = twigs.iter().flat_map(|twig| describe(twig, latest)).collect();
+        output::print(&format!("{}\n{}", lines.join("\n"), tree::tally(&trace)));
     }
     Ok(Status::Completed)
 }
 
-fn describe(lines: &str, row: &Row, now: Timestamp) -> Vec<String> {
+fn describe(Twig { lines, row }: &Twig<'_>, now: Timestamp) -> Vec<String> {
+    let mut details = Vec::new();
+    details.extend(row.branch.iter().map(|branch| format!("branch: {branch}")));
+    details.extend(row.logs.iter().map(|line| format!("log: {line}")));
+    details.extend(row.error.iter().map(Error::to_string));
     // Sixteen digits are the time and two random bytes: enough to name a task to any command.
-    let first = format!("{:.16}  {lines}{}", row.task, clip(&row.summary(now), 100));
-    let details = row
-        .branch
-        .iter()
-        .map(|branch| format!("branch: {branch}"))
-        .chain(row.logs.iter().map(|line| format!("log: {line}")))
-        .chain(row.error.iter().map(Error::to_string));
-    [first]
-        .into_iter()
-        .chain(details.map(|detail| format!("{:16}  {}  {}", "", continued(lines), one_line(&detail))))
-        .collect()
+    let mut all = vec![format!("{:.16}  {lines}{}", row.task, clip(&tree::summary(row, now), 100))];
+    all.extend(details.iter().map(|detail| format!("{:16}  {}  {}", "", tree::continued(lines), one_line(detail))));
+    all
 }
 
 pub(super) fn audit(project: &Project, json: bool) -> Result<Status, Error> {
-    let records = project.records()?;
-    let audit = records.audit(state::mesh_id(&project.state)?)?;
+    let audit = project.records()?.audit()?;
     let ok = audit.problems.is_empty();
     if json {
         output::print_json(

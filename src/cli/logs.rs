@@ -2,30 +2,34 @@
 
 use std::{collections::BTreeMap, io};
 
-use rhizo_actors::Records;
-use rhizo_schemas::{Error, Event, EventKind, TaskId, text::clip};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 
 use super::{
     args::Logs,
     follow::REFRESH,
-    output::{self, Status, one_line},
-    project::Project,
+    output::{self, Status},
+};
+use crate::{
+    Error, Event, EventKind, Project, Records, TaskId,
+    text::{clip, harmless, one_line},
 };
 
 const MAX_KNOWN_TASKS: usize = 10_000;
 
 pub(super) fn logs(project: &Project, Logs { task, follow, lines }: Logs, json: bool) -> Result<Status, Error> {
-    while follow && task.is_none() && project.records().is_err() && !project.has_ledger() {
+    while follow && task.is_none() && !project.has_ledger() {
         if !pause() {
             return Ok(Status::Completed);
         }
     }
     let records = project.records_or_empty()?;
-    let (task, root) = task.map(|typed| records.find(&typed)).transpose()?.unzip();
+    let (task, root) =
+        task.map(|typed| records.find(&typed)).transpose()?.map(|found| (found.task, found.root)).unzip();
     let mut after = lines.or(root.is_none().then_some(100)).map_or(Ok(0), |count| records.before_last(root, count))?;
-    let (mut below, mut agents) = (Vec::from_iter(task.filter(|_| task != root)), BTreeMap::new());
+    // Empty if the whole tree is shown.
+    let mut below = if task == root { Vec::new() } else { Vec::from_iter(task) };
+    let mut agents = BTreeMap::new();
     loop {
         let is_over = !follow || root.is_some_and(|root| !records.is_open(task.unwrap_or(root)).unwrap_or(true));
         let page = records.page_of_events(root, after)?;
@@ -56,7 +60,8 @@ pub(super) fn logs(project: &Project, Logs { task, follow, lines }: Logs, json: 
 
 /// Waits a moment, and returns whether standard output still has a reader.
 fn pause() -> bool {
-    let (stdout, moment) = (io::stdout(), Timespec { tv_sec: 0, tv_nsec: REFRESH.subsec_nanos().into() });
+    let stdout = io::stdout();
+    let moment = Timespec { tv_sec: 0, tv_nsec: REFRESH.subsec_nanos().into() };
     poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&moment)) != Ok(1)
 }
 
@@ -66,12 +71,11 @@ fn describe(event: &Event, records: &Records, agents: &mut BTreeMap<TaskId, Stri
         agents.clear();
     }
     let place = event.task.map(|task| {
-        let agent = agents
-            .entry(task)
-            .or_insert_with(|| records.worker_of(&task.to_string()).map_or("-".into(), |found| found.1));
+        let agent = agents.entry(task).or_insert_with(|| records.worker_of(task).ok().flatten().unwrap_or("-".into()));
         format!("{task:.16} {agent} ")
     });
-    let (mut line, mut written) = (format!("{} {}", event.at, place.unwrap_or_default()), Vec::new());
+    let mut line = format!("{} {}", event.at, place.unwrap_or_default());
+    let mut written = Vec::new();
     for (key, value) in json!(event.kind).as_object().into_iter().flatten() {
         match (key.as_str(), value) {
             ("event", Value::String(name)) => line += name,
@@ -86,5 +90,5 @@ fn describe(event: &Event, records: &Records, agents: &mut BTreeMap<TaskId, Stri
     written
         .iter()
         .flat_map(|text| text.lines())
-        .fold(one_line(&line), |all, line| format!("{all}\n    | {}", output::harmless(line)))
+        .fold(one_line(&line), |all, line| format!("{all}\n    | {}", harmless(line)))
 }

@@ -2,7 +2,6 @@
 
 mod args;
 mod attend;
-mod binding;
 mod cost;
 mod doctor;
 mod extension;
@@ -11,41 +10,37 @@ mod inbox;
 mod init;
 mod inspect;
 mod logs;
-mod mcp;
 mod node;
 mod output;
 mod progress;
-mod project;
-mod readiness;
-mod risks;
 mod rules;
 mod run;
-mod runtime;
-mod scenario;
-mod service;
+mod serve;
 mod sim;
 mod state;
 mod status;
 mod steer;
 mod summary;
+mod time;
 mod tools;
 mod tree;
 mod trust;
-mod ui;
 mod work;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::{env, io::IsTerminal, process::ExitCode};
 
 use clap::{CommandFactory, Parser};
-use rhizo_schemas::{Decision, Error, ErrorCode};
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
 use self::{
     args::{Audit, Cli, Command, Global, Mcp, Serve},
-    output::Status,
-    project::Project,
-    service::{Wishes, background, up},
+    output::{Status, Terminal},
+};
+use crate::{
+    Decision, Error, ErrorCode, Project,
+    project::{LoadOptions, Needs},
+    service::{self, block_on},
 };
 
 /// Runs the command that the process was given.
@@ -61,10 +56,9 @@ pub fn main() -> ExitCode {
             .with_ansi(std::io::stderr().is_terminal())
             .init();
     }
-    let (json, runs_a_task) = (
-        cli.global.json,
-        matches!(cli.command, Command::Run(_) | Command::Exec(_) | Command::Resume(_) | Command::Wait { .. }),
-    );
+    let json = cli.global.json;
+    let runs_a_task =
+        matches!(cli.command, Command::Run(_) | Command::Exec(_) | Command::Resume(_) | Command::Wait { .. });
     let status = dispatch(cli).unwrap_or_else(|error| {
         if json {
             output::print_json(&if runs_a_task { follow::unsent(&error) } else { json!({ "error": error }) });
@@ -78,19 +72,47 @@ pub fn main() -> ExitCode {
 
 fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
     if let Command::Mcp(Mcp::Serve(Serve { socket: Some(path), .. })) = &command {
-        return mcp::relay(path);
+        return block_on(service::relay_mcp(path)).map(|()| Status::Completed);
     }
-    let project = Project::find(&global, !matches!(command, Command::Init { .. }))?;
+    let project = find_project(&global, &command)?;
     if !project.has_ledger() && !matches!(command, Command::State { .. } | Command::Completions { .. }) {
-        project.tell_of_earlier_state();
+        state::warn_of_earlier_states(&project);
     }
     project.claim_state();
     let status = execute(&project, &global, command);
-    // The command may have made the state folder. One with a note stays as it is: by now the path may be another project's.
-    if !project.is_state_named && !project.state.join(binding::FILE).exists() {
+    // The command may have made the state folder. One that is claimed stays so: by now the path may be another project's.
+    if project.is_state_unclaimed() {
         project.claim_state();
     }
     status
+}
+
+fn find_project(global: &Global, command: &Command) -> Result<Project, Error> {
+    let root = match &global.project {
+        Some(folder) => {
+            let invalid = |problem| Error::new(ErrorCode::InvalidConfig, format!("-C {}: {problem}", folder.display()));
+            if !folder.metadata().map_err(|error| invalid(error.to_string()))?.is_dir() {
+                return Err(invalid("it is not a folder".into()));
+            }
+            folder.clone()
+        }
+        None => {
+            let gone = |error| Error::new(ErrorCode::InvalidConfig, format!("the current folder: {error}"));
+            let current = env::current_dir().map_err(gone)?;
+            if matches!(command, Command::Init { .. }) { current } else { Project::find_root(current)? }
+        }
+    };
+    let mut project = match &global.state {
+        Some(state) => Project::open_with_state(root, state)?,
+        None => Project::open(root)?,
+    };
+    if let Some(file) = &global.fleet {
+        project = project.with_fleet_file(file);
+    }
+    if let Ok(own) = env::current_exe() {
+        project = project.with_rhizo_command(own);
+    }
+    Ok(project.with_console(Terminal))
 }
 
 fn execute(project: &Project, global: &Global, command: Command) -> Result<Status, Error> {
@@ -101,16 +123,16 @@ fn execute(project: &Project, global: &Global, command: Command) -> Result<Statu
         Command::Resume(args) => run::resume(project, args, json),
         Command::Send(args) => run::send(project, args, json),
         Command::Up { detach, model, authority } => {
-            up::up(project, Wishes { model, runs_agents: true, ..Wishes::of(authority) }, detach, json)
+            serve::up(project, &LoadOptions { model, ..authority.options(Needs::Agents) }, detach, json)
         }
-        Command::Down { grace } => up::down(project, grace.map_or(up::USUAL_GRACE, |span| span.0), json),
-        Command::Background => background::run(project),
+        Command::Down { grace } => serve::down(project, grace.map_or(service::USUAL_GRACE, |span| span.0), json),
+        Command::Background => service::run_in_background(project).map(|()| Status::Completed),
         Command::Ps => status::ps(project, json),
         Command::Tasks(args) => status::tasks(project, args, json),
         Command::State { command } => state::state(project, command, json),
         Command::Config => status::config(project, json),
         Command::Logs(args) => logs::logs(project, args, json),
-        Command::Ui(args) => ui::ui(project, args, json),
+        Command::Ui(args) => serve::ui(project, args, json),
         Command::Wait { task, authority } => steer::wait(project, task.as_deref(), authority, json),
         Command::Cancel { task } => steer::cancel(project, &task, json),
         Command::Agent { command, authority } => steer::agent(project, command, authority, json),
@@ -140,7 +162,7 @@ fn execute(project: &Project, global: &Global, command: Command) -> Result<Statu
         Command::Diff { tasks } => work::diff(project, &tasks, json),
         Command::Merge(args) => work::merge(project, args, json),
         Command::Gc { older_than } => work::gc(project, older_than.0, json),
-        Command::Mcp(Mcp::Serve(args)) => mcp::serve(project, args),
+        Command::Mcp(Mcp::Serve(args)) => serve::mcp(project, args),
     }
 }
 
@@ -150,7 +172,7 @@ fn usage_error(error: &clap::Error) -> Status {
     if !error.use_stderr() {
         return Status::Completed;
     }
-    if std::env::args_os().any(|argument| argument == "--json") {
+    if env::args_os().any(|argument| argument == "--json") {
         let message = error.to_string();
         let first = message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
         output::print_json(&follow::unsent(&Error::new(ErrorCode::InvalidConfig, first)));

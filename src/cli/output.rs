@@ -7,8 +7,13 @@ use std::{
 };
 
 use console::{Alignment, measure_text_width, pad_str, style};
-use rhizo_schemas::{Error, ErrorCode};
 use serde_json::Value;
+
+use crate::{
+    Error,
+    project::Console,
+    text::{harmless, is_active, one_line},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Status {
@@ -27,15 +32,7 @@ impl Status {
 
     /// For a command that could not begin.
     pub(super) fn of_refusal(error: &Error) -> Self {
-        use ErrorCode::{
-            InvalidConfig, InvalidInput, KeyConflict, MailRejected, UnknownAgent, UnknownApproval, UnknownTask,
-            Untrusted,
-        };
-        match error.code {
-            InvalidConfig | InvalidInput | KeyConflict | MailRejected | UnknownAgent | UnknownApproval
-            | UnknownTask | Untrusted => Self::BadUsage,
-            _ => Self::of_failure(error),
-        }
+        if error.code.is_bad_request() { Self::BadUsage } else { Self::of_failure(error) }
     }
 }
 
@@ -43,6 +40,34 @@ impl From<Status> for ExitCode {
     fn from(status: Status) -> Self {
         Self::from(status as u8)
     }
+}
+
+/// Standard error, and the person at it if there is one.
+pub(super) struct Terminal;
+
+impl Console for Terminal {
+    fn warn(&self, text: &str) {
+        warn(text);
+    }
+
+    fn inform(&self, text: &str) {
+        say(text);
+    }
+
+    fn confirm(&self, what: &str, question: &str) -> Option<bool> {
+        if !has_terminal() {
+            return None;
+        }
+        say(what);
+        let mut answer = String::new();
+        let _ = write!(io::stderr(), "{question} [y/N] ").and_then(|()| io::stdin().read_line(&mut answer));
+        Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    }
+}
+
+/// Whether a person can be asked.
+pub(super) fn has_terminal() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
 /// Why standard output could not be written.
@@ -114,37 +139,6 @@ pub(super) fn print_error(error: &Error) {
     );
 }
 
-/// Control characters, and those that reorder text.
-fn is_active(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Shows as escapes whatever a terminal would act on, except line breaks and tabs.
-pub(super) fn harmless(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.replace("\r\n", "\n").chars() {
-        match character {
-            '\n' | '\t' => shown.push(character),
-            _ if is_active(character) => shown.extend(character.escape_default()),
-            _ => shown.push(character),
-        }
-    }
-    shown
-}
-
-/// The same, on one line.
-pub(super) fn one_line(text: &str) -> String {
-    harmless(&text.split_whitespace().collect::<Vec<_>>().join(" "))
-}
-
-/// `1 task`, `2 tasks`.
-pub(super) fn count(number: impl Into<u64>, noun: &str) -> String {
-    match number.into() {
-        1 => format!("1 {noun}"),
-        number => format!("{number} {noun}s"),
-    }
-}
-
 /// Rows in columns, each cell on one line. The last column is not padded.
 pub(super) fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let rows: Vec<Vec<String>> = rows.into_iter().map(|row| row.iter().map(|cell| one_line(cell)).collect()).collect();
@@ -158,7 +152,7 @@ pub(super) fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// The same, under a row of headings.
+/// A [table] under a row of headings.
 pub(super) fn headed<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     table([headings.map(String::from).into()].into_iter().chain(rows))
 }

@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 
 use console::{Term, style, truncate_str};
 use indicatif::{ProgressBar, ProgressStyle};
-use rhizo_actors::{Records, ports::Clock};
-use rhizo_schemas::{ErrorCode, Event, EventKind, Outcome, TaskId, Timestamp, Usage};
 
 use super::{
     output,
-    status::{next_try, roughly},
-    tree::{Row, Tree},
+    time::{self, next_try, roughly},
+    tree::{self, Twig},
 };
-use crate::system::SystemClock;
+use crate::{
+    ErrorCode, Event, EventKind, Outcome, Records, TaskId, TaskState, Timestamp, Trace, Usage,
+    text::{count, one_line},
+};
 
 const MAX_ROWS: usize = 20;
 
 pub(super) struct Progress {
-    tree: Tree,
+    trace: Trace,
     /// Draws nothing unless standard error is a terminal.
     live: ProgressBar,
     seen: u64,
@@ -30,11 +31,11 @@ pub(super) struct Progress {
 }
 
 /// Prints what modules have reported since the event numbered `after`. Returns the number to go on from.
-pub(super) fn warn_of_modules(records: &Records, after: u64) -> u64 {
+fn warn_of_modules(records: &Records, after: u64) -> u64 {
     let last = records.last_event().unwrap_or(after);
-    for event in records.rootless_events(after, last).unwrap_or_default() {
+    for event in records.node_events(after, last).unwrap_or_default() {
         if let EventKind::ModuleWarning { module, message } = event.kind {
-            output::warn(&output::one_line(&format!("the module `{module}`: {message}")));
+            output::warn(&one_line(&format!("the module `{module}`: {message}")));
         }
     }
     last
@@ -44,7 +45,7 @@ impl Progress {
     pub(super) fn new(old: u64, quiet_root: bool) -> Self {
         let style = ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
         Self {
-            tree: Tree::default(),
+            trace: Trace::default(),
             live: ProgressBar::new_spinner().with_style(style),
             seen: 0,
             old,
@@ -56,11 +57,15 @@ impl Progress {
     pub(super) fn update(&mut self, records: &Records, root: TaskId) {
         self.warned = self.live.suspend(|| warn_of_modules(records, self.warned));
         // A ledger that cannot be read stops the node, which reports it.
-        for event in records.events(Some(root), self.seen).unwrap_or_default() {
-            self.seen = event.seq;
-            self.tree.take(&event);
-            if event.seq > self.old {
-                self.announce(&event, root);
+        while let Ok(page) = records.page_of_events(Some(root), self.seen)
+            && !page.is_empty()
+        {
+            for event in page {
+                self.seen = event.seq;
+                self.trace.add(&event);
+                if event.seq > self.old {
+                    self.announce(&event, root);
+                }
             }
         }
         if !self.live.is_hidden() {
@@ -77,16 +82,16 @@ impl Progress {
     /// Clears the tree, and returns what it has spent.
     pub(super) fn finish(self) -> Usage {
         self.live.finish_and_clear();
-        self.tree.usage()
+        self.trace.usage()
     }
 
     fn announce(&self, event: &Event, root: TaskId) {
-        let Some(row) = event.task.and_then(|task| self.tree.row(task)) else { return };
+        let Some(row) = event.task.and_then(|task| self.trace.row(task)) else { return };
         // Each line carries its author's name, so that none can pass for Rhizo's own.
         let quote = |author: &str, text: &str| {
             self.live.suspend(|| text.lines().for_each(|line| output::say(&format!("[{author}] {line}"))))
         };
-        let warn = |text: String| self.live.suspend(|| output::warn(&output::one_line(&text)));
+        let warn = |text: String| self.live.suspend(|| output::warn(&one_line(&text)));
         match &event.kind {
             EventKind::PassEnded(_) if self.quiet_root && row.task == root => {}
             EventKind::PassEnded(report) => {
@@ -127,7 +132,7 @@ impl Progress {
                 let how = if *conflicts == 0 {
                     String::new()
                 } else {
-                    format!(", with conflicts in {}", output::count(*conflicts, "file"))
+                    format!(", with conflicts in {}", count(*conflicts, "file"))
                 };
                 self.live.suspend(|| output::say(&format!("`{}` has merged work on the branch {branch}{how}", row.to)));
             }
@@ -146,25 +151,28 @@ impl Progress {
     /// The whole tree if it fits, and otherwise what is running or went wrong. `waits` has each next try at a provider.
     fn draw(&self, waits: &BTreeMap<TaskId, Timestamp>) -> String {
         let (height, width) = Term::stderr().size();
-        let (room, now) = (MAX_ROWS.min(usize::from(height).saturating_sub(3)), SystemClock.now());
-        let mut rows = self.tree.walk(None, &|_| true);
-        if rows.len() > room {
-            rows = self.tree.walk(None, &|row: &Row| !["completed", "queued"].contains(&row.state));
+        let room = MAX_ROWS.min(usize::from(height).saturating_sub(3));
+        let now = time::now();
+        let mut twigs = tree::walk(&self.trace, self.trace.tops(), |_| true);
+        if twigs.len() > room {
+            let is_dull = |state| matches!(state, TaskState::Ended(Outcome::Completed) | TaskState::Queued);
+            twigs = tree::walk(&self.trace, self.trace.tops(), |row| !is_dull(row.state));
         }
-        let line = |(lines, row): &(String, &Row)| {
+        let line = |Twig { lines, row }: &Twig<'_>| {
             if let Some(until) = waits.get(&row.task) {
                 let mark = style("◌").yellow().for_stderr();
                 return format!("{lines}{mark} {}  waits for its model's provider, {}", row.to, next_try(*until, now));
             }
             let mark = match row.state {
-                "completed" => style("✓").green(),
-                "running" => style("●").cyan(),
-                "queued" | "paused" => style("○").dim(),
+                TaskState::Ended(Outcome::Completed) => style("✓").green(),
+                TaskState::Running => style("●").cyan(),
+                TaskState::Queued | TaskState::Paused => style("○").dim(),
                 _ => style("✗").red(),
             };
-            format!("{lines}{} {}", mark.for_stderr(), row.summary(now))
+            format!("{lines}{} {}", mark.for_stderr(), tree::summary(row, now))
         };
-        let lines = rows.iter().take(room).map(line).chain([style(self.tree.tally()).for_stderr().dim().to_string()]);
+        let tally = style(tree::tally(&self.trace)).for_stderr().dim().to_string();
+        let lines = twigs.iter().take(room).map(line).chain([tally]);
         lines
             .map(|line| truncate_str(&line, usize::from(width).saturating_sub(1), "…").into_owned())
             .collect::<Vec<_>>()

@@ -1,29 +1,31 @@
 //! `rhizo sim`.
 
 use indicatif::{ProgressBar, ProgressStyle};
-use rhizo_schemas::Error;
 use serde_json::{Value, json};
 
 use super::{
     args::{Global, Simulate},
-    output::{self, Status, count},
-    project::Project,
-    scenario,
+    output::{self, Status},
 };
-use crate::sim::{Failure, Run, Sweep};
+use crate::{
+    Error, Project,
+    sim::{Failure, Run, Sweep},
+    text::count,
+};
 
 const DEFAULT_SEEDS: u64 = 100;
 const MAX_LISTED_SEEDS: usize = 20;
 
 pub(super) fn sim(project: &Project, global: &Global, args: &Simulate) -> Result<Status, Error> {
-    let sim = scenario::load(project, &args.file, args.task.as_deref())?;
+    let sim = project.simulation(&args.file, args.task.as_deref())?;
     let seeds = args.seed.map_or(0..args.seeds.unwrap_or(DEFAULT_SEEDS), |seed| seed..seed + 1);
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} seeds, {eta} left")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let progress = ProgressBar::new(seeds.end - seeds.start).with_style(style);
     let sweep = sim.sweep_with(seeds, &|| progress.inc(1));
     progress.finish_and_clear();
-    let (sweep, replay) = (sweep?, |seed| replay_command(global, args, seed));
+    let sweep = sweep?;
+    let replay = |seed| replay_command(global, args, seed);
     if global.json {
         let failures: Vec<Value> =
             sweep.failures.iter().map(|failure| describe(failure, &replay(failure.seed))).collect();

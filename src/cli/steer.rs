@@ -1,86 +1,124 @@
 //! `rhizo wait`, `cancel` and `agent`.
 
-use rhizo_schemas::{Error, ErrorCode, TaskReport};
 use serde_json::json;
 
 use super::{
-    args::{AgentCommand, Approvals, Attendance, Authority},
+    args::{AgentCommand, Authority},
     follow::{self, Ending, REFRESH},
+    inspect::task_or_latest,
     output::{self, Status},
     progress::Progress,
-    project::Project,
-    runtime::{Interrupts, block_on},
-    service::{Guest, Owner, Request, Role, Started, Wishes, Work, greet},
+};
+use crate::{
+    Error, ErrorCode, Project, Records, TaskId, TaskRef, TaskReport, TaskState,
+    project::Needs,
+    service::{Client, Connection, Interrupts, Presence, Request, Role, Started, Work, block_on, errand, greet},
 };
 
-/// It only watches, so that Ctrl-C changes nothing. If nothing is running, it does as `resume` would.
+/// How a watch has ended.
+enum Watched {
+    TaskEnded,
+    Interrupted,
+    /// No node runs the task, and none was meant to outlast its command.
+    Abandoned,
+}
+
+/// Only watches, so that Ctrl-C changes nothing. If nothing is running, it does as `resume` would.
 pub(super) fn wait(project: &Project, typed: Option<&str>, authority: Authority, json: bool) -> Result<Status, Error> {
     let records = project.records()?;
-    let (task, root) = project.task_or_latest(&records, typed)?;
-    let watched = block_on(async {
-        let (mut interrupts, mut progress) = (Interrupts::listen()?, Progress::new(records.last_event()?, false));
-        let (mut was_paused, mut owner) = (false, None::<Guest>);
-        while records.is_open(task)? {
-            let is_paused = records.summary(root)?.is_some_and(|root| root.state == "paused");
-            let paused = match records.rollback()? {
-                Some(_) => "the task is held, since the state was restored from a backup; see `rhizo state`".to_owned(),
-                None => format!("the task is paused; go on with `rhizo resume {root}`"),
-            };
-            let stopped = |message| Error::new(ErrorCode::Stopped, message);
-            // Held on to, so that an owner stays for this task.
-            let (found, known) =
-                (greet(project).await?, owner.as_ref().map(|guest| (guest.hello.pid, guest.hello.role)));
-            match &found {
-                None if !records.is_open(task)? => break,
-                None if is_paused => return Err(stopped(paused)),
-                None if task == root && known.is_none_or(|(_, role)| role == Role::Run) => return Ok(None),
-                None => {
-                    return Err(stopped(format!(
-                        "nothing is running; go on with `rhizo up`, or `rhizo resume {root}`"
-                    )));
-                }
-                Some(_) if is_paused && !was_paused => output::warn(&paused),
-                Some(guest) if !is_paused && known.is_none_or(|(pid, _)| pid != guest.hello.pid) => {
-                    match guest.ask::<Started>(&Request::Start(Work::Resume(root))).await {
-                        Err(error) if error.code != ErrorCode::Stopped => return Err(error),
-                        _ => {}
-                    }
-                }
-                Some(_) => progress.update(&records, root),
-            }
-            (was_paused, owner) = (is_paused, found);
-            if tokio::time::timeout(REFRESH, interrupts.next()).await.is_ok() {
-                progress.finish();
-                return Ok(Some(Status::Interrupted));
-            }
+    let found = task_or_latest(&records, typed)?;
+    let mut progress = Progress::new(records.last_event()?, false);
+    let watched = block_on(watch(project, &records, found, &mut progress))?;
+    if matches!(watched, Watched::TaskEnded) {
+        progress.update(&records, found.root);
+    }
+    let usage = progress.finish();
+    match watched {
+        Watched::TaskEnded => {
+            let report = block_on(errand::<TaskReport>(project, Request::Outcome(found.task)))?.answer;
+            Ok(follow::conclude(project, found.task, Ending::Report(report), usage, json!({}), json))
         }
-        drop(owner);
-        progress.update(&records, root);
-        let (usage, (report, _)) =
-            (progress.finish(), Owner::errand::<TaskReport>(project, Request::Outcome(task)).await?);
-        Ok(Some(follow::conclude(project, task, Ending::Report(report), usage, json!({}), json)))
-    });
-    let wishes = Wishes { needs_keys: true, ..Wishes::of(authority) };
-    watched?.map_or_else(
-        || {
-            follow::see_through(
-                project,
-                &wishes,
-                Work::Resume(root),
-                &Attendance { approvals: Some(Approvals::AsStarted) },
-                json,
-            )
-        },
-        Ok,
-    )
+        Watched::Interrupted => Ok(Status::Interrupted),
+        Watched::Abandoned => {
+            // A task that was started with `--approvals deny` still denies.
+            let options = authority.options(Needs::Keys);
+            follow::see_through(project, &options, Work::Resume(found.root), Some(Presence::There), json)
+        }
+    }
+}
+
+async fn watch(
+    project: &Project,
+    records: &Records,
+    found: TaskRef,
+    progress: &mut Progress,
+) -> Result<Watched, Error> {
+    let TaskRef { task, root, .. } = found;
+    let mut interrupts = Interrupts::listen()?;
+    let mut was_paused = false;
+    // Held on to, so that a command's node stays for this task.
+    let mut known: Option<Client> = None;
+    while records.is_open(task)? {
+        let pause = why_paused(records, root)?;
+        let Some(client) = greet(project).await? else {
+            return without_node(records, found, pause, known.map(|client| client.hello.role));
+        };
+        let is_new_node = known.as_ref().is_none_or(|known| known.hello.pid != client.hello.pid);
+        match &pause {
+            Some(why) if !was_paused => output::warn(why),
+            None if is_new_node => ask_to_run(&client, root).await?,
+            _ => progress.update(records, root),
+        }
+        was_paused = pause.is_some();
+        known = Some(client);
+        if tokio::time::timeout(REFRESH, interrupts.next()).await.is_ok() {
+            return Ok(Watched::Interrupted);
+        }
+    }
+    Ok(Watched::TaskEnded)
+}
+
+fn why_paused(records: &Records, root: TaskId) -> Result<Option<String>, Error> {
+    if !records.status(root).is_ok_and(|root| root.state == TaskState::Paused) {
+        return Ok(None);
+    }
+    Ok(Some(match records.rollback()? {
+        Some(_) => "the task is held, since the state was restored from a backup; see `rhizo state`".into(),
+        None => format!("the task is paused; go on with `rhizo resume {root}`"),
+    }))
+}
+
+/// A command's own node works only on the trees that it is asked for.
+async fn ask_to_run(client: &Client, root: TaskId) -> Result<(), Error> {
+    match client.ask::<Started>(&Request::Start(Work::Resume(root))).await {
+        Err(error) if error.code != ErrorCode::Stopped => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// What a watch comes to when nothing is running. `last` is the role of the process that was.
+fn without_node(
+    records: &Records,
+    found: TaskRef,
+    pause: Option<String>,
+    last: Option<Role>,
+) -> Result<Watched, Error> {
+    if !records.is_open(found.task)? {
+        return Ok(Watched::TaskEnded);
+    }
+    if pause.is_none() && found.task == found.root && last.is_none_or(|role| role == Role::Run) {
+        return Ok(Watched::Abandoned);
+    }
+    let idle = || format!("nothing is running; go on with `rhizo up`, or `rhizo resume {}`", found.root);
+    Err(Error::new(ErrorCode::Stopped, pause.unwrap_or_else(idle)))
 }
 
 pub(super) fn cancel(project: &Project, typed: &str, json: bool) -> Result<Status, Error> {
     let records = project.records()?;
-    let (task, _) = records.find(typed)?;
+    let task = records.find(typed)?.task;
     let was_open = records.is_open(task)?;
-    let ((), is_running) = block_on(Owner::errand(project, Request::Cancel(task)))?;
-    if !is_running && records.unfinished()?.0 > 0 {
+    let asked = block_on(errand::<()>(project, Request::Cancel(task)))?;
+    if !asked.is_running && records.has_unsent_mail()? {
         output::warn("other nodes learn of it once this one runs: `rhizo up -d`");
     }
     match was_open {
@@ -103,14 +141,13 @@ pub(super) fn agent(
         }
         AgentCommand::Remove { name } => (name.clone(), "removed", Request::Remove(name)),
     };
-    let is_of_file = |agent: &rhizo_actors::AgentStatus| agent.name == name && agent.template.is_none();
-    let returns = block_on(async {
-        let owner = Owner::reach(project, &Wishes::of(authority), Role::Run).await?;
-        let returns = owner.records(project)?.agents(None)?.iter().any(is_of_file);
-        let asked = owner.ask::<()>(request).await;
-        follow::part(&owner, &mut Interrupts::listen()?, true).await.and(asked).map(|()| returns)
-    });
-    if returns? {
+    let is_of_file = block_on(async {
+        let connection = Connection::open(project, &authority.options(Needs::Nothing), Role::Run).await?;
+        let agents = connection.records(project)?.agents()?;
+        connection.ask_and_finish::<()>(request).await?;
+        Ok(agents.iter().any(|agent| agent.name == name && agent.template.is_none()))
+    })?;
+    if is_of_file {
         output::warn(&format!(
             "`{name}` is in the fleet file, so it joins again when that is next read; delete it there too"
         ));

@@ -1,16 +1,17 @@
 //! `rhizo tools`: the catalogue, as scripts see it. It keeps no state, so it works beside a running task.
 
-use rhizo_actors::{Catalog, Item, ListInput, Page, SearchInput};
-use rhizo_schemas::{Error, ErrorCode, fleet::Access, text::clip};
 use serde_json::json;
 
 use super::{
     args::{ToolQuery, Tools},
     output::{self, Status},
-    progress::warn_of_modules,
-    project::Project,
-    runtime::block_on,
-    service::{Launch, Wishes},
+};
+use crate::{
+    Access, Error, ErrorCode, Project,
+    project::{LoadOptions, Needs},
+    service::block_on,
+    text::{clip, one_line},
+    tool::{Catalog, Item, ListInput, Page, SearchInput},
 };
 
 const GLOBALS: &str = include_str!("globals.d.ts");
@@ -19,17 +20,9 @@ const GLOBALS: &str = include_str!("globals.d.ts");
 const MAX_NAME_COLUMN: usize = 40;
 
 pub(super) fn tools(project: &Project, Tools { query, agent, authority }: Tools, json: bool) -> Result<Status, Error> {
-    let builder =
-        Launch::new(project, &Wishes { agent: agent.clone(), ..Wishes::of(authority) })?.builder.offline().in_memory();
-    block_on(async {
-        let mesh = builder.start().await?;
-        let (node, records) = mesh.parts();
-        let shown = node.catalog(agent.as_deref()).await.and_then(|catalog| show(&catalog, query, json));
-        // Its answer comes after the warnings have been committed.
-        node.members().await?;
-        warn_of_modules(&records, 0);
-        mesh.shutdown().await.and(shown).map(|()| Status::Completed)
-    })
+    let options = LoadOptions { agent, ..authority.options(Needs::Nothing) };
+    block_on(async { show(&project.catalog(&options).await?, query, json) })?;
+    Ok(Status::Completed)
 }
 
 fn show(catalog: &Catalog, query: ToolQuery, json: bool) -> Result<(), Error> {
@@ -61,10 +54,10 @@ fn print_page(page: &Page, json: bool) {
     let width = page.items.iter().map(|item| item.path.chars().count()).max().unwrap_or(0).min(MAX_NAME_COLUMN);
     let line = |Item { path, description, access, confirm, problem }: &Item| {
         let access = if *access == Access::Read { "read " } else { "write" };
-        let mut words = clip(&output::one_line(description), 100).into_owned();
+        let mut words = clip(&one_line(description), 100).into_owned();
         words.extend(confirm.then_some(" [confirm]"));
-        words.extend(problem.as_ref().map(|problem| format!(" [unchecked: {}]", output::one_line(problem))));
-        format!("{:width$}  {access}  {words}", output::one_line(path)).trim_end().to_owned()
+        words.extend(problem.as_ref().map(|problem| format!(" [unchecked: {}]", one_line(problem))));
+        format!("{:width$}  {access}  {words}", one_line(path)).trim_end().to_owned()
     };
     output::print(&page.items.iter().map(line).collect::<Vec<_>>().join("\n"));
 }

@@ -12,18 +12,24 @@ use serde::{Deserialize, Serialize};
 use super::registry::{self, Registry};
 use crate::disk::{read_json, write_json};
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Activation {
-    pub(crate) revision: Digest,
-    /// Where it came from. Consent is not handed on to a namesake from elsewhere.
-    pub(crate) source: String,
-    pub(crate) capabilities: BTreeSet<Capability>,
-    pub(crate) withheld: BTreeSet<Capability>,
-    /// `None` means all.
-    pub(crate) agents: Option<BTreeSet<String>>,
-    pub(crate) method: bool,
+/// How a project has enabled an extension.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Activation {
+    /// The hash of the files that run.
+    pub revision: Digest,
+    /// Where the extension came from. Consent is not handed on to a namesake from elsewhere.
+    pub source: String,
+    /// What the extension may do.
+    pub capabilities: BTreeSet<Capability>,
+    /// What the user has refused it.
+    pub withheld: BTreeSet<Capability>,
+    /// The agents that have the extension. `None` means all.
+    pub agents: Option<BTreeSet<String>>,
+    /// Whether the extension is a method.
+    pub method: bool,
     /// Whether its skills are offered.
-    pub(crate) skills: bool,
+    pub skills: bool,
 }
 
 pub(crate) type Activations = BTreeMap<String, Activation>;
@@ -42,7 +48,8 @@ pub(crate) fn change<T>(
     state: &Path,
     change: impl FnOnce(&mut Activations) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let (mut all, path) = (read(state)?, path_in(state));
+    let mut all = read(state)?;
+    let path = path_in(state);
     let value = change(&mut all)?;
     write_json(&path, &all).map(|()| value)
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use rhizo_actors::{CallContext, Clearance, Module, Tool};
+use rhizo_actors::{ApprovalNeed, CallContext, Module, Tool};
 use rhizo_schemas::{Error, ErrorCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -49,8 +49,8 @@ fn describe(source: &str, package: Option<&Package>) -> Value {
 pub(crate) fn module(project: &Path) -> Module {
     let (project, reviewed): (Arc<Path>, Arc<Path>) = (project.into(), project.into());
     let install = move |call: CallContext, Install { source }| {
-        let (source, approved) =
-            (locate(&call, &project, &source), call.cleared().map(|(approval, _)| approval.input.clone()));
+        let source = locate(&call, &project, &source);
+        let approved = call.decision().map(|(approval, _)| approval.input.clone());
         let installing = tokio::task::spawn_blocking(move || {
             let source = source?;
             let package = Package::fetch(&source)?;
@@ -66,9 +66,11 @@ pub(crate) fn module(project: &Path) -> Module {
         async { installing.await.map_err(Error::failed)? }
     };
     let tool = Tool::new("install", "Ask the person to install an extension. Only they can then enable it.", install);
-    Module::new("extensions").tool(tool.timeout(std::time::Duration::from_secs(300)).clearance(move |call, input| {
-        let source = locate(call, &reviewed, input["source"].as_str().unwrap_or_default())?;
-        let package = (!is_git_url(&source)).then(|| Package::fetch(&source)).transpose()?;
-        Ok(Clearance::Install(describe(&source, package.as_ref())))
-    }))
+    Module::new("extensions").tool(tool.timeout(std::time::Duration::from_secs(300)).approval_policy(
+        move |call, input| {
+            let source = locate(call, &reviewed, input["source"].as_str().unwrap_or_default())?;
+            let package = (!is_git_url(&source)).then(|| Package::fetch(&source)).transpose()?;
+            Ok(ApprovalNeed::Install(describe(&source, package.as_ref())))
+        },
+    ))
 }

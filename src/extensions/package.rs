@@ -8,10 +8,10 @@ use std::{
     sync::Arc,
 };
 
-use rhizo_actors::{Extension, Fleet, is_free_global};
+use rhizo_actors::{Extension, Fleet, assembly, is_free_global};
 use rhizo_schemas::{Digest, Error, ErrorCode, Manifest, fleet::Source, text::clip};
 
-use crate::settings::decode;
+use crate::typed_files::{decode, open_regular};
 
 const MANIFEST: &str = "extension.toml";
 const MAIN: &str = "main.js";
@@ -75,13 +75,15 @@ impl Package {
         if !folder.join(MANIFEST).exists() {
             return Err(wrong(&format!("it has no {MANIFEST}")));
         }
-        let (mut files, mut room) = (BTreeMap::new(), MAX_BYTES);
+        let mut files = BTreeMap::new();
+        let mut room = MAX_BYTES;
         let mut walk = ignore::WalkBuilder::new(folder);
         for entry in
             walk.standard_filters(false).hidden(true).filter_entry(|entry| entry.file_name() != "node_modules").build()
         {
             let entry = entry.map_err(|error| wrong(&error))?;
-            let (name, mut bytes) = (entry.path().strip_prefix(folder).unwrap_or(entry.path()), Vec::new());
+            let name = entry.path().strip_prefix(folder).unwrap_or(entry.path());
+            let mut bytes = Vec::new();
             match entry.file_type() {
                 Some(kind) if kind.is_dir() || entry.depth() == 0 => continue,
                 Some(kind) if kind.is_file() => {}
@@ -92,7 +94,7 @@ impl Package {
                     )));
                 }
             }
-            let size = crate::settings::open_regular(entry.path())
+            let size = open_regular(entry.path())
                 .and_then(|file| file.take(room + 1).read_to_end(&mut bytes))
                 .map_err(|error| wrong(&error))?;
             room = room
@@ -124,7 +126,7 @@ impl Package {
         let parts: Vec<&[u8]> =
             files.iter().flat_map(|(name, bytes)| [name.as_os_str().as_encoded_bytes(), bytes]).collect();
         let package = Self { manifest, revision: Digest::of(&parts), main: text(MAIN)?.into(), files };
-        let tried = Fleet::new().extension(package.with_all_capabilities()).check(true);
+        let tried = assembly::check(&assembly::with_extension(Fleet::new(), package.with_all_capabilities()), true);
         tried.map(|()| package).map_err(|flaw| wrong(&Error::from(flaw).message))
     }
 

@@ -21,12 +21,16 @@ use crate::{
 
 const FORMAT: u64 = 1;
 
-/// Also kept beside each revision, from where a lost registry can be told of.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Installed {
-    pub(crate) name: String,
-    pub(crate) revision: Digest,
-    pub(crate) source: String,
+/// A revision of an extension that the user has installed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Installed {
+    /// The extension's name.
+    pub name: String,
+    /// The hash of its files.
+    pub revision: Digest,
+    /// The folder or git URL that it came from.
+    pub source: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,7 +80,8 @@ fn all_revisions() -> Vec<Installed> {
 
 impl Registry {
     pub(crate) fn open() -> Result<Self, Error> {
-        let (lock, path) = (FileLock::take(&folder().join("lock"))?, folder().join("registry.json"));
+        let lock = FileLock::take(&folder().join("lock"))?;
+        let path = folder().join("registry.json");
         let mut registry = Self { _lock: lock, path: path.clone(), installed: BTreeMap::new(), lost: None };
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(registry),
@@ -105,6 +110,7 @@ impl Registry {
             Installed { name: package.manifest.name.to_string(), revision: package.revision, source: source.into() };
         let target = folder_of(package.revision);
         let store = || {
+            // From this note, a lost registry can be told of.
             write_private(&target.with_extension("json"), |file| Ok(serde_json::to_writer(file, &installed)?))?;
             if load(package.revision).is_err() {
                 let draft = tempfile::tempdir_in(folder())?;

@@ -263,7 +263,8 @@ fn emit(
 ) -> Result<u32, RuntimeError> {
     // The host's own work costs no fuel, so many of these can come between two check-ins.
     env.data_mut().count_time();
-    let (guest, scratch) = (env.data().guest()?, env.data().scratch);
+    let guest = env.data().guest()?;
+    let scratch = env.data().scratch;
     let mut strings = [const { String::new() }; 3];
     for (string, index) in strings.iter_mut().zip(0..count) {
         let value = guest.word(&env.as_store_mut(), arguments + 4 * index)?;

@@ -66,7 +66,8 @@ impl Engine for QuickJs {
     async fn open(&self, limits: PassLimits) -> Result<Box<dyn Sandbox>, Error> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let thread = self.pool.as_ref().map_or(Ok(Thread::Current), Pool::pick)?;
-        let (id, stage) = (NEXT.fetch_add(1, Ordering::Relaxed), Stage::Unopened(self.cache.clone(), limits));
+        let id = NEXT.fetch_add(1, Ordering::Relaxed);
+        let stage = Stage::Unopened(self.cache.clone(), limits);
         Ok(Box::new(Handle { id, thread, stage, interrupt: Arc::default(), memory: None }))
     }
 }
@@ -110,7 +111,8 @@ impl Sandbox for Handle {
             interrupt: self.interrupt.clone(),
             memory: self.memory.clone(),
         };
-        let (id, step) = (self.id, step.clone());
+        let id = self.id;
+        let step = step.clone();
         let stage = std::mem::replace(&mut self.stage, Stage::Open);
         let stepping = self.thread.run(move |sandboxes| {
             if let Stage::Unopened(cache, limits) = stage {

@@ -105,7 +105,8 @@ impl Vm {
             stack_pointer: global("__stack_pointer")?,
         };
         let state = host.as_mut(&mut store);
-        (state.guest, state.max_memory) = (Some(guest.clone()), u64::MAX);
+        state.guest = Some(guest.clone());
+        state.max_memory = u64::MAX;
         Ok(Self { store, instance, host, guest, api, deliver: 0, restored_size: 0, broken: false })
     }
 
@@ -147,8 +148,10 @@ impl Vm {
         let size = snapshot.memory.len() as u64;
         let mut host = Host::default();
         // QuickJS counts its heap against the limit. This second cap is for what it cannot count.
-        (host.guest, host.scratch, host.limits, host.max_memory) =
-            (Some(self.guest.clone()), snapshot.scratch, limits, size + 2 * limits.memory);
+        host.guest = Some(self.guest.clone());
+        host.scratch = snapshot.scratch;
+        host.limits = limits;
+        host.max_memory = size + 2 * limits.memory;
         host.base_memory = size;
         *self.host.as_mut(&mut self.store) = host;
         let missing = size.saturating_sub(self.guest.memory.view(&self.store).data_size()) / WASM_PAGE_SIZE as u64;
@@ -165,7 +168,8 @@ impl Vm {
         self.api.stack_pointer.set(&mut self.store, Value::I32(snapshot.stack_pointer)).map_err(crashed)?;
         self.guest.fuel.set(&mut self.store, Value::I32(SLICE)).map_err(crashed)?;
         self.api.set_memory_limit.call(&mut self.store, limits.memory as u32).map_err(crashed)?;
-        (self.deliver, self.restored_size) = (snapshot.deliver, size);
+        self.deliver = snapshot.deliver;
+        self.restored_size = size;
         Ok(())
     }
 
@@ -272,8 +276,8 @@ impl Vm {
     }
 
     fn exception(&mut self) -> Option<String> {
-        let (exception, scratch) =
-            (self.api.exception.call(&mut self.store).ok()?, self.host.as_ref(&self.store).scratch);
+        let exception = self.api.exception.call(&mut self.store).ok()?;
+        let scratch = self.host.as_ref(&self.store).scratch;
         self.guest.string(&mut self.store, exception, scratch).ok()?
     }
 }

@@ -31,7 +31,7 @@ use rmcp::{
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{McpServer, Place, bounded::Bounded, streams::repaired};
+use super::{Endpoint, McpServer, bounded::Bounded, streams::repaired};
 use crate::{
     net::{self, innermost},
     process::{self, Pipes, Tail, Tree},
@@ -92,7 +92,7 @@ impl Connection {
     /// Some programs exit at any greeting but `initialize`, so they get that first. A URL gets the newer one first.
     pub(super) async fn open(server: &McpServer, changes: &Changes) -> Result<Self, String> {
         let newer = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
-        let connection = if matches!(server.place, Place::Url(_)) {
+        let connection = if matches!(server.place, Endpoint::Url(_)) {
             match timeout(server.timeout / 4, Self::greet(server, changes, newer)).await {
                 Ok(Ok(connection)) => connection,
                 _ => Self::greet(server, changes, ClientLifecycleMode::Initialize)
@@ -114,10 +114,10 @@ impl Connection {
 
     async fn greet(server: &McpServer, changes: &Changes, mode: ClientLifecycleMode) -> Result<Self, Failed> {
         match &server.place {
-            Place::Command(argv) => Self::spawn(server, argv, changes.clone(), mode).await,
-            Place::Url(url) => Self::dial(server, url, changes.clone(), mode).await,
+            Endpoint::Command(argv) => Self::spawn(server, argv, changes.clone(), mode).await,
+            Endpoint::Url(url) => Self::dial(server, url, changes.clone(), mode).await,
             #[cfg(feature = "cli")]
-            Place::Nowhere(reason) => Err(reason.clone().into()),
+            Endpoint::Nowhere(reason) => Err(reason.clone().into()),
         }
     }
 
@@ -166,7 +166,8 @@ impl Connection {
         };
         let headers = server.headers.iter().map(header).collect::<Result<_, _>>()?;
         let mut config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
-        (config.max_sse_event_size, config.max_json_response_size) = (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
+        config.max_sse_event_size = MAX_MESSAGE_BYTES;
+        config.max_json_response_size = MAX_MESSAGE_BYTES;
         let transport = StreamableHttpClientTransport::with_client(client, config);
         match changes.serve_with_lifecycle(Bounded::new(transport), mode).await {
             Ok(service) => Ok(Self { service, tree: None, tail: Tail::default() }),
@@ -212,7 +213,8 @@ impl Connection {
 
     /// The tools of all pages, as JSON.
     pub(super) async fn tools(&self) -> Result<Vec<Value>, String> {
-        let (mut tools, mut cursor) = (Vec::new(), None);
+        let mut tools = Vec::new();
+        let mut cursor = None;
         loop {
             let mut page = self.page(cursor.clone()).await.map_err(|error| self.explain(&error))?;
             let Value::Array(listed) = page["tools"].take() else {

@@ -30,7 +30,7 @@ use rhizo_schemas::fleet::{BUILT_IN_MODULES, McpTable};
 pub struct McpServer {
     id: String,
     description: String,
-    place: Place,
+    place: Endpoint,
     cwd: Option<PathBuf>,
     env: BTreeMap<String, OsString>,
     headers: BTreeMap<String, String>,
@@ -44,7 +44,7 @@ pub struct McpServer {
 type Check = dyn Fn() -> Result<(), String> + Send + Sync;
 
 #[derive(Clone)]
-enum Place {
+enum Endpoint {
     Command(Vec<OsString>),
     Url(String),
     /// Its settings cannot be completed, for this reason.
@@ -70,7 +70,7 @@ fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> impl Iterator<
 }
 
 impl McpServer {
-    fn at(id: String, place: Place) -> Self {
+    fn at(id: String, place: Endpoint) -> Self {
         Self {
             id,
             description: String::new(),
@@ -87,17 +87,17 @@ impl McpServer {
 
     /// A program that speaks on its standard input and output. Of the environment it gets little but `PATH` and `HOME`.
     pub fn command(id: impl Into<String>, argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        Self::at(id.into(), Place::Command(argv.into_iter().map(Into::into).collect()))
+        Self::at(id.into(), Endpoint::Command(argv.into_iter().map(Into::into).collect()))
     }
 
     /// A server that speaks streamable HTTP.
     pub fn url(id: impl Into<String>, url: impl Into<String>) -> Self {
-        Self::at(id.into(), Place::Url(url.into()))
+        Self::at(id.into(), Endpoint::Url(url.into()))
     }
 
     #[cfg(feature = "cli")]
     pub(crate) fn unusable(id: &str, reason: String) -> Self {
-        Self::at(id.into(), Place::Nowhere(reason))
+        Self::at(id.into(), Endpoint::Nowhere(reason))
     }
 
     /// What models are told of it.
@@ -180,7 +180,8 @@ pub(crate) fn script_name(id: &str) -> String {
 impl From<McpServer> for Module {
     fn from(server: McpServer) -> Self {
         let module = Self::new(&server.id).name(script_name(&server.id)).description(&server.description);
-        let (secrets, server) = (server.secrets.clone(), Arc::new(server));
+        let secrets = server.secrets.clone();
+        let server = Arc::new(server);
         module.sourced(secrets, move || Arc::new(source::Source::new(server.clone())))
     }
 }

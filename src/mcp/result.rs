@@ -9,7 +9,10 @@ use serde_json::{Value, json};
 use crate::tools::picture;
 
 pub(super) async fn of(call: &CallContext, result: CallToolResult) -> Result<Value, Error> {
-    let (mut texts, mut images, mut links, mut omitted) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut images = Vec::new();
+    let mut links = Vec::new();
+    let mut omitted = Vec::new();
     for block in result.content {
         match block {
             ContentBlock::Text(block) => texts.push(block.text),

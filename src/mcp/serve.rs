@@ -3,8 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use rhizo_actors::Delegation;
-use rhizo_schemas::{Error, ErrorCode, TaskId, TaskReport};
+use rhizo_schemas::{Error, ErrorCode, Options, TaskId, TaskOptions, TaskReport, fleet::Dollars};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
     model::{
@@ -58,12 +57,15 @@ pub(crate) struct Delegate {
 }
 
 impl Delegate {
-    pub(crate) async fn start(self, task: Delegation) -> Result<TaskId, Error> {
-        let task = self.schema.map(Value::Object).into_iter().fold(task, Delegation::schema);
-        let task = self.continues.into_iter().fold(task, Delegation::continuing);
-        let task = self.workspace.into_iter().fold(task, Delegation::workspace_of);
-        let task = self.budget_usd.into_iter().fold(task, Delegation::budget_usd);
-        Ok(self.timeout_ms.map(Duration::from_millis).into_iter().fold(task, Delegation::timeout).start().await?.id())
+    pub(crate) fn options(&self) -> TaskOptions {
+        let mail = Options {
+            schema: self.schema.clone().map(Value::Object),
+            continues: self.continues,
+            workspace: self.workspace,
+            nano_usd: self.budget_usd.map(|dollars| Dollars(dollars).nano()),
+            ..Options::default()
+        };
+        TaskOptions { timeout: self.timeout_ms.map(Duration::from_millis), mail, ..TaskOptions::default() }
     }
 }
 

@@ -3,10 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
-use rhizo_actors::{
-    CallContext, Tool,
-    ports::{Listing, ToolSource},
-};
+use rhizo_actors::{CallContext, Listing, Tool, ToolSource};
 use rhizo_schemas::{
     Error, ErrorCode,
     fleet::{McpTable, Span},
@@ -20,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    Labels, McpServer, Place,
+    Endpoint, Labels, McpServer,
     connection::{Changes, Connection},
     lists, result,
 };
@@ -44,7 +41,7 @@ impl ToolSource for Source {
     fn version(&self) -> u64 {
         // A server at a URL can be replaced, or keep no session, without a word to its clients.
         let rounds =
-            if let Place::Url(_) = self.server.place { self.born.elapsed().as_secs() / RELIST_SECONDS } else { 0 };
+            if let Endpoint::Url(_) = self.server.place { self.born.elapsed().as_secs() / RELIST_SECONDS } else { 0 };
         self.changes.count() + rounds
     }
 
@@ -52,7 +49,8 @@ impl ToolSource for Source {
         let listed = timeout(self.server.timeout, async { self.connect().await?.tools().await }).await;
         let listed = listed.map_err(|_| format!("it did not list its tools within {}", Span(self.server.timeout)))?;
         let listed = listed.map_err(|reason| self.discreet(reason))?;
-        let (mut listing, mut names) = (Listing::default(), BTreeSet::new());
+        let mut listing = Listing::default();
+        let mut names = BTreeSet::new();
         for tool in &listed {
             let name = tool["name"].as_str().unwrap_or_default();
             if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) || !names.insert(name)
@@ -103,7 +101,7 @@ impl Source {
 
     /// A URL may hold a key, so errors name only its origin.
     fn discreet(&self, text: String) -> String {
-        let Place::Url(url) = &self.server.place else { return text };
+        let Endpoint::Url(url) = &self.server.place else { return text };
         let Ok(mut url) = reqwest::Url::parse(url) else { return text };
         let _ = (url.set_username(""), url.set_password(None));
         text.replace(url.as_str(), &url.origin().ascii_serialization())
@@ -124,7 +122,8 @@ impl Source {
         let hints = |hint: &str| labels.trust_hints && listed["annotations"][hint] == true;
         let replay_safe = lists(&labels.replay_safe, name) || hints("readOnlyHint") || hints("idempotentHint");
         let description = listed["description"].as_str().or(listed["title"].as_str()).unwrap_or_default();
-        let (source, called) = (self.clone(), name.to_owned());
+        let source = self.clone();
+        let called = name.to_owned();
         let run = move |call, input| source.clone().call(call, called.clone(), input, replay_safe);
         let mut tool = Tool::new(name, clip(description, MAX_DESCRIPTION_BYTES), run)
             .input_schema(listed["inputSchema"].clone())
@@ -148,7 +147,8 @@ impl Source {
         input: Map<String, Value>,
         replay_safe: bool,
     ) -> Result<Value, Error> {
-        let (id, cancelled) = (&self.server.id, || Error::new(ErrorCode::Cancelled, "the call was cancelled"));
+        let id = &self.server.id;
+        let cancelled = || Error::new(ErrorCode::Cancelled, "the call was cancelled");
         let connection = tokio::select! {
             connection = self.connect() => connection.map_err(|reason| Error::failed(format!("`{id}` is unavailable: {}", self.discreet(reason))).ran(false))?,
             () = call.cancelled() => return Err(cancelled().ran(false)),
@@ -161,7 +161,8 @@ impl Source {
         match answer {
             Ok(answer) => result::of(&call, answer).await,
             Err(error @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) if !replay_safe => {
-                let (operation, reason) = (call.operation(), self.discreet(connection.explain(&error)));
+                let operation = call.operation();
+                let reason = self.discreet(connection.explain(&error));
                 let message = format!(
                     "`{operation}` got no answer, so check whether it took effect before calling it again: {reason}"
                 );

@@ -12,7 +12,8 @@ const MAX_REPAIRED_BYTES: u64 = 4 << 20;
 pub(crate) fn repaired(stdout: ChildStdout) -> DuplexStream {
     let (mut stdout, (mut writer, reader)) = (BufReader::new(stdout), tokio::io::duplex(64 * 1024));
     tokio::spawn(async move {
-        let (mut line, mut starts_line) = (Vec::new(), true);
+        let mut line = Vec::new();
+        let mut starts_line = true;
         while let Ok(1..) = (&mut stdout).take(MAX_REPAIRED_BYTES).read_until(b'\n', &mut line).await {
             if std::mem::replace(&mut starts_line, line.ends_with(b"\n")) && starts_line {
                 replace_lone_surrogates(&mut line);

@@ -8,17 +8,20 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use rhizo_actors::{CallRecord, Fleet, Node, NodeConfig, OnCall, ports::Approver};
+use rhizo_actors::{CallRecord, Fleet, Node, NodeConfig, OnCall, assembly, ports::Approver};
 use rhizo_schemas::{Approval, Decision, Error, ErrorCode, fleet::Access};
+use tokio_util::task::TaskTracker;
 
 use super::{
-    Mesh, Running,
-    machine::{Machine, MachineOptions},
+    Answerer, Held, Mesh, Pruner, Running, blocking,
+    built_ins::{BuiltInOptions, BuiltIns},
 };
 use crate::{
+    Records,
+    control::{self, Hello, Role},
     disk::real_path,
     state::State,
-    system::{SystemClock, SystemEntropy},
+    system::{SystemClock, SystemEntropy, lock},
 };
 
 /// Options for a [`Mesh`]. One of [`state_dir`](Self::state_dir) and [`in_memory`](Self::in_memory) is needed.
@@ -28,22 +31,24 @@ pub struct MeshBuilder {
     pub(super) state_dir: Option<PathBuf>,
     in_memory: bool,
     grace: Duration,
-    pub(crate) machine: MachineOptions,
-    pub(crate) approver: Option<Arc<Approver>>,
+    pub(crate) built_ins: BuiltInOptions,
+    approver: Option<Arc<Approver>>,
     on_call: Option<Arc<OnCall>>,
-    pub(crate) project: ProjectOptions,
+    has_control_socket: bool,
+    prune_after: Option<Duration>,
+    pub(crate) node: NodeOptions,
     #[cfg(feature = "quic")]
     pub(super) network: super::nodes::NetworkOptions,
 }
 
-/// What the command line sets, and an embedder has no need of.
+/// What a project and the service set, and a fleet in Rust has no need of.
 #[derive(Debug, Default)]
-pub(crate) struct ProjectOptions {
+pub(crate) struct NodeOptions {
     pub(crate) fleet_name: String,
     pub(crate) operator_grants: BTreeMap<String, Access>,
     /// Work only on the tasks that are asked for.
     pub(crate) on_request: bool,
-    /// The state folder's, if it is taken already.
+    /// The state folder's lock, if it is taken already.
     pub(crate) lock: Option<std::fs::File>,
 }
 
@@ -54,10 +59,12 @@ impl MeshBuilder {
             state_dir: None,
             in_memory: false,
             grace: Duration::from_secs(2),
-            machine: MachineOptions::default(),
+            built_ins: BuiltInOptions::default(),
             approver: None,
             on_call: None,
-            project: ProjectOptions::default(),
+            has_control_socket: false,
+            prune_after: None,
+            node: NodeOptions::default(),
             #[cfg(feature = "quic")]
             network: Default::default(),
         }
@@ -75,21 +82,21 @@ impl MeshBuilder {
 
     /// Gives agents the `files`, `images` and `shell` modules on this folder. Without it they have none.
     pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.machine.workspace = Some(folder.into());
+        self.built_ins.workspace = Some(folder.into());
         self
     }
 
     /// Says how the commands of the agents that are granted `shell` are confined.
     #[cfg(feature = "shell")]
     pub fn sandbox(mut self, sandbox: crate::Sandbox) -> Self {
-        self.machine.sandbox = sandbox;
+        self.built_ins.sandbox = sandbox;
         self
     }
 
     /// Says what `http.request` may reach, for the agents that are granted `http`.
     #[cfg(feature = "http")]
     pub fn http(mut self, http: crate::HttpAccess) -> Self {
-        self.machine.http = http;
+        self.built_ins.http = http;
         self
     }
 
@@ -114,100 +121,163 @@ impl MeshBuilder {
         Self { grace, ..self }
     }
 
+    /// Lets the `rhizo` command work on this mesh: `rhizo --state DIR ps`, `approve`, `cancel`, `ui` and the others.
+    ///
+    /// The socket is in the [state folder](Self::state_dir), and only this user can open it. The runtime must have its
+    /// I/O enabled. Without [`on_approval`](Self::on_approval), what needs a person now waits, and is not denied.
+    pub fn control_socket(self) -> Self {
+        Self { has_control_socket: true, ..self }.with_inbox()
+    }
+
+    /// Has what needs a person wait in the inbox, unless a callback asks for it.
+    pub(crate) fn with_inbox(mut self) -> Self {
+        self.approver.get_or_insert_with(|| Arc::new(|_| Box::pin(std::future::pending())));
+        self
+    }
+
+    /// Has the mesh [prune](Mesh::prune) by itself each tree that has been finished for this long. Default: never.
+    pub fn prune_after(self, age: Duration) -> Self {
+        Self { prune_after: Some(age), ..self }
+    }
+
     /// Starts the mesh on the current tokio runtime, which must have its timers enabled.
     ///
     /// Bad options are refused with `InvalidConfig` before anything is created.
     pub async fn start(mut self) -> Result<Mesh, Error> {
         self.check()?;
-        let machine = Arc::new(Machine::new(&self.machine, self.state_dir.as_deref())?);
+        let built_ins = Arc::new(BuiltIns::new(&self.built_ins, self.state_dir.as_deref())?);
         #[cfg(feature = "quic")]
         self.join_on_disk().await?;
-        let folder = self.state_dir.clone();
-        let (cleared, held) = (machine.clone(), self.project.lock.take());
-        let open = move || {
-            folder
-                .as_deref()
-                .map_or_else(State::in_memory, |folder| State::open(folder, held))
-                .inspect(|_| cleared.clear_temp())
-        };
-        let opening = tokio::task::spawn_blocking(open);
-        let state = opening.await.map_err(|error| Error::new(ErrorCode::StorageFailed, error))??;
+        let state = self.open_state(built_ins.clone()).await?;
         #[cfg(feature = "quic")]
         let (state, plan) = self.plan(state).await?;
-        let State { mesh, owner, roster, node, store, lock } = state;
-
-        let mut config = NodeConfig::new(
-            mesh,
-            node,
-            store.clone(),
-            machine.secrets.iter().fold(self.fleet, Fleet::secret),
-            Arc::new(SystemClock),
-            Arc::new(SystemEntropy),
-        );
-        (config.owner, config.roster) = (owner, roster);
-        #[cfg(feature = "quic")]
-        {
-            config.transport = plan.as_ref().map(crate::network::Plan::transport);
-        }
-        config.built_ins.clone_from(&machine.modules);
-        config.approver = self.approver;
-        let saving = machine.clone();
-        config.save_rule = Some(Arc::new(move |approval| saving.save_rule(approval)));
         #[cfg(feature = "shell")]
-        if let Some((project, state)) = self.machine.workspace.as_ref().zip(self.state_dir.as_ref()) {
-            let places = crate::workspaces::Places::new(project, state);
-            config.workspaces = Some(Arc::new(places.clone()));
-            if let Ok(Err(error)) = tokio::task::spawn_blocking(move || places.relink()).await {
-                tracing::warn!(%error, "a worktree has not followed its repository");
-            }
+        let workspaces = self.open_workspaces().await;
+
+        let State { mesh: mesh_id, owner, roster, node: key, store, lock } = state;
+        let fleet = built_ins.secrets.iter().fold(std::mem::take(&mut self.fleet), Fleet::secret);
+        let mut config =
+            NodeConfig::new(mesh_id, key, store.clone(), fleet, Arc::new(SystemClock), Arc::new(SystemEntropy));
+        config.owner = owner;
+        config.roster = roster;
+        self.configure(&mut config, built_ins.clone());
+        #[cfg(feature = "quic")]
+        if let Some(plan) = &plan {
+            config.transport = Some(plan.transport());
         }
-        config.on_call = self.on_call;
-        config.fleet_name = self.project.fleet_name;
-        config.operator_grants = self.project.operator_grants;
-        config.resume_all = !self.project.on_request;
-        #[cfg(feature = "js")]
-        {
-            config.engine = Some(Arc::new(crate::js::QuickJs::threaded(crate::state::cache())));
+        #[cfg(feature = "shell")]
+        if let Some(workspaces) = &workspaces {
+            config.workspaces = Some(Arc::new(workspaces.clone()));
         }
         // On a task of its own, so that a caller who stops waiting leaves no node running without its lock.
         let starting = tokio::spawn(async move {
             let node = Node::start(config).await?;
-            let running = Running {
+            let mesh = Mesh(Arc::new(Running {
+                records: Records::of_mesh(node.reader().clone(), mesh_id),
+                pruner: Pruner {
+                    node: node.clone(),
+                    #[cfg(feature = "shell")]
+                    workspaces,
+                },
                 node,
                 store,
-                machine,
-                lock: Mutex::new(Some(lock)),
+                built_ins,
                 grace: self.grace,
+                held: Mutex::new(Some(Held { lock, socket: None, pruning: None })),
                 #[cfg(feature = "quic")]
                 links: Mutex::default(),
-            };
+            }));
             #[cfg(feature = "quic")]
-            running.connect(plan).await?;
-            Ok(Mesh(Arc::new(running)))
+            mesh.0.connect(plan).await?;
+            self.listen(&mesh)?;
+            if !self.node.on_request {
+                mesh.0.prune_after(self.prune_after);
+            }
+            Ok(mesh)
         });
         starting.await.map_err(|error| Error::new(ErrorCode::Stopped, error))?
     }
 
-    /// Puts its fleet and its tools in force on a mesh that is running.
+    async fn open_state(&mut self, built_ins: Arc<BuiltIns>) -> Result<State, Error> {
+        let folder = self.state_dir.clone();
+        let held = self.node.lock.take();
+        blocking(move || {
+            let state = match folder {
+                Some(folder) => State::open(&folder, held)?,
+                None => State::in_memory()?,
+            };
+            built_ins.clear_temp();
+            Ok(state)
+        })
+        .await
+    }
+
+    #[cfg(feature = "shell")]
+    async fn open_workspaces(&self) -> Option<crate::workspaces::WorkspaceStore> {
+        let store =
+            crate::workspaces::WorkspaceStore::new(self.built_ins.workspace.as_ref()?, self.state_dir.as_ref()?);
+        let relinked = store.clone();
+        if let Err(error) = blocking(move || relinked.relink()).await {
+            tracing::warn!(%error, "a worktree has not followed its repository");
+        }
+        Some(store)
+    }
+
+    fn configure(&self, config: &mut NodeConfig, built_ins: Arc<BuiltIns>) {
+        config.built_ins.clone_from(&built_ins.modules);
+        config.save_rule = Some(Arc::new(move |approval| built_ins.save_rule(approval)));
+        config.approver.clone_from(&self.approver);
+        config.on_call.clone_from(&self.on_call);
+        config.fleet_name.clone_from(&self.node.fleet_name);
+        config.operator_grants.clone_from(&self.node.operator_grants);
+        config.resume_all = !self.node.on_request;
+        #[cfg(feature = "js")]
+        {
+            config.engine = Some(Arc::new(crate::js::QuickJs::threaded(crate::state::cache())));
+        }
+    }
+
+    /// Opens the control socket, if that is asked for.
+    fn listen(&self, mesh: &Mesh) -> Result<(), Error> {
+        let (true, Some(state)) = (self.has_control_socket, &self.state_dir) else { return Ok(()) };
+        let answerer = Answerer::of(mesh);
+        let hello = Hello::new(Role::Embedded, &self.node.fleet_name);
+        let answer = move |request| answerer.clone().answer(request, hello.clone());
+        let socket = control::listen(state, Role::Embedded, TaskTracker::new(), answer)?;
+        if let Some(held) = lock(&mesh.0.held).as_mut() {
+            held.socket = Some(socket);
+        }
+        Ok(())
+    }
+
+    /// Puts the builder's fleet, tools and pruning in force on a mesh that is running.
     #[cfg(feature = "cli")]
     pub(crate) async fn apply_to(self, mesh: &Mesh) -> Result<(), Error> {
         self.check()?;
-        let Machine { modules, secrets, .. } = Machine::new(&self.machine, self.state_dir.as_deref())?;
-        mesh.0.node.reconfigure(secrets.iter().fold(self.fleet, Fleet::secret), modules).await
+        let BuiltIns { modules, secrets, .. } = BuiltIns::new(&self.built_ins, self.state_dir.as_deref())?;
+        mesh.0.node.reconfigure(secrets.iter().fold(self.fleet, Fleet::secret), modules).await?;
+        mesh.0.prune_after(self.prune_after);
+        Ok(())
     }
 
     fn check(&self) -> Result<(), Error> {
         let invalid = |message: String| Err(Error::new(ErrorCode::InvalidConfig, message));
-        self.fleet.check(cfg!(feature = "js"))?;
+        assembly::check(&self.fleet, cfg!(feature = "js"))?;
         #[cfg(feature = "quic")]
         self.network.check()?;
-        let has_places = cfg!(feature = "shell") && self.state_dir.is_some() && self.machine.workspace.is_some();
-        if let Some(agent) = self.fleet.first_with_place().filter(|_| !has_places && !self.project.on_request) {
+        if self.has_control_socket && self.in_memory {
+            return invalid("`control_socket` needs a `state_dir`, in which the socket lies".into());
+        }
+        let has_workspaces = cfg!(feature = "shell") && self.state_dir.is_some() && self.built_ins.workspace.is_some();
+        if let Some(agent) = assembly::first_with_own_workspace(&self.fleet)
+            && !has_workspaces
+            && !self.node.on_request
+        {
             return invalid(format!(
                 "`{agent}` has a workspace of its own, which takes a `workspace`, a `state_dir` and the `shell` feature"
             ));
         }
-        match (&self.state_dir, self.in_memory, &self.machine.workspace) {
+        match (&self.state_dir, self.in_memory, &self.built_ins.workspace) {
             (Some(_), true, _) => invalid("`state_dir` and `in_memory` conflict; choose one".into()),
             (None, false, _) => {
                 invalid("say where the ledger lives: `state_dir`, or `in_memory` to keep nothing".into())
@@ -221,7 +291,7 @@ impl MeshBuilder {
             (Some(state), _, Some(workspace)) if real_path(workspace).starts_with(real_path(state)) => {
                 invalid("the workspace is inside the state folder, which agents must not see; keep them apart".into())
             }
-            (.., None) => match self.fleet.first_with_files() {
+            (.., None) => match assembly::first_with_files(&self.fleet) {
                 Some(agent) => invalid(format!(
                     "`{agent}` has a folder, or a `files` or `shell` grant, so the mesh needs a `workspace`"
                 )),

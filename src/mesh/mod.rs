@@ -1,9 +1,11 @@
 //! A running mesh, as a program embeds it.
 
+mod answers;
 mod builder;
-pub(crate) mod machine;
+mod built_ins;
 #[cfg(feature = "quic")]
 mod nodes;
+mod upkeep;
 
 use std::{
     fs::File,
@@ -11,31 +13,59 @@ use std::{
     time::Duration,
 };
 
-use rhizo_actors::{Delegation, Deltas, Events, Fleet, InDoubt, Member, Module, Node, Records, Rollback, Store, Task};
+use rhizo_actors::{Delegation, Deltas, Events, Fleet, Module, Node, Recipient, Task};
+use rhizo_ledger::{
+    Rollback, Store,
+    commands::{InDoubt, Member},
+};
 use rhizo_schemas::{Approval, ApprovalId, Decision, Error, ErrorCode, TaskId};
 use serde::Serialize;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::builder::MeshBuilder;
 #[cfg(feature = "cli")]
-pub(crate) use self::builder::ProjectOptions;
-use self::machine::Machine;
-use crate::system::lock;
+pub(crate) use self::built_ins::BuiltInOptions;
+use self::upkeep::Pruner;
+pub(crate) use self::{answers::Answerer, built_ins::BuiltIns};
+use crate::{Records, socket::Listening, system::lock};
 
 /// A running mesh, with the program as its operator.
 ///
 /// Clones share it. Dropping the last one stops it as a crash would; [`shutdown`](Self::shutdown) is gentler.
+///
+/// ```
+/// use rhizo::{Agent, Context, Fleet, Mesh};
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), rhizo::Error> {
+/// let greeter = Agent::handler("greeter", async |_: Context, name: String| Ok(format!("Hello, {name}")));
+/// let mesh = Mesh::builder(Fleet::new().agent(greeter)).in_memory().start().await?;
+/// assert_eq!(mesh.delegate("greeter", "world").await?, "Hello, world");
+/// mesh.shutdown().await
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Mesh(Arc<Running>);
 
 struct Running {
     node: Node,
     store: Store,
-    machine: Arc<Machine>,
-    /// Taken at the release. A mesh that keeps nothing has no file.
-    lock: Mutex<Option<Option<File>>>,
+    records: Records,
+    built_ins: Arc<BuiltIns>,
+    pruner: Pruner,
     grace: Duration,
+    /// Taken at the release.
+    held: Mutex<Option<Held>>,
     #[cfg(feature = "quic")]
     links: Mutex<Option<Arc<crate::network::Links>>>,
+}
+
+/// What a mesh gives up when it stops.
+struct Held {
+    /// The state folder's lock. A mesh in memory has none.
+    lock: Option<File>,
+    socket: Option<Listening>,
+    pruning: Option<AbortOnDropHandle<()>>,
 }
 
 impl Running {
@@ -44,14 +74,30 @@ impl Running {
         self.node.kill();
         #[cfg(feature = "quic")]
         lock(&self.links).take();
-        let closed = self.store.close();
-        let held = lock(&self.lock).take();
-        if let Some(file) = held.inspect(|_| self.machine.clear_temp()).flatten() {
+        // The last connection to close folds the write-ahead log into the file, and only the writer's can.
+        let reader_closed = self.node.reader().close();
+        let closed = self.store.close().and(reader_closed);
+        let Some(Held { lock: file, socket, .. }) = lock(&self.held).take() else { return closed };
+        drop(socket);
+        self.built_ins.clear_temp();
+        if let Some(file) = file {
             // A child process that is just being started holds a copy, so closing would not be enough.
             let _ = file.unlock();
         }
         closed
     }
+
+    /// Has the mesh forget trees by itself once they have been finished for `age`, or no longer.
+    fn prune_after(&self, age: Option<Duration>) {
+        if let Some(held) = lock(&self.held).as_mut() {
+            held.pruning = age.map(|age| self.pruner.clone().repeat(age));
+        }
+    }
+}
+
+/// Runs work that may wait for the disk or for git, off the runtime's threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::new(ErrorCode::Stopped, error))?
 }
 
 impl Drop for Running {
@@ -66,9 +112,34 @@ impl Mesh {
         MeshBuilder::new(fleet)
     }
 
-    /// Prepares a task for the agent named `to`.
-    pub fn delegate(&self, to: impl Into<String>, input: impl Serialize) -> Delegation {
+    /// Prepares a task for an agent, given by its name or by a [typed handle](crate::AgentRef).
+    pub fn delegate<I: Serialize, R: Recipient<I>>(&self, to: R, input: I) -> Delegation<R::Output> {
         self.0.node.delegate(to, input)
+    }
+
+    /// Sends an agent a note, which gets no reply. The id is that of the tree which the note sets off.
+    pub async fn note(&self, to: &str, text: &str) -> Result<TaskId, Error> {
+        self.0.node.note(to, text).await
+    }
+
+    /// Gives the model of an open task a note to read before its next step. Returns false if the task has ended.
+    pub async fn steer(&self, task: TaskId, text: &str) -> Result<bool, Error> {
+        self.0.node.steer(task, text).await
+    }
+
+    /// Keeps the whole tree of a task from starting anything until it is resumed, also after a restart.
+    pub async fn pause(&self, task: TaskId) -> Result<(), Error> {
+        self.0.node.pause(self.0.records.reader.locate(task)?.root).await
+    }
+
+    /// Lets the paused tree of a task go on.
+    pub async fn resume(&self, task: TaskId) -> Result<(), Error> {
+        self.0.node.resume(self.0.records.reader.locate(task)?.root).await
+    }
+
+    /// A view of the ledger: tasks, transcripts, traces, costs and the audit. It can be read until the mesh is shut down.
+    pub fn records(&self) -> &Records {
+        &self.0.records
     }
 
     /// A handle on a task that was sent earlier, perhaps before a restart.
@@ -100,7 +171,8 @@ impl Mesh {
         self.0.node.install(module.into())
     }
 
-    /// What waits for a person, oldest first. Nothing waits without [`MeshBuilder::on_approval`].
+    /// What waits for a person, oldest first. Nothing waits without [`MeshBuilder::on_approval`] or the
+    /// [control socket](MeshBuilder::control_socket).
     pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
         self.0.node.approvals().await
     }
@@ -112,7 +184,7 @@ impl Mesh {
 
     /// What is held because the state folder was restored from a backup, if anything is.
     pub fn rollback(&self) -> Result<Option<Rollback>, Error> {
-        Records::of(&self.0.store).rollback()
+        self.0.records.rollback()
     }
 
     /// Ends that hold. It is refused while any of [`Rollback::awaited_nodes`] has yet to answer.
@@ -127,19 +199,26 @@ impl Mesh {
 
     /// Follows the event log from its start.
     pub fn events(&self) -> Events {
-        self.0.node.events(None)
+        self.0.node.events()
     }
 
     /// Follows the text and reasoning of this node's models from now on, as they are written.
     pub fn deltas(&self) -> Deltas {
-        self.0.node.deltas(None)
+        self.0.node.deltas()
+    }
+
+    /// Resolves once the mesh has stopped, with the reason: `Stopped` after a shutdown, or else the fault, such as a
+    /// full disk.
+    pub async fn stopped(&self) -> Error {
+        self.0.node.stopped().await
     }
 
     /// Stops the mesh and frees its state folder. Open tasks stay in the ledger.
     ///
     /// Every step is taken even if one fails or this future is dropped. The first error is returned.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        let (running, grace) = (self.0.clone(), self.0.grace);
+        let running = self.0.clone();
+        let grace = self.0.grace;
         let stopping = tokio::spawn(async move {
             #[cfg(feature = "quic")]
             let stopped = running.stop_and_disconnect(grace).await;
@@ -151,8 +230,8 @@ impl Mesh {
     }
 
     #[cfg(feature = "cli")]
-    pub(crate) fn parts(&self) -> (&Node, Records) {
-        (&self.0.node, Records::of(&self.0.store))
+    pub(crate) fn node(&self) -> &Node {
+        &self.0.node
     }
 }
 

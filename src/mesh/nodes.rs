@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rhizo_actors::{NodeStatus, Records};
+use rhizo_ledger::queries::NodeStatus;
 use rhizo_schemas::{Error, ErrorCode, Ticket};
 
 use super::{Mesh, MeshBuilder, Running};
@@ -34,7 +34,7 @@ impl MeshBuilder {
     /// Makes it one node of several. Other nodes may address only the agents that are [remote](crate::Agent::remote).
     pub fn network(mut self, network: Network) -> Self {
         self.network.network = Some(network);
-        self.fleet = self.fleet.in_mesh(true);
+        self.fleet = rhizo_actors::assembly::in_mesh(self.fleet, true);
         self
     }
 
@@ -58,7 +58,7 @@ impl MeshBuilder {
             return Ok(());
         };
         let Some(folder) = &self.state_dir else { return Ok(()) };
-        self.project.lock = Some(self.project.lock.take().map_or_else(|| state::lock(folder), Ok)?);
+        self.node.lock = Some(self.node.lock.take().map_or_else(|| state::lock(folder), Ok)?);
         join::join(network, ticket, folder).await
     }
 
@@ -69,7 +69,9 @@ impl MeshBuilder {
         };
         if let (Some(Ok(ticket)), None) = (&self.network.ticket, &self.state_dir) {
             let roster = join::enrol(&network, ticket, &state.node).await?;
-            (state.mesh, state.owner, state.roster) = (ticket.mesh, None, Some(roster));
+            state.mesh = ticket.mesh;
+            state.owner = None;
+            state.roster = Some(roster);
         }
         let plan = Plan::new(network, state.mesh, &state.node, self.state_dir.as_deref()).await?;
         Ok((state, Some(plan)))
@@ -91,7 +93,7 @@ impl Running {
     pub(super) async fn stop_and_disconnect(&self, grace: Duration) -> Result<(), Error> {
         let Some(links) = self.links() else { return self.node.stop(grace).await };
         tokio::select! {
-            () = links.flush(Records::of(&self.store)) => {}
+            () = links.flush(self.node.reader().clone()) => {}
             _ = self.node.stopped() => {}
         }
         let stopped = self.node.stop(grace).await;
@@ -108,7 +110,7 @@ impl Mesh {
 
     /// The mesh's nodes, with whether each can be reached and how much waits for it.
     pub async fn nodes(&self) -> Result<Vec<NodeStatus>, Error> {
-        let mut nodes = Records::of(&self.0.store).nodes()?;
+        let mut nodes = self.0.records.nodes()?;
         if let Some(links) = self.0.links() {
             links.probe(&mut nodes).await;
         }

@@ -2,7 +2,8 @@
 
 use std::{fs, io::Write, path::Path, time::Duration};
 
-use rhizo_actors::{Records, ports::Clock};
+use rhizo_actors::ports::Clock;
+use rhizo_ledger::Reader;
 use rhizo_schemas::{Error, ErrorCode, Greeting, Refusal, Roster, RosterNode, SecretKey, Signed, Ticket};
 
 use super::{Network, quic};
@@ -56,10 +57,10 @@ pub(crate) async fn enrol(options: &Network, ticket: &Ticket, key: &SecretKey) -
 /// Makes a state folder, whose lock is held, that of a node of the ticket's mesh. One that is already stays as it is.
 pub(crate) async fn join(options: &Network, ticket: &Ticket, folder: &Path) -> Result<(), Error> {
     // The key that it joins with is kept, so that a lost answer does not waste the ticket.
-    let (ledger, joining) =
-        (folder.join(LEDGER), folder.join(format!("joining-{:.16}.key", SecretKey::from_seed(ticket.seed).public())));
-    let records = ledger.exists().then(|| Records::open(&ledger)).transpose()?;
-    let nodes = records.as_ref().map(Records::nodes).transpose()?.unwrap_or_default();
+    let ledger = folder.join(LEDGER);
+    let joining = folder.join(format!("joining-{:.16}.key", SecretKey::from_seed(ticket.seed).public()));
+    let records = ledger.exists().then(|| Reader::open(&ledger)).transpose()?;
+    let nodes = records.as_ref().map(Reader::nodes).transpose()?.unwrap_or_default();
     let is_revoked = nodes.iter().any(|node| node.here && node.revoked);
     if state::mesh_id(folder).is_ok_and(|mesh| mesh == ticket.mesh) && !is_revoked {
         return Ok(());
@@ -80,7 +81,8 @@ pub(crate) async fn join(options: &Network, ticket: &Ticket, folder: &Path) -> R
     let roster = enrol(options, ticket, &state::key_or_new(&joining)?).await?;
     let settle = || {
         // What it has signed is of another mesh, so it starts a new ledger and the old one is kept beside it.
-        let (aside, wal) = (folder.join(format!("before-{}", SystemClock.now().millis())), format!("{LEDGER}-wal"));
+        let aside = folder.join(format!("before-{}", SystemClock.now().millis()));
+        let wal = format!("{LEDGER}-wal");
         for name in [LEDGER, &wal, &format!("{LEDGER}-shm"), JOINED, OWNER_KEY, NODE_KEY]
             .into_iter()
             .filter(|name| folder.join(name).exists())

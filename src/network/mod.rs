@@ -6,10 +6,12 @@ mod nats;
 mod options;
 mod peers;
 mod quic;
+mod rate;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use rhizo_actors::{Node, NodeStatus, Records, ports::Transport};
+use rhizo_actors::{Node, ports::Transport};
+use rhizo_ledger::{Reader, queries::NodeStatus};
 use rhizo_schemas::{Error, ErrorCode, MeshId, SecretKey};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -122,13 +124,14 @@ impl Links {
                 #[cfg(feature = "nats")]
                 Way::Nats(nats) => nats.ping(peer.id).await,
             };
-            (node.reachable, node.problem) = (found.is_ok(), found.err().flatten());
+            node.reachable = found.is_ok();
+            node.problem = found.err().flatten();
         });
         futures_util::future::join_all(probes).await;
     }
 
     /// Gives the nodes that can be reached a moment to take what is left for them.
-    pub(crate) async fn flush(&self, records: Records) {
+    pub(crate) async fn flush(&self, records: Reader) {
         let is_awaited = |node: &NodeStatus| {
             let peer = node.key.parse().ok().and_then(|id| self.plan.peers.get(id));
             node.backlog > 0 && peer.is_some_and(|peer| peer.is_connected() || peer.problem().is_none())

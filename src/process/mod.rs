@@ -18,10 +18,10 @@ use tokio::{
 
 pub(crate) use self::tail::Tail;
 
-const KEEPER: &str = include_str!("keeper.sh");
+const REAPER: &str = include_str!("reaper.sh");
 const LIFELINE: i32 = 3;
 
-/// The keeper and its wrappers use the descriptors below this.
+/// The reaper and its wrappers use the descriptors below this.
 const FIRST_FREE: i32 = 10;
 
 const AFTER_TERM: Duration = Duration::from_secs(1);
@@ -32,9 +32,9 @@ const HARMLESS: [&str; 8] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR
 
 /// A running program and all that it has started. Dropping it kills them.
 pub(crate) struct Tree {
-    keeper: Child,
+    reaper: Child,
     lifeline: Option<PipeWriter>,
-    /// The levels of processes between the keeper and the program, which would not pass a TERM on.
+    /// The levels of processes between the reaper and the program, which would not pass a TERM on.
     pub(crate) wrappers: u8,
 }
 
@@ -50,14 +50,14 @@ pub(crate) fn command(argv: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comm
         |name: &OsString| name.to_str().is_some_and(|name| HARMLESS.contains(&name) || name.starts_with("LC_"));
     let mut command = Command::new("/bin/sh");
     command
-        .args(["-c", KEEPER, "sh"])
+        .args(["-c", REAPER, "sh"])
         .args(argv)
         .env_clear()
         .envs(env::vars_os().filter(|(name, _)| is_harmless(name)));
     command
 }
 
-/// A copy of a descriptor, under a number that nothing in a keeper's way uses.
+/// A copy of a descriptor, under a number that nothing in a reaper's way uses.
 pub(crate) fn raised(descriptor: impl AsFd) -> io::Result<OwnedFd> {
     Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, FIRST_FREE)?)
 }
@@ -85,24 +85,24 @@ impl Tree {
         };
         // SAFETY: between fork and exec, `detach` makes only system calls, and neither allocates nor locks.
         unsafe { command.pre_exec(detach) };
-        let mut keeper = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut reaper = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
-            (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take())
+            (reaper.stdin.take(), reaper.stdout.take(), reaper.stderr.take())
         else {
             return Err(io::Error::other("its pipes are missing"));
         };
-        Ok((Self { keeper, lifeline: Some(ours), wrappers: 0 }, Pipes { stdin, stdout, stderr }))
+        Ok((Self { reaper, lifeline: Some(ours), wrappers: 0 }, Pipes { stdin, stdout, stderr }))
     }
 
     /// The program's status, once its descendants are gone too. As in a shell, signal N gives the code 128 + N.
     pub(crate) async fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.keeper.wait().await
+        self.reaper.wait().await
     }
 
-    /// The keeper's, until it has ended.
+    /// The reaper's, until it has ended.
     #[cfg(feature = "shell")]
     pub(crate) fn id(&self) -> Option<u32> {
-        self.keeper.id()
+        self.reaper.id()
     }
 
     /// Sends KILL to them all.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rhizo_actors::Fleet;
+use rhizo_actors::{Fleet, assembly};
 use rhizo_schemas::{Error, fleet::BUILT_IN_MODULES};
 
 use super::Settings;
@@ -51,7 +51,7 @@ impl Additions {
 
 impl Settings {
     pub(super) fn add_extensions(&self, fleet: Fleet) -> Fleet {
-        self.additions.activations.iter().map(|(name, it)| it.load(name)).fold(fleet, Fleet::extension)
+        self.additions.activations.iter().map(|(name, it)| it.load(name)).fold(fleet, assembly::with_extension)
     }
 
     /// Whether this is an extension that is installed and adds no tools here now. A grant of it may stay in the file.
@@ -73,7 +73,8 @@ impl Settings {
             Some(format!("the extension `{name}` cannot be loaded: {}", it.load(name).code.err()?))
         });
         let recommended = self.agents().filter_map(|(agent, table, layer)| {
-            let (agent, method) = (agent.as_str(), table.method.as_ref()?.as_str());
+            let agent = agent.as_str();
+            let method = table.method.as_ref()?.as_str();
             let is_adopted =
                 all.get(method).is_some_and(|it| it.agents.as_ref().is_none_or(|agents| agents.contains(agent)));
             let place = layer.source.place(&["agents", agent, "method"]);

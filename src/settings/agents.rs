@@ -2,7 +2,8 @@
 
 use std::{path::Path, sync::Arc};
 
-use rhizo_actors::{Agent, Flaw, Fleet, relative_path};
+use rhizo_actors::{Agent, Flaw, Fleet, assembly};
+use rhizo_ledger::rules::authority::relative_path;
 use rhizo_schemas::{
     Error, ErrorCode, Name,
     fleet::{Access, AgentTable, BUILT_IN_MODULES, SandboxTable},
@@ -18,20 +19,20 @@ impl Settings {
         self.fleet_over(Fleet::new(), workspace)
     }
 
-    /// The same, added to a fleet that already has tools.
+    /// The settings' agents and servers, added to a fleet that already has tools.
     pub(crate) fn fleet_over(&self, tools: Fleet, workspace: &Path) -> Result<Fleet, Error> {
         self.check_references(workspace)?;
         let _ = self.http()?;
         let mut fleet = self
             .add_servers(tools, workspace)?
             .limits(|limits| *limits = self.limits())
-            .instructions(self.instructions.clone().unwrap_or_default())
-            .in_mesh(self.is_in_mesh());
+            .instructions(self.instructions.clone().unwrap_or_default());
+        fleet = assembly::in_mesh(fleet, self.is_in_mesh());
         for (name, table, layer) in self.agents() {
             fleet = fleet.agent(self.agent(name, table, layer, workspace)?);
         }
         let fleet = self.add_extensions(fleet);
-        fleet.check(true).map_err(|flaw| self.place(flaw))?;
+        assembly::check(&fleet, true).map_err(|flaw| self.place(flaw))?;
         for (name, table, layer) in self.agents() {
             if let Some(folder) = table.folder.as_ref().filter(|folder| !workspace.join(folder).is_dir()) {
                 let message = format!("there is no folder `{folder}` in {}", workspace.display());
@@ -149,8 +150,8 @@ impl Settings {
             .instructions(table.instructions.clone().unwrap_or_default() + &skills)
             .expose(table.expose.unwrap_or_default())
             .workspace(table.workspace.unwrap_or_default())
-            .setup(self.setup_of(name))
-            .limits(table.limits.clone());
+            .setup(self.setup_of(name));
+        agent = assembly::with_limits(agent, table.limits.clone());
         for (module, access) in
             table.tools.iter().chain(&self.overrides.grants).filter(|(module, _)| !self.is_dormant(module))
         {

@@ -8,8 +8,9 @@ use std::{
 use rhizo_schemas::fleet::{AgentTable, CommandLine};
 use sha2::{Digest, Sha256};
 
-use super::{Layer, open_regular};
+use super::Layer;
 use crate::disk::real_path;
+use crate::typed_files::open_regular;
 
 /// The endings of files that a program is given to write to, and whose contents trust therefore cannot pin.
 const DATA: [&str; 7] = ["csv", "db", "duckdb", "jsonl", "log", "sqlite", "sqlite3"];
@@ -47,7 +48,8 @@ pub(super) fn of_setup(table: &AgentTable, workspace: &Path) -> Vec<PathBuf> {
 }
 
 pub(super) fn content_hash(path: &Path) -> io::Result<String> {
-    let (mut file, mut hasher) = (io::BufReader::new(open_regular(path)?), Sha256::new());
+    let mut file = io::BufReader::new(open_regular(path)?);
+    let mut hasher = Sha256::new();
     while let size @ 1.. = file.fill_buf()?.len() {
         hasher.update(file.buffer());
         file.consume(size);

@@ -37,7 +37,8 @@ struct Entry {
 
 /// The servers of the file in this folder, if there is one. Their `${VARIABLES}` are left as they stand.
 pub(crate) fn read(folder: &Path, warnings: &mut Vec<String>) -> Result<BTreeMap<Name, McpTable>, Error> {
-    let (path, mut servers) = (folder.join(FILE), BTreeMap::new());
+    let path = folder.join(FILE);
+    let mut servers = BTreeMap::new();
     if !path.is_file() {
         return Ok(servers);
     }
@@ -72,10 +73,8 @@ fn server(name: &str, entry: Value) -> Result<(Name, McpTable), String> {
     let plain = name.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_");
     let id = Name::try_from(if BUILT_IN_MODULES.contains(&plain.as_str()) { format!("mcp_{plain}") } else { plain })?;
     let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let (command, env) = (
-        command.map(|program| [vec![program], args].concat()),
-        env.into_iter().map(|(name, value)| (name, text(value))),
-    );
+    let command = command.map(|program| [vec![program], args].concat());
+    let env = env.into_iter().map(|(name, value)| (name, text(value)));
     Ok((id, McpTable { description, command, cwd, env: env.collect(), url, headers, ..McpTable::default() }))
 }
 

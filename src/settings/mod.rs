@@ -3,12 +3,11 @@
 pub(crate) mod additions;
 mod agents;
 mod commands;
-mod files;
 pub(crate) mod import;
 mod models;
 mod modules;
 mod node;
-mod origins;
+pub(crate) mod origins;
 mod outside;
 pub(crate) mod pins;
 pub(crate) mod trust;
@@ -24,7 +23,7 @@ use rhizo_schemas::{
     fleet::{Access, AgentTable, Allowance, CommandLine, FleetFile, Limits, LimitsTable, McpTable, Source},
 };
 
-pub(crate) use self::files::{decode, is_script, open_regular, read_instructions, read_source, read_text};
+use crate::typed_files::{is_script, read_source, read_text};
 
 /// One settings file.
 pub(crate) struct Layer {
@@ -101,6 +100,8 @@ pub(crate) struct Settings {
     pub(crate) overrides: Overrides,
     /// The project's state folder.
     pub(crate) state: PathBuf,
+    /// The binary through which outside agents reach the fleet.
+    pub(crate) rhizo_command: Option<PathBuf>,
 }
 
 impl Settings {
@@ -121,6 +122,10 @@ impl Settings {
     pub(crate) fn limits(&self) -> Limits {
         let tables = self.project.iter().map(|project| &project.file.limits).chain(&self.overrides.limits);
         tables.fold(self.user_limits(), |limits, table| table.over(limits))
+    }
+
+    pub(crate) fn prune_after(&self) -> Option<std::time::Duration> {
+        self.layers().find_map(|layer| layer.file.prune_after).map(|span| span.0)
     }
 
     /// A table replaces its namesake whole. Merging would let a project steer an agent that has the user's grants.

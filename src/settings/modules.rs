@@ -18,7 +18,7 @@ use super::{
     commands::{self, content_hash},
     import,
 };
-use crate::{HttpAccess, McpServer, Sandbox, disk::real_path, extensions::install_tool, mesh::machine::MachineOptions};
+use crate::{HttpAccess, McpServer, Sandbox, disk::real_path, extensions::install_tool, mesh::BuiltInOptions};
 
 /// An MCP server in force.
 pub(crate) struct Server<'a> {
@@ -34,7 +34,8 @@ pub(crate) struct Server<'a> {
 impl Server<'_> {
     /// Its table with the variables of an imported one filled in, and the secrets that those gave.
     fn expanded(&self) -> Result<(McpTable, Vec<String>), String> {
-        let (mut table, mut secrets) = (self.table.clone(), Vec::new());
+        let mut table = self.table.clone();
+        let mut secrets = Vec::new();
         if self.is_imported {
             let words = table.command.iter_mut().flatten().chain(&mut table.cwd).chain(&mut table.url);
             for text in words.chain(table.env.values_mut()).chain(table.headers.values_mut()) {
@@ -120,7 +121,8 @@ impl Settings {
                         let own = table.clone();
                         env.extend(own.env.clone());
                         headers.extend(own.headers.clone());
-                        let (description, cwd) = (own.description.clone().or(description), own.cwd.clone().or(cwd));
+                        let description = own.description.clone().or(description);
+                        let cwd = own.cwd.clone().or(cwd);
                         imported(McpTable { description, command, cwd, env, url, headers, ..own }, Some(layer))
                     }
                     None => Server {
@@ -161,9 +163,9 @@ impl Settings {
     }
 
     /// What agents can reach of this machine. They must not write `fleet_file`.
-    pub(crate) fn machine(&self, workspace: &Path, fleet_file: Option<PathBuf>) -> Result<MachineOptions, Error> {
+    pub(crate) fn built_ins(&self, workspace: &Path, fleet_file: Option<PathBuf>) -> Result<BuiltInOptions, Error> {
         let modules = self.additions.skills.module().into_iter().chain([install_tool::module(workspace)]).collect();
-        Ok(MachineOptions {
+        Ok(BuiltInOptions {
             modules,
             workspace: Some(workspace.into()),
             pinned: self.named_files(workspace),

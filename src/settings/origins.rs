@@ -11,13 +11,16 @@ use crate::model::providers::Provider;
 /// Under these, a table of the project's replaces its namesake whole.
 const NAMED_TABLES: [&str; 3] = ["agents", "mcp", "models"];
 
-#[derive(Serialize)]
-pub(crate) struct Origin {
-    pub(crate) key: String,
-    /// As it is typed in a fleet file.
-    pub(crate) value: String,
+/// A setting in force, and where it comes from.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The setting's dotted key.
+    pub key: String,
+    /// The value, as it is typed in a fleet file.
+    pub value: String,
     /// `default`, `file:line`, or a variable.
-    pub(crate) source: String,
+    pub source: String,
 }
 
 impl Settings {
@@ -41,8 +44,8 @@ impl Settings {
         };
         let of_user = self.user.iter().flat_map(|user| user.source.entries()).filter(|(path, ..)| !is_replaced(path));
         for (path, value, place) in of_user.chain(of_project.clone()) {
-            let (values, adds_up) =
-                (all.entry(path.join(".")).or_default(), path[0] == "sandbox" && value.starts_with('['));
+            let values = all.entry(path.join(".")).or_default();
+            let adds_up = path[0] == "sandbox" && value.starts_with('[');
             let may_be_secret = ["mcp", "models"].contains(&path[0].as_str())
                 && path.get(2).is_some_and(|key| key == "env" || key == "headers");
             values.retain(|_| adds_up);

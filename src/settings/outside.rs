@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::Path, time::Duration};
 
-use rhizo_actors::Agent;
+use rhizo_actors::{Agent, assembly};
 use rhizo_schemas::{
     Error, Name,
     fleet::{AgentTable, Dollars},
@@ -45,9 +45,15 @@ impl Settings {
             idle_timeout: table.idle_timeout.map_or(Duration::from_secs(10 * 60), |span| span.0),
             project: real_path(workspace),
             state: self.state.clone(),
+            rhizo_command: self.rhizo_command.clone(),
         };
         let estimate = table.estimate.unwrap_or_default();
-        Ok(Agent::outside(name, program, estimate.tokens.unwrap_or(100_000), estimate.cost_usd.unwrap_or(Dollars(0.5))))
+        Ok(assembly::outside_agent(
+            name,
+            program,
+            estimate.tokens.unwrap_or(100_000),
+            estimate.cost_usd.unwrap_or(Dollars(0.5)),
+        ))
     }
 
     /// Each outside agent's name, and its program or why that cannot be found.

@@ -1,24 +1,85 @@
 //! A project's file gains nothing beyond the defaults until the user has seen it and said so.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use rhizo_schemas::{
     Name,
-    fleet::{Access, Backend, Bytes, DEFAULT_GRANTS, HttpTable, McpTable, ModelTable, Span},
+    fleet::{Access, AgentTable, Backend, DEFAULT_GRANTS, HttpTable, McpTable, ModelTable, SandboxTable},
 };
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Settings, commands, import, is_script, models};
-use crate::{Sandbox, disk::real_path, tools::shell::meter::default_memory};
+use super::{Layer, Settings, commands, import, is_script, models};
+use crate::{Sandbox, disk::real_path, tools::shell::sandbox::meter::default_memory};
+
+const SPENDS: &str = "spends with your key";
+const RAISES: &str = "raises a limit";
 
 /// One setting that needs trust.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Claim {
-    pub(crate) key: String,
-    pub(crate) value: String,
-    /// What it does, as in "it grants a write".
-    pub(crate) effect: &'static str,
+#[non_exhaustive]
+pub struct Claim {
+    /// The setting's dotted key.
+    pub key: String,
+    /// The value that is trusted, or for a file its hash.
+    pub value: String,
+    /// What the setting does, as in "opens the network".
+    pub effect: &'static str,
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = {} ({})", self.key, self.value, self.effect)
+    }
+}
+
+/// Collects the claims of one table of the project's file.
+struct Table<'a> {
+    /// What each key starts with, such as `agents.lead.`.
+    prefix: String,
+    claims: &'a mut Vec<Claim>,
+}
+
+impl<'a> Table<'a> {
+    fn new(prefix: impl Into<String>, claims: &'a mut Vec<Claim>) -> Self {
+        Self { prefix: prefix.into(), claims }
+    }
+
+    fn text(&mut self, key: &str, value: impl fmt::Display, effect: &'static str) {
+        self.claims.push(Claim { key: format!("{}{key}", self.prefix), value: value.to_string(), effect });
+    }
+
+    /// Claims a value as JSON, unless it is not set.
+    fn json(&mut self, key: &str, value: impl Serialize, effect: &'static str) {
+        let value = json!(value);
+        if !value.is_null() {
+            self.text(key, value, effect);
+        }
+    }
+
+    fn list(&mut self, key: &str, items: &[String], effect: &'static str) {
+        if !items.is_empty() {
+            self.json(key, items, effect);
+        }
+    }
+
+    fn if_set(&mut self, key: &str, value: Option<impl fmt::Display>, effect: &'static str) {
+        if let Some(value) = value {
+            self.text(key, value, effect);
+        }
+    }
+
+    /// Claims the content of each of the project's own files that a command names.
+    fn files(&mut self, key: &str, files: Vec<PathBuf>, own_folders: &[PathBuf]) {
+        for (file, hash) in commands::pinned(files) {
+            if let Some(name) = own_folders.iter().find_map(|folder| file.strip_prefix(folder).ok()) {
+                self.if_set(&format!("{key}: {}", name.display()), hash, "is named by that command");
+            }
+        }
+    }
 }
 
 impl Settings {
@@ -26,154 +87,100 @@ impl Settings {
     pub(crate) fn claims(&self, workspace: &Path) -> Vec<Claim> {
         let mut claims = self.server_claims(workspace);
         let Some(project) = &self.project else { return claims };
-        let mut claim = |key: String, value: String, effect| claims.push(Claim { key, value, effect });
-        for (name, model) in &project.file.models {
-            for (key, value, effect) in model_claims(name, model) {
-                claim(format!("models.{name}.{key}"), value, effect);
+        let file = &project.file;
+        for (name, model) in &file.models {
+            model_claims(&mut Table::new(format!("models.{name}."), &mut claims), name, model);
+        }
+        self.choice_claims(&mut Table::new("", &mut claims), file.model.as_ref(), file.fallback.as_deref());
+        for (name, agent) in &file.agents {
+            self.agent_claims(&mut Table::new(format!("agents.{name}."), &mut claims), agent, project, workspace);
+        }
+        sandbox_claims(&mut Table::new("sandbox.", &mut claims), &file.sandbox);
+        let mut top = Table::new("", &mut claims);
+        for (path, value, _) in project.source.entries() {
+            if path[0] == "node" && path[1..] != ["name"] {
+                top.text(&path.join("."), value, "opens this node to others");
             }
         }
-        // A table of the project's has claims of its own, and the user has chosen each whole table of theirs.
-        let spends_key =
-            |name: &&String| match self.layers().find_map(|layer| Some((layer, layer.file.models.get(*name)?))) {
-                Some((layer, table)) => {
-                    !self.is_project(layer) && models::base_of(name, table).is_some_and(models::spends_key)
-                }
-                None => models::spends_key(name),
-            };
-        if let Some(model) = project.file.model.as_ref().filter(spends_key) {
-            claim("model".into(), json!(model).to_string(), "spends with your key");
+        let HttpTable { allow, timeout, max_size } = &file.http;
+        top.json("http.allow", allow, "opens the network");
+        top.if_set("http.timeout", *timeout, "sets a limit of the network");
+        top.if_set("http.max_size", *max_size, "sets a limit of the network");
+        for (key, value) in file.limits.raised(self.user_limits()) {
+            top.text(&format!("limits.{key}"), value, RAISES);
         }
-        if project.file.fallback.iter().flatten().any(|model| spends_key(&model)) {
-            claim("fallback".into(), json!(project.file.fallback).to_string(), "spends with your key");
-        }
-        let own_folders = [workspace.to_owned(), real_path(&project.beside(""))];
-        let is_own_script = |path: &Path| own_folders.iter().any(|folder| path.starts_with(folder)) && is_script(path);
-        let users_agents = self.agents().map(|agent| agent.0).filter(|name| !project.file.agents.contains_key(*name));
-        let users_agents: Vec<&str> = users_agents.map(Name::as_str).collect();
-        for (name, agent) in &project.file.agents {
-            let addresses =
-                |to: &&&str| agent.delegates_to.as_ref().is_none_or(|names| names.iter().any(|name| name == **to));
-            let reached: Vec<_> = users_agents.iter().filter(addresses).collect();
-            if !reached.is_empty() {
-                claim(
-                    format!("agents.{name}.delegates_to"),
-                    json!(reached).to_string(),
-                    "uses agents of your own settings",
-                );
-            }
-            for (module, &access) in &agent.tools {
-                if access > DEFAULT_GRANTS.iter().find(|grant| grant.0 == module).map_or(Access::None, |grant| grant.1)
-                {
-                    claim(
-                        format!("agents.{name}.tools.{module}"),
-                        json!(access).to_string(),
-                        "grants more than the default",
-                    );
-                }
-            }
-            if let Some(model) = agent.model.as_ref().filter(spends_key) {
-                claim(format!("agents.{name}.model"), json!(model).to_string(), "spends with your key");
-            }
-            if agent.fallback.iter().flatten().any(|model| spends_key(&model)) {
-                claim(format!("agents.{name}.fallback"), json!(agent.fallback).to_string(), "spends with your key");
-            }
-            let estimate = agent
-                .estimate
-                .map(|it| json!({ "tokens": it.tokens, "cost_usd": it.cost_usd.map(|dollars| dollars.0) }));
-            for (key, value, effect, files) in [
-                ("acp", json!(agent.acp), "starts a program with all of your rights", commands::of_acp(agent, project)),
-                ("mode", json!(agent.mode), "says what that program may do without asking", Vec::new()),
-                ("pass_env", json!(agent.pass_env), "names a secret", Vec::new()),
-                ("estimate", json!(estimate), "sets what counts against a budget", Vec::new()),
-                (
-                    "setup",
-                    json!(agent.setup),
-                    "runs a command with all of your rights",
-                    commands::of_setup(agent, workspace),
-                ),
-            ] {
-                Some(value)
-                    .filter(|value| !value.is_null())
-                    .into_iter()
-                    .for_each(|value| claim(format!("agents.{name}.{key}"), value.to_string(), effect));
-                for (file, hash) in commands::pinned(files) {
-                    if let Some((file, hash)) =
-                        own_folders.iter().find_map(|folder| file.strip_prefix(folder).ok()).zip(hash)
-                    {
-                        claim(format!("agents.{name}.{key}: {}", file.display()), hash, "is named by that command");
-                    }
-                }
-            }
-            if agent.remote == Some(true) {
-                claim(format!("agents.{name}.remote"), "true".into(), "opens an agent to other nodes");
-            }
-            if let Some(script) = agent.script.as_ref().map(|script| real_path(&project.beside(script)))
-                && !is_own_script(&script)
-            {
-                claim(
-                    format!("agents.{name}.script"),
-                    json!(script.to_string_lossy()).to_string(),
-                    "reads a file that is not the project's JavaScript",
-                );
-            }
-            for (key, value) in agent.limits.table().raised(self.user_limits()) {
-                claim(format!("agents.{name}.limits.{key}"), value, "raises a limit");
-            }
-        }
-        let (own, usual) = (&project.file.sandbox, Sandbox::default());
-        let list = |items: &[String]| Some(json!(items).to_string()).filter(|_| !items.is_empty());
-        let raised = |span: Option<Span>, usual| span.filter(|span| span.0 > usual).map(|span| span.to_string());
-        let larger = |size: Option<Bytes>, usual| size.filter(|size| size.0 > usual).map(|size| size.to_string());
-        let processes = own.processes.filter(|most| most.get() > usual.processes);
-        let is_weaker = |backend: &Backend| *backend != Backend::Bubblewrap;
-        for (key, value, effect) in [
-            (
-                "backend",
-                own.backend.filter(is_weaker).map(|backend| json!(backend).to_string()),
-                "may weaken the sandbox",
-            ),
-            (
-                "allow_unprotected",
-                own.allow_unprotected.filter(|on| *on).map(|on| on.to_string()),
-                "weakens the sandbox",
-            ),
-            ("network", own.network.filter(|on| *on).map(|on| on.to_string()), "opens the network"),
-            ("hosts", list(&own.hosts), "opens the network"),
-            ("read", list(&own.read), "lets agents read secrets"),
-            ("write", list(&own.write), "opens the sandbox"),
-            ("pass_env", list(&own.pass_env), "names a secret"),
-            ("git_urls", list(&own.git_urls), "widens saved rules"),
-            ("timeout", raised(own.timeout, usual.timeout), "raises a limit"),
-            ("cpu", raised(own.cpu, usual.cpu), "raises a limit"),
-            ("memory", larger(own.memory, default_memory()), "raises a limit"),
-            ("processes", processes.map(|most| most.to_string()), "raises a limit"),
-            ("temp_space", larger(own.temp_space, usual.temp_space), "raises a limit"),
-        ] {
-            value.into_iter().for_each(|value| claim(format!("sandbox.{key}"), value, effect));
-        }
-        for (path, value, _) in
-            project.source.entries().into_iter().filter(|(path, ..)| path[0] == "node" && path[1..] != ["name"])
-        {
-            claim(path.join("."), value, "opens this node to others");
-        }
-        let HttpTable { allow, timeout, max_size } = &project.file.http;
-        for (key, value, effect) in [
-            ("allow", allow.as_ref().map(|hosts| json!(hosts).to_string()), "opens the network"),
-            ("timeout", timeout.map(|span| span.to_string()), "sets a limit of the network"),
-            ("max_size", max_size.map(|size| size.to_string()), "sets a limit of the network"),
-        ] {
-            value.into_iter().for_each(|value| claim(format!("http.{key}"), value, effect));
-        }
-        for (key, value) in project.file.limits.raised(self.user_limits()) {
-            claim(format!("limits.{key}"), value, "raises a limit");
-        }
+        top.if_set("prune_after", file.prune_after, "deletes the record of finished tasks");
         claims
+    }
+
+    /// A table of the project's has claims of its own, and the user has chosen each whole table of theirs.
+    fn spends_key(&self, model: &str) -> bool {
+        for layer in self.layers() {
+            if let Some(table) = layer.file.models.get(model) {
+                return !self.is_project(layer) && models::base_of(model, table).is_some_and(models::spends_key);
+            }
+        }
+        models::spends_key(model)
+    }
+
+    /// The choice of a model and its fallbacks.
+    fn choice_claims(&self, table: &mut Table<'_>, model: Option<&String>, fallback: Option<&[String]>) {
+        if model.is_some_and(|model| self.spends_key(model)) {
+            table.json("model", model, SPENDS);
+        }
+        if fallback.unwrap_or_default().iter().any(|model| self.spends_key(model)) {
+            table.json("fallback", fallback, SPENDS);
+        }
+    }
+
+    fn agent_claims(&self, table: &mut Table<'_>, agent: &AgentTable, project: &Layer, workspace: &Path) {
+        let own_folders = [workspace.to_owned(), real_path(&project.beside(""))];
+        table.list("delegates_to", &self.users_agents_reached_by(agent, project), "uses agents of your own settings");
+        for (module, &access) in &agent.tools {
+            let default = DEFAULT_GRANTS.iter().find(|grant| grant.0 == module).map_or(Access::None, |grant| grant.1);
+            if access > default {
+                table.json(&format!("tools.{module}"), access, "grants more than the default");
+            }
+        }
+        self.choice_claims(table, agent.model.as_ref(), agent.fallback.as_deref());
+        table.json("acp", &agent.acp, "starts a program with all of your rights");
+        table.files("acp", commands::of_acp(agent, project), &own_folders);
+        table.json("mode", &agent.mode, "says what that program may do without asking");
+        table.json("pass_env", &agent.pass_env, "names a secret");
+        if let Some(estimate) = agent.estimate {
+            let value = json!({ "tokens": estimate.tokens, "cost_usd": estimate.cost_usd.map(|dollars| dollars.0) });
+            table.json("estimate", value, "sets what counts against a budget");
+        }
+        table.json("setup", &agent.setup, "runs a command with all of your rights");
+        table.files("setup", commands::of_setup(agent, workspace), &own_folders);
+        if agent.remote == Some(true) {
+            table.json("remote", true, "opens an agent to other nodes");
+        }
+        if let Some(script) = &agent.script {
+            let script = real_path(&project.beside(script));
+            if !is_script(&script) || !own_folders.iter().any(|folder| script.starts_with(folder)) {
+                table.json("script", script.to_string_lossy(), "reads a file that is not the project's JavaScript");
+            }
+        }
+        for (key, value) in agent.limits.table().raised(self.user_limits()) {
+            table.text(&format!("limits.{key}"), value, RAISES);
+        }
+    }
+
+    /// The agents of the user's own settings that one of the project's may delegate to.
+    fn users_agents_reached_by(&self, agent: &AgentTable, project: &Layer) -> Vec<String> {
+        let is_reached =
+            |to: &&Name| agent.delegates_to.as_ref().is_none_or(|all| all.iter().any(|it| it == to.as_str()));
+        let of_user = self.agents().map(|(name, ..)| name).filter(|name| !project.file.agents.contains_key(*name));
+        of_user.filter(is_reached).map(Name::to_string).collect()
     }
 
     /// Each of the project's MCP servers as a whole, so that dropping a label asks again, and the files that it names.
     fn server_claims(&self, workspace: &Path) -> Vec<Claim> {
         let own_folders = self.project.iter().map(|project| real_path(&project.beside(""))).chain([workspace.into()]);
-        let (own_folders, mut claims): (Vec<PathBuf>, _) = (own_folders.collect(), Vec::new());
+        let own_folders: Vec<PathBuf> = own_folders.collect();
+        let mut claims = Vec::new();
+        let mut top = Table::new("", &mut claims);
         for (id, server) in self.servers(workspace) {
             if server.layer.is_some_and(|layer| !self.is_project(layer)) {
                 continue;
@@ -187,57 +194,61 @@ impl Settings {
                 "allow": allow, "read": read, "replay_safe": replay_safe, "confirm": confirm, "trust_hints": trust_hints,
             });
             let unset = [json!(null), json!(false), json!([]), json!({})];
-            value.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !unset.contains(value)));
-            let effect = if command.is_some() { "starts a program" } else { "names an endpoint" };
-            claims.push(Claim { key: key.clone(), value: value.to_string(), effect });
-            for (file, hash) in commands::pinned(server.named_files()) {
-                if let Some(value) = hash
-                    && let Some(name) = own_folders.iter().find_map(|folder| file.strip_prefix(folder).ok())
-                {
-                    claims.push(Claim {
-                        key: format!("{key}: {}", name.display()),
-                        value,
-                        effect: "is named by that command",
-                    });
-                }
+            if let Some(keys) = value.as_object_mut() {
+                keys.retain(|_, value| !unset.contains(value));
             }
+            top.json(&key, value, if command.is_some() { "starts a program" } else { "names an endpoint" });
+            top.files(&key, server.named_files(), &own_folders);
         }
         claims
     }
 }
 
-/// Each key of a model's table that needs trust, with its value and its effect.
-fn model_claims(name: &str, table: &ModelTable) -> Vec<(&'static str, String, &'static str)> {
-    let mut claims = Vec::new();
-    let base = models::base_of(name, table);
+fn sandbox_claims(table: &mut Table<'_>, own: &SandboxTable) {
+    let usual = Sandbox::default();
+    table.json("backend", own.backend.filter(|backend| *backend != Backend::Bubblewrap), "may weaken the sandbox");
+    if own.allow_unprotected == Some(true) {
+        table.json("allow_unprotected", true, "weakens the sandbox");
+    }
+    if own.network == Some(true) {
+        table.json("network", true, "opens the network");
+    }
+    table.list("hosts", &own.hosts, "opens the network");
+    table.list("read", &own.read, "lets agents read secrets");
+    table.list("write", &own.write, "opens the sandbox");
+    table.list("pass_env", &own.pass_env, "names a secret");
+    table.list("git_urls", &own.git_urls, "widens saved rules");
+    table.if_set("timeout", own.timeout.filter(|span| span.0 > usual.timeout), RAISES);
+    table.if_set("cpu", own.cpu.filter(|span| span.0 > usual.cpu), RAISES);
+    table.if_set("memory", own.memory.filter(|size| size.0 > default_memory()), RAISES);
+    table.if_set("processes", own.processes.filter(|most| most.get() > usual.processes), RAISES);
+    table.if_set("temp_space", own.temp_space.filter(|size| size.0 > usual.temp_space), RAISES);
+}
+
+fn model_claims(table: &mut Table<'_>, name: &str, model: &ModelTable) {
+    let base = models::base_of(name, model);
     let has_key = base.is_some_and(models::spends_key);
     if let Some(base) = base {
-        let model = table.name.as_ref().map_or(base.into(), |name| format!("{base}, as {name}"));
-        claims.push((
-            "model",
-            json!(model).to_string(),
-            if has_key { "spends with your key" } else { "names a model" },
-        ));
+        let shown = model.name.as_ref().map_or(base.into(), |name| format!("{base}, as {name}"));
+        table.json("model", shown, if has_key { SPENDS } else { "names a model" });
     }
-    if let Some(url) = &table.base_url {
-        let effect = if has_key { "sends your key to that endpoint" } else { "names an endpoint" };
-        claims.push(("base_url", json!(url).to_string(), effect));
-    }
-    if let Some(price) = table.price {
+    table.json(
+        "base_url",
+        &model.base_url,
+        if has_key { "sends your key to that endpoint" } else { "names an endpoint" },
+    );
+    if let Some(price) = model.price {
         let rates = [Some(price.input), Some(price.output), price.cache_read, price.cache_write, price.cache_write_1h];
         let kinds = ["in", "out", "cache read", "cache write", "cache write for an hour"];
         let shown: Vec<_> =
             rates.iter().zip(kinds).filter_map(|(rate, kind)| Some(format!("{} {kind}", (*rate)?))).collect();
-        claims.push(("price", shown.join(", "), "sets what counts against a budget"));
+        table.text("price", shown.join(", "), "sets what counts against a budget");
     }
-    if let Some(variable) = &table.api_key_env {
-        claims.push(("api_key_env", json!(variable).to_string(), "names a secret"));
+    table.json("api_key_env", &model.api_key_env, "names a secret");
+    if !model.headers.is_empty() {
+        table.json("headers", &model.headers, "adds headers, which may name secrets");
     }
-    if !table.headers.is_empty() {
-        claims.push(("headers", json!(table.headers).to_string(), "adds headers, which may name secrets"));
+    if !model.body.is_empty() {
+        table.json("body", &model.body, "changes each request, and so what it may cost");
     }
-    if !table.body.is_empty() {
-        claims.push(("body", json!(table.body).to_string(), "changes each request, and so what it may cost"));
-    }
-    claims
 }

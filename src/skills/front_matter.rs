@@ -21,7 +21,9 @@ pub(super) fn split(text: &str) -> Result<(BTreeMap<String, String>, &str), Stri
 
 /// Read as events, so that no alias is ever expanded.
 fn scalars(yaml: &str) -> Result<BTreeMap<String, String>, String> {
-    let (mut parser, mut depth, mut items) = (Parser::new_from_str(yaml), 0, Vec::new());
+    let mut parser = Parser::new_from_str(yaml);
+    let mut depth = 0;
+    let mut items = Vec::new();
     loop {
         let (event, _) = parser
             .next_token()

@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::settings::read_text;
+use crate::typed_files::read_text;
 
 pub(crate) const FILE: &str = "SKILL.md";
 const MAX_DESCRIPTION_BYTES: usize = 1024;

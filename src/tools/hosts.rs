@@ -64,7 +64,8 @@ impl Policy {
         else {
             return Err("only http and https can be requested".into());
         };
-        let (name, address) = (host.trim_end_matches('.'), address_of(host));
+        let name = host.trim_end_matches('.');
+        let address = address_of(host);
         let is_listed = self.hosts(port).any(|hosts| match hosts {
             Hosts::Any => true,
             Hosts::Name(listed) => listed == name,

@@ -1,6 +1,8 @@
 //! Built-in modules that touch the machine.
 
 pub(crate) mod files;
+#[cfg(feature = "shell")]
+pub(crate) mod git_environment;
 #[cfg(any(feature = "http", feature = "shell"))]
 pub(crate) mod hosts;
 #[cfg(feature = "http")]
@@ -14,5 +16,6 @@ mod repository;
 mod scope;
 #[cfg(feature = "shell")]
 pub(crate) mod shell;
+mod turns;
 pub(crate) mod walk;
 pub(crate) mod workspace;

@@ -28,7 +28,9 @@ impl Page {
                 break;
             }
             page.text.push(char::REPLACEMENT_CHARACTER);
-            (page.used, page.lossy, room) = (page.used + invalid, true, room - 3);
+            page.used += invalid;
+            page.lossy = true;
+            room -= 3;
         }
         page
     }

@@ -7,7 +7,8 @@ use std::{
 };
 
 use cap_std::{ambient_authority, fs::Dir};
-use rhizo_actors::{CallContext, relative_path};
+use rhizo_actors::CallContext;
+use rhizo_ledger::rules::authority::relative_path;
 use rhizo_schemas::{Error, ErrorCode, text::clip};
 
 use super::{policy::Intent, workspace::Workspace};
@@ -51,7 +52,7 @@ impl<'a> Scope<'a> {
     pub(super) fn open(workspace: &'a Workspace, context: &CallContext) -> Result<Self, Error> {
         let mut scope = Self {
             call: context.idempotency_key(),
-            room: context.room(),
+            room: context.max_result_bytes(),
             is_direct: context.is_direct(),
             context: Some(context.clone()),
             ..Self::whole(workspace)?
@@ -79,7 +80,9 @@ impl<'a> Scope<'a> {
         let plain = relative_path(path.strip_prefix(&self.workspace.root).unwrap_or(path));
         let Some(inner) = plain.as_deref().and_then(|plain| plain.strip_prefix(&self.folder).ok()) else {
             return Err(match self.folder.to_string_lossy() {
-                folder if folder.is_empty() => denied(typed, "it is outside the workspace"),
+                folder if folder.is_empty() => {
+                    denied(typed, "it is outside the workspace. Paths start there, such as `src/a.txt`")
+                }
                 folder => denied(
                     typed,
                     &format!("it is outside this agent's folder. Paths start at the workspace, so with `{folder}/`"),

@@ -11,10 +11,10 @@ use rhizo_actors::ports::{Checkout, Leased};
 use rhizo_schemas::Digest;
 
 use super::{
-    files::Turns,
     overlay::Overlay,
     policy::{self, Intent, Kind, May, Runner},
     repository::{fixtures, git_folders, run_by_git},
+    turns::Turns,
 };
 use crate::{disk::real_path, state, system::lock};
 
@@ -180,11 +180,14 @@ impl Workspace {
 
     /// Why this real, absolute path may not be used.
     pub(super) fn objection(&self, path: &Path, intent: Intent) -> Option<&'static str> {
-        let refuses = |(kind, columns): &&(Kind, [May; 3])| {
+        // A path can be of several kinds, and each of them must allow the use.
+        for (kind, columns) in policy::TABLE {
             let may = columns[intent as usize];
-            may != May::Yes && self.is(*kind, path, intent) && !self.allows(may, *kind, path)
-        };
-        policy::TABLE.iter().find(refuses).map(|(kind, _)| kind.reason(intent))
+            if may != May::Yes && self.is(kind, path, intent) && !self.allows(may, kind, path) {
+                return Some(kind.reason(intent));
+            }
+        }
+        None
     }
 
     fn is(&self, kind: Kind, path: &Path, intent: Intent) -> bool {
@@ -262,7 +265,7 @@ impl Workspace {
         path.ancestors().take_while(|part| !self.root.starts_with(part)).find_map(|part| self.runner_of_entry(part))
     }
 
-    /// The same for only the last part of a path.
+    /// Who would run or obey a path unasked, judged by its last part alone.
     pub(super) fn runner_of_entry(&self, path: &Path) -> Option<Runner> {
         let of_git = || policy::is_of_bare_repository(path).then_some(Runner::Git);
         policy::runner_by_name(path.file_name()?).or_else(|| self.runs_later.get(path).copied()).or_else(of_git)

@@ -2,43 +2,40 @@
 
 use std::path::Path;
 
-use rhizo_actors::ports::{ChangedFile, Changes, Place};
+use rhizo_actors::ports::{ChangedFile, Changes, WorkspaceSpec};
 use rhizo_schemas::Error;
 
 use super::{
-    Places, REBASING, STASHED,
+    REBASING, STASHED, WorkspaceStore,
     git::{Git, names},
     sandbox_git::Position,
 };
 use crate::tools::policy::has_secret_name;
-#[cfg(feature = "cli")]
 use crate::tools::{policy::Runner, workspace::Workspace};
 
 /// A worktree's base commit, and its files as they stand now, committed or not.
 pub(crate) struct Comparison {
     pub(crate) branch: String,
     /// What no commit of it can hold.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) left_out: Option<String>,
     /// Why it cannot land yet.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) unfinished: Option<String>,
     git: Git,
     base: String,
     now: String,
 }
 
-impl Places {
-    pub(crate) fn compare(&self, place: &Place) -> Result<Comparison, Error> {
-        let worktree = self.worktree(place)?;
+impl WorkspaceStore {
+    pub(crate) fn compare(&self, spec: &WorkspaceSpec) -> Result<Comparison, Error> {
+        let worktree = self.worktree(spec)?;
         let git = Git::of(&self.project)?;
-        let top = self.top(place);
+        let top = self.top(spec);
         let mut now = worktree.reference();
         let mut left_out = None;
         let mut unfinished = None;
         if top.exists() {
             let own = git.at(worktree.git_dir.clone(), top.clone())?;
-            let sandbox_git = self.sandbox_git(place, &worktree, &own);
+            let sandbox_git = self.sandbox_git(spec, &worktree, &own);
             let snapshot = worktree.snapshot(&own)?;
             let problem = worktree.left_out(&own, &snapshot).or(sandbox_git.has_stash().then(|| STASHED.into()));
             left_out = problem.map(|problem| format!("{problem}; that stays in {}", top.display()));
@@ -56,8 +53,8 @@ impl Places {
     }
 
     /// The changes as an agent may read them: under a path of the project, and without what may be a secret.
-    pub(super) fn changes_under(&self, place: &Place, under: &Path) -> Result<Changes, Error> {
-        let comparison = self.compare(place)?;
+    pub(super) fn changes_under(&self, spec: &WorkspaceSpec, under: &Path) -> Result<Changes, Error> {
+        let comparison = self.compare(spec)?;
         let part = self.project.strip_prefix(&comparison.git.tree).unwrap_or(Path::new(""));
         let mut options = vec![format!("--relative={}", part.join("").display()), "--".into()];
         options.push(format!(":(literal){}", Path::new(".").join(part).join(under).display()));
@@ -70,13 +67,11 @@ impl Places {
 }
 
 impl Comparison {
-    #[cfg(feature = "cli")]
     pub(crate) fn files(&self) -> Result<Vec<ChangedFile>, Error> {
         self.list(&[])
     }
 
     /// The changed files that would run unasked once they are in the user's folder, each with what would run it.
-    #[cfg(feature = "cli")]
     pub(crate) fn running_later(&self, project: &Workspace) -> Result<Vec<(String, Runner)>, Error> {
         let runner_of =
             |file: ChangedFile| Some((file.path.clone(), project.runner_of(&self.git.tree.join(file.path))?));
@@ -84,7 +79,6 @@ impl Comparison {
     }
 
     /// A patch that `git apply` takes.
-    #[cfg(feature = "cli")]
     pub(crate) fn patch(&self) -> Result<Vec<u8>, Error> {
         self.diff(&["--patch", "--binary", "--find-renames"], &[])
     }

@@ -11,6 +11,7 @@ use std::{
 
 use rhizo_schemas::{Error, text::clip};
 
+use crate::tools::git_environment::{as_environment, config_in_environment};
 use crate::tools::shell::program;
 
 const ALWAYS: [(&str, &str); 8] = [
@@ -30,24 +31,6 @@ const NEEDED_FILTERS: [&str; 2] = ["git-crypt", "git-lfs"];
 /// The parts of an output that `-z` has separated.
 pub(super) fn names(listed: &str) -> impl Iterator<Item = &str> {
     listed.split('\0').filter(|name| !name.is_empty())
-}
-
-/// The settings that the user has given git through `GIT_CONFIG_COUNT`.
-pub(crate) fn config_in_environment() -> Vec<(OsString, OsString)> {
-    let count: usize = env::var("GIT_CONFIG_COUNT").ok().and_then(|count| count.parse().ok()).unwrap_or(0);
-    let setting =
-        |place| env::var_os(format!("GIT_CONFIG_KEY_{place}")).zip(env::var_os(format!("GIT_CONFIG_VALUE_{place}")));
-    (0..count).map_while(setting).collect()
-}
-
-/// The variables that give git these settings. Of two with one key, the later holds.
-pub(crate) fn as_environment(config: &[(OsString, OsString)]) -> Vec<(OsString, OsString)> {
-    let mut variables = vec![("GIT_CONFIG_COUNT".into(), config.len().to_string().into())];
-    for (place, (key, value)) in config.iter().enumerate() {
-        variables.push((format!("GIT_CONFIG_KEY_{place}").into(), key.clone()));
-        variables.push((format!("GIT_CONFIG_VALUE_{place}").into(), value.clone()));
-    }
-    variables
 }
 
 /// Git, held to one git folder and one tree, whatever a `.git` in that tree has come to say.
@@ -112,7 +95,8 @@ impl Git {
             config.extend(off.iter().map(|(name, value)| (format!("{table}.{name}"), (*value).into())));
         }
         required.retain(|name| config.iter().any(|(key, _)| *key == format!("filter.{name}.required")));
-        (git.config, git.missed) = (config, required);
+        git.config = config;
+        git.missed = required;
         Ok(git)
     }
 
@@ -168,7 +152,8 @@ impl Git {
 
     /// Commits under this name, and not the user's.
     pub(super) fn as_agent(&self, agent: &str) -> Self {
-        let (name, address) = (format!("{agent} (Rhizo)"), format!("{agent}@rhizo.invalid"));
+        let name = format!("{agent} (Rhizo)");
+        let address = format!("{agent}@rhizo.invalid");
         let author = self.with("GIT_AUTHOR_NAME", &name).with("GIT_AUTHOR_EMAIL", &address);
         author.with("GIT_COMMITTER_NAME", name).with("GIT_COMMITTER_EMAIL", address)
     }

@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
-use rhizo_actors::ports::Place;
+use rhizo_actors::ports::WorkspaceSpec;
 use rhizo_schemas::Error;
 use serde_json::Value;
 
 use super::{
-    Git, Note, Places, checkout,
+    Git, Note, WorkspaceStore, checkout,
     git::names,
     merging::{Gathered, Merged},
     preparation,
     worktree::Squashed,
 };
-use crate::{setup::is_manifest, tools::shell::Shell};
+use super::{MergeOutcome, is_manifest};
+use crate::tools::shell::Shell;
 
 /// The worktree in which a merge is checked.
 const SCRATCH: &str = "check";
@@ -34,30 +35,20 @@ pub(crate) struct Check<'a> {
     pub(crate) command: &'a str,
 }
 
-pub(crate) enum Landed {
-    Already,
-    /// The project is at this commit now.
-    At(String),
-    /// The branches that conflict, each with the files.
-    Conflict(Vec<(String, Vec<String>)>),
-    /// With what `shell.run` would give.
-    FailedCheck(Value),
-}
-
-impl Places {
+impl WorkspaceStore {
     /// The merge is made and checked elsewhere. The user's tree only ever moves forward to it.
-    pub(crate) async fn land(&self, places: &[Place], landing: Landing<'_>) -> Result<Landed, Error> {
+    pub(crate) async fn land(&self, places: &[WorkspaceSpec], landing: Landing<'_>) -> Result<MergeOutcome, Error> {
         let git = Git::of(&self.project)?;
         let user = if git.run(["var", "GIT_COMMITTER_IDENT"]).is_ok() { git.clone() } else { git.as_agent("operator") };
         let _landing = self.lock(SCRATCH)?;
         let head = git.resolve("HEAD")?;
         let gathered = self.gather(&user, &head, places)?;
         if gathered.sources.is_empty() {
-            return Ok(Landed::Already);
+            return Ok(MergeOutcome::Unchanged);
         }
         let Merged { commit, conflicting } = gathered.merge(&user)?;
         if !conflicting.is_empty() {
-            return Ok(Landed::Conflict(
+            return Ok(MergeOutcome::Conflict(
                 conflicting.into_iter().map(|(source, files)| (source.branch, files)).collect(),
             ));
         }
@@ -77,65 +68,65 @@ impl Places {
             self.clear_scratch(&git)?;
             let result = result?;
             if result["exit_code"] != 0 {
-                return Ok(Landed::FailedCheck(result));
+                return Ok(MergeOutcome::CheckFailed(result));
             }
         }
         if landing.squash {
             // First, since a record counts only once its commit is in the user's history.
-            for place in places {
-                self.note_squash(&git, place, &gathered, &commit)?;
+            for spec in places {
+                self.note_squash(&git, spec, &gathered, &commit)?;
             }
         }
         let untouched = |error: Error| Error::failed(format!("nothing was merged; {}", error.message));
         git.run(["merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore", &commit])
             .map_err(untouched)?;
-        Ok(Landed::At(commit))
+        Ok(MergeOutcome::Merged(commit))
     }
 
     /// Leaves out each worktree whose branch is part of another's, as it is after `mesh.merge`.
-    pub(crate) fn without_merged_parts(&self, places: &[Place]) -> Result<Vec<Place>, Error> {
+    pub(crate) fn without_merged_parts(&self, places: &[WorkspaceSpec]) -> Result<Vec<WorkspaceSpec>, Error> {
         let git = Git::of(&self.project)?;
         let mut tips = Vec::new();
-        for place in places {
-            let worktree = self.worktree(place)?;
+        for spec in places {
+            let worktree = self.worktree(spec)?;
             tips.push((git.resolve(&worktree.reference()).unwrap_or_default(), worktree.base));
         }
         let mut kept = Vec::new();
-        for (place, (tip, base)) in places.iter().zip(&tips) {
+        for (spec, (tip, base)) in places.iter().zip(&tips) {
             let holds_it = |(other, its_base): &(String, String)| {
                 other != tip && git.contains(other, tip) && !git.contains(its_base, tip)
             };
             if tip == base || !tips.iter().any(holds_it) {
-                kept.push(place.clone());
+                kept.push(spec.clone());
             }
         }
         Ok(kept)
     }
 
     /// Whether the user's `HEAD` has all that is on a worktree's branch.
-    pub(crate) fn has_landed(&self, place: &Place) -> Result<bool, Error> {
+    pub(crate) fn has_landed(&self, spec: &WorkspaceSpec) -> Result<bool, Error> {
         let git = Git::of(&self.project)?;
-        let worktree = self.worktree(place)?;
+        let worktree = self.worktree(spec)?;
         let tip = git.resolve(&worktree.reference())?;
         Ok(tip != worktree.base && (git.contains("HEAD", &tip) || worktree.squashed_into(&git, "HEAD") == Some(&tip)))
     }
 
-    pub(crate) fn is_set_aside(&self, place: &Place) -> bool {
-        self.worktree(place).is_ok_and(|worktree| worktree.is_set_aside)
+    pub(crate) fn is_set_aside(&self, spec: &WorkspaceSpec) -> bool {
+        self.worktree(spec).is_ok_and(|worktree| worktree.is_set_aside)
     }
 
     /// The worktree's branch, unless it has none or `gc` has removed it.
-    pub(crate) fn branch_of(&self, place: &Place) -> Option<String> {
-        self.worktree(place).ok().map(|worktree| worktree.branch)
+    pub(crate) fn branch_of(&self, spec: &WorkspaceSpec) -> Option<String> {
+        self.worktree(spec).ok().map(|worktree| worktree.branch)
     }
 
-    fn note_squash(&self, git: &Git, place: &Place, gathered: &Gathered, commit: &str) -> Result<(), Error> {
-        let _held = self.lock(&place.id.to_string())?;
-        let mut worktree = self.worktree(place)?;
+    fn note_squash(&self, git: &Git, spec: &WorkspaceSpec, gathered: &Gathered, commit: &str) -> Result<(), Error> {
+        let _held = self.lock(&spec.id.to_string())?;
+        let mut worktree = self.worktree(spec)?;
         let tip = git.resolve(&worktree.reference())?;
         if gathered.sources.iter().any(|source| git.contains(&source.commit, &tip)) {
             worktree.squashed.push(Squashed { tip, into: commit.into() });
-            self.write_note(place, &Note { worktree: Some(worktree) })?;
+            self.write_note(spec, &Note { worktree: Some(worktree) })?;
         }
         Ok(())
     }

@@ -2,19 +2,19 @@
 
 use std::{fs, path::Path};
 
-use rhizo_actors::ports::Place;
+use rhizo_actors::ports::WorkspaceSpec;
 use rhizo_schemas::Error;
 
-use super::{Note, Places, checkout::sandbox_git_of, git::Git, relinking::write_path, worktree::Worktree};
+use super::{Note, WorkspaceStore, checkout::sandbox_git_of, git::Git, relinking::write_path, worktree::Worktree};
 use crate::disk::{create_private, read_json, unusable, write_json};
 
 /// In the worktree's git folder: the repository's own count of [`Worktree::saves`].
 const SAVES: &str = "rhizo-saves";
 
-impl Places {
+impl WorkspaceStore {
     /// Mends a worktree that git has forgotten, or whose folder has come from a backup.
-    pub(super) fn mended(&self, place: &Place, mut worktree: Worktree) -> Result<Worktree, Error> {
-        let top = self.top(place);
+    pub(super) fn mended(&self, spec: &WorkspaceSpec, mut worktree: Worktree) -> Result<Worktree, Error> {
+        let top = self.top(spec);
         let is_forgotten = !worktree.git_dir.exists();
         if !top.exists() || !is_forgotten && saves_in_git(&worktree) <= worktree.saves {
             return Ok(worktree);
@@ -36,14 +36,14 @@ impl Places {
             git.at(worktree.git_dir.clone(), top)?.run(["reset", "--quiet", "--hard", &worktree.reference()])?;
             worktree.saves = saves_in_git(&worktree);
         }
-        self.write_note(place, &Note { worktree: Some(worktree.clone()) })?;
+        self.write_note(spec, &Note { worktree: Some(worktree.clone()) })?;
         Ok(worktree)
     }
 
     /// Counts a save that is about to begin. The note goes first, so that no crash leaves it behind the repository.
-    pub(super) fn count_save(&self, place: &Place, worktree: &mut Worktree) -> Result<(), Error> {
+    pub(super) fn count_save(&self, spec: &WorkspaceSpec, worktree: &mut Worktree) -> Result<(), Error> {
         worktree.saves += 1;
-        self.write_note(place, &Note { worktree: Some(worktree.clone()) })?;
+        self.write_note(spec, &Note { worktree: Some(worktree.clone()) })?;
         write_json(&worktree.git_dir.join(SAVES), &worktree.saves)
     }
 }

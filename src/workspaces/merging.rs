@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, fs};
 
-use rhizo_actors::ports::Place;
+use rhizo_actors::ports::WorkspaceSpec;
 use rhizo_schemas::Error;
 
 use super::{
-    Places,
+    WorkspaceStore,
     git::{Git, names},
     message::{Occasion, merge_subject},
     worktree::{Conflicts, Worktree},
@@ -45,16 +45,16 @@ struct Attempt {
     stages: Vec<String>,
 }
 
-impl Places {
+impl WorkspaceStore {
     /// Commits whatever has been changed in these worktrees since their tasks ended, and finds what `head` lacks of them.
-    pub(super) fn gather(&self, git: &Git, head: &str, places: &[Place]) -> Result<Gathered, Error> {
+    pub(super) fn gather(&self, git: &Git, head: &str, places: &[WorkspaceSpec]) -> Result<Gathered, Error> {
         let mut start = head.to_owned();
         let mut all = Vec::new();
-        for place in places {
-            let _held = self.lock(&place.id.to_string())?;
-            let worktree = self.worktree(place)?;
+        for spec in places {
+            let _held = self.lock(&spec.id.to_string())?;
+            let worktree = self.worktree(spec)?;
             let branch = &worktree.branch;
-            let saved = self.save(place, &Occasion::Merge);
+            let saved = self.save(spec, &Occasion::Merge);
             let saved = saved.map_err(|error| Error::new(error.code, format!("{branch}: {}", error.message)))?;
             // A merge that nobody has settled still stands for all of its sides.
             for commit in [git.resolve(&worktree.reference())?].into_iter().chain(saved.unsettled) {

@@ -11,7 +11,7 @@ use rhizo_schemas::Error;
 use crate::{
     disk::{create_private, unusable},
     process::{self, Pipes, Tail, Tree},
-    tools::shell::program::quoted,
+    text::quoted,
 };
 
 /// By default these tools link packages from the user's cache, where an agent's edit would then land too.

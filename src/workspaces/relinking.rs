@@ -12,10 +12,10 @@ use std::{
 
 use rhizo_schemas::Error;
 
-use super::{Note, Places, checkout::sandbox_git_of, git::Git, sandbox_git::SandboxGit};
+use super::{Note, WorkspaceStore, checkout::sandbox_git_of, git::Git, sandbox_git::SandboxGit};
 use crate::disk::{read_json, real_path, unusable, write_json};
 
-impl Places {
+impl WorkspaceStore {
     /// Points each worktree at the project's repository where that is now. One that the repository does not know is left.
     pub(crate) fn relink(&self) -> Result<(), Error> {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());

@@ -1,40 +1,102 @@
 //! Removing the workspaces that are no longer needed.
 
-use std::{ffi::OsStr, fs};
+use std::{collections::BTreeSet, ffi::OsStr, fs};
 
-use rhizo_actors::ports::Place;
-use rhizo_schemas::Error;
+use rhizo_actors::ports::WorkspaceSpec;
+use rhizo_ledger::{Reader, WorkspaceLease};
+use rhizo_schemas::{Error, TaskId};
+use serde::Serialize;
 
-use super::{Git, Note, Places, STASHED, checkout, worktree::Worktree};
+use super::{Git, Note, STASHED, WorkspaceStore, checkout, worktree::Worktree};
 
-impl Places {
-    /// Removes a place if all of its work is merged, or there is none. `None` if it was gone already.
-    ///
-    /// The error says why it is kept. `is_used` is asked under the lock that a session needs to get it.
-    pub(crate) fn collect(&self, place: &Place, is_used: impl Fn() -> bool) -> Option<Result<(), Error>> {
-        let top = self.top(place);
-        let collect = || {
-            let busy = || if is_used() { Err(Error::failed("a task is using it")) } else { Ok(()) };
-            let _held = busy().and_then(|()| self.lock(&place.id.to_string()))?;
-            busy()?;
-            match self.note(place)? {
-                Some(Note { worktree: Some(worktree) }) => self.remove_worktree(place, &worktree)?,
-                Some(_) if top.exists() => fs::remove_dir(&top).map_err(|_| Error::failed("it has files in it"))?,
-                Some(_) => {}
-                None => self.discard(place)?,
+/// What became of the workspaces at a clean-up.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+#[cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
+pub struct Cleanup {
+    /// The tasks whose workspaces were removed.
+    pub removed: Vec<TaskId>,
+    /// The workspaces that stay.
+    pub kept: Vec<KeptWorkspace>,
+}
+
+/// A workspace that a clean-up has left, since work would be lost with it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+#[cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
+pub struct KeptWorkspace {
+    /// The task that the workspace was made for.
+    pub task: TaskId,
+    /// The worktree's branch.
+    pub branch: Option<String>,
+    /// The workspace's folder.
+    pub folder: String,
+    /// Why the workspace stays.
+    pub reason: String,
+}
+
+impl WorkspaceStore {
+    /// Removes each workspace that `is_due`, if no work would be lost with it.
+    pub(crate) fn clean_up(&self, reader: &Reader, is_due: impl Fn(&WorkspaceLease) -> bool) -> Result<Cleanup, Error> {
+        let mut cleanup = Cleanup::default();
+        for lease in reader.leases()? {
+            let spec = &lease.workspace;
+            if lease.task != spec.id || !self.exists(spec) || !is_due(&lease) {
+                continue;
             }
-            let _ = ["json", "lock"].map(|ending| fs::remove_file(top.with_extension(ending)));
-            Ok(())
-        };
-        (top.exists() || top.with_extension("json").exists()).then(collect)
+            let branch = self.branch_of(spec);
+            match self.remove(spec, reader) {
+                Ok(()) => cleanup.removed.push(spec.id),
+                Err(why) => {
+                    let folder = self.top(spec).to_string_lossy().into_owned();
+                    cleanup.kept.push(KeptWorkspace { task: spec.id, branch, folder, reason: why.message });
+                }
+            }
+        }
+        Ok(cleanup)
     }
 
-    fn remove_worktree(&self, place: &Place, worktree: &Worktree) -> Result<(), Error> {
+    /// The trees that must not be pruned, since a diff or a merge finds a workspace by its tasks.
+    pub(crate) fn roots_with_workspaces(&self, reader: &Reader) -> Result<BTreeSet<TaskId>, Error> {
+        Ok(reader.leases()?.iter().filter(|lease| self.exists(&lease.workspace)).map(|lease| lease.root).collect())
+    }
+
+    fn exists(&self, spec: &WorkspaceSpec) -> bool {
+        let top = self.top(spec);
+        top.exists() || top.with_extension("json").exists()
+    }
+
+    /// Removes a workspace if all of its work is merged, or there is none. The error says why it is kept.
+    fn remove(&self, spec: &WorkspaceSpec, reader: &Reader) -> Result<(), Error> {
+        let check_is_free = || {
+            if reader.leases()?.iter().any(|lease| lease.workspace.id == spec.id && lease.open) {
+                return Err(Error::failed("a task is using it"));
+            }
+            Ok(())
+        };
+        check_is_free()?;
+        // A session needs this lock to get the workspace, so the second answer holds.
+        let _held = self.lock(&spec.id.to_string())?;
+        check_is_free()?;
+        let top = self.top(spec);
+        match self.note(spec)? {
+            Some(Note { worktree: Some(worktree) }) => self.remove_worktree(spec, &worktree)?,
+            Some(_) if top.exists() => fs::remove_dir(&top).map_err(|_| Error::failed("it has files in it"))?,
+            Some(_) => {}
+            None => self.discard(spec)?,
+        }
+        for ending in ["json", "lock"] {
+            let _ = fs::remove_file(top.with_extension(ending));
+        }
+        Ok(())
+    }
+
+    fn remove_worktree(&self, spec: &WorkspaceSpec, worktree: &Worktree) -> Result<(), Error> {
         let git = Git::of(&self.project)?;
-        let top = self.top(place);
+        let top = self.top(spec);
         let own = top.exists().then(|| git.at(worktree.git_dir.clone(), top.clone())).transpose()?;
         let kept = |why: &str| Err(Error::failed(why));
-        if let Some(sandbox_git) = own.as_ref().map(|own| self.sandbox_git(place, worktree, own)) {
+        if let Some(sandbox_git) = own.as_ref().map(|own| self.sandbox_git(spec, worktree, own)) {
             // A crash may have kept the commits that commands made from reaching the branch.
             sandbox_git.take_back()?;
             if sandbox_git.has_stash() {

@@ -247,8 +247,8 @@ impl SandboxGit<'_> {
             let copy = tempfile::Builder::new().prefix("rhizo-fetch").tempdir_in(&self.worktree.git_dir)?;
             write_skeleton(copy.path(), &common, &config)?;
             copy_objects(dir, &copy.path().join("objects"))?;
-            for (place, commit) in [&position.tip, &position.head].into_iter().chain(&position.merging).enumerate() {
-                fs::write(copy.path().join(format!("refs/heads/{place}")), format!("{commit}\n"))?;
+            for (spec, commit) in [&position.tip, &position.head].into_iter().chain(&position.merging).enumerate() {
+                fs::write(copy.path().join(format!("refs/heads/{spec}")), format!("{commit}\n"))?;
             }
             copy_large_files(dir, &common)?;
             io::Result::Ok(copy)
@@ -258,7 +258,7 @@ impl SandboxGit<'_> {
             --no-recurse-submodules --no-auto-gc --no-write-commit-graph --no-prune";
         let mut arguments: Vec<std::ffi::OsString> = options.split_whitespace().map(Into::into).collect();
         arguments.push(copy.path().into());
-        arguments.extend((0..2 + position.merging.len()).map(|place| format!("refs/heads/{place}").into()));
+        arguments.extend((0..2 + position.merging.len()).map(|spec| format!("refs/heads/{spec}").into()));
         self.git.run(arguments).map(drop)
     }
 }

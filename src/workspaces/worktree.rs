@@ -181,7 +181,6 @@ impl Worktree {
     }
 
     /// The first thing in it that git ignores, and that neither its setup nor a test run has made.
-    #[cfg(feature = "cli")]
     pub(super) fn first_ignored(&self, git: &Git) -> Result<Option<String>, Error> {
         let is_of_setup =
             |name: &str| self.left.keys().any(|left| left == name || is_package_folder(left) && name.starts_with(left));

@@ -50,7 +50,7 @@ fn one_that_answers_and_never_exits_succeeds_and_is_reaped_and_its_work_is_merge
     let project = fleet("", "workspace = 'worktree'\nmode = 'auto'");
     project.commit_once();
     project.rhizo(&["run", "1"]).exits(2).says("agents.coder.acp = ").says("agents.coder.acp: agent.mjs");
-    let work = "say('Writing.'); update({sessionUpdate: 'tool_call', title: 'Write b'}); writeFileSync('b.txt', 'b');";
+    let work = "say('Writing.'); update({sessionUpdate: 'tool_call', toolCallId: 'w', title: 'Write b'}); writeFileSync('b.txt', 'b');";
     let ran = project.run(&[
         "--id",
         "k",
@@ -143,7 +143,7 @@ fn its_permissions_go_to_the_inbox_and_waiting_there_is_no_silence() {
 fn its_usage_counts_against_the_same_limits_as_an_estimate() {
     let project = fleet("", "estimate = { tokens = 1000, cost_usd = 0.25 }\nlimits.requests = 2");
     assert!(project.run(&["--budget", "0.2", "1"]).exits(3).fails("BudgetExceeded").contains("`estimate`"));
-    let reporting = "session.usage = {inputTokens: 7, outputTokens: 3}; update({sessionUpdate: 'usage_update', cost: {amount: 2, currency: 'USD'}})";
+    let reporting = "session.usage = {totalTokens: 10, inputTokens: 7, outputTokens: 3}; update({sessionUpdate: 'usage_update', used: 10, size: 99, cost: {amount: 2, currency: 'USD'}})";
     let usages = [reporting, "1"].map(|task| project.run(&["--budget", "1", task]).exits(0).json()["usage"].take());
     let usage = |input, output, cost| json!({ "input_tokens": input, "output_tokens": output, "cost_usd": cost, "estimated": true });
     assert_eq!(usages, [usage(7, 3, 2.0), usage(900, 100, 0.25)]);
@@ -292,8 +292,11 @@ fn outside_codex_on_a_scripted_model_changes_a_file_that_merge_lands() {
 #[test]
 fn runs_wait_for_room_and_a_continued_one_is_charged_only_its_own_turn() {
     let project = fleet("--loads", "");
-    let costing =
-        |total: f64| format!("update({{sessionUpdate: 'usage_update', cost: {{currency: 'USD', amount: {total}}}}})");
+    let costing = |total: f64| {
+        format!(
+            "update({{sessionUpdate: 'usage_update', used: 1, size: 9, cost: {{currency: 'USD', amount: {total}}}}})"
+        )
+    };
     project.run(&["--id", "k", &costing(0.25)]).exits(0);
     assert_eq!(project.run(&["--continue", "k", &costing(0.375)]).json()["usage"]["cost_usd"], 0.125);
     let four = format!(

@@ -206,7 +206,7 @@ fn a_method_is_deactivated_after_its_workspace_is_released_however_its_task_ends
 #[test]
 fn the_simulator_catches_timers_that_a_restart_forgets() {
     use rhizo::sim::{self, Fault, SimTask};
-    use rhizo_actors::defects::{Defect, plant};
+    use rhizo_ledger::defects::{Defect, plant};
     let manifest = rhizo_schemas::fleet::Source::new("", "name = 'ext'").parse().unwrap().value;
     let main = "export default { settled: () => rhizo.timers.set({name: 't', after_ms: 5000}) }";
     let capabilities = [rhizo_schemas::Capability::Settled, rhizo_schemas::Capability::Timers].into();
@@ -217,10 +217,9 @@ fn the_simulator_catches_timers_that_a_restart_forgets() {
         capabilities,
         agents: None,
     };
-    let (fleet, second) = (
-        rhizo::Fleet::new().agent(rhizo::Agent::script("a", "1")).extension(extension),
-        std::time::Duration::from_secs(1),
-    );
+    let fleet = rhizo::Fleet::new().agent(rhizo::Agent::script("a", "1"));
+    let fleet = rhizo_actors::assembly::with_extension(fleet, extension);
+    let second = std::time::Duration::from_secs(1);
     let sim = sim::new(fleet)
         .node("n", ["a"])
         .task(SimTask::new("a", 0))

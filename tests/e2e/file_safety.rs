@@ -288,7 +288,7 @@ fn the_simulator_catches_a_write_that_a_restart_lets_through() {
         Access, Agent, Fleet,
         sim::{self, SimTask},
     };
-    use rhizo_actors::defects::{Defect, plant};
+    use rhizo_ledger::defects::{Defect, plant};
 
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("list"), "").unwrap();

@@ -7,34 +7,33 @@ use std::{
 };
 
 use ractor::{ActorId, ActorRef};
+use rhizo_ledger::{
+    Job, JobRef,
+    commands::{CountCrash, LoadAgent},
+};
 use rhizo_schemas::{Error, PublicKey, SecretKey};
-use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
-    address::Address,
-    desk::{Desk, Seat},
-    mailbox::{Mailbox, MailboxMsg},
-    node::NodeMsg,
-    session::{Begun, Session, SessionMsg},
-    slot::Slot,
+    mailbox::Mailbox,
+    session::{SessionActor, StartedJob},
     supervision::{Cx, Restarts, Role, escalation, restart_delay},
 };
 use crate::{
-    env::lock,
-    ledger::JobRef,
+    fleet::Profile,
     ports::ActorKind,
-    transitions::{
-        directory::{self, Profile},
-        start,
-    },
+    runtime::{Address, Env, MailboxMsg, NodeMsg, Slot, StartGate, StartPermit},
+    session::SessionMsg,
 };
 
 /// How long an agent without work keeps its actors, in case more comes.
 const LINGER: Duration = Duration::from_secs(5);
 
-pub(crate) enum AgentMsg {
-    Work(JobRef),
-    Seated(JobRef, Box<Seat>),
+pub(super) enum AgentMsg {
+    /// A job may run.
+    Queue(JobRef),
+    /// A job has started in the commit that admitted it.
+    Run(Box<Job>, StartPermit),
     Ended(JobRef),
     /// A crashed session's wait is over.
     Retry(JobRef),
@@ -44,12 +43,18 @@ pub(crate) enum AgentMsg {
     Lingered,
 }
 
-pub(crate) struct AgentActor {
+/// Who an agent is.
+struct Member {
+    profile: Arc<Profile>,
+    key: SecretKey,
+}
+
+pub(super) struct AgentActor {
     key: PublicKey,
     mailbox: Address<MailboxMsg>,
     /// `None` if the agent has been removed or absent ever since it woke.
-    member: Option<(Arc<Profile>, SecretKey)>,
-    desk: Arc<Desk>,
+    member: Option<Member>,
+    gate: Arc<StartGate>,
     /// The number of the latest mail that it has heard of.
     latest: i64,
     /// Jobs without a session, and jobs with one, both by mail number.
@@ -72,8 +77,8 @@ impl Role for AgentActor {
     const KIND: ActorKind = ActorKind::Agent;
 
     async fn start(&mut self, cx: &mut Cx<AgentMsg>) -> Result<(), Error> {
-        // Before the ledger is read, so that the desk knows of every job that the read misses.
-        lock(&cx.env.desks).insert(self.key, Arc::downgrade(&self.desk));
+        // Before the ledger is read, so that the gate knows of every job that the read misses.
+        cx.env.writer.add_gate(self.key, &self.gate);
         self.load(cx).await?;
         self.advance(cx, None).await
     }
@@ -81,16 +86,13 @@ impl Role for AgentActor {
     async fn handle(&mut self, cx: &mut Cx<AgentMsg>, message: AgentMsg) -> Result<(), Error> {
         let mut permit = None;
         match message {
-            AgentMsg::Seated(job, seat) if self.desk.receive(&seat) => {
+            AgentMsg::Run(job, StartPermit { slot, shutdown_guard, .. }) if self.gate.owns(&slot) => {
                 self.jobs_seen += 1;
-                let Seat { job: begun, permit, irreplaceable, .. } = *seat;
-                self.start_session(cx, job, permit, Some((begun, irreplaceable))).await?;
+                self.start_session(cx, job.row.id, slot, Some(StartedJob { job, shutdown_guard })).await?;
             }
-            AgentMsg::Work(job) | AgentMsg::Seated(job, _) => {
-                self.jobs_seen += 1;
-                self.latest = self.latest.max(job.mail);
-                self.queue.insert(job.mail, job);
-            }
+            // The permit is from before a crash of this agent, so the job counts as cut off.
+            AgentMsg::Run(job, _) => self.enqueue(job.row.id),
+            AgentMsg::Queue(job) => self.enqueue(job),
             AgentMsg::Retry(job) => {
                 self.retries -= 1;
                 self.queue.insert(job.mail, job);
@@ -101,13 +103,17 @@ impl Role for AgentActor {
                     let _ = session.cast(SessionMsg::Stop);
                 }
             }
-            AgentMsg::SlotFree(free) => (self.awaiting_slot, permit) = (false, free),
+            AgentMsg::SlotFree(free) => {
+                self.awaiting_slot = false;
+                permit = free;
+            }
             AgentMsg::RestartMailbox => self.spawn_mailbox(cx).await?,
             AgentMsg::FleetChanged if self.member.is_none() => self.load(cx).await?,
             AgentMsg::FleetChanged => self.renew(cx).await?,
             AgentMsg::Lingered => {
                 self.lingering = false;
-                if self.is_idle() && self.desk.close() {
+                self.gate.close();
+                if self.is_idle() && !self.gate.has_job_on_its_way() {
                     self.idle_after = Some(self.jobs_seen);
                     cx.env.root.cast(NodeMsg::Idle(self.key, self.jobs_seen));
                     return Ok(());
@@ -126,11 +132,12 @@ impl Role for AgentActor {
         }
         let Some(job) = self.jobs_by_actor.remove(&child.pid()) else { return Ok(()) };
         self.sessions.remove(&job.mail);
-        if self.woken_again.remove(&job.mail) && crash.is_none() {
+        let was_woken_again = self.woken_again.remove(&job.mail);
+        if was_woken_again && crash.is_none() {
             self.queue.insert(job.mail, job);
         }
         if let Some(reason) = crash
-            && let Some(crashes) = cx.env.transact(move |tx| start::crashed(tx, job.task, &reason)).await?
+            && let Some(crashes) = cx.env.commit(CountCrash { task: job.task, reason }).await?
         {
             self.retries += 1;
             cx.after(restart_delay(crashes), AgentMsg::Retry(job));
@@ -140,12 +147,12 @@ impl Role for AgentActor {
 }
 
 impl AgentActor {
-    pub(crate) fn new(key: PublicKey, mailbox: Address<MailboxMsg>) -> Self {
+    pub(super) fn new(key: PublicKey, mailbox: Address<MailboxMsg>) -> Self {
         Self {
             key,
             mailbox,
             member: None,
-            desk: Desk::new(),
+            gate: StartGate::new(),
             latest: 0,
             queue: BTreeMap::new(),
             sessions: BTreeMap::new(),
@@ -160,41 +167,49 @@ impl AgentActor {
         }
     }
 
-    /// Reads who it is, and its open jobs.
+    /// Reads who the agent is, and its open jobs.
     async fn load(&mut self, cx: &Cx<AgentMsg>) -> Result<(), Error> {
-        let key = self.key;
-        let loading =
-            cx.env.transact(move |tx| Ok((directory::profile(tx, key)?, tx.salt(key)?, tx.runnable_jobs_of(key)?)));
-        let (Some(profile), salt, jobs) = loading.await? else { return Ok(()) };
-        self.desk.slots.add_permits(profile.template.concurrency as usize);
-        self.member = Some((Arc::new(profile), cx.env.key.derive(&salt)));
+        let Some((member, jobs)) = read_member(&cx.env, self.key).await? else { return Ok(()) };
+        self.gate.slots.add_permits(member.profile.template.concurrency as usize);
+        self.member = Some(member);
         self.queue.extend(jobs.into_iter().map(|job| (job.mail, job)));
         self.spawn_mailbox(cx).await
     }
 
     async fn spawn_mailbox(&self, cx: &Cx<AgentMsg>) -> Result<(), Error> {
-        if let Some((profile, key)) = &self.member {
+        if let Some(Member { profile, key }) = &self.member {
             self.mailbox.set(cx.spawn(Mailbox::new(profile.id, key.clone())).await?);
         }
         Ok(())
     }
 
-    /// Takes its new settings, for the sessions that start from now on.
+    /// Takes the agent's new settings, for the sessions that start from now on.
     async fn renew(&mut self, cx: &mut Cx<AgentMsg>) -> Result<(), Error> {
-        let key = self.key;
-        let loading = cx.env.transact(move |tx| directory::profile(tx, key));
-        let (Some(new), Some((old, _))) = (loading.await?, &mut self.member) else { return Ok(()) };
-        let (more, fewer) = [(&new, &**old), (&**old, &new)]
-            .map(|(this, that)| this.template.concurrency.saturating_sub(that.template.concurrency))
-            .into();
-        *old = Arc::new(new);
-        self.desk.slots.add_permits(more as usize);
-        let owed = fewer - self.desk.slots.forget_permits(fewer as usize) as u32;
-        if owed > 0 {
-            let slots = self.desk.slots.clone();
-            cx.background(async move { slots.acquire_many(owed).await.into_iter().for_each(SemaphorePermit::forget) });
+        let (Some((new, _)), Some(old)) = (read_member(&cx.env, self.key).await?, &self.member) else { return Ok(()) };
+        let had = old.profile.template.concurrency;
+        let has = new.profile.template.concurrency;
+        self.member = Some(new);
+        let slots = self.gate.slots.clone();
+        if has >= had {
+            slots.add_permits((has - had) as usize);
+            return Ok(());
+        }
+        // The slots that are in use are taken away as they come free.
+        let in_use = had - has - slots.forget_permits((had - has) as usize) as u32;
+        if in_use > 0 {
+            cx.background(async move {
+                if let Ok(freed) = slots.acquire_many(in_use).await {
+                    freed.forget();
+                }
+            });
         }
         Ok(())
+    }
+
+    fn enqueue(&mut self, job: JobRef) {
+        self.jobs_seen += 1;
+        self.latest = self.latest.max(job.mail);
+        self.queue.insert(job.mail, job);
     }
 
     fn is_idle(&self) -> bool {
@@ -206,45 +221,76 @@ impl AgentActor {
         cx: &Cx<AgentMsg>,
         job: JobRef,
         permit: OwnedSemaphorePermit,
-        begun: Option<Begun>,
+        started: Option<StartedJob>,
     ) -> Result<(), Error> {
-        let Some((profile, _)) = &self.member else { return Ok(()) };
-        let session =
-            cx.spawn(Session::new(job.task, profile.clone(), self.mailbox.clone(), Slot::new(permit), begun)).await?;
+        let Some(Member { profile, .. }) = &self.member else { return Ok(()) };
+        let session = cx
+            .spawn(SessionActor::new(job.task, profile.clone(), self.mailbox.clone(), Slot::new(permit), started))
+            .await?;
         self.jobs_by_actor.insert(session.get_id().pid(), job);
         self.sessions.insert(job.mail, session);
         Ok(())
     }
 
-    /// Starts as many queued jobs as there are slots for.
-    async fn advance(&mut self, cx: &mut Cx<AgentMsg>, mut permit: Option<OwnedSemaphorePermit>) -> Result<(), Error> {
-        while !self.awaiting_slot
-            && !cx.env.draining.is_cancelled()
-            && let Some((_, job)) = self.queue.pop_first()
-        {
-            if self.member.is_none() {
-                continue;
-            }
-            if self.sessions.contains_key(&job.mail) {
-                self.woken_again.insert(job.mail);
-                continue;
-            }
-            let Some(permit) = permit.take().or_else(|| self.desk.slots.clone().try_acquire_owned().ok()) else {
-                self.queue.insert(job.mail, job);
-                self.awaiting_slot = true;
-                let slots = self.desk.slots.clone();
-                cx.then(async { AgentMsg::SlotFree(slots.acquire_owned().await.ok()) });
-                break;
-            };
-            self.start_session(cx, job, permit, None).await?;
+    /// Does what the agent's state now allows. `free` is a slot that it has waited for.
+    async fn advance(&mut self, cx: &mut Cx<AgentMsg>, free: Option<OwnedSemaphorePermit>) -> Result<(), Error> {
+        if !self.awaiting_slot && !cx.env.draining.is_cancelled() {
+            self.start_queued(cx, free).await?;
         }
-        let member = self.member.as_ref().filter(|_| self.queue.is_empty() && self.idle_after != Some(self.jobs_seen));
-        self.desk.set_open(member.map(|(profile, _)| (profile.clone(), self.latest)));
+        let may_be_stopped = self.idle_after == Some(self.jobs_seen);
+        match &self.member {
+            Some(member) if self.queue.is_empty() && !may_be_stopped => {
+                self.gate.open(member.profile.clone(), self.latest);
+            }
+            _ => self.gate.close(),
+        }
         // The operator's mailbox serves the API, so it never sleeps.
-        if self.is_idle() && !self.lingering && self.key != cx.env.operator.key {
+        if self.is_idle() && !self.lingering && self.key != cx.env.settings.operator.key {
             self.lingering = true;
             cx.after(LINGER, AgentMsg::Lingered);
         }
         Ok(())
+    }
+
+    /// Starts as many queued jobs as there are slots for, and then waits for the next slot.
+    async fn start_queued(
+        &mut self,
+        cx: &mut Cx<AgentMsg>,
+        mut free: Option<OwnedSemaphorePermit>,
+    ) -> Result<(), Error> {
+        if self.member.is_none() {
+            self.queue.clear();
+        }
+        while let Some((_, job)) = self.queue.pop_first() {
+            if self.sessions.contains_key(&job.mail) {
+                self.woken_again.insert(job.mail);
+                continue;
+            }
+            let slots = self.gate.slots.clone();
+            let Some(slot) = free.take().or_else(|| slots.clone().try_acquire_owned().ok()) else {
+                self.queue.insert(job.mail, job);
+                self.awaiting_slot = true;
+                cx.then(async { AgentMsg::SlotFree(slots.acquire_owned().await.ok()) });
+                break;
+            };
+            self.start_session(cx, job, slot, None).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The agent with this key and its jobs that may run, unless it has been removed or is absent.
+async fn read_member(env: &Arc<Env>, key: PublicKey) -> Result<Option<(Member, Vec<JobRef>)>, Error> {
+    loop {
+        let fleet = env.fleet();
+        let loaded = env.query(LoadAgent(key)).await?;
+        // An agent's authority and its code must be of the same fleet.
+        if !Arc::ptr_eq(&fleet, &env.fleet()) {
+            continue;
+        }
+        let Some(loaded) = loaded else { return Ok(None) };
+        let Some(profile) = fleet.profile(loaded.principal) else { return Ok(None) };
+        let member = Member { profile: Arc::new(profile), key: env.settings.key.derive(&loaded.salt) };
+        return Ok(Some((member, loaded.jobs)));
     }
 }

@@ -2,12 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use rhizo_ledger::commands::{CatchUpRequests, ExchangeMarks, IsCatchingUp};
 use rhizo_schemas::{Ack, Error, Frame, NodeId, Signed};
 
-use crate::{
-    env::Env,
-    transitions::{catch_up, rollback},
-};
+use crate::runtime::Env;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -19,8 +17,8 @@ const LONGEST_PAUSE_AFTERWARDS: Duration = Duration::from_secs(10 * 60);
 pub(super) async fn keep_asking(env: Arc<Env>) -> Result<(), Error> {
     let mut pause = FIRST_PAUSE;
     loop {
-        let changed = env.peers_to_ask.notified();
-        let (requests, is_open) = env.transact(|tx| Ok((catch_up::requests(tx)?, tx.is_catching_up()?))).await?;
+        let changed = env.writer.signals.peers_to_ask.notified();
+        let requests = env.query(CatchUpRequests).await?;
         if requests.is_empty() {
             changed.await;
             pause = FIRST_PAUSE;
@@ -29,6 +27,7 @@ pub(super) async fn keep_asking(env: Arc<Env>) -> Result<(), Error> {
         for (peer, request) in requests {
             env.send(peer, &request);
         }
+        let is_open = env.query(IsCatchingUp).await?;
         pause = match tokio::time::timeout(pause, changed).await {
             Ok(()) => FIRST_PAUSE,
             Err(_) => (2 * pause).min(if is_open { LONGEST_PAUSE } else { LONGEST_PAUSE_AFTERWARDS }),
@@ -38,12 +37,12 @@ pub(super) async fn keep_asking(env: Arc<Env>) -> Result<(), Error> {
 
 /// On a new connection: shows the peer its latest mark, and gives it a new one so that it does likewise.
 pub(super) async fn compare_marks(env: Arc<Env>, peer: NodeId) -> Result<(), Error> {
-    let (theirs, own) = env.transact(move |tx| Ok((tx.marked_ack(peer)?, rollback::next_mark(tx)?))).await?;
+    let (theirs, own) = env.commit(ExchangeMarks(peer)).await?;
     if let Some(theirs) = theirs {
         env.send(peer, &Frame::Ack(theirs));
     }
-    let ack = Ack { mesh: env.mesh, node: env.node, verdicts: vec![own.verdict()] };
-    env.send(peer, &Frame::Ack(Signed::new(&ack, &env.key)));
-    env.peers_to_ask.notify_waiters();
+    let ack = Ack { mesh: env.settings.mesh, node: env.settings.node, verdicts: vec![own.verdict()] };
+    env.send(peer, &Frame::Ack(Signed::new(&ack, &env.settings.key)));
+    env.writer.signals.peers_to_ask.notify_waiters();
     Ok(())
 }

@@ -2,71 +2,74 @@
 
 use std::sync::Arc;
 
-use rhizo_schemas::{Ack, Error, Frame, Item, Mark, Refusal, Signed, Verdict};
-
-use super::router::{MAX_ITEMS, RouterMsg};
-use crate::{
+use rhizo_ledger::{
+    commands::{Acknowledged, Checked, ReceiveAck, ReceiveCatchUp, ReceiveItems, RefuseFrame},
     defects::{Defect, planted},
-    env::Env,
-    ledger::Sql,
-    transitions::{
-        admit, catch_up,
-        exchange::{self, Checked},
-        rollback,
-    },
 };
+use rhizo_schemas::{Ack, CatchUp, Error, Frame, Item, Mark, NodeId, Refusal, Signed, Verdict, Verified};
+
+use super::router::MAX_ITEMS;
+use crate::runtime::{Env, RouterMsg};
 
 /// So many items of a frame go to the ledger together, which then works while the next are verified.
 const VERIFIED_TOGETHER: usize = 8;
 
 /// Verifies off the ledger's thread, commits, and only then acknowledges.
 pub(super) async fn receive(env: &Arc<Env>, frame: Frame) -> Result<Vec<Verdict>, Error> {
-    let (from, items) = match frame {
-        Frame::Items { from, items } if items.len() <= MAX_ITEMS => (from, items),
-        Frame::Items { .. } => return refuse_frame(env, Refusal::TooLarge).await,
-        Frame::Ack(ack) => {
-            let ack = match env.verifier.verify(ack) {
-                Ok(ack) => ack,
-                Err(refusal) => return refuse_frame(env, refusal).await,
-            };
-            let node = ack.node;
-            let taking = env.transact(move |tx| Ok((rollback::take_mark(tx, &ack)?, exchange::take_ack(tx, &ack)?)));
-            let (earlier, cleared) = taking.await?;
-            if let Some(earlier) = earlier {
-                env.send(node, &Frame::Ack(earlier));
-            }
-            env.router.cast(RouterMsg::Heard(node, cleared));
-            return Ok(Vec::new());
-        }
-        Frame::CatchUp(said) => {
-            let said = match env.verifier.verify(said) {
-                Ok(said) => said,
-                Err(refusal) => return refuse_frame(env, refusal).await,
-            };
-            let peer = said.from;
-            if let Some(answer) = env.transact(move |tx| catch_up::receive(tx, &said)).await? {
-                env.send(peer, &answer);
-            }
-            return Ok(Vec::new());
-        }
+    let verifier = &env.settings.verifier;
+    let refusal = match frame {
+        Frame::Items { from, items } if items.len() <= MAX_ITEMS => return receive_items(env, from, items).await,
+        Frame::Items { .. } => Refusal::TooLarge,
+        Frame::Ack(ack) => match verifier.verify(ack) {
+            Ok(ack) => return receive_ack(env, ack).await.map(|()| Vec::new()),
+            Err(refusal) => refusal,
+        },
+        Frame::CatchUp(said) => match verifier.verify(said) {
+            Ok(said) => return receive_catch_up(env, said).await.map(|()| Vec::new()),
+            Err(refusal) => refusal,
+        },
     };
+    refuse_frame(env, refusal).await
+}
+
+async fn receive_ack(env: &Arc<Env>, ack: Verified<Ack>) -> Result<(), Error> {
+    let node = ack.node;
+    let Acknowledged { cleared, earlier } = env.commit(ReceiveAck(ack)).await?;
+    if let Some(earlier) = earlier {
+        env.send(node, &Frame::Ack(earlier));
+    }
+    env.router.cast(RouterMsg::Heard(node, cleared));
+    Ok(())
+}
+
+async fn receive_catch_up(env: &Arc<Env>, said: Verified<CatchUp>) -> Result<(), Error> {
+    let peer = said.from;
+    if let Some(answer) = env.commit(ReceiveCatchUp(said)).await? {
+        env.send(peer, &answer);
+    }
+    Ok(())
+}
+
+async fn receive_items(env: &Arc<Env>, from: NodeId, items: Vec<Item>) -> Result<Vec<Verdict>, Error> {
     let digests: Vec<_> = items.iter().map(Item::digest).collect();
     let acknowledge = |verdicts: &[Verdict], mark: Option<Mark>| {
         let verdicts = digests.iter().copied().zip(verdicts.iter().copied()).chain(mark.map(Mark::verdict)).collect();
-        env.send(from, &Frame::Ack(Signed::new(&Ack { mesh: env.mesh, node: env.node, verdicts }, &env.key)));
+        env.send(
+            from,
+            &Frame::Ack(Signed::new(
+                &Ack { mesh: env.settings.mesh, node: env.settings.node, verdicts },
+                &env.settings.key,
+            )),
+        );
     };
-    let (mut items, mut committing, mut is_all_mail) = (items.into_iter(), Vec::new(), true);
+    let mut items = items.into_iter();
+    let mut committing = Vec::new();
+    let mut is_all_mail = true;
     while items.len() > 0 {
         let checked: Vec<_> =
-            items.by_ref().take(VERIFIED_TOGETHER).map(|item| Checked::of(item, &env.verifier)).collect();
+            items.by_ref().take(VERIFIED_TOGETHER).map(|item| Checked::of(item, &env.settings.verifier)).collect();
         is_all_mail &= checked.iter().all(|item| matches!(item, Checked::Mail(_)));
-        let is_last = items.len() == 0;
-        committing.push(env.transact(move |tx| {
-            let verdicts = checked.iter().map(|item| exchange::receive(tx, item)).collect::<Sql<Vec<_>>>()?;
-            // Only a node that a roster has listed gets an acknowledgement.
-            let mark = if is_last && tx.node(from)?.is_some() { Some(rollback::next_mark(tx)?) } else { None };
-            Ok((verdicts, mark))
-        }));
+        committing.push(env.commit(ReceiveItems { from, items: checked, is_last: items.len() == 0 }));
     }
     if planted(Defect::AcknowledgeBeforeCommit) && is_all_mail {
         acknowledge(&vec![Verdict::Accepted; digests.len()], None);
@@ -83,6 +86,6 @@ pub(super) async fn receive(env: &Arc<Env>, frame: Frame) -> Result<Vec<Verdict>
 }
 
 pub(crate) async fn refuse_frame(env: &Arc<Env>, refusal: Refusal) -> Result<Vec<Verdict>, Error> {
-    env.transact(move |tx| admit::log_refusal(tx, None, refusal)).await?;
+    env.commit(RefuseFrame(refusal)).await?;
     Ok(vec![Verdict::Refused(refusal)])
 }

@@ -4,56 +4,45 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use rhizo_schemas::{Error, Identity, SecretKey, TaskId, TaskReport};
-
-use super::{
-    address::Reply,
-    supervision::{Cx, Role},
+use rhizo_ledger::{
+    Job,
+    commands::{Cancel, Ending, FinishJob, ReportOf, SendMail, Sent, TaskRequest},
 };
+use rhizo_schemas::{Envelope, Error, Identity, SecretKey, TaskId, TaskReport, Verified};
+
+use super::supervision::{Cx, Role};
 use crate::{
     ports::ActorKind,
-    rules::outcome,
-    transitions::{
-        end::{self, Ending},
-        seal_all,
-        send::{self, Letter},
-        start::Job,
-    },
+    runtime::{Env, MailboxMsg, Reply},
 };
-
-pub(crate) enum MailboxMsg {
-    Send(Arc<Letter>, Reply<TaskId>),
-    Wait(TaskId, Reply<TaskReport>),
-    Cancel(TaskId, Reply<()>),
-    /// Ends a job of this agent's, and replies to its sender.
-    Finish(Arc<Job>, Box<Ending>, Reply<()>),
-    Settled(TaskId, Result<TaskReport, Error>),
-    /// Signs and sends what has gathered.
-    Post,
-}
 
 /// Bounds how long the first of a batch waits for the last to be signed.
 const MAX_BATCH: usize = 16;
 
+/// A mailbox that knows so many recipients forgets them, and learns afresh.
+const MAX_RECIPIENTS: usize = 1024;
+
 /// Mail that is yet to be signed.
 enum Outgoing {
-    Letter(Arc<Letter>, Reply<TaskId>),
+    Request(Arc<TaskRequest>, Reply<TaskId>),
     Ending(Arc<Job>, Box<Ending>, Reply<()>),
 }
 
-pub(crate) struct Mailbox {
+pub(super) struct Mailbox {
     id: Identity,
     key: Arc<SecretKey>,
     waiters: BTreeMap<TaskId, Vec<Reply<TaskReport>>>,
     outgoing: Vec<Outgoing>,
+    /// The local agent that each name last found. Mail for these is signed here, and not on the writer's thread.
+    recipients: BTreeMap<String, Identity>,
 }
 
 impl Mailbox {
-    pub(crate) fn new(id: Identity, key: SecretKey) -> Self {
-        Self { id, key: Arc::new(key), waiters: BTreeMap::new(), outgoing: Vec::new() }
+    pub(super) fn new(id: Identity, key: SecretKey) -> Self {
+        Self { id, key: Arc::new(key), waiters: BTreeMap::new(), outgoing: Vec::new(), recipients: BTreeMap::new() }
     }
 
-    /// It is posted behind whatever is already in the actor's queue, since signatures are cheaper to verify together.
+    /// Mail is posted behind whatever is already in the actor's queue, since signatures are cheaper to verify together.
     fn gather(&mut self, cx: &mut Cx<MailboxMsg>, mail: Outgoing) {
         self.outgoing.push(mail);
         match self.outgoing.len() {
@@ -63,30 +52,58 @@ impl Mailbox {
         }
     }
 
-    /// Signs what can be foreseen here, off the ledger's thread, and queues it all in order.
+    /// Signs what can be signed ahead, and queues it all in order.
     fn post(&mut self, cx: &mut Cx<MailboxMsg>) {
-        let (id, outgoing) = (self.id, std::mem::take(&mut self.outgoing));
-        let foresee = |mail: &Outgoing| match mail {
-            Outgoing::Letter(letter, _) => letter.foresee(&cx.env, id),
-            Outgoing::Ending(job, ending, _) => (!job.row.note).then(|| ending.reply(&cx.env, &job.row, job.row.spend)),
-        };
-        let sealed = seal_all(&cx.env, outgoing.iter().map(foresee).collect(), &self.key);
-        for (mail, sealed) in outgoing.into_iter().zip(sealed) {
+        let outgoing = std::mem::take(&mut self.outgoing);
+        let envelopes = outgoing.iter().map(|mail| self.likely_envelope(&cx.env, mail)).collect();
+        let signed = cx.env.settings.presign(envelopes, &self.key);
+        for (mail, presigned) in outgoing.into_iter().zip(signed) {
             match mail {
-                Outgoing::Letter(letter, reply) => {
-                    let key = self.key.clone();
-                    let sending = cx.env.transact(move |tx| send::send(tx, (id, &key), &letter, sealed));
-                    cx.background(async { drop(reply.send(sending.await.flatten())) });
-                }
-                Outgoing::Ending(job, mut ending, reply) => {
-                    ending.sealed = sealed;
-                    let finishing = cx.env.transact(move |tx| {
-                        tx.open_job(job.task())?.map_or(Ok(()), |job| end::finish(tx, &job, *ending))
-                    });
+                Outgoing::Request(request, reply) => self.send(cx, request, presigned, reply),
+                Outgoing::Ending(job, ending, reply) => {
+                    let finishing = cx.env.commit(FinishJob { task: job.task(), ending: *ending, presigned });
                     cx.background(async { drop(reply.send(finishing.await)) });
                 }
             }
         }
+    }
+
+    /// The envelope that the ledger would make, unless something has changed that this actor cannot see.
+    fn likely_envelope(&self, env: &Env, mail: &Outgoing) -> Option<Envelope> {
+        match mail {
+            Outgoing::Request(request, _) if request.is_task() => {
+                let to = *self.recipients.get(request.to())?;
+                Some(request.envelope(&env.settings, &env.fleet().settings.limits, env.clock.now(), self.id, to))
+            }
+            Outgoing::Ending(job, ending, _) if !job.row.note => {
+                Some(ending.reply(&env.settings, env.clock.now(), &job.row, job.row.spend))
+            }
+            Outgoing::Request(..) | Outgoing::Ending(..) => None,
+        }
+    }
+
+    fn send(
+        &self,
+        cx: &mut Cx<MailboxMsg>,
+        request: Arc<TaskRequest>,
+        presigned: Option<Verified<Envelope>>,
+        reply: Reply<TaskId>,
+    ) {
+        let known = self.recipients.get(request.to()).copied();
+        let here = self.id.node;
+        let me = cx.me.clone();
+        let sending =
+            cx.env.commit(SendMail { from: self.id, key: self.key.clone(), request: request.clone(), presigned });
+        cx.background(async move {
+            let sent = sending.await.flatten();
+            if let Ok(Sent { recipient: Some(found), .. }) = sent
+                && found.node == here
+                && known != Some(found)
+            {
+                let _ = me.cast(MailboxMsg::Found(request.to().into(), found));
+            }
+            let _ = reply.send(sent.map(|sent| sent.task));
+        });
     }
 
     /// Registers first and looks second, so that an outcome cannot slip between the two.
@@ -94,13 +111,10 @@ impl Mailbox {
         let waiters = self.waiters.entry(task).or_default();
         waiters.retain(|waiter| !waiter.is_closed());
         waiters.push(reply);
-        let (sender, me) = (self.id.key, cx.me.clone());
-        let looking = cx.env.read(move |tx| match tx.delegation(task)?.filter(|sent| sent.sender == sender) {
-            Some(sent) => Ok(tx.report(sent)?.map(Ok)),
-            None => Ok(Some(Err(outcome::unknown_task(task)))),
-        });
+        let me = cx.me.clone();
+        let looking = cx.env.query(ReportOf { task, sender: Some(self.id.key) });
         cx.background(async move {
-            if let Ok(Some(answer)) = looking.await {
+            if let Ok(Some(answer)) = looking.await.map(Result::transpose) {
                 let _ = me.cast(MailboxMsg::Settled(task, answer));
             }
         });
@@ -112,16 +126,21 @@ impl Role for Mailbox {
     const KIND: ActorKind = ActorKind::Mailbox;
 
     async fn handle(&mut self, cx: &mut Cx<MailboxMsg>, message: MailboxMsg) -> Result<(), Error> {
-        let id = self.id;
         match message {
-            MailboxMsg::Send(letter, reply) => self.gather(cx, Outgoing::Letter(letter, reply)),
+            MailboxMsg::Send(request, reply) => self.gather(cx, Outgoing::Request(request, reply)),
             MailboxMsg::Wait(task, reply) => self.wait(cx, task, reply),
             MailboxMsg::Cancel(task, reply) => {
-                let cancelling = cx.env.transact(move |tx| end::cancel(tx, id, task));
+                let cancelling = cx.env.commit(Cancel { by: self.id, task });
                 cx.background(async { drop(reply.send(cancelling.await.flatten())) });
             }
             MailboxMsg::Finish(job, ending, reply) => self.gather(cx, Outgoing::Ending(job, ending, reply)),
             MailboxMsg::Post => self.post(cx),
+            MailboxMsg::Found(name, recipient) => {
+                if self.recipients.len() == MAX_RECIPIENTS {
+                    self.recipients.clear();
+                }
+                self.recipients.insert(name, recipient);
+            }
             MailboxMsg::Settled(task, answer) => {
                 for waiter in self.waiters.remove(&task).unwrap_or_default() {
                     let _ = waiter.send(answer.clone());

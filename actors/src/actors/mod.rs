@@ -1,26 +1,25 @@
 //! The supervision tree.
 //!
 //! ```text
-//! Node ─┬─ Ledger
+//! Node ─┬─ Writer
 //!       ├─ Router
 //!       └─ Agent ─┬─ Mailbox
-//!                 └─ Session ── Pass
+//!                 └─ Session ─┬─ Pass
+//!                             └─ Processes
 //! ```
 //!
 //! A message handler may wait for the ledger, and for nothing slower. Anything else runs in its actor's background.
 
-pub(crate) mod address;
-pub(crate) mod agent;
+mod agent;
 mod catch_up;
-pub(crate) mod desk;
-pub(crate) mod inbound;
-pub(crate) mod ledger;
-pub(crate) mod mailbox;
-pub(crate) mod node;
-pub(crate) mod pass;
-pub(crate) mod processes;
-pub(crate) mod router;
-pub(crate) mod session;
-pub(crate) mod slot;
-pub(crate) mod supervision;
-mod tenant;
+mod inbound;
+mod mailbox;
+mod node;
+mod pass;
+mod processes;
+mod router;
+mod session;
+mod supervision;
+mod writer;
+
+pub(crate) use self::{inbound::refuse_frame, node::NodeActor, supervision::spawn_root};

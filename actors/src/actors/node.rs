@@ -4,38 +4,25 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::FutureExt;
 use ractor::{ActorId, ActorRef};
-use rhizo_schemas::{Error, PublicKey, Timestamp};
+use rhizo_ledger::{Effect, commands::Expire};
+use rhizo_schemas::{Error, PublicKey, TaskId, Timestamp};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    address::Address,
     agent::{AgentActor, AgentMsg},
-    ledger::{Committed, LedgerActor},
-    mailbox::MailboxMsg,
-    router::{Router, RouterMsg},
+    router::Router,
     supervision::{Cx, Restarts, Role, escalation},
-    tenant,
+    writer::WriterActor,
 };
-use crate::{env::lock, extensions::alarms, ledger::Effect, ports::ActorKind, transitions::end};
+use crate::{
+    extensions::alarms,
+    ports::ActorKind,
+    runtime::{Address, Child, Committed, MailboxMsg, NodeMsg, RouterMsg},
+    session::workspace,
+};
 
 /// Timers stand still while a laptop sleeps, so the alarm looks at the clock this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-
-pub(crate) enum NodeMsg {
-    Committed(Committed),
-    /// These agents have work from before the node started.
-    Wake(Vec<PublicKey>),
-    /// An agent has nothing to do, having been sent this many jobs.
-    Idle(PublicKey, u64),
-    Alarm(Timestamp),
-    Restart(Child),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Child {
-    Ledger,
-    Router,
-    Agent(PublicKey),
-}
 
 struct Awake {
     actor: ActorRef<AgentMsg>,
@@ -49,6 +36,8 @@ pub(crate) struct NodeActor {
     children: BTreeMap<u64, Child>,
     restarts: BTreeMap<Child, Restarts>,
     alarm: Option<Timestamp>,
+    /// For each job whose session holds a workspace, the end of that session.
+    lease_holders: BTreeMap<TaskId, CancellationToken>,
 }
 
 impl Role for NodeActor {
@@ -58,19 +47,23 @@ impl Role for NodeActor {
     async fn start(&mut self, cx: &mut Cx<NodeMsg>) -> Result<(), Error> {
         cx.env.root.set(cx.me.clone());
         cx.background(alarms::keep(cx.env.clone()).map(drop));
-        self.spawn(cx, Child::Ledger).await?;
+        self.spawn(cx, Child::Writer).await?;
         self.spawn(cx, Child::Router).await
     }
 
     async fn handle(&mut self, cx: &mut Cx<NodeMsg>, message: NodeMsg) -> Result<(), Error> {
         match message {
-            NodeMsg::Committed(committed) => self.release(cx, committed).await?,
+            NodeMsg::Committed(committed) => self.act(cx, committed).await?,
             NodeMsg::Wake(agents) => {
                 for agent in agents {
                     self.wake(cx, agent).await?;
                 }
             }
             NodeMsg::Idle(agent, jobs_seen) => self.retire(cx, agent, jobs_seen),
+            NodeMsg::Leasing(task, gone) => {
+                self.lease_holders.retain(|_, gone| !gone.is_cancelled());
+                self.lease_holders.insert(task, gone);
+            }
             NodeMsg::Alarm(at) if self.alarm == Some(at) => self.ring(cx, at),
             NodeMsg::Alarm(_) => {}
             NodeMsg::Restart(child) => self.spawn(cx, child).await?,
@@ -93,11 +86,14 @@ impl Role for NodeActor {
 impl NodeActor {
     async fn spawn(&mut self, cx: &Cx<NodeMsg>, child: Child) -> Result<(), Error> {
         let actor = match child {
-            Child::Ledger => cx.spawn(LedgerActor).await?.get_id(),
+            Child::Writer => cx.spawn(WriterActor).await?.get_id(),
             Child::Router => cx.spawn(Router::default()).await?.get_id(),
             Child::Agent(key) => {
-                let mailbox =
-                    if key == cx.env.operator.key { cx.env.operator_mailbox.clone() } else { Address::default() };
+                let mailbox = if key == cx.env.settings.operator.key {
+                    cx.env.operator_mailbox.clone()
+                } else {
+                    Address::default()
+                };
                 let actor = cx.spawn(AgentActor::new(key, mailbox.clone())).await?;
                 self.awake.insert(key, Awake { actor: actor.clone(), mailbox, jobs_sent: 0 });
                 actor.get_id()
@@ -129,38 +125,62 @@ impl NodeActor {
         {
             self.children.remove(&awake.actor.get_id().pid());
             self.restarts.remove(&Child::Agent(agent));
-            lock(&cx.env.desks).remove(&agent);
+            cx.env.writer.remove_gate(agent);
             awake.actor.stop(None);
         }
     }
 
-    async fn release(&mut self, cx: &mut Cx<NodeMsg>, committed: Committed) -> Result<(), Error> {
-        let mut queued = Vec::new();
-        for effect in committed.effects {
+    async fn act(&mut self, cx: &mut Cx<NodeMsg>, Committed { effects, mut permits }: Committed) -> Result<(), Error> {
+        let mut for_router = Vec::new();
+        for effect in effects {
             match effect {
-                Effect::Arrived(job) | Effect::Work(job) => self.hand(cx, job.agent, AgentMsg::Work(job)).await?,
-                Effect::Seated(job, seat) => self.hand(cx, job.agent, AgentMsg::Seated(job, seat)).await?,
+                Effect::QueueJob(job) => self.hand(cx, job.agent, AgentMsg::Queue(job)).await?,
+                Effect::RunJob(job) => {
+                    if let Some(permit) = permits.remove(&job.task()) {
+                        self.hand(cx, job.row.id.agent, AgentMsg::Run(job, permit)).await?;
+                    }
+                }
                 Effect::JobEnded(job) => {
-                    drop(self.awake.get(&job.agent).map(|awake| awake.actor.cast(AgentMsg::Ended(job))))
+                    if let Some(awake) = self.awake.get(&job.agent) {
+                        let _ = awake.actor.cast(AgentMsg::Ended(job));
+                    }
                 }
-                Effect::Release(task) => cx.background(tenant::release_left(cx.env.clone(), task)),
+                Effect::TaskEnded { sender, report } => {
+                    if let Some(awake) = self.awake.get(&sender) {
+                        awake.mailbox.cast(MailboxMsg::Settled(report.task, Ok(*report)));
+                    }
+                }
                 Effect::FleetChanged => {
-                    self.awake.values().for_each(|awake| drop(awake.actor.cast(AgentMsg::FleetChanged)))
+                    for awake in self.awake.values() {
+                        let _ = awake.actor.cast(AgentMsg::FleetChanged);
+                    }
                 }
-                Effect::Outbox(node, seq, item) => queued.push((node, seq, item)),
+                Effect::ReleaseWorkspace(task) => self.release_workspace(cx, task),
+                Effect::Send { node, entry, item } => for_router.push((node, entry, item)),
                 Effect::Deadline(at) if self.alarm.is_none_or(|alarm| at < alarm) => self.set_alarm(cx, at),
-                Effect::Deadline(_) | Effect::Settled(..) => {}
+                // A later deadline waits for the alarm, and the writer's signals have told of the rest.
+                _ => {}
             }
         }
-        for (sender, report) in committed.reports {
-            if let Some(awake) = self.awake.get(&sender) {
-                awake.mailbox.cast(MailboxMsg::Settled(report.task, Ok(report)));
-            }
-        }
-        if !queued.is_empty() {
-            cx.env.router.cast(RouterMsg::Queued(queued));
+        if !for_router.is_empty() {
+            cx.env.router.cast(RouterMsg::Queued(for_router));
         }
         Ok(())
+    }
+
+    /// Releases the workspace of a job that has ended, once its session is gone and so writes nothing more.
+    fn release_workspace(&mut self, cx: &mut Cx<NodeMsg>, task: TaskId) {
+        let session_gone = self.lease_holders.remove(&task);
+        let env = cx.env.clone();
+        let shutdown_guard = env.shutdown_guards.token();
+        cx.background(async move {
+            if let Some(gone) = session_gone {
+                gone.cancelled().await;
+            }
+            // It fails only if the node has stopped, and the next start releases the workspace.
+            let _ = workspace::release(&env, task).await;
+            drop(shutdown_guard);
+        });
     }
 
     fn set_alarm(&mut self, cx: &mut Cx<NodeMsg>, at: Timestamp) {
@@ -173,6 +193,6 @@ impl NodeActor {
             return self.set_alarm(cx, at);
         }
         self.alarm = None;
-        cx.env.submit(end::expire);
+        cx.env.submit(Expire);
     }
 }

@@ -2,25 +2,31 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    convert::Infallible,
+    sync::Arc,
     time::Duration,
 };
 
 use futures_util::FutureExt;
-use rhizo_schemas::{Error, Frame, Item, MAX_FRAME_BYTES, NodeId, Verdict};
+use rhizo_ledger::{
+    commands::{ReadOutbox, ReadOutboxItems},
+    defects::{Defect, planted},
+};
+use rhizo_schemas::{Error, Frame, Item, MAX_FRAME_BYTES, NodeId};
 use tokio::time::Instant;
 
 use super::{
-    address::Reply,
     catch_up, inbound,
     supervision::{Cx, Role},
 };
 use crate::{
-    defects::{Defect, planted},
     ports::ActorKind,
+    runtime::{Env, RouterMsg},
 };
 
 pub(super) const MAX_ITEMS: usize = 256;
+
+/// What a frame has for its items.
+const FRAME_ROOM: usize = MAX_FRAME_BYTES - 1024;
 
 /// Frames that may go to a node between two of its acknowledgements. A silent node gets one at a time.
 const WINDOW: u32 = 16;
@@ -30,22 +36,18 @@ fn backoff(tries: u32) -> Duration {
     Duration::from_millis(250 << tries.min(6))
 }
 
-pub(crate) enum RouterMsg {
-    /// New entries of the outbox, each with its encoded item.
-    Queued(Vec<(NodeId, i64, Vec<u8>)>),
-    /// A frame from the transport. The reply gives the verdicts, once they are committed.
-    Arrived(Frame, Reply<Vec<Verdict>>),
-    /// That node has acknowledged, and these entries have left the outbox.
-    Heard(NodeId, Vec<i64>),
-    /// The transport has a new connection to this node.
-    Reached(NodeId),
-    Due(Instant),
-    Send,
+/// When an entry of the outbox is next sent.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Sending {
+    due: Instant,
+    entry: i64,
+    tries: u32,
 }
 
+/// What waits for one other node.
 struct Peer {
-    /// Each entry's next sending, its number and its tries. One that has left the outbox is dropped when due.
-    schedule: BTreeSet<(Instant, i64, u32)>,
+    /// An entry that has left the outbox is dropped from here when it is due.
+    schedule: BTreeSet<Sending>,
     /// The items that were queued since the last sending, which need not be read from the ledger.
     fresh: BTreeMap<i64, Vec<u8>>,
     /// The scheduled entries that are known to have left the outbox, and so need no reading either.
@@ -58,17 +60,92 @@ struct Peer {
 
 impl Peer {
     fn new(now: Instant) -> Self {
-        let (schedule, fresh, cleared) = Default::default();
-        Self { schedule, fresh, cleared, window: WINDOW, silences: 0, probe_at: now }
+        Self {
+            schedule: BTreeSet::new(),
+            fresh: BTreeMap::new(),
+            cleared: BTreeSet::new(),
+            window: WINDOW,
+            silences: 0,
+            probe_at: now,
+        }
+    }
+
+    fn open_window(&mut self) {
+        self.window = WINDOW;
+        self.silences = 0;
     }
 
     fn next_send(&self) -> Option<Instant> {
-        self.schedule.first().map(|&(due, ..)| if self.window == 0 { due.max(self.probe_at) } else { due })
+        let due = self.schedule.first()?.due;
+        Some(if self.window == 0 { due.max(self.probe_at) } else { due })
+    }
+
+    /// Sends what is due, as far as the window allows.
+    async fn send_due(&mut self, env: &Arc<Env>, node: NodeId, now: Instant) -> Result<(), Error> {
+        while self.next_send().is_some_and(|due| due <= now) {
+            let items = self.take_frame(env, now).await?;
+            if items.is_empty() {
+                continue;
+            }
+            env.send(node, &Frame::Items { from: env.settings.node, items });
+            if self.window == 0 {
+                self.silences += 1;
+            } else {
+                self.window -= 1;
+            }
+            self.probe_at = now + backoff(self.silences);
+        }
+        // What a closed window holds back waits in the ledger, not in memory.
+        self.fresh.clear();
+        // Word of an ack can come after its entry was read, found gone and dropped.
+        if self.cleared.len() > self.schedule.len() {
+            self.cleared.clear();
+        }
+        Ok(())
+    }
+
+    /// The first of the due items that fit one frame. Each is scheduled again, in case no acknowledgement comes.
+    async fn take_frame(&mut self, env: &Arc<Env>, now: Instant) -> Result<Vec<Item>, Error> {
+        let due: Vec<Sending> = self.schedule.iter().take_while(|it| it.due <= now).take(MAX_ITEMS).copied().collect();
+        let entries: Vec<i64> = due.iter().map(|sending| sending.entry).collect();
+        let mut stored = None;
+        if !entries.iter().all(|entry| self.fresh.contains_key(entry) || self.cleared.contains(entry)) {
+            stored = Some(env.query(ReadOutboxItems { entries, room: FRAME_ROOM }).await?.into_iter());
+        }
+        let mut items = Vec::new();
+        let mut room = FRAME_ROOM;
+        for sending in due {
+            let bytes = match &mut stored {
+                Some(stored) if stored.len() == 0 => break,
+                Some(stored) => stored.next().flatten(),
+                None => self.fresh.remove(&sending.entry),
+            };
+            let size = bytes.as_ref().map_or(0, Vec::len);
+            if size > room && !items.is_empty() {
+                break;
+            }
+            self.schedule.remove(&sending);
+            self.cleared.remove(&sending.entry);
+            // The entry has left the outbox, or could never be sent.
+            let Some(item) = bytes.filter(|_| size <= room).and_then(|bytes| Item::decode(&bytes).ok()) else {
+                continue;
+            };
+            room -= size;
+            items.push(item);
+            if !planted(Defect::NoRetry) {
+                self.schedule.insert(Sending {
+                    due: now + backoff(sending.tries),
+                    tries: sending.tries + 1,
+                    ..sending
+                });
+            }
+        }
+        Ok(items)
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Router {
+pub(super) struct Router {
     peers: BTreeMap<NodeId, Peer>,
     timer: Option<Instant>,
     will_send: bool,
@@ -80,10 +157,10 @@ impl Role for Router {
 
     async fn start(&mut self, cx: &mut Cx<RouterMsg>) -> Result<(), Error> {
         cx.env.router.set(cx.me.clone());
-        if cx.env.transport.is_some() {
+        if cx.env.ports.transport.is_some() {
             cx.background(catch_up::keep_asking(cx.env.clone()).map(drop));
         }
-        for (node, seq) in cx.env.transact(|tx| tx.outbox()).await? {
+        for (node, seq) in cx.env.query(ReadOutbox).await? {
             self.schedule(node, seq);
         }
         self.send_due(cx).await
@@ -92,7 +169,7 @@ impl Role for Router {
     async fn handle(&mut self, cx: &mut Cx<RouterMsg>, message: RouterMsg) -> Result<(), Error> {
         match message {
             // The ledger keeps them for a start that has a transport.
-            RouterMsg::Queued(_) if cx.env.transport.is_none() => return Ok(()),
+            RouterMsg::Queued(_) if cx.env.ports.transport.is_none() => return Ok(()),
             RouterMsg::Queued(entries) => {
                 for (node, seq, item) in entries {
                     self.schedule(node, seq).fresh.insert(seq, item);
@@ -105,7 +182,7 @@ impl Role for Router {
             }
             RouterMsg::Heard(node, cleared) => {
                 if let Some(peer) = self.peers.get_mut(&node) {
-                    (peer.window, peer.silences) = (WINDOW, 0);
+                    peer.open_window();
                     peer.cleared.extend(cleared);
                 }
             }
@@ -113,8 +190,8 @@ impl Role for Router {
                 cx.background(catch_up::compare_marks(cx.env.clone(), node).map(drop));
                 if let Some(peer) = self.peers.get_mut(&node) {
                     let now = Instant::now();
-                    (peer.window, peer.silences) = (WINDOW, 0);
-                    peer.schedule = peer.schedule.iter().map(|&(_, seq, _)| (now, seq, 0)).collect();
+                    peer.open_window();
+                    peer.schedule = peer.schedule.iter().map(|it| Sending { due: now, tries: 0, ..*it }).collect();
                 }
             }
             RouterMsg::Due(at) => self.timer = self.timer.filter(|timer| *timer != at),
@@ -124,7 +201,8 @@ impl Role for Router {
             }
         }
         // Behind whatever is already in its queue, so that entries which come together share a frame and an ack.
-        if !std::mem::replace(&mut self.will_send, true) {
+        if !self.will_send {
+            self.will_send = true;
             let _ = cx.me.cast(RouterMsg::Send);
         }
         Ok(())
@@ -135,50 +213,17 @@ impl Router {
     fn schedule(&mut self, node: NodeId, seq: i64) -> &mut Peer {
         let now = Instant::now();
         let peer = self.peers.entry(node).or_insert_with(|| Peer::new(now));
-        peer.schedule.insert((now, seq, 0));
+        peer.schedule.insert(Sending { due: now, entry: seq, tries: 0 });
         peer
     }
 
     async fn send_due(&mut self, cx: &mut Cx<RouterMsg>) -> Result<(), Error> {
-        let Some(transport) = cx.env.transport.clone() else { return Ok(()) };
+        if cx.env.ports.transport.is_none() {
+            return Ok(());
+        }
         let now = Instant::now();
         for (&node, peer) in &mut self.peers {
-            // What a closed window holds back waits in the ledger, not in memory.
-            let mut fresh = std::mem::take(&mut peer.fresh);
-            while peer.next_send().is_some_and(|due| due <= now) {
-                let due: Vec<_> =
-                    peer.schedule.iter().take_while(|entry| entry.0 <= now).take(MAX_ITEMS).copied().collect();
-                let seqs: Vec<i64> = due.iter().map(|entry| entry.1).collect();
-                let loaded = if seqs.iter().all(|seq| fresh.contains_key(seq) || peer.cleared.contains(seq)) {
-                    let Ok(loaded) = fill_frame(&seqs, |seq| Ok::<_, Infallible>(fresh.remove(&seq)));
-                    loaded
-                } else {
-                    cx.env.transact(move |tx| fill_frame(&seqs, |seq| tx.outbox_item(seq))).await?
-                };
-                let mut items = Vec::new();
-                for (entry @ (_, seq, tries), item) in due.into_iter().zip(loaded) {
-                    peer.schedule.remove(&entry);
-                    peer.cleared.remove(&seq);
-                    if let Some(item) = item {
-                        peer.schedule.extend((!planted(Defect::NoRetry)).then_some((
-                            now + backoff(tries),
-                            seq,
-                            tries + 1,
-                        )));
-                        items.push(item);
-                    }
-                }
-                if !items.is_empty() {
-                    transport.send(node, Frame::Items { from: cx.env.node, items }.encode());
-                    peer.silences += u32::from(peer.window == 0);
-                    peer.window = peer.window.saturating_sub(1);
-                    peer.probe_at = now + backoff(peer.silences);
-                }
-            }
-            // Word of an ack can come after its entry was read, found gone and dropped.
-            if peer.cleared.len() > peer.schedule.len() {
-                peer.cleared.clear();
-            }
+            peer.send_due(&cx.env, node, now).await?;
         }
         if let Some(next) = self.peers.values().filter_map(Peer::next_send).min()
             && self.timer.is_none_or(|timer| next < timer)
@@ -188,22 +233,4 @@ impl Router {
         }
         Ok(())
     }
-}
-
-/// The first of these entries that fit one frame. `None` stands for one that has left the outbox.
-fn fill_frame<E>(
-    seqs: &[i64],
-    mut item_of: impl FnMut(i64) -> Result<Option<Vec<u8>>, E>,
-) -> Result<Vec<Option<Item>>, E> {
-    let (mut items, mut room) = (Vec::new(), MAX_FRAME_BYTES - 1024);
-    for &seq in seqs {
-        let bytes = item_of(seq)?;
-        match room.checked_sub(bytes.as_ref().map_or(0, Vec::len)) {
-            Some(left) => room = left,
-            None if items.is_empty() => return Ok(vec![None]),
-            None => break,
-        }
-        items.push(bytes.and_then(|bytes| Item::decode(&bytes).ok()));
-    }
-    Ok(items)
 }

@@ -2,182 +2,137 @@
 
 use std::sync::Arc;
 
-use futures_util::TryFutureExt;
 use ractor::{ActorId, ActorRef};
+use rhizo_ledger::{
+    Job,
+    commands::{Ending, JobStart, StartJob},
+};
 use rhizo_schemas::{Error, Outcome, TaskId};
 use tokio::sync::oneshot;
-use tokio_util::{
-    sync::CancellationToken,
-    task::{TaskTracker, task_tracker::TaskTrackerToken},
-};
+use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 use tracing::{Instrument, Span};
 
 use super::{
-    address::Address,
-    mailbox::MailboxMsg,
-    pass::{Begin, PassActor},
-    processes::{Processes, ProcessesMsg},
-    slot::Slot,
+    pass::PassActor,
+    processes::Processes,
     supervision::{Cx, Role},
-    tenant,
 };
 use crate::{
-    calls::{GRACE, Work},
-    env::{Env, lock},
-    executors, extensions,
+    executors,
+    fleet::Profile,
     ports::ActorKind,
-    transitions::{
-        directory::Profile,
-        end::Ending,
-        start::{self, Job},
+    runtime::{Address, Env, MailboxMsg, NodeMsg, Slot},
+    session::{
+        GRACE, Session, SessionLinks, SessionMsg, hooks,
+        processes::{self, ProcessesMsg},
+        workspace,
     },
+    sync::lock,
 };
 
-pub(crate) enum SessionMsg {
-    RunPass(Begin),
-    /// With the root of its tree.
-    StartProcesses(TaskId, oneshot::Sender<ActorRef<ProcessesMsg>>),
-    Ping(oneshot::Sender<()>),
-    /// The job has ended in the ledger.
-    Stop,
-    Done,
+/// A job whose start is committed.
+pub(super) struct StartedJob {
+    pub(super) job: Box<Job>,
+    /// Taken before that commit, so that a shutdown cannot fall between the two.
+    pub(super) shutdown_guard: TaskTrackerToken,
 }
 
-/// A job whose start is committed, and what keeps a shutdown waiting for it.
-pub(crate) type Begun = (Job, TaskTrackerToken);
-
-pub(crate) struct Session {
+pub(super) struct SessionActor {
     task: TaskId,
-    begun: Option<Begun>,
+    /// The job, if it has started in the commit that admitted it.
+    started: Option<StartedJob>,
     profile: Arc<Profile>,
-    mailbox: Address<MailboxMsg>,
-    slot: Arc<Slot>,
-    cancelled: CancellationToken,
-    gone: CancellationToken,
+    links: SessionLinks,
     processes: Option<ActorRef<ProcessesMsg>>,
 }
 
-impl Session {
-    pub(crate) fn new(
+impl SessionActor {
+    pub(super) fn new(
         task: TaskId,
         profile: Arc<Profile>,
         mailbox: Address<MailboxMsg>,
         slot: Slot,
-        begun: Option<Begun>,
+        started: Option<StartedJob>,
     ) -> Self {
-        Self {
-            task,
-            begun,
-            profile,
-            mailbox,
-            slot: Arc::new(slot),
-            cancelled: CancellationToken::new(),
-            gone: CancellationToken::new(),
-            processes: None,
-        }
+        let slot = Arc::new(slot);
+        let links = SessionLinks { mailbox, slot, cancelled: CancellationToken::new(), gone: CancellationToken::new() };
+        Self { task, started, profile, links, processes: None }
     }
 
-    /// Commits the start, unless the commit that admitted the job has.
-    async fn begin(&mut self, env: &Arc<Env>) -> Result<Option<Begun>, Error> {
-        if self.begun.is_some() {
-            return Ok(self.begun.take());
+    /// Commits the job's start, unless the commit that admitted the job has.
+    async fn start_job(&mut self, env: &Arc<Env>) -> Result<Option<StartedJob>, Error> {
+        if self.started.is_some() {
+            return Ok(self.started.take());
         }
-        let task = self.task;
-        let profile = self.profile.clone();
-        let gone = self.gone.clone();
-        // Taken before the start is committed, so that a shutdown cannot fall between the two.
-        let token = env.irreplaceable.token();
-        let beginning = env.transact(move |tx| {
-            let job = start::begin(tx, task, &profile)?;
-            if job.as_ref().is_some_and(|job| job.place.is_some()) {
-                lock(&tx.env.tenants).insert(task, gone);
-            }
-            Ok(job)
-        });
-        Ok(beginning.await?.map(|job| (job, token)))
+        let shutdown_guard = env.shutdown_guards.token();
+        let command = |may_lease| StartJob { task: self.task, worker: self.profile.worker(), may_lease };
+        let mut start = env.commit(command(false)).await?;
+        if matches!(start, JobStart::NeedsLease) {
+            // The Node hears this before any commit can ask it to release the workspace.
+            env.root.cast(NodeMsg::Leasing(self.task, self.links.gone.clone()));
+            start = env.commit(command(true)).await?;
+        }
+        match start {
+            JobStart::Started(job) => Ok(Some(StartedJob { job, shutdown_guard })),
+            JobStart::NeedsLease | JobStart::Skipped => Ok(None),
+        }
     }
 }
 
 /// However a session ends, its slot is freed and its calls do not run on.
 ///
 /// A crash is not a cancel: an executor that saw one could commit `Cancelled` as the task's outcome.
-impl Drop for Session {
+impl Drop for SessionActor {
     fn drop(&mut self) {
-        self.slot.leave();
-        self.gone.cancel();
+        self.links.slot.leave();
+        self.links.gone.cancel();
     }
 }
 
-impl Role for Session {
+impl Role for SessionActor {
     type Msg = SessionMsg;
     const KIND: ActorKind = ActorKind::Session;
 
     async fn start(&mut self, cx: &mut Cx<SessionMsg>) -> Result<(), Error> {
-        let Some((job, token)) = self.begin(&cx.env).await? else {
+        let Some(StartedJob { job, shutdown_guard }) = self.start_job(&cx.env).await? else {
             cx.stop();
             return Ok(());
         };
-        let (task, irreplaceable) = (self.task, executors::is_irreplaceable(&self.profile.template).then_some(token));
-        let span = TaskSpan::open(&cx.env, &job, &self.profile);
-        let fleet = cx.env.in_force();
-        if job.grants != self.profile.authority.grants {
-            Arc::make_mut(&mut self.profile).authority.grants = job.grants.clone();
-        }
-        let work = Arc::new(Work {
-            env: cx.env.clone(),
-            profile: extensions::with_tools_of(job.options.method.as_ref(), &fleet, &self.profile),
-            extensions: extensions::active_for(&fleet, &self.profile, &job),
-            job: Arc::new(job),
-            mailbox: self.mailbox.clone(),
-            session: cx.me.clone(),
-            slot: self.slot.clone(),
-            cancelled: self.cancelled.clone(),
-            gone: self.gone.clone(),
-            calls: TaskTracker::new(),
-            last_in_order: Default::default(),
-            processes: Default::default(),
-            starting: Default::default(),
-            leased: Default::default(),
-            guidance: Default::default(),
-            shared: Default::default(),
-            span: span.span.clone(),
-        });
-        let instrument = span.span.clone();
+        let shutdown_guard = if self.profile.template.runs_once() { Some(shutdown_guard) } else { None };
+        let listed = TaskSpan::open(&cx.env, &job, &self.profile);
+        let span = listed.span.clone();
+        let session =
+            Session::new(cx.env.clone(), self.profile.clone(), *job, cx.me.clone(), self.links.clone(), span.clone());
+        let session = Arc::new(session);
         let running = async move {
-            let ending = Box::new(match work.acquire().await {
-                Ok(()) => Ending::of(work.activate_method().and_then(|()| executors::run(&work)).await),
-                Err(error) => Ending::error(Outcome::Failed, error.ran(work.job.row.started)),
-            });
-            work.close_processes().await;
-            if work.job.place.is_some() && !work.cancelled.is_cancelled() {
-                let _ = tenant::release(&work.env, task).await;
-            }
-            let _ =
-                work.mailbox.ask(&work.env, |reply| MailboxMsg::Finish(work.job.clone(), ending.clone(), reply)).await;
-            drop(irreplaceable);
-            work.calls.close();
-            work.calls.wait().await;
-            drop(span);
+            run(&session).await;
+            drop(shutdown_guard);
+            session.calls.close();
+            session.calls.wait().await;
+            drop(listed);
             SessionMsg::Done
         };
-        cx.then(running.instrument(instrument));
+        cx.then(running.instrument(span));
         Ok(())
     }
 
     async fn handle(&mut self, cx: &mut Cx<SessionMsg>, message: SessionMsg) -> Result<(), Error> {
         match message {
-            SessionMsg::RunPass(begin) => drop(cx.spawn(PassActor).await?.cast(begin)),
+            SessionMsg::RunPass(run) => drop(cx.spawn(PassActor).await?.cast(run)),
             SessionMsg::StartProcesses(root, reply) => {
                 let processes = match self.processes.take() {
                     Some(started) => started,
                     None => cx.spawn(Processes::new(root, self.task)).await?,
                 };
-                let _ = reply.send(self.processes.insert(processes).clone());
+                let _ = reply.send(processes.clone());
+                self.processes = Some(processes);
             }
             SessionMsg::Ping(reply) => drop(reply.send(())),
             SessionMsg::Stop => {
-                self.cancelled.cancel();
-                self.processes.iter().for_each(|actor| drop(actor.cast(ProcessesMsg::Close(oneshot::channel().0))));
+                self.links.cancelled.cancel();
+                if let Some(processes) = &self.processes {
+                    let _ = processes.cast(ProcessesMsg::Close(oneshot::channel().0));
+                }
                 // Calls get one grace, and their pass a little longer to write its report.
                 cx.after(GRACE + GRACE / 4, SessionMsg::Done);
             }
@@ -186,16 +141,38 @@ impl Role for Session {
         Ok(())
     }
 
-    /// Its processes die with their actor. A resumed session is told of that, so this one goes down too.
+    /// Processes die with their actor. A resumed session is told of that, so this one goes down too.
     async fn child_ended(
         &mut self,
         _: &mut Cx<SessionMsg>,
         child: ActorId,
         crash: Option<String>,
     ) -> Result<(), Error> {
-        let is_processes = self.processes.as_ref().is_some_and(|actor| actor.get_id() == child);
-        crash.filter(|_| is_processes).map_or(Ok(()), |reason| Err(Error::failed(reason)))
+        match (crash, &self.processes) {
+            (Some(reason), Some(processes)) if processes.get_id() == child => Err(Error::failed(reason)),
+            _ => Ok(()),
+        }
     }
+}
+
+/// Takes a job from its workspace to its reply.
+async fn run(session: &Arc<Session>) {
+    let job = &session.job;
+    let ending = Box::new(match workspace::acquire(session).await {
+        Ok(()) => Ending::of(execute(session).await),
+        Err(error) => Ending::error(Outcome::Failed, error.ran(job.row.started)),
+    });
+    processes::close(session).await;
+    // These fail only if the node has stopped, and its next start takes the job up again.
+    if job.workspace.is_some() && !session.cancelled.is_cancelled() {
+        let _ = workspace::release(&session.env, job.task()).await;
+    }
+    let _ = session.ask_mailbox(|reply| MailboxMsg::Finish(job.clone(), ending.clone(), reply)).await;
+}
+
+async fn execute(session: &Arc<Session>) -> Result<serde_json::Value, Error> {
+    hooks::activate_method(session).await?;
+    executors::run(session).await
 }
 
 /// A session's tracing span, listed so that the sessions of its delegations can nest under it.
@@ -208,8 +185,8 @@ struct TaskSpan {
 impl TaskSpan {
     fn open(env: &Arc<Env>, job: &Job, profile: &Profile) -> Self {
         let parent = job.parent().and_then(|parent| lock(&env.spans).get(&parent).cloned());
-        let (task, root, agent) = (job.task(), job.row.root, &profile.name);
-        let span = tracing::info_span!(parent: parent.as_ref().and_then(Span::id), "task", %agent, %task, %root);
+        let task = job.task();
+        let span = tracing::info_span!(parent: parent.as_ref().and_then(Span::id), "task", agent = %profile.name, %task, root = %job.row.root);
         tracing::info!(parent: &span, from = %job.from, resumed = job.row.started, "session started");
         lock(&env.spans).insert(task, span.clone());
         Self { env: env.clone(), task, span }

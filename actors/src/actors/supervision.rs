@@ -1,6 +1,6 @@
 //! What every actor shares: how it is spawned, how it crashes, and when it is restarted.
 
-use std::{any::Any, collections::VecDeque, marker::PhantomData, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::VecDeque, marker::PhantomData, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use ractor::{Actor, ActorCell, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
@@ -12,8 +12,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    env::Env,
     ports::{ActorKind, INJECTED},
+    runtime::{Env, kill_children},
+    sync::panic_message,
 };
 
 /// One actor's state and behaviour. An `Err` or a panic crashes it, and its children with it.
@@ -58,7 +59,9 @@ impl<M: Send + 'static> Cx<M> {
     pub(crate) fn background(&mut self, work: impl Future<Output = ()> + Send + 'static) {
         let queue = self.background.get_or_insert_with(|| {
             let (queue, arrivals) = mpsc::unbounded_channel();
-            let (env, me, doomed) = (self.env.clone(), self.me.get_cell(), self.doomed.clone());
+            let env = self.env.clone();
+            let me = self.me.get_cell();
+            let doomed = self.doomed.clone();
             tokio::spawn(async move {
                 if let Err(panic) = AssertUnwindSafe(drive(&doomed, arrivals)).catch_unwind().await {
                     doomed.cancel();
@@ -135,9 +138,10 @@ impl<R: Role> Actor for Shell<R> {
         message: R::Msg,
         (role, cx): &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
-        let (env, doomed) = (cx.env.clone(), cx.doomed.clone());
+        let env = cx.env.clone();
+        let doomed = cx.doomed.clone();
         let work = async {
-            if cx.env.probe.as_ref().is_some_and(|probe| probe.panics(R::KIND)) {
+            if cx.env.ports.probe.as_ref().is_some_and(|probe| probe.panics(R::KIND)) {
                 // Unlike `panic!`, this keeps a sweep of thousands of faults off the terminal.
                 std::panic::resume_unwind(Box::new(INJECTED));
             }
@@ -177,7 +181,11 @@ async fn guard(
         }
     };
     doomed.cancel();
-    env.probe.iter().filter(|_| !env.halted.is_cancelled()).for_each(|probe| probe.crashed(&reason));
+    if let Some(probe) = &env.ports.probe
+        && !env.halted.is_cancelled()
+    {
+        probe.crashed(&reason);
+    }
     if me.try_get_supervisor().is_none() {
         env.halt(escalation("the node", &reason));
     }
@@ -186,25 +194,11 @@ async fn guard(
 }
 
 fn crash(env: &Env, actor: &ActorCell, reason: String) {
-    env.probe.iter().for_each(|probe| probe.crashed(&reason));
+    if let Some(probe) = &env.ports.probe {
+        probe.crashed(&reason);
+    }
     kill_children(actor);
     actor.stop(Some(reason));
-}
-
-/// Youngest first. Left to itself, ractor would use a hash map's order, which no seed can replay.
-pub(super) fn kill_children(parent: &ActorCell) {
-    let mut children = parent.get_children();
-    children.sort_by_key(|child| std::cmp::Reverse(child.get_id().pid()));
-    for child in children {
-        kill_children(&child);
-        child.kill();
-    }
-}
-
-/// What a caught panic said.
-pub fn panic_message(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-    text.unwrap_or("a panic without a message").into()
 }
 
 /// The error of a parent that gives up on a child.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use rhizo_schemas::fleet::Access;
 
-use super::{
-    Operation, Schema,
+use super::Operation;
+use crate::schema::{
+    Schema,
     typescript::{block, comment, key},
 };
 
@@ -20,7 +21,8 @@ type Aliases<'a> = BTreeMap<&'a String, &'a String>;
 pub(super) fn declarations<'a>(operations: impl IntoIterator<Item = &'a Operation>) -> String {
     let mut globals = Namespace::default();
     for operation in operations {
-        let (module, tool) = (&operation.module, operation.tool.name.as_str());
+        let module = &operation.module;
+        let tool = operation.tool.name.as_str();
         let (above, last) = tool.rsplit_once('.').filter(|_| !module.foreign).unwrap_or(("", tool));
         let names = module.name.split('.').chain(above.split_terminator('.'));
         let namespace = names.fold(&mut globals, |outer, name| outer.namespaces.entry(name).or_default());
@@ -52,7 +54,8 @@ fn method<'a>(name: &str, operation: &'a Operation, aliases: &mut Aliases<'a>) -
             &declared.text
         })
     };
-    let (input, output) = (type_of(&tool.input), tool.output.as_deref().map_or("any", &mut type_of));
+    let input = type_of(&tool.input);
+    let output = tool.output.as_deref().map_or("any", &mut type_of);
     let mut words = tool.description.clone();
     words.extend((tool.access == Access::Write).then_some(" @write"));
     words.extend(tool.confirm.then_some(" @confirm A person must allow it."));

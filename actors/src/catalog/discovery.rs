@@ -1,9 +1,6 @@
-//! The catalogue as one agent sees it, and the `catalog` module through which a script looks at it.
+//! The catalogue as one agent sees it.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use rhizo_schemas::{
     Error, ErrorCode,
@@ -12,14 +9,10 @@ use rhizo_schemas::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use super::{Lease, Operation, declare::declarations, rank::rank};
-use crate::{
-    CallContext, Module, Tool, fleet::Briefing, object_schema, rules::json::plain, transitions::directory::Profile,
-};
+use super::{Operation, Snapshot, declare::declarations, rank::rank};
+use crate::fleet::{Briefing, Module, Profile};
 
-const DEFAULT_DESCRIBE_BYTES: usize = 16 * 1024;
 const DEFAULT_PAGE: usize = 50;
 const DEFAULT_MATCHES: usize = 10;
 const MAX_SUMMARY_BYTES: usize = 200;
@@ -47,21 +40,6 @@ pub struct SearchInput {
     /// Default 10
     #[schemars(range(min = 1, max = 200))]
     pub limit: Option<usize>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct DescribeInput {
-    #[schemars(length(min = 1, max = 64))]
-    paths: Vec<String>,
-    /// Default 16384
-    #[schemars(range(min = 1, max = 262_144))]
-    max_bytes: Option<usize>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Described {
-    declarations: String,
 }
 
 /// An operation in a list.
@@ -93,80 +71,34 @@ pub struct Page {
     pub unavailable: BTreeMap<String, String>,
 }
 
-pub(crate) fn module() -> Module {
-    static MODULE: LazyLock<Module> = LazyLock::new(|| {
-        let text = json!({ "type": "string" });
-        let item =
-            object_schema(&json!({ "path": text, "description": text, "access": { "enum": ["read", "write"] } }));
-        let page = object_schema(&json!({ "items": { "items": item }, "next_cursor": { "type": ["string", "null"] } }));
-        let list = async |call: CallContext, input| Ok(call.catalog().list(&input));
-        let search = async |call: CallContext, input| Ok(call.catalog().search(&input));
-        let describe = async |call: CallContext, DescribeInput { paths, max_bytes }| {
-            let declarations = call.catalog().describe(&paths, max_bytes.unwrap_or(DEFAULT_DESCRIBE_BYTES))?;
-            Ok(Described { declarations })
-        };
-        let tools = [
-            Tool::new("list", "List the operations that you may call.", list)
-                .output_schema(page.clone())
-                .plain(|_, page| show_page(page)),
-            Tool::new("search", "Find operations by what they do, the best match first.", search)
-                .output_schema(page)
-                .plain(|_, page| show_page(page)),
-            Tool::new("describe", "Get the TypeScript declarations of operations, or of whole modules.", describe)
-                .returns::<Described>()
-                .plain(|_, described| plain(&described["declarations"])),
-        ];
-        tools.into_iter().fold(Module::new("catalog"), |module, tool| module.tool(tool.read_only().replay_safe()))
-    });
-    MODULE.clone()
-}
-
-fn show_page(page: &Value) -> String {
-    let mut lines = Vec::new();
-    for item in page["items"].as_array().into_iter().flatten() {
-        let description = plain(&item["description"]).replace('\n', " ");
-        lines.push(format!("{} ({}): {description}", plain(&item["path"]), plain(&item["access"])));
-    }
-    if lines.is_empty() {
-        lines.push("No operation matches.".into());
-    }
-    if page["next_cursor"].is_string() {
-        lines.push(format!("[There are more: go on with cursor {}.]", page["next_cursor"]));
-    }
-    for (module, reason) in page["unavailable"].as_object().into_iter().flatten() {
-        lines.push(format!("[`{module}` is unavailable: {}]", plain(reason)));
-    }
-    lines.join("\n")
-}
-
 /// The operations that one agent may call, in one revision.
 #[derive(Clone)]
 pub struct Catalog {
-    pub(crate) lease: Lease,
+    pub(crate) snapshot: Snapshot,
     /// `None` sees everything.
     viewer: Option<Arc<Profile>>,
 }
 
 impl Catalog {
-    pub(crate) fn new(lease: Lease, viewer: Option<Arc<Profile>>) -> Self {
-        Self { lease, viewer }
+    pub(crate) fn new(snapshot: Snapshot, viewer: Option<Arc<Profile>>) -> Self {
+        Self { snapshot, viewer }
     }
 
     pub(crate) fn access_to(&self, module: &Module) -> Access {
-        self.viewer.as_ref().map_or(Access::Write, |agent| agent.authority.access_to(module))
+        self.viewer.as_ref().map_or(Access::Write, |agent| agent.access_to(module))
     }
 
     /// The modules that it has any access to.
     pub(crate) fn modules(&self) -> impl Iterator<Item = (&Module, Access)> {
         let is_blind = self.viewer.as_ref().is_some_and(|agent| !agent.template.takes_images());
-        let usable = self.lease.modules.values().filter(move |module| !(is_blind && module.id == "images"));
+        let usable = self.snapshot.modules.values().filter(move |module| !(is_blind && module.id == "images"));
         usable.map(|module| (module.as_ref(), self.access_to(module))).filter(|(_, access)| *access > Access::None)
     }
 
     /// In order of path.
     pub(crate) fn granted(&self) -> impl Iterator<Item = &Operation> {
         let access: BTreeMap<&String, Access> = self.modules().map(|(module, access)| (&module.id, access)).collect();
-        self.lease.operations.values().filter_map(move |operation| {
+        self.snapshot.operations.values().filter_map(move |operation| {
             let access = *access.get(&operation.module.id)?;
             (access >= operation.tool.access).then(|| operation.seen_with(access))
         })
@@ -174,13 +106,13 @@ impl Catalog {
 
     /// What each module has to say of where an agent works, whether or not it is granted.
     pub(crate) fn briefings(&self) -> impl Iterator<Item = &Briefing> {
-        self.lease.modules.values().filter_map(|module| module.briefing.as_deref())
+        self.snapshot.modules.values().filter_map(|module| module.briefing.as_deref())
     }
 
     /// The operation, if it exists and may be called. A module that is not granted does not tell what it holds.
     pub(crate) fn authorise(&self, path: &str) -> Result<&Arc<Operation>, Error> {
-        let Some(module) = self.lease.module_of(path) else { return Err(self.unknown(path)) };
-        match (self.access_to(module), self.lease.get(path), self.lease.unavailable.get(&module.id)) {
+        let Some(module) = self.snapshot.module_of(path) else { return Err(self.unknown(path)) };
+        match (self.access_to(module), self.snapshot.get(path), self.snapshot.unavailable.get(&module.id)) {
             (Access::None, ..) => Err(self.denied(path, module, "\"read\"` or `\"write\"")),
             (access, Some(operation), _) if access >= operation.tool.access => Ok(operation),
             (_, Some(_), _) => Err(self.denied(path, module, "\"write\"")),
@@ -190,12 +122,12 @@ impl Catalog {
     }
 
     pub(crate) fn has_effects(&self, path: &str) -> bool {
-        self.lease.get(path).is_some_and(|operation| operation.tool.has_effects())
+        self.snapshot.get(path).is_some_and(|operation| operation.tool.has_effects())
     }
 
     fn denied(&self, path: &str, module: &Module, needed: &str) -> Error {
         let reason = match (&self.viewer, &module.shared_grant) {
-            (Some(agent), _) if !agent.authority.passes_gate(module) => "the host has closed that module to it".into(),
+            (Some(agent), _) if !agent.passes_gate(module) => "the host has closed that module to it".into(),
             (_, Some(owner)) => {
                 format!("that takes the grant `{owner} = {needed}`, and no lower one of `{}`", module.id)
             }
@@ -241,7 +173,7 @@ impl Catalog {
         };
         let unavailable = self
             .modules()
-            .filter_map(|(module, _)| Some((module.name.clone(), self.lease.unavailable.get(&module.id)?.clone())));
+            .filter_map(|(module, _)| Some((module.name.clone(), self.snapshot.unavailable.get(&module.id)?.clone())));
         Page { items: operations.map(item).collect(), next_cursor: None, unavailable: unavailable.collect() }
     }
 

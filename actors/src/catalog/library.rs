@@ -1,4 +1,4 @@
-//! A node's current revision, the sources that renew it, and the leases that keep an old one in use.
+//! A node's current revision, the sources that renew it, and the snapshots that keep an old one in use.
 
 use std::{
     collections::BTreeMap,
@@ -17,10 +17,8 @@ use tokio_util::{
 
 use super::revision::Revision;
 use crate::{
-    Module,
-    env::lock,
-    fleet::naming,
-    ports::{Listing, ToolSource},
+    fleet::{Listing, Module, ToolSource, naming},
+    sync::lock,
 };
 
 /// A source that failed is left alone for this long, and twice as long after each further failure.
@@ -35,7 +33,7 @@ pub(crate) type Warn = Arc<dyn Fn(Option<&str>, String) -> String + Send + Sync>
 
 pub(crate) struct Library {
     state: Arc<Mutex<State>>,
-    leases: TaskTracker,
+    snapshots: TaskTracker,
     closing: CancellationToken,
 }
 
@@ -63,12 +61,12 @@ struct Progress {
 
 /// A revision, and a hold on the sources behind it.
 #[derive(Clone)]
-pub(crate) struct Lease {
+pub(crate) struct Snapshot {
     revision: Arc<Revision>,
     _hold: TaskTrackerToken,
 }
 
-impl Deref for Lease {
+impl Deref for Snapshot {
     type Target = Revision;
 
     fn deref(&self) -> &Revision {
@@ -97,7 +95,8 @@ impl Progress {
 impl Feed {
     async fn list(self: Arc<Self>, state: &Mutex<State>, warn: Warn) {
         let mut progress = self.progress.lock().await;
-        let (id, version) = (&self.module.id, self.source.version());
+        let id = &self.module.id;
+        let version = self.source.version();
         if !progress.is_due(version) {
             return;
         }
@@ -109,7 +108,8 @@ impl Feed {
         let revision = Arc::make_mut(&mut state.revision);
         let warnings = match listing {
             Ok(Listing { tools, warnings }) => {
-                (progress.listed, progress.failures) = (Some(version), 0);
+                progress.listed = Some(version);
+                progress.failures = 0;
                 revision.put(self.module.clone(), tools);
                 warnings
             }
@@ -132,7 +132,7 @@ impl Feed {
 
 impl Library {
     pub(crate) fn new(modules: impl IntoIterator<Item = Module>) -> Self {
-        let library = Self { state: Arc::default(), leases: TaskTracker::new(), closing: CancellationToken::new() };
+        let library = Self { state: Arc::default(), snapshots: TaskTracker::new(), closing: CancellationToken::new() };
         library.replace(modules);
         library
     }
@@ -161,13 +161,13 @@ impl Library {
         Ok(())
     }
 
-    /// Brings the sources of the `wanted` modules up to date, and leases the result.
-    pub(crate) async fn lease(&self, wanted: impl Fn(&Module) -> bool, warn: impl Fn() -> Warn) -> Lease {
-        let hold = self.leases.token();
+    /// Brings the sources of the `wanted` modules up to date, and takes a snapshot of the result.
+    pub(crate) async fn snapshot(&self, wanted: impl Fn(&Module) -> bool, warn: impl Fn() -> Warn) -> Snapshot {
+        let hold = self.snapshots.token();
         let mut feeds: Vec<_> = lock(&self.state).feeds.values().cloned().collect();
         feeds.retain(|feed| wanted(&feed.module));
         join_all(feeds.into_iter().map(|feed| self.renew(feed, warn()))).await;
-        Lease { revision: lock(&self.state).revision.clone(), _hold: hold }
+        Snapshot { revision: lock(&self.state).revision.clone(), _hold: hold }
     }
 
     async fn renew(&self, feed: Arc<Feed>, warn: Warn) {
@@ -177,18 +177,19 @@ impl Library {
             Err(_) if has_failed => return,
             _ => {}
         }
-        let (state, closing) = (self.state.clone(), self.closing.clone());
+        let state = self.state.clone();
+        let closing = self.closing.clone();
         let listing = tokio::spawn(closing.run_until_cancelled_owned(async move { feed.list(&state, warn).await }));
         let _ = tokio::time::timeout(if has_failed { RETRY_PATIENCE } else { Duration::MAX }, listing).await;
     }
 
-    /// Waits for the leases, though no longer than `patience`, and then closes the sources.
+    /// Waits for the snapshots, though no longer than `patience`, and then closes the sources.
     pub(crate) async fn close(&self, patience: Duration) {
-        self.leases.close();
+        self.snapshots.close();
         self.closing.cancel();
         let feeds = std::mem::take(&mut lock(&self.state).feeds);
         if !feeds.is_empty() {
-            let _ = tokio::time::timeout(patience, self.leases.wait()).await;
+            let _ = tokio::time::timeout(patience, self.snapshots.wait()).await;
             join_all(feeds.values().map(|feed| feed.source.close())).await;
         }
     }
@@ -235,17 +236,17 @@ mod tests {
         (source.clone(), Library::new([Module::new("m").sourced(Vec::new(), move || source.clone())]))
     }
 
-    async fn lease(library: &Library) -> Lease {
-        library.lease(|_| true, || Arc::new(|_, text| text)).await
+    async fn snapshot(library: &Library) -> Snapshot {
+        library.snapshot(|_| true, || Arc::new(|_, text| text)).await
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_lease_keeps_its_revision_and_holds_off_closing() {
         let (source, library) = library();
-        let old = lease(&library).await;
+        let old = snapshot(&library).await;
         source.version.store(2, Relaxed);
-        let paths = |lease: &Lease| lease.operations.keys().cloned().collect::<Vec<_>>();
-        assert_eq!([paths(&lease(&library).await), paths(&old)], [["m.v2"], ["m.v0"]]);
+        let paths = |snapshot: &Snapshot| snapshot.operations.keys().cloned().collect::<Vec<_>>();
+        assert_eq!([paths(&snapshot(&library).await), paths(&old)], [["m.v2"], ["m.v0"]]);
 
         let mut closing = library.close(Duration::from_secs(60)).boxed();
         assert!(tokio::time::timeout(Duration::from_secs(30), &mut closing).await.is_err());
@@ -258,11 +259,11 @@ mod tests {
     async fn a_source_that_failed_is_asked_again_only_after_a_pause() {
         let (source, library) = library();
         source.version.store(1, Relaxed);
-        assert_eq!(lease(&library).await.unavailable["m"], "down");
+        assert_eq!(snapshot(&library).await.unavailable["m"], "down");
         source.version.store(2, Relaxed);
-        assert!(lease(&library).await.operations.is_empty());
+        assert!(snapshot(&library).await.operations.is_empty());
         tokio::time::sleep(FIRST_RETRY).await;
-        assert!(lease(&library).await.unavailable.is_empty() && lease(&library).await.get("m.v2").is_some());
+        assert!(snapshot(&library).await.unavailable.is_empty() && snapshot(&library).await.get("m.v2").is_some());
         assert_eq!(source.lists.load(Relaxed), 2);
     }
 
@@ -270,13 +271,13 @@ mod tests {
     async fn a_slow_retry_holds_up_one_pass_briefly_and_the_others_not_at_all() {
         let (source, library) = library();
         source.version.store(1, Relaxed);
-        lease(&library).await;
+        snapshot(&library).await;
         source.version.store(4, Relaxed);
         tokio::time::sleep(FIRST_RETRY).await;
         let began = Instant::now();
-        assert!(lease(&library).await.operations.is_empty() && lease(&library).await.operations.is_empty());
+        assert!(snapshot(&library).await.operations.is_empty() && snapshot(&library).await.operations.is_empty());
         assert_eq!(began.elapsed(), RETRY_PATIENCE);
         tokio::time::sleep(Duration::from_secs(3600)).await;
-        assert!(lease(&library).await.get("m.v4").is_some());
+        assert!(snapshot(&library).await.get("m.v4").is_some());
     }
 }

@@ -5,13 +5,9 @@ mod discovery;
 mod library;
 mod rank;
 mod revision;
-mod schema;
-mod typescript;
 
 pub use self::discovery::{Catalog, Item, ListInput, Page, SearchInput};
 pub(crate) use self::{
-    discovery::module,
-    library::{Lease, Library, Warn},
+    library::{Library, Snapshot, Warn},
     revision::Operation,
-    schema::Schema,
 };

@@ -22,12 +22,12 @@ const FILLERS: [&str; 24] = [
 ];
 
 /// An operation's words, each with its weighted count.
-pub(super) struct Terms {
+pub(super) struct SearchTerms {
     counts: BTreeMap<String, f64>,
     length: f64,
 }
 
-impl Terms {
+impl SearchTerms {
     pub(super) fn of(operation: &Operation) -> Self {
         let fields =
             [(&operation.tool.name, NAME_WEIGHT), (&operation.module.name, 1.0), (&operation.tool.description, 1.0)];

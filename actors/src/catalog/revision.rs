@@ -7,15 +7,15 @@ use std::{
 
 use rhizo_schemas::fleet::{Access, BUILT_IN_MODULES};
 
-use super::rank::Terms;
-use crate::{Module, Tool};
+use super::rank::SearchTerms;
+use crate::fleet::{Module, Tool};
 
 /// A tool in its module.
 pub(crate) struct Operation {
     pub(crate) path: String,
     pub(crate) module: Arc<Module>,
     pub(crate) tool: Tool,
-    terms: OnceLock<Terms>,
+    terms: OnceLock<SearchTerms>,
     for_readers: OnceLock<Option<Box<Self>>>,
 }
 
@@ -38,8 +38,8 @@ impl Operation {
         self.module.is_built_in()
     }
 
-    pub(super) fn terms(&self) -> &Terms {
-        self.terms.get_or_init(|| Terms::of(self))
+    pub(super) fn terms(&self) -> &SearchTerms {
+        self.terms.get_or_init(|| SearchTerms::of(self))
     }
 }
 

@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
+use rhizo_ledger::commands::OpenSurroundings;
 use rhizo_schemas::{Error, fleet::Access};
 
-use crate::{Workplace, calls::Work, fleet::Executor, ports::Message, transitions::admit::may_continue};
+use crate::{
+    fleet::{Executor, Workplace},
+    ports::Message,
+    session::Session,
+};
 
 const CHANGED: &str = "Note from Rhizo: since this conversation began, where you work has changed.";
 
@@ -17,26 +22,10 @@ pub(super) struct Surroundings {
 }
 
 impl Surroundings {
-    pub(super) async fn open(work: &Arc<Work>) -> Result<Self, Error> {
-        let now = describe(work).await;
-        let job = work.job.clone();
-        let fresh = now.clone();
-        let opening = work.env.transact(move |tx| {
-            if let Some(first) = tx.surroundings(job.row.session)? {
-                return Ok(first);
-            }
-            let earlier = job.options.continues.map(|task| tx.job(task)).transpose()?.flatten();
-            let inherited = match earlier {
-                Some(earlier) if may_continue(tx, &earlier, job.row.sender.member, job.row.id.agent) => {
-                    tx.surroundings(earlier.session)?
-                }
-                _ => None,
-            };
-            let first = inherited.unwrap_or(fresh);
-            tx.store_surroundings(job.row.session, &first)?;
-            Ok(first)
-        });
-        Ok(Self { first: opening.await?, now })
+    pub(super) async fn open(session: &Arc<Session>) -> Result<Self, Error> {
+        let now = describe(session).await;
+        let first = session.env.commit(OpenSurroundings { job: session.job.clone(), now: now.clone() }).await?;
+        Ok(Self { first, now })
     }
 
     pub(super) fn for_system_prompt(&self) -> &str {
@@ -46,7 +35,7 @@ impl Surroundings {
     /// A note of what has changed, unless the conversation has it already.
     pub(super) fn news(&self, messages: &[Message]) -> Option<String> {
         let told = messages.iter().rev().find_map(|message| match message {
-            Message::User { text } if text.starts_with(CHANGED) => Some(text),
+            Message::User { text, .. } if text.starts_with(CHANGED) => Some(text),
             _ => None,
         });
         let mut note = CHANGED.to_owned();
@@ -65,25 +54,25 @@ impl Surroundings {
 }
 
 /// The date, and what each module says of itself to this agent. One fact stands on each line.
-pub(super) async fn describe(work: &Work) -> String {
-    let catalog = work.catalog(|_| false).await;
-    let is_outside = matches!(work.profile.template.executor, Executor::Outside(..));
+pub(super) async fn describe(session: &Session) -> String {
+    let catalog = session.catalog(|_| false).await;
+    let is_outside = matches!(session.profile.template.executor, Executor::Outside(..));
     let grant = |id: &str| catalog.modules().find(|(module, _)| module.id == id).map_or(Access::None, |found| found.1);
     let workplace = Workplace {
         // An outside agent has tools of its own, which no grant limits.
         files: if is_outside { Access::Write } else { grant("files") },
         shell: if is_outside { Access::None } else { grant("shell") },
         has_own_tools: is_outside,
-        folder: work.profile.authority.grants.folders.last().map(|folder| folder.as_path()),
-        leased: work.leased.get(),
-        is_given: work.job.place.as_ref().is_some_and(|place| place.id != work.job.first),
-        others_have_worktrees: work.env.in_force().has_worktrees,
+        folder: session.profile.authority.grants.folders.last().map(|folder| folder.as_path()),
+        leased: session.leased.get(),
+        is_given: session.job.workspace.as_ref().is_some_and(|workspace| workspace.id != session.job.first),
+        others_have_worktrees: session.env.fleet().has_worktrees,
     };
-    let mut text = format!("Where you work:\n- Today is {:.10} (UTC).", work.env.clock.now().to_string());
+    let mut text = format!("Where you work:\n- Today is {:.10} (UTC).", session.env.clock.now().to_string());
     for briefing in catalog.briefings() {
         for fact in briefing(&workplace) {
             text += &format!("\n- {}", fact.replace(char::is_control, " "));
         }
     }
-    work.env.redactor().text(text)
+    session.env.redactor().text(text)
 }

@@ -2,18 +2,24 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use rhizo_ledger::{
+    Template, TemplateKind,
+    rules::{authority::Authority, json},
+};
 use rhizo_schemas::{
     Error, ErrorCode, Spend,
     fleet::{Access, AgentLimits, Allowance, Cache, Dollars, Expose, Price, Reasoning, Span, Workspace},
 };
+use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use super::OutsideAgent;
 use crate::{
-    Context,
-    ports::{Model, ModelInfo, Outsider},
-    rules::json,
+    handles::{AgentRef, BoxError, Context},
+    ports::{Model, ModelInfo},
+    schema::Schema,
 };
 
 pub(crate) type HandlerFn = dyn Fn(Context, Value) -> BoxFuture<'static, Result<Value, Error>> + Send + Sync;
@@ -25,7 +31,7 @@ pub(crate) enum Executor {
     Handler(Arc<HandlerFn>),
     Model(Arc<dyn Model>),
     /// With what one run of it counts as.
-    Outside(Arc<dyn Outsider>, Spend),
+    Outside(Arc<dyn OutsideAgent>, Spend),
     /// The operator runs only its own `exec` passes.
     Operator,
 }
@@ -54,12 +60,23 @@ pub(crate) struct Choice {
 }
 
 /// A named member of a [`Fleet`](crate::Fleet), driven by a Rust handler, a script or a model.
+///
+/// ```
+/// use rhizo::{Agent, Context};
+///
+/// let counter = Agent::handler("counter", async |_: Context, text: String| Ok(text.split_whitespace().count()))
+///     .description("Counts the words of a text")
+///     .concurrency(16)
+///     .replay_safe();
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Agent {
     pub(crate) name: String,
     pub(crate) executor: Executor,
     pub(crate) description: String,
+    /// What the agent takes, if that is typed.
+    pub(crate) input: Option<Arc<Schema>>,
     pub(crate) concurrency: u32,
     pub(crate) grants: BTreeMap<String, Access>,
     pub(crate) folder: Option<PathBuf>,
@@ -79,6 +96,7 @@ impl Agent {
             name: name.into(),
             executor,
             description: String::new(),
+            input: None,
             concurrency: 4,
             grants: BTreeMap::new(),
             folder: None,
@@ -111,6 +129,41 @@ impl Agent {
         Self::new(name, Executor::Handler(Arc::new(typed)))
     }
 
+    /// A [handler](Self::handler) in which `?` works on any error.
+    ///
+    /// An [`Error`] keeps its code. Any other error fails the task with `OperationFailed`, and its sources become causes.
+    ///
+    /// ```
+    /// use rhizo::{Agent, Context};
+    ///
+    /// let locator = Agent::fallible("locator", async |_: Context, address: String| {
+    ///     let address: std::net::IpAddr = address.parse()?;
+    ///     Ok(address.is_loopback())
+    /// });
+    /// ```
+    pub fn fallible<I, O, F, Fut>(name: impl Into<String>, handler: F) -> Self
+    where
+        I: DeserializeOwned,
+        O: Serialize,
+        F: Fn(Context, I) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        Self::handler(name, move |context, input| handler(context, input).map_err(Error::from))
+    }
+
+    /// A [fallible](Self::fallible) handler with the name and the types of an [`AgentRef`].
+    ///
+    /// A model that may delegate to the agent is shown the schema of its input.
+    pub fn typed<I, O, F, Fut>(agent: AgentRef<I, O>, handler: F) -> Self
+    where
+        I: DeserializeOwned + JsonSchema,
+        O: Serialize,
+        F: Fn(Context, I) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        Self { input: Some(Schema::of_input::<I>()), ..Self::fallible(agent.name(), handler) }
+    }
+
     /// An agent whose work is JavaScript: the body of an async function that sees `task`.
     pub fn script(name: impl Into<String>, source: impl Into<Arc<str>>) -> Self {
         Self::new(name, Executor::Script(source.into()))
@@ -119,21 +172,6 @@ impl Agent {
     /// An agent driven by a model.
     pub fn model(name: impl Into<String>, model: impl Model + 'static) -> Self {
         Self::new(name, Executor::Model(Arc::new(model)))
-    }
-
-    /// An agent that is another program. Each run is admitted on these estimates.
-    #[doc(hidden)]
-    pub fn outside(name: impl Into<String>, program: impl Outsider + 'static, tokens: u32, cost_usd: Dollars) -> Self {
-        let (input_tokens, output_tokens) = ((tokens - tokens / 10).into(), (tokens / 10).into());
-        let estimate = Spend {
-            requests: 1,
-            input_tokens,
-            output_tokens,
-            nano_usd: cost_usd.nano(),
-            unpriced: false,
-            estimated: true,
-        };
-        Self::new(name, Executor::Outside(Arc::new(program), estimate))
     }
 
     /// What the other agents are told of it.
@@ -192,12 +230,6 @@ impl Agent {
         self
     }
 
-    /// Takes its limits from a fleet file.
-    #[doc(hidden)]
-    pub fn limits(self, limits: AgentLimits) -> Self {
-        Self { limits, ..self }
-    }
-
     /// What its model is told before any task.
     pub fn instructions(mut self, instructions: impl Into<String>) -> Self {
         self.model.instructions = instructions.into();
@@ -240,8 +272,10 @@ impl Agent {
     pub fn allowance(mut self, change: impl FnOnce(&mut Allowance)) -> Self {
         let mut allowance = self.limits.allowance();
         change(&mut allowance);
-        (self.limits.requests, self.limits.tokens) = (allowance.requests, allowance.tokens);
-        (self.limits.cost_usd, self.limits.per) = (allowance.cost_usd.map(Dollars), Some(Span(allowance.per)));
+        self.limits.requests = allowance.requests;
+        self.limits.tokens = allowance.tokens;
+        self.limits.cost_usd = allowance.cost_usd.map(Dollars);
+        self.limits.per = Some(Span(allowance.per));
         self
     }
 
@@ -298,8 +332,36 @@ impl Agent {
         choices
     }
 
+    /// What the ledger has to know of the agent.
+    pub(crate) fn template(&self) -> Template {
+        let mut authority = Authority::new(&self.name, &self.grants, self.folder.as_deref());
+        authority.workspace = self.workspace;
+        authority.addressees = self.delegates_to.as_ref().map(|names| names.iter().cloned().collect());
+        Template {
+            kind: self.kind(),
+            description: self.description.clone(),
+            input: self.input.as_ref().map(|schema| schema.json().clone()),
+            remote: self.remote,
+            authority,
+            limits: self.limits.clone(),
+        }
+    }
+
+    fn kind(&self) -> TemplateKind {
+        match self.executor {
+            Executor::Model(_) => TemplateKind::Model,
+            Executor::Outside(..) => TemplateKind::Outside,
+            Executor::Script(_) | Executor::Handler(_) | Executor::Operator => TemplateKind::Code,
+        }
+    }
+
     pub(crate) fn converses(&self) -> bool {
-        matches!(self.executor, Executor::Model(_) | Executor::Outside(..))
+        self.kind().converses()
+    }
+
+    /// Whether a session of the agent is lost if it is cut off.
+    pub(crate) fn runs_once(&self) -> bool {
+        matches!(self.executor, Executor::Handler(_) | Executor::Outside(..)) && !self.replay_safe
     }
 
     /// Whether images may be collected for it. Only a model can object to one.

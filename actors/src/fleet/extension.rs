@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use rhizo_schemas::{Capability, Manifest, fleet::Access};
+use rhizo_schemas::{Capability, Error, ErrorCode, Manifest};
 use serde_json::{Value, json};
 
-use super::{Fleet, Module, Tool};
-use crate::CallContext;
+use super::{Module, Tool};
+use crate::handles::CallContext;
 
 /// One activation of an extension.
 #[derive(Debug)]
@@ -28,6 +28,14 @@ impl Extension {
         self.capabilities.contains(&capability)
     }
 
+    pub(crate) fn require(&self, capability: Capability) -> Result<(), Error> {
+        if self.may(capability) {
+            return Ok(());
+        }
+        let message = format!("the extension `{}` lacks the capability `{capability}`", self.name);
+        Err(Error::new(ErrorCode::Denied, message).ran(false))
+    }
+
     pub(crate) fn is_for(&self, agent: &str) -> bool {
         self.agents.as_ref().map_or(agent != "operator", |agents| agents.contains(agent))
     }
@@ -36,8 +44,11 @@ impl Extension {
     pub(super) fn module(&self) -> Option<Module> {
         let (manifest, _) = self.code.as_ref().ok().filter(|(manifest, _)| !manifest.tools.is_empty())?;
         let tools = manifest.tools.iter().map(|(name, tool)| {
-            let (extension, own) = (self.name.clone(), name.to_string());
-            let run = move |call: CallContext, input: Value| call.extension_tool(extension.clone(), own.clone(), input);
+            let names = Arc::new((self.name.clone(), name.to_string()));
+            let run = move |call: CallContext, input: Value| {
+                let names = names.clone();
+                async move { call.host.run_extension_tool(&call.key, &names.0, &names.1, input).await }
+            };
             let schema = tool.input.clone().unwrap_or_else(|| json!({ "type": "object" }));
             Tool::new(name.as_str(), &tool.description, run).input_schema(schema).replay_safe().in_order()
         });
@@ -46,20 +57,5 @@ impl Extension {
         Some(
             tools.fold(Module::new(&self.name).description(&manifest.description).gate(move |_| is_open), Module::tool),
         )
-    }
-}
-
-impl Fleet {
-    /// Adds an extension, for those of the agents added so far that it names.
-    #[doc(hidden)]
-    pub fn extension(mut self, extension: Extension) -> Self {
-        if let Some(module) = extension.module() {
-            for agent in self.agents.iter_mut().filter(|agent| extension.is_for(&agent.name)) {
-                Arc::make_mut(agent).grants.entry(extension.name.clone()).or_insert(Access::Write);
-            }
-            self.modules.push(module);
-        }
-        self.extensions.push(Arc::new(extension));
-        self
     }
 }

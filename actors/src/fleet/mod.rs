@@ -1,47 +1,57 @@
 //! What a node runs: agents, tools and limits. A fleet file and Rust code both end up here.
 
 mod agent;
+pub mod assembly;
+mod check;
 mod extension;
 mod module;
 pub(crate) mod naming;
-mod outline;
+mod outside;
+mod profile;
+mod source;
 mod tool;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use rhizo_schemas::{
-    Error, ErrorCode, Name,
-    fleet::{Access, BUILT_IN_MODULES, Expose, Limits, Workspace},
-    text::suggest,
-};
+use rhizo_schemas::fleet::Limits;
 use serde_json::Value;
 
-pub(crate) use self::module::Briefing;
 pub use self::{
     agent::Agent,
+    assembly::{AgentOutline, Outline},
+    check::Flaw,
     extension::Extension,
     module::{Module, Workplace},
     naming::is_free_global,
-    outline::{AgentOutline, Outline},
-    tool::{Clearance, Tool},
+    outside::OutsideAgent,
+    source::{Listing, ToolSource},
+    tool::{ApprovalNeed, Tool},
 };
 pub(crate) use self::{
-    agent::{Choice, Executor, ModelSettings},
-    module::gather,
+    agent::{Choice, Executor},
+    module::Briefing,
+    profile::Profile,
     tool::{Invoke, Nature},
 };
 use crate::{
-    CallContext,
-    rules::{authority::relative_path, redact::Redactor},
+    handles::{CallContext, TypeMap},
+    rules::redact::Redactor,
 };
 
 pub(crate) type Guard = Arc<dyn Fn(&CallContext, &Value) -> Result<(), String> + Send + Sync>;
 
 /// Agents, their tools and their limits. The same fleet runs in production and in a simulation.
+///
+/// ```
+/// use rhizo::{Access, Agent, CallContext, Context, Fleet, Tool};
+/// use serde_json::{Value, json};
+///
+/// let rate = Tool::new("bank.rate", "Today's rate.", async |_: CallContext, _: Value| Ok(1.07));
+/// let teller = Agent::handler("teller", async |cx: Context, euros: f64| {
+///     Ok(euros * cx.call::<f64>("bank.rate", json!({})).await?)
+/// });
+/// let fleet = Fleet::new().tool(rate.read_only()).agent(teller.grant("bank", Access::Read));
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Fleet {
@@ -54,6 +64,7 @@ pub struct Fleet {
     redactor: Redactor,
     pub(crate) instructions: String,
     pub(crate) limits: Limits,
+    pub(crate) state: TypeMap,
     /// Whether a name that is none of its agents' may be found on another node.
     is_in_mesh: bool,
 }
@@ -61,27 +72,6 @@ pub struct Fleet {
 impl fmt::Debug for Fleet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Fleet").field("agents", &self.agents).field("modules", &self.modules()).finish_non_exhaustive()
-    }
-}
-
-/// Something wrong with a fleet.
-#[derive(Debug)]
-pub struct Flaw {
-    /// Where it would be in a fleet file, such as `agents`, `lead`, `folder`.
-    pub path: Vec<String>,
-    /// What is wrong.
-    pub message: String,
-}
-
-impl Flaw {
-    fn at(path: &[&str], message: impl Into<String>) -> Self {
-        Self { path: path.iter().map(|&segment| segment.into()).collect(), message: message.into() }
-    }
-}
-
-impl From<Flaw> for Error {
-    fn from(flaw: Flaw) -> Self {
-        Self::new(ErrorCode::InvalidConfig, format!("`{}`: {}", flaw.path.join("."), flaw.message))
     }
 }
 
@@ -106,6 +96,25 @@ impl Fleet {
     /// Adds a module of tools.
     pub fn module(mut self, module: impl Into<Module>) -> Self {
         self.modules.push(module.into());
+        self
+    }
+
+    /// Shares a value with every handler and tool, which get it by its type. It replaces any other of that type.
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicU32, Ordering};
+    ///
+    /// use rhizo::{Agent, Context, Fleet};
+    ///
+    /// struct Visits(AtomicU32);
+    ///
+    /// let counter = Agent::handler("counter", async |cx: Context, (): ()| {
+    ///     Ok(cx.state::<Visits>()?.0.fetch_add(1, Ordering::Relaxed))
+    /// });
+    /// let fleet = Fleet::new().state(Visits(AtomicU32::new(0))).agent(counter);
+    /// ```
+    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.state.insert(Arc::new(value));
         self
     }
 
@@ -150,7 +159,7 @@ impl Fleet {
 
     /// Its modules, with the loose tools put into theirs.
     pub(crate) fn modules(&self) -> Vec<Module> {
-        gather(self.modules.clone(), self.tools.iter().cloned())
+        module::gather(self.modules.clone(), self.tools.iter().cloned())
     }
 
     pub(crate) fn redactor(&self) -> Redactor {
@@ -160,14 +169,10 @@ impl Fleet {
             _ => agent.models().iter().flat_map(|choice| choice.model.secrets()).collect(),
         });
         let of_modules = self.modules.iter().flat_map(|module| module.secrets.clone());
-        of_models.chain(of_modules).for_each(|secret| redactor.add_secret(secret));
+        for secret in of_models.chain(of_modules) {
+            redactor.add_secret(secret);
+        }
         redactor
-    }
-
-    /// Says that there are other nodes.
-    #[doc(hidden)]
-    pub fn in_mesh(self, is_in_mesh: bool) -> Self {
-        Self { is_in_mesh, ..self }
     }
 
     /// Changes the limits.
@@ -180,110 +185,4 @@ impl Fleet {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.agents.iter().map(|agent| agent.name.as_str())
     }
-
-    /// The first agent whose settings need a workspace.
-    #[doc(hidden)]
-    pub fn first_with_files(&self) -> Option<&str> {
-        let wants = |agent: &Agent| {
-            agent.folder.is_some() || ["files", "shell"].iter().any(|id| agent.grants.get(*id) > Some(&Access::None))
-        };
-        self.agents.iter().find(|agent| wants(agent)).map(|agent| agent.name.as_str())
-    }
-
-    /// The first agent that has a workspace of its own.
-    #[doc(hidden)]
-    pub fn first_with_place(&self) -> Option<&str> {
-        self.agents.iter().find(|agent| agent.workspace != Workspace::Project).map(|agent| agent.name.as_str())
-    }
-
-    /// Finds the first thing that would keep this fleet from working.
-    #[doc(hidden)]
-    pub fn check(&self, has_engine: bool) -> Result<(), Flaw> {
-        check_limits(&[], &self.limits)?;
-        let modules = self.modules();
-        naming::check(&modules.iter().collect::<Vec<_>>())?;
-        let mut names = BTreeSet::new();
-        if let Some(twice) = self.names().find(|name| !names.insert(*name)) {
-            return Err(Flaw::at(&["agents", twice], "two agents have this name; rename one"));
-        }
-        self.agents.iter().try_for_each(|agent| self.check_agent(agent, &names, &modules, has_engine))
-    }
-
-    fn check_agent(
-        &self,
-        agent: &Agent,
-        names: &BTreeSet<&str>,
-        modules: &[Module],
-        has_engine: bool,
-    ) -> Result<(), Flaw> {
-        let flaw = |keys: &[&str], message: &str| Err(Flaw::at(&[&["agents", &agent.name], keys].concat(), message));
-        match agent.name.parse::<Name>() {
-            Err(error) => return flaw(&[], &error.message),
-            Ok(name) if name.is_operator() => return flaw(&[], "that name is kept for you; choose another"),
-            Ok(_) => {}
-        }
-        if agent.description.len() > 4096 {
-            return flaw(&["description"], "must be at most 4 KiB; put the rest in the instructions");
-        }
-        if agent.concurrency == 0 {
-            return flaw(&["concurrency"], "must be at least 1");
-        }
-        if agent.folder.as_deref().is_some_and(|folder| relative_path(folder).is_none()) {
-            return flaw(&["folder"], "must be a relative path inside the workspace");
-        }
-        if !agent.setup.is_empty() && agent.workspace == Workspace::Project {
-            return flaw(&["setup"], "is only for a `workspace` that is \"worktree\" or \"fresh\"");
-        }
-        let known = |name: &str| self.is_in_mesh || name.contains('@') || name == "operator" || names.contains(name);
-        if let Some(unknown) = agent.delegates_to.iter().flatten().find(|name| !known(name)) {
-            return flaw(
-                &["delegates_to"],
-                &format!("no agent is named `{unknown}`; {}", suggest(unknown, self.names())),
-            );
-        }
-        let modules = || BUILT_IN_MODULES.into_iter().chain(modules.iter().map(|module| module.id.as_str()));
-        if let Some(unknown) = agent.grants.keys().find(|module| modules().all(|known| known != *module)) {
-            let modules: BTreeSet<&str> = modules().collect();
-            return flaw(&["tools", unknown], &format!("no such module; {}", suggest(unknown, modules)));
-        }
-        let limits = agent.limits.table().over(self.limits);
-        check_limits(&["agents", &agent.name], &limits)?;
-        let needs_engine = "needs JavaScript: turn on the `js` feature";
-        match &agent.executor {
-            Executor::Script(_) if !has_engine => flaw(&["script"], needs_engine),
-            Executor::Model(_) if agent.model.expose == Expose::Code && !has_engine => flaw(&["expose"], needs_engine),
-            Executor::Model(_) => {
-                let has_dollar_limit =
-                    limits.cost_usd.or(limits.mesh.cost_usd).or(agent.limits.allowance().cost_usd).is_some();
-                for (place, Choice { info, .. }) in agent.models().iter().enumerate() {
-                    if has_dollar_limit && info.tariffs.is_empty() {
-                        let model = info.name.as_ref().map_or("this model".into(), |name| format!("`{name}`"));
-                        let key = if place == 0 { "model" } else { "fallback" };
-                        return flaw(&[key], &format!("a limit in dollars needs the `price` of {model}"));
-                    }
-                    if info.tariffs.iter().any(|tariff| !tariff.price.is_valid()) {
-                        return flaw(&["price"], "must not be negative");
-                    }
-                }
-                Ok(())
-            }
-            _ if !agent.fallback.is_empty() => flaw(&["fallback"], "it is only for an agent with a model"),
-            Executor::Outside(..)
-                if ModelSettings { instructions: String::new(), ..agent.model.clone() } == ModelSettings::default() =>
-            {
-                Ok(())
-            }
-            _ if agent.model != ModelSettings::default() => flaw(
-                &[],
-                "`instructions`, `expose`, `reasoning` and other settings of a model are only for an agent with a model",
-            ),
-            _ => Ok(()),
-        }
-    }
-}
-
-fn check_limits(table: &[&str], limits: &Limits) -> Result<(), Flaw> {
-    let Some((key, message)) = limits.flaw() else { return Ok(()) };
-    let path: Vec<&str> = table.iter().copied().chain(["limits"]).chain(key.split('.')).collect();
-    Err(Flaw::at(&path, message))
 }

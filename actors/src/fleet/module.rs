@@ -4,16 +4,16 @@ use std::{fmt, path::Path, sync::Arc};
 
 use rhizo_schemas::fleet::{Access, BUILT_IN_MODULES};
 
-use crate::{
-    Tool,
-    ports::{Leased, ToolSource},
-};
+use super::{Tool, ToolSource};
+use crate::ports::Leased;
 
 type Gate = dyn Fn(&str) -> bool + Send + Sync;
 type OpenSource = dyn Fn() -> Arc<dyn ToolSource> + Send + Sync;
 pub(crate) type Briefing = dyn Fn(&Workplace<'_>) -> Vec<String> + Send + Sync;
 
 /// Where a session works, for a module to describe to its model.
+#[derive(Debug)]
+#[non_exhaustive]
 pub struct Workplace<'a> {
     /// Its grant for `files`.
     pub files: Access,
@@ -32,6 +32,14 @@ pub struct Workplace<'a> {
 }
 
 /// Tools that are granted together, and that scripts reach through one name.
+///
+/// ```
+/// use rhizo::{CallContext, Module, Tool};
+/// use serde_json::Value;
+///
+/// let count = Tool::new("count", "Count the open tickets.", async |_: CallContext, _: Value| Ok(3));
+/// let tickets = Module::new("tickets").description("The help desk").tool(count.read_only().replay_safe());
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Module {
@@ -95,13 +103,11 @@ impl Module {
     }
 
     /// Takes its tools from a source that each node opens for itself. `secrets` are what that source is given.
-    #[doc(hidden)]
     pub fn sourced(self, secrets: Vec<String>, open: impl Fn() -> Arc<dyn ToolSource> + Send + Sync + 'static) -> Self {
         Self { source: Some(Arc::new(open)), foreign: true, secrets, ..self }
     }
 
     /// Adds facts, a sentence or two each, to what every model is told of where it works.
-    #[doc(hidden)]
     pub fn briefing(self, facts: impl Fn(&Workplace<'_>) -> Vec<String> + Send + Sync + 'static) -> Self {
         Self { briefing: Some(Arc::new(facts)), ..self }
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rhizo_schemas::{Name, fleet::BUILT_IN_MODULES, text::suggest};
 
 use super::{Flaw, Module};
+use crate::schema::typescript::is_identifier;
 
 /// JavaScript's own words, and the globals that a script already has.
 const TAKEN: &str = "arguments async await break case catch class const continue debugger default delete do else enum \
@@ -15,11 +16,6 @@ const TAKEN: &str = "arguments async await break case catch class const continue
     structuredClone task unescape __proto__ Array ArrayBuffer BigInt Boolean Date Error Function Infinity Int32Array \
     Iterator JSON Map Math NaN Number Object Promise Proxy RangeError Reflect RegExp Set String Symbol TextDecoder \
     TextEncoder TypeError Uint8Array WeakMap WeakSet";
-
-pub(crate) fn is_identifier(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|character| character.is_ascii_alphanumeric() || "_$".contains(character))
-}
 
 /// Whether a module can be a script's global of this name.
 pub fn is_free_global(name: &str) -> bool {

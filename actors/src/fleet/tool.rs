@@ -2,13 +2,17 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use rhizo_ledger::rules::json;
 use rhizo_schemas::{Error, ErrorCode, Review, fleet::Access};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{CallContext, catalog::Schema, rules::json};
+use crate::{
+    handles::{BoxError, CallContext},
+    schema::Schema,
+};
 
 /// A call whose input has been checked.
 pub(crate) type Invoke = Box<dyn FnOnce(CallContext) -> BoxFuture<'static, Result<Value, Error>> + Send>;
@@ -17,13 +21,17 @@ type Render = dyn Fn(&Value) -> String + Send + Sync;
 
 type Plain = dyn Fn(&Value, &Value) -> String + Send + Sync;
 
-type Clear = dyn Fn(&CallContext, &Value) -> Result<Clearance, Error> + Send + Sync;
+type ApprovalPolicy = dyn Fn(&CallContext, &Value) -> Result<ApprovalNeed, Error> + Send + Sync;
 
-/// What one call needs of a person.
-pub enum Clearance {
+/// What one call needs of a person, as a [policy](Tool::approval_policy) decides.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum ApprovalNeed {
     /// Nothing.
-    Free,
-    /// An answer.
+    None,
+    /// Leave to make this call.
+    Confirm,
+    /// An answer to the input's `question`, which the tool gets as its [decision](CallContext::decision).
     Question,
     /// Leave to run this command, unless the saved rule with this id gives it.
     Escape(Box<Review>, Option<String>),
@@ -38,13 +46,28 @@ pub(crate) enum Nature {
     Outside,
     /// In the ledger, which makes it idempotent by the call's key.
     Ledger,
-    /// The same, and it waits for a reply.
+    /// In the ledger too, and the call waits for a reply.
     Wait,
 }
 
 /// An operation that scripts, models and handlers can call.
 ///
 /// Unless labelled otherwise, it needs a `write` grant and is never started twice.
+///
+/// ```
+/// use rhizo::{CallContext, Tool};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Lookup {
+///     /// The part's number
+///     part: u32,
+/// }
+///
+/// let stock = Tool::new("stock.count", "How many of a part are in stock.", async |_: CallContext, asked: Lookup| {
+///     Ok(if asked.part == 7 { 120 } else { 0 })
+/// });
+/// let stock = stock.read_only().replay_safe().returns::<u32>();
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Tool {
@@ -53,7 +76,7 @@ pub struct Tool {
     pub(crate) access: Access,
     pub(crate) replay_safe: bool,
     pub(crate) confirm: bool,
-    pub(crate) clear: Option<Arc<Clear>>,
+    pub(crate) approval_policy: Option<Arc<ApprovalPolicy>>,
     /// A session's calls of it run one after another, in the order made.
     pub(crate) in_order: bool,
     pub(crate) timeout: Option<Duration>,
@@ -81,7 +104,8 @@ impl Tool {
     {
         let run = Arc::new(run);
         let bind = move |input: Value| {
-            let (run, input) = (run.clone(), json::from_value(input, ErrorCode::InvalidInput, "the input")?);
+            let run = run.clone();
+            let input = json::from_value(input, ErrorCode::InvalidInput, "the input")?;
             let invoke = |context| async move { json::to_value(&run(context, input).await?, ErrorCode::InvalidOutput) };
             Ok(Box::new(move |context| invoke(context).boxed()) as Invoke)
         };
@@ -91,7 +115,7 @@ impl Tool {
             access: Access::Write,
             replay_safe: false,
             confirm: false,
-            clear: None,
+            approval_policy: None,
             in_order: false,
             timeout: None,
             nature: Nature::Outside,
@@ -104,6 +128,19 @@ impl Tool {
         }
     }
 
+    /// A [tool](Self::new) in which `?` works on any error.
+    ///
+    /// An [`Error`] keeps its code. Any other error fails the call with `OperationFailed`, and its sources become causes.
+    pub fn fallible<I, O, F, Fut>(name: impl Into<String>, description: impl Into<String>, run: F) -> Self
+    where
+        I: DeserializeOwned + JsonSchema + Send + 'static,
+        O: Serialize,
+        F: Fn(CallContext, I) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        Self::new(name, description, move |call, input| run(call, input).map_err(Error::from))
+    }
+
     /// Checks and declares its input by this JSON Schema, instead of its type's.
     pub fn input_schema(self, schema: Value) -> Self {
         Self { input: Schema::raw(schema), ..self }
@@ -114,7 +151,7 @@ impl Tool {
         Self { output: Some(Schema::of_output::<T>()), ..self }
     }
 
-    /// The same, by a JSON Schema.
+    /// Declares its result to fit this JSON Schema.
     pub fn output_schema(self, schema: Value) -> Self {
         Self { output: Some(Schema::raw(schema)), ..self }
     }
@@ -146,13 +183,11 @@ impl Tool {
     }
 
     /// Words a result, given the call's input, for a model that has called it directly.
-    #[doc(hidden)]
     pub fn plain(self, plain: impl Fn(&Value, &Value) -> String + Send + Sync + 'static) -> Self {
         Self { plain: Some(Arc::new(plain)), ..self }
     }
 
     /// Gives an agent with only a `read` grant this description, and an input without this field.
-    #[doc(hidden)]
     pub fn for_readers(self, description: impl Into<String>, without: &'static str) -> Self {
         Self { for_readers: Some((description.into(), without)), ..self }
     }
@@ -166,26 +201,25 @@ impl Tool {
     }
 
     /// Decides for each call, after the guards, whether it needs a person.
-    #[doc(hidden)]
-    pub fn clearance(
+    pub fn approval_policy(
         self,
-        clear: impl Fn(&CallContext, &Value) -> Result<Clearance, Error> + Send + Sync + 'static,
+        policy: impl Fn(&CallContext, &Value) -> Result<ApprovalNeed, Error> + Send + Sync + 'static,
     ) -> Self {
-        Self { clear: Some(Arc::new(clear)), ..self }
+        Self { approval_policy: Some(Arc::new(policy)), ..self }
     }
 
     /// Says that it bounds its own time, which does not count against its pass.
-    #[doc(hidden)]
     pub fn self_timed(self) -> Self {
         self.timeout(Duration::from_secs(365 * 24 * 60 * 60))
     }
 
-    pub(crate) fn in_order(self) -> Self {
+    /// Has a session's calls of such tools run one after another, in the order made.
+    pub fn in_order(self) -> Self {
         Self { in_order: true, ..self }
     }
 
     pub(crate) fn may_ask(&self) -> bool {
-        self.confirm || self.clear.is_some()
+        self.confirm || self.approval_policy.is_some()
     }
 
     pub(crate) fn of_nature(self, nature: Nature) -> Self {

@@ -77,6 +77,16 @@ pub struct Start {
     pub edition: u32,
 }
 
+impl Input {
+    /// What a script is told when its call of this number has ended.
+    pub fn answer(id: u32, answer: Result<serde_json::Value, Error>) -> Self {
+        match answer {
+            Ok(value) => Self::Resolve(id, value.to_string()),
+            Err(error) => Self::Reject(id, error),
+        }
+    }
+}
+
 impl Start {
     /// Counts the changes in how a script behaves.
     ///

@@ -2,28 +2,23 @@
 
 mod engine;
 mod model;
-mod outside;
 mod probe;
 mod process;
-mod source;
 mod workspaces;
 
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+pub use rhizo_ledger::{Entropy, WorkspaceSpec};
 use rhizo_schemas::{Approval, Decision, NodeId, Timestamp};
+pub use rhizo_schemas::{Image, Message, ModelResponse, TokenCount, ToolCall};
 
 pub use self::{
     engine::{Engine, Input, Memory, Output, Sandbox, Start, Step, Stepped},
-    model::{
-        Image, Message, Model, ModelError, ModelInfo, ModelRequest, ModelResponse, Piece, Progress, Tariff, TokenCount,
-        ToolCall, ToolSpec,
-    },
-    outside::{Outsider, Reported},
+    model::{Model, ModelError, ModelInfo, ModelRequest, Piece, Progress, Tariff, ToolSpec},
     probe::{ActorKind, CallSeen, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen},
     process::{Exit, Process, Tail},
-    source::{Listing, ToolSource},
-    workspaces::{ChangedFile, Changes, Checkout, Combined, Leased, Place, Workspaces},
+    workspaces::{ChangedFile, Changes, Checkout, Combined, Leased, Workspaces},
 };
 
 /// The wall clock. Waiting uses tokio's timers, which a simulation pauses.
@@ -35,12 +30,6 @@ pub trait Clock: Send + Sync {
     fn uptime(&self) -> Duration {
         Duration::ZERO
     }
-}
-
-/// The source of ids, salts and seeds.
-pub trait Entropy: Send + Sync {
-    /// Fills `bytes`.
-    fn fill(&self, bytes: &mut [u8]);
 }
 
 /// Carries frames to other nodes. It hands those that arrive to [`Node::receive`](crate::Node::receive).

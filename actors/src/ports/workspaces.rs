@@ -3,43 +3,38 @@
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use rhizo_schemas::{Error, TaskId, fleet::Workspace};
+use rhizo_ledger::WorkspaceSpec;
+use rhizo_schemas::{Error, TaskId};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// Makes and keeps them. A crash can cut off any call, and it is then made again.
 #[async_trait]
 pub trait Workspaces: Send + Sync {
-    /// Makes a place, and runs `setup` there unless that is empty. One that is there already is left as it is.
-    async fn acquire(&self, place: &Place, setup: &[String]) -> Result<Leased, Error>;
+    /// Makes a workspace, and runs `setup` there unless that is empty. One that is there already is left as it is.
+    async fn acquire(&self, workspace: &WorkspaceSpec, setup: &[String]) -> Result<Leased, Error>;
 
     /// Commits a worktree's changes as the work of this task, whose input is `asked`.
     ///
-    /// It deletes nothing, and a place that was never made is no error.
-    async fn release(&self, place: &Place, task: TaskId, asked: &str) -> Result<(), Error>;
+    /// It deletes nothing, and a workspace that was never made is no error.
+    async fn release(&self, workspace: &WorkspaceSpec, task: TaskId, asked: &str) -> Result<(), Error>;
 
     /// What has been changed in a worktree, committed or not, at or under a path of the project.
-    async fn changes(&self, place: &Place, under: &Path) -> Result<Changes, Error>;
+    async fn changes(&self, workspace: &WorkspaceSpec, under: &Path) -> Result<Changes, Error>;
 
     /// Makes a new worktree in which the branches of `sources` are merged. A second call gives the same answer.
-    async fn combine(&self, place: &Place, sources: &[Place], setup: &[String]) -> Result<Combined, Error>;
+    async fn combine(
+        &self,
+        workspace: &WorkspaceSpec,
+        sources: &[WorkspaceSpec],
+        setup: &[String],
+    ) -> Result<Combined, Error>;
 
     /// Marks a worktree's work as not wanted, until a session works there again. Nothing is deleted.
-    async fn set_aside(&self, place: &Place) -> Result<(), Error>;
+    async fn set_aside(&self, workspace: &WorkspaceSpec) -> Result<(), Error>;
 }
 
-/// One fresh folder or worktree.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
-    /// The task that it was made for, or the id that `mesh.merge` gave it.
-    pub id: TaskId,
-    /// Which of the two it is.
-    pub kind: Workspace,
-    /// The agent of the fleet whose `setup` prepares it.
-    pub agent: String,
-}
-
-/// A place that is ready.
+/// A workspace that is ready.
 #[derive(Clone, Debug, Default)]
 pub struct Leased {
     /// Its real path.
@@ -52,14 +47,14 @@ pub struct Leased {
     pub warning: Option<String>,
 }
 
-/// A worktree's place in git.
+/// A worktree's workspace in git.
 #[derive(Clone, Debug, Default)]
 pub struct Checkout {
     /// The branch that its work goes to.
     pub branch: String,
     /// The commit of the project that its changes are measured from.
     pub base: String,
-    /// The git folder that sandboxed commands use, in place of the user's.
+    /// The git folder that sandboxed commands use, in workspace of the user's.
     pub sandbox_git: PathBuf,
     /// The folders of submodules that are not checked out.
     pub empty_submodules: Vec<PathBuf>,

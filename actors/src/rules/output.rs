@@ -2,12 +2,12 @@
 //!
 //! What is too long is cut and marked. Of a failure, the error comes first, then the calls, and the logs last.
 
+use rhizo_ledger::rules::json;
 use rhizo_schemas::{Error, PassReport};
 use serde_json::{Value, json};
 
 use super::{
     attempts::{self, Attempt},
-    json,
     shorten::{self, CUT, size},
 };
 

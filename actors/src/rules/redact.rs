@@ -8,7 +8,7 @@ use std::{
 use rhizo_schemas::Error;
 use serde_json::Value;
 
-use super::json;
+use rhizo_ledger::rules::json;
 
 const MASK: &str = "[redacted]";
 

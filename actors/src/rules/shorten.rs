@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::json;
+use rhizo_ledger::rules::json;
 
 /// Stands where the middle of a string was.
 pub(crate) const CUT: &str = "[… cut …]";

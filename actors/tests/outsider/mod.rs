@@ -10,9 +10,10 @@ use std::{
 };
 
 use rhizo_actors::{
-    Agent, Audit, Context, Fleet, Node, NodeConfig, Records, Store, Task,
+    Agent, Context, Fleet, Node, NodeConfig, Task,
     ports::{Clock, Entropy, Transport},
 };
+use rhizo_ledger::{Reader, Store, queries::Audit};
 use rhizo_schemas::{fleet::Limits, *};
 
 pub(crate) const NOW: u64 = 1_800_000_000_000;
@@ -21,14 +22,14 @@ pub(crate) fn key(seed: u8) -> SecretKey {
     SecretKey::from_seed([seed; 32])
 }
 
-pub(crate) struct Outsider {
+pub(crate) struct OutsideAgent {
     name: Name,
     node_key: SecretKey,
     pub(crate) key: SecretKey,
     pub(crate) id: Identity,
 }
 
-impl Outsider {
+impl OutsideAgent {
     pub(crate) fn new(name: &str, node: u8, agent: u8) -> Self {
         let id = Identity { node: key(node).public(), key: key(agent).public() };
         Self { name: name.parse().unwrap(), node_key: key(node), key: key(agent), id }
@@ -72,8 +73,8 @@ impl Transport for Ports {
 
 pub(crate) struct Home {
     pub(crate) node: Node,
-    pub(crate) bob: Outsider,
-    pub(crate) carol: Outsider,
+    pub(crate) bob: OutsideAgent,
+    pub(crate) carol: OutsideAgent,
     config: NodeConfig,
     ports: Arc<Ports>,
 }
@@ -101,7 +102,8 @@ impl Home {
         config.owner = Some(key(0));
         config.transport = Some(ports.clone());
         let node = Node::start(config.clone()).await.unwrap();
-        let home = Self { node, config, ports, bob: Outsider::new("bob", 2, 3), carol: Outsider::new("carol", 4, 5) };
+        let home =
+            Self { node, config, ports, bob: OutsideAgent::new("bob", 2, 3), carol: OutsideAgent::new("carol", 4, 5) };
         home.set_roster(&[&home.bob, &home.carol]).await;
         for outsider in [&home.bob, &home.carol] {
             assert_eq!(home.announce(outsider, 1, false).await, Verdict::Accepted);
@@ -119,12 +121,12 @@ impl Home {
         self.ports.clock.store(millis, Relaxed);
     }
 
-    pub(crate) async fn set_roster(&self, others: &[&Outsider]) {
+    pub(crate) async fn set_roster(&self, others: &[&OutsideAgent]) {
         let others = others.iter().map(|other| RosterNode::new(other.id.node, other.name.clone()));
         self.node.set_roster(others.chain([RosterNode::new(self.node.id(), Name::local())]).collect()).await.unwrap();
     }
 
-    pub(crate) async fn announce(&self, who: &Outsider, version: u32, removed: bool) -> Verdict {
+    pub(crate) async fn announce(&self, who: &OutsideAgent, version: u32, removed: bool) -> Verdict {
         let (mesh, name, description) = (self.config.mesh, who.name.clone(), String::new());
         let record = MemberRecord { mesh, member: who.id, version, name, description, remote: true, removed };
         self.receive(Item::Member(Signed::new(&record, &who.node_key))).await
@@ -142,7 +144,7 @@ impl Home {
         self.receive(Item::Mail(mail)).await
     }
 
-    pub(crate) async fn send(&self, from: &Outsider, mail: Envelope) -> Verdict {
+    pub(crate) async fn send(&self, from: &OutsideAgent, mail: Envelope) -> Verdict {
         self.deliver(Signed::new(&mail, &from.key)).await
     }
 
@@ -155,7 +157,7 @@ impl Home {
     }
 
     /// A task that breaks no rule, under new ids.
-    pub(crate) fn task(&self, from: &Outsider, to: &str) -> Envelope {
+    pub(crate) fn task(&self, from: &OutsideAgent, to: &str) -> Envelope {
         let mut id = [0xee; 16];
         self.ports.fill(&mut id[8..]);
         Envelope {
@@ -189,7 +191,7 @@ impl Home {
         }
     }
 
-    pub(crate) fn cancel(&self, from: &Outsider, task: &Envelope) -> Envelope {
+    pub(crate) fn cancel(&self, from: &OutsideAgent, task: &Envelope) -> Envelope {
         let fresh = Envelope { kind: Kind::Cancel, budget: Budget::None, reply_to: None, ..self.task(from, "open") };
         Envelope { task: task.task, recipient: task.recipient, ..fresh }
     }
@@ -229,11 +231,11 @@ impl Home {
     }
 
     pub(crate) fn events(&self) -> Vec<Event> {
-        Records::of(&self.config.store).events(None, 0).unwrap()
+        Reader::of(&self.config.store).unwrap().page_of_events(None, 0).unwrap()
     }
 
     pub(crate) fn has_mail(&self, mail: &Envelope) -> bool {
-        Records::of(&self.config.store).has_mail(mail.id, mail.sender.key).unwrap()
+        Reader::of(&self.config.store).unwrap().has_mail(mail.id, mail.sender.key).unwrap()
     }
 
     pub(crate) fn refusals(&self) -> Vec<Refusal> {
@@ -243,7 +245,7 @@ impl Home {
     }
 
     pub(crate) fn audit(&self) -> Audit {
-        Records::of(&self.config.store).audit(self.config.mesh).unwrap()
+        Reader::of(&self.config.store).unwrap().audit(self.config.mesh).unwrap()
     }
 }
 

@@ -74,7 +74,9 @@ impl Limits {
     /// Each limit that is set: its key, and its value as it would be typed.
     #[doc(hidden)]
     pub fn entries(&self) -> Vec<(&'static str, String)> {
-        let (pass, mesh, quoted) = (self.pass, self.mesh, |time| format!("\"{}\"", Span(time)));
+        let pass = self.pass;
+        let mesh = self.mesh;
+        let quoted = |time| format!("\"{}\"", Span(time));
         let counts = [
             ("depth", Some(self.depth.into())),
             ("tasks", Some(self.tasks.into())),

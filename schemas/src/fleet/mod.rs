@@ -37,6 +37,8 @@ pub struct FleetFile {
     pub model: Option<String>,
     /// The fallbacks of each agent that has that model and no `fallback`.
     pub fallback: Option<Vec<String>>,
+    /// Has the service forget each task that ended this long ago, such as "30d". Default: it keeps all.
+    pub prune_after: Option<Span>,
     /// Model endpoints, by the name that agents use.
     #[schemars(with = "BTreeMap<String, ModelTable>")]
     pub models: IndexMap<String, ModelTable>,

@@ -182,7 +182,6 @@ impl Price {
     }
 
     /// Whether each rate is a number from 0 up.
-    #[doc(hidden)]
     pub fn is_valid(&self) -> bool {
         [self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h]
             .into_iter()

@@ -67,7 +67,8 @@ impl Source {
         let mut tables = vec![(Vec::new(), DeTable::parse_recoverable(&self.text).0.into_inner())];
         while let Some((path, table)) = tables.pop() {
             for (key, value) in table {
-                let (path, span) = ([&path[..], &[key.get_ref().to_string()]].concat(), value.span());
+                let path = [&path[..], &[key.get_ref().to_string()]].concat();
+                let span = value.span();
                 let place = format!("{}:{}", self.label, self.line_at(span.start));
                 match value.into_inner() {
                     DeValue::Table(inner) => tables.push((path, inner)),
@@ -97,7 +98,8 @@ impl Source {
                     _ => None,
                 };
                 let Some((span, inner)) = found else { break };
-                (offset, value) = (span.start, inner.get_ref());
+                offset = span.start;
+                value = inner.get_ref();
             }
         }
         format!("{}:{}", self.label, self.line_at(offset))

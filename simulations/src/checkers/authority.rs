@@ -82,7 +82,8 @@ impl<'a> Authority<'a> {
             What::Started(session) => {
                 self.workers.insert(session.task, (seen.node, session.agent.clone()));
                 if let Some((node, sender)) = session.parent.and_then(|parent| self.workers.get(&parent)) {
-                    let (to, from) = (&session.agent, &session.from);
+                    let to = &session.agent;
+                    let from = &session.from;
                     require(bare(from) == sender, LEAST_AUTHORITY, || {
                         format!("mail of `{sender}` reached `{to}` as that of `{from}`")
                     })?;
@@ -100,7 +101,8 @@ impl<'a> Authority<'a> {
     /// The agent that a `mesh.spawn` asks for, with its template and creator.
     fn spawn(&self, node: Option<usize>, call: &CallSeen) -> Option<(Member, (String, String))> {
         let text = |key| call.input[key].as_str().filter(|_| call.operation == "mesh.spawn").map(str::to_owned);
-        let (name, template) = (text("name")?, text("template")?);
+        let name = text("name")?;
+        let template = text("template")?;
         let template = self.spawned.get(&(node, template.clone())).map_or(template, |copied| copied.0.clone());
         Some(((node, name), (template, call.agent.clone())))
     }

@@ -36,7 +36,8 @@ impl Extensions {
             }
             _ => return Ok(()),
         };
-        let (name, known) = (&run.extension, self.0.entry((seen.node, run.extension.clone())).or_default());
+        let name = &run.extension;
+        let known = self.0.entry((seen.node, run.extension.clone())).or_default();
         if is_committed {
             known.states = vec![run.left];
             known.timers.retain(|timer, _| run.fired.as_ref() != Some(timer));

@@ -18,35 +18,16 @@ use rhizo_schemas::{Outcome, text::clip};
 
 use crate::{
     Run, Violation,
-    history::{Seen, What},
-    stubs,
+    history::{Seen, What, bare},
+    invariants::{
+        AUTHENTIC, BACKOFF, BOOKS, BOUNDED, CONFIRMED, DURABLE, EXPECTED, EXTENSIONS, FILES, HANDLERS, LEASES,
+        LEAST_AUTHORITY, MERGES, NO_BLIND_REPLAY, ONCE, PROCESSES, RESTORES, STRIKES, STUBS,
+    },
+    stand_ins,
     world::World,
 };
 
 pub(crate) use self::extensions::TIMER_SLACK;
-
-pub(crate) const DURABLE: &str = "G1 durable";
-pub(crate) const ONCE: &str = "G2 once";
-pub(crate) const AUTHENTIC: &str = "G3 authentic";
-pub(crate) const NO_BLIND_REPLAY: &str = "G4 no blind replay";
-pub(crate) const BOUNDED: &str = "G5 bounded";
-pub(crate) const LEAST_AUTHORITY: &str = "G6 least authority";
-const CONFIRMED: &str = "confirmed";
-const PROCESSES: &str = "processes";
-const FILES: &str = "no write is lost";
-const LEASES: &str = "workspaces are released";
-const MERGES: &str = "a merge makes one workspace";
-const EXTENSIONS: &str = "extensions keep their state and timers";
-const HANDLERS: &str = "handlers resume as they ran";
-const RESTORES: &str = "a restore repeats nothing";
-const BOOKS: &str = "the books balance";
-const BACKOFF: &str = "providers are left alone";
-pub(crate) const LIVENESS: &str = "liveness";
-pub(crate) const RUNTIME: &str = "the runtime stays up";
-pub(crate) const NO_PANICS: &str = "no panics";
-pub(crate) const STUBS: &str = "stubs are played as written";
-const STRIKES: &str = "scripted faults strike";
-const EXPECTED: &str = "tasks end as expected";
 
 type Verdict = Result<(), Violation>;
 
@@ -54,18 +35,30 @@ fn require(holds: bool, invariant: &str, detail: impl FnOnce() -> String) -> Ver
     if holds { Ok(()) } else { Err(Violation::new(invariant, detail())) }
 }
 
-/// `name`, from `name` or `name@node`.
-pub(crate) fn bare(label: &str) -> &str {
-    label.split('@').next().unwrap_or(label)
+/// Checks all that a world has seen.
+pub(crate) fn judge(world: &World) -> Run {
+    let mut run = Run::of(world);
+    if let Some((place, violation)) = first_violation(world, &run.history) {
+        // What came after it explains nothing.
+        run.history.truncate(place + 1);
+        run.violation = Some(violation);
+        run.was_cut = true;
+    } else {
+        run.violation = unmet_expectation(world, &run).or_else(|| run.broken_invariant(world));
+    }
+    run
 }
 
 /// The earliest entry at which a guarantee was broken.
-pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)> {
+fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)> {
     let mut authority = authority::Authority::new(world);
-    let (mut confirmed, mut processes) = (confirmed::Confirmed::default(), processes::Processes::default());
-    let (mut spending, mut leases) = (spending::Spending::default(), leases::Leases::default());
-    let (mut once, mut authentic, mut bounded) =
-        (once::Once::default(), authentic::Authentic::default(), bounded::Bounded::default());
+    let mut confirmed = confirmed::Confirmed::default();
+    let mut processes = processes::Processes::default();
+    let mut spending = spending::Spending::default();
+    let mut leases = leases::Leases::default();
+    let mut once = once::Once::default();
+    let mut authentic = authentic::Authentic::default();
+    let mut bounded = bounded::Bounded::default();
     let mut extensions = extensions::Extensions::default();
     let mut files = world.sim.tools.keys().all(|stub| !stub.starts_with("files.")).then(files::Files::default);
     let mut handlers = handlers::Handlers::default();
@@ -98,7 +91,7 @@ pub(crate) fn first_violation(world: &World, history: &[Seen]) -> Option<(usize,
 }
 
 /// What the user said of each task, and of the stubs' steps.
-pub(crate) fn unmet_expectation(world: &World, run: &Run) -> Option<Violation> {
+fn unmet_expectation(world: &World, run: &Run) -> Option<Violation> {
     let is_calm = run.drawn_faults().next().is_none();
     let tasks = world.sim.tasks.iter().flat_map(|task| std::iter::repeat_n(task, task.count as usize));
     let unmet = tasks.zip(run.tasks()).find_map(|(task, answer)| {
@@ -118,13 +111,13 @@ pub(crate) fn unmet_expectation(world: &World, run: &Run) -> Option<Violation> {
                 error.map(|error| format!(": {error}")).unwrap_or_default()
             ));
         }
-        let (result, expected) =
-            (&answer.as_ref().ok().filter(|_| outcome == Outcome::Completed)?.result, task.result.as_ref()?);
+        let result = &answer.as_ref().ok().filter(|_| outcome == Outcome::Completed)?.result;
+        let expected = task.result.as_ref()?;
         (result != expected).then(|| {
             format!("the task for `{}` gave {} instead of {expected}", task.to, clip(&result.to_string(), 500))
         })
     });
-    let unplayed = || is_calm.then(|| stubs::unplayed(world)).flatten().map(|detail| Violation::new(STUBS, detail));
+    let unplayed = || is_calm.then(|| stand_ins::unplayed(world)).flatten().map(|detail| Violation::new(STUBS, detail));
     let unstruck = || {
         let kind = world.dice.unstruck().filter(|_| is_calm)?;
         Some(Violation::new(STRIKES, format!("the scripted `{kind}` found nothing to strike; give it an earlier time")))

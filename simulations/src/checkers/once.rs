@@ -55,7 +55,9 @@ impl Once {
             What::Down => *upsets += 1,
             What::Fault(id, _) if id.kind == FaultKind::Panic => *upsets += 1,
             What::Started(session) => {
-                let (task, agent, upsets) = (session.task, &session.agent, *upsets);
+                let task = session.task;
+                let agent = &session.agent;
+                let upsets = *upsets;
                 let earlier = self.started.insert(task, upsets);
                 require(earlier != Some(upsets), ONCE, || {
                     format!("`{agent}` began task {task} again, with no crash between")
@@ -135,7 +137,8 @@ impl Once {
     }
 
     fn settled(&mut self, report: &TaskReport) -> Verdict {
-        let (task, error) = (report.task, report.error.as_ref());
+        let task = report.task;
+        let error = report.error.as_ref();
         let outcome = (report.outcome, report.result.clone(), error.map(|error| error.code));
         let first = self.outcomes.entry(task).or_insert_with(|| outcome.clone());
         require(*first == outcome, ONCE, || format!("task {task} ended as {first:?}, and then as {outcome:?}"))?;
@@ -153,7 +156,8 @@ impl Once {
         if call.replay_safe && call.access < rhizo_schemas::fleet::Access::Write {
             return Ok(());
         }
-        let (operation, asked) = (&call.operation, (call.operation.clone(), call.input.clone()));
+        let operation = &call.operation;
+        let asked = (call.operation.clone(), call.input.clone());
         let Some(earlier) = self.executed.insert(call.key.clone(), asked.clone()) else { return Ok(()) };
         require(call.replay_safe, NO_BLIND_REPLAY, || {
             format!("`{operation}` was started twice with {}, and is not replay-safe", call.input)

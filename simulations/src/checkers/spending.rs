@@ -19,7 +19,7 @@ struct Bill {
     dollars: f64,
 }
 
-struct Request {
+struct BilledRequest {
     task: TaskId,
     root: TaskId,
     agent: String,
@@ -30,7 +30,7 @@ struct Request {
 #[derive(Default)]
 pub(super) struct Spending {
     roots: BTreeMap<TaskId, TaskId>,
-    requests: Vec<Request>,
+    requests: Vec<BilledRequest>,
     /// For each root, how many of its sessions were cut off, and the most that a request could generate.
     unfinished: BTreeMap<TaskId, (u64, u32)>,
     cut_streams: u64,
@@ -38,13 +38,16 @@ pub(super) struct Spending {
 }
 
 impl Spending {
-    fn billed(&self, counts: impl Fn(&Request) -> bool) -> Bill {
-        self.requests.iter().filter(|request| counts(request)).fold(Bill::default(), |all, Request { bill, .. }| Bill {
-            requests: all.requests + bill.requests,
-            tokens: all.tokens + bill.tokens,
-            output: all.output + bill.output,
-            dollars: all.dollars + bill.dollars,
-        })
+    fn billed(&self, counts: impl Fn(&BilledRequest) -> bool) -> Bill {
+        self.requests.iter().filter(|request| counts(request)).fold(
+            Bill::default(),
+            |all, BilledRequest { bill, .. }| Bill {
+                requests: all.requests + bill.requests,
+                tokens: all.tokens + bill.tokens,
+                output: all.output + bill.output,
+                dollars: all.dollars + bill.dollars,
+            },
+        )
     }
 
     pub(super) fn take(&mut self, seen: &Seen, fleet: &Outline, nodes: usize) -> Verdict {
@@ -68,17 +71,19 @@ impl Spending {
                     .for_each(|it| it.bill = Bill { requests: 1, ..Bill::default() });
             }
             What::ModelAsked { task, agent, tokens, dollars, most, .. } => {
-                let (root, outline) = (self.roots.get(task).copied().unwrap_or(*task), &fleet.agents[agent]);
+                let root = self.roots.get(task).copied().unwrap_or(*task);
+                let outline = &fleet.agents[agent];
                 let bill = Bill {
                     requests: 1,
                     tokens: tokens.input + tokens.output,
                     output: tokens.output,
                     dollars: *dollars,
                 };
-                self.requests.push(Request { task: *task, root, agent: agent.clone(), node: seen.node, bill });
+                self.requests.push(BilledRequest { task: *task, root, agent: agent.clone(), node: seen.node, bill });
                 let (_, longest) = self.unfinished.entry(root).or_default();
                 *longest = (*longest).max(*most);
-                let (limits, here) = (&fleet.limits, |request: &Request| request.node == seen.node);
+                let limits = &fleet.limits;
+                let here = |request: &BilledRequest| request.node == seen.node;
                 within(
                     "its root's",
                     self.billed(|it| it.root == root),

@@ -6,8 +6,8 @@ mod tasks;
 
 use std::path::PathBuf;
 
+use crate::project::Moment;
 use clap::{Args, Parser, Subcommand};
-use rhizo_schemas::fleet::Moment;
 
 pub(super) use self::{project::*, shared::*, tasks::*};
 

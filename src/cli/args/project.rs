@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::project::Span;
 use clap::{Args, Subcommand};
-use rhizo_schemas::fleet::Span;
 
 use super::{Attendance, Authority};
 
@@ -177,7 +177,7 @@ pub(in crate::cli) struct Enable {
     pub(in crate::cli) agents: Vec<String>,
     /// Withhold these of the capabilities that it asks for [default: as before; `disable` forgets that]
     #[arg(long, value_name = "CAPABILITY", value_delimiter = ',', value_parser = capability)]
-    pub(in crate::cli) without: Vec<rhizo_schemas::Capability>,
+    pub(in crate::cli) without: Vec<crate::project::Capability>,
     /// Also offer its skills
     #[arg(long)]
     pub(in crate::cli) skills: bool,
@@ -186,7 +186,7 @@ pub(in crate::cli) struct Enable {
     pub(in crate::cli) yes: bool,
 }
 
-fn capability(text: &str) -> Result<rhizo_schemas::Capability, String> {
+fn capability(text: &str) -> Result<crate::project::Capability, String> {
     serde_json::from_value(text.trim().into()).map_err(|error| error.to_string())
 }
 

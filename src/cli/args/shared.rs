@@ -1,8 +1,11 @@
 //! The options that several commands have.
 
+use crate::{
+    Access,
+    project::{Dollars, LoadOptions, Needs, Span},
+    service::Presence,
+};
 use clap::{Args, ValueEnum};
-use rhizo_schemas::fleet::{Access, Dollars, Span};
-use serde::{Deserialize, Serialize};
 
 /// What happens to a call that needs a person.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -11,9 +14,6 @@ pub(in crate::cli) enum Approvals {
     Ask,
     /// It is denied
     Deny,
-    /// What `rhizo wait` means: it waits, unless its task was started with `deny`.
-    #[value(skip)]
-    AsStarted,
 }
 
 #[derive(Args, Default)]
@@ -21,6 +21,16 @@ pub(in crate::cli) struct Attendance {
     /// What happens to a call that needs a person [default: ask on a terminal or under `up`, else deny]
     #[arg(long, value_name = "HOW")]
     pub(in crate::cli) approvals: Option<Approvals>,
+}
+
+impl Attendance {
+    /// What `--approvals` says, if it is given.
+    pub(in crate::cli) fn presence(&self) -> Option<Presence> {
+        self.approvals.map(|choice| match choice {
+            Approvals::Ask => Presence::Ask,
+            Approvals::Deny => Presence::NeverAsk,
+        })
+    }
 }
 
 #[derive(Args, Default)]
@@ -33,7 +43,17 @@ pub(in crate::cli) struct Bounds {
     pub(in crate::cli) budget: Option<Dollars>,
 }
 
-#[derive(Args, Clone, Default, Serialize, Deserialize)]
+impl Bounds {
+    pub(in crate::cli) fn over(&self, options: LoadOptions) -> LoadOptions {
+        LoadOptions {
+            timeout: self.timeout.map(|span| span.0),
+            budget_usd: self.budget.map(|dollars| dollars.0),
+            ..options
+        }
+    }
+}
+
+#[derive(Args)]
 pub(in crate::cli) struct Authority {
     /// Trust the project's settings for this run only
     #[arg(long, global = true)]
@@ -44,6 +64,18 @@ pub(in crate::cli) struct Authority {
     /// Ignore the project's own rhizo.toml, .mcp.json and AGENTS.md
     #[arg(long, global = true)]
     pub(in crate::cli) no_project_config: bool,
+}
+
+impl Authority {
+    pub(in crate::cli) fn options(&self, needs: Needs) -> LoadOptions {
+        LoadOptions {
+            trust: self.trust,
+            ignore_project_config: self.no_project_config,
+            grants: self.allow.iter().cloned().collect(),
+            needs,
+            ..LoadOptions::default()
+        }
+    }
 }
 
 fn grant(text: &str) -> Result<(String, Access), String> {

@@ -27,7 +27,8 @@ use self::{
 };
 use super::{
     Network, OUTDATED,
-    peers::{Pace, Peer, Peers},
+    peers::{Peer, Peers},
+    rate::RateLimiter,
 };
 use crate::system::{SystemEntropy, lock};
 
@@ -264,13 +265,15 @@ async fn consume(
 ) -> Result<(), Failure> {
     let mut messages =
         consumer.stream().max_messages_per_batch(128).heartbeat(Duration::from_secs(5)).messages().await?;
-    let (mut assembly, mut committing, of_strangers) = (Assembly::new(), JoinSet::new(), Pace::default());
+    let mut assembly = Assembly::new();
+    let mut committing = JoinSet::new();
+    let of_strangers = RateLimiter::default();
     let mut outdated = BTreeSet::new();
     while let Some(message) = messages.next().await {
         let (message, receipt) = message?.split();
         // Who it says that it is from decides only whose allowance it takes.
         let sender = message.subject.rsplit('.').next().and_then(|sender| peers.get(sender.parse().ok()?));
-        let is_allowed = sender.as_ref().map_or(&of_strangers, |peer| &peer.pace).allows(message.payload.len());
+        let is_allowed = sender.as_ref().map_or(&of_strangers, |peer| &peer.limiter).try_admit(message.payload.len());
         let ((frame, receipts), node) =
             (if is_allowed { assembly.take(&message.payload, receipt) } else { (None, vec![receipt]) }, node.clone());
         let sender = sender.map(|peer| peer.id);

@@ -41,7 +41,8 @@ impl<R> Assembly<R> {
         let Some((&[id @ .., a, b, c, d], part)) = message.split_first_chunk::<HEADER_BYTES>() else {
             return (None, vec![receipt]);
         };
-        let (place, count) = (u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
+        let place = u16::from_be_bytes([a, b]);
+        let count = u16::from_be_bytes([c, d]);
         let known = self.0.iter().position(|frame| frame.id == id).and_then(|place| self.0.remove(place));
         let mut frame = known.unwrap_or(Partial { id, parts: BTreeMap::new(), bytes: 0, receipts: Vec::new() });
         frame.bytes += part.len();

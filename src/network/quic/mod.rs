@@ -101,7 +101,8 @@ impl Quic {
 
     /// Runs until the node has stopped.
     pub(super) async fn serve(self: Arc<Self>, node: Node) {
-        let (strangers, mut guests) = (Arc::new(Semaphore::new(MAX_STRANGERS)), JoinSet::new());
+        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
+        let mut guests = JoinSet::new();
         let accepting = async {
             while let Some(incoming) = self.endpoint.accept().await {
                 while guests.try_join_next().is_some() {}

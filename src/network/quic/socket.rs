@@ -16,7 +16,7 @@ use crate::network::Network;
 /// In the state folder: the port that `listen` has picked. Other nodes know it, so it must not change.
 const PORT: &str = "port";
 
-/// Of the ranges for documentation. Connecting a UDP socket to it picks a route, and sends nothing.
+/// An address in the ranges for documentation. Connecting a UDP socket to it picks a route, and sends nothing.
 const ELSEWHERE: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 1), 9);
 
 pub(in crate::network) async fn bind(

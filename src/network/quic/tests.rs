@@ -18,7 +18,8 @@ use quinn::{
     UdpPoller,
     udp::{RecvMeta, Transmit},
 };
-use rhizo_actors::{Agent, Fleet, NodeConfig, Records, Store};
+use rhizo_actors::{Agent, Fleet, NodeConfig};
+use rhizo_ledger::{Reader, Store};
 use rhizo_schemas::*;
 
 use super::*;
@@ -62,7 +63,8 @@ impl AsyncUdpSocket for Socket {
         buffers: &mut [IoSliceMut<'_>],
         meta: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        let (mut reading, inner) = (self.reading.lock().unwrap(), self.inner.clone());
+        let mut reading = self.reading.lock().unwrap();
+        let inner = self.inner.clone();
         ready!(reading.get_or_insert_with(|| Box::pin(async move { inner.readable().await })).as_mut().poll(cx))?;
         *reading = None;
         let (len, addr) = self.inner.try_recv_from(&mut buffers[0])?;
@@ -92,14 +94,16 @@ async fn quic(seed: u8, port: u16, peers: Arc<Peers>) -> Arc<Quic> {
 
 /// Node 1 owns the mesh and listens. Node 2 only dials.
 async fn start(seed: u8, store: Store, fleet: Fleet) -> Node {
-    let (peers, mesh) = (Arc::<Peers>::default(), key(0).public());
+    let peers = Arc::<Peers>::default();
+    let mesh = key(0).public();
     let mut config = NodeConfig::new(mesh, key(seed), store, fleet, Arc::new(SystemClock), Arc::new(SystemEntropy));
     let nodes = vec![
         RosterNode { addresses: address(), ..RosterNode::new(key(1).public(), "server".parse().unwrap()) },
         RosterNode::new(key(2).public(), "laptop".parse().unwrap()),
     ];
     config.roster = Some(Signed::new(&Roster { mesh, epoch: 2, nodes }, &key(0)));
-    (config.owner, config.transport) = ((seed == 1).then(|| key(0)), Some(peers.clone() as _));
+    config.owner = (seed == 1).then(|| key(0));
+    config.transport = Some(peers.clone() as _);
     let node = Node::start(config).await.unwrap();
     if seed == 1 {
         // The owner's ledger has not signed that roster itself, which is how a restored one looks.
@@ -136,7 +140,8 @@ fn world(seed: u64) -> turmoil::Builder {
 #[test]
 fn under_loss_and_partitions_each_task_runs_once_and_is_answered() {
     for seed in 0..6 {
-        let (mut sim, runs) = (world(seed).fail_rate(0.05).repair_rate(0.5).build(), Arc::<AtomicU32>::default());
+        let mut sim = world(seed).fail_rate(0.05).repair_rate(0.5).build();
+        let runs = Arc::<AtomicU32>::default();
         let counted = runs.clone();
         // It is the node which does not listen that gets the tasks.
         sim.host("laptop", move || {
@@ -172,15 +177,18 @@ fn under_loss_and_partitions_each_task_runs_once_and_is_answered() {
 
 #[test]
 fn whoever_has_no_right_is_refused_with_an_event_and_the_node_goes_on() {
-    let (mut sim, store) = (world(0).build(), Store::memory().unwrap());
+    let mut sim = world(0).build();
+    let store = Store::memory().unwrap();
     sim.client("server", async move {
-        let (server, records) = (start(1, store.clone(), doubler(Arc::default())).await, Records::of(&store));
-        let (roster, mesh) = (server.roster_after(0).await?, key(0).public());
+        let server = start(1, store.clone(), doubler(Arc::default())).await;
+        let records = Reader::of(&store).unwrap();
+        let roster = server.roster_after(0).await?;
+        let mesh = key(0).public();
         let hello = Greeting::Hello { roster, addresses: Vec::new() };
         let greet = async |seed: u8, greeting: &Greeting| quic(seed, 0, Arc::default()).await.dial(key(1).public(), &address(), greeting).await.unwrap();
         let logged = async |wanted: Refusal| {
             let is_it = |event: &Event| matches!(event.kind, EventKind::NodeRefused { reason, .. } | EventKind::MailRefused { reason, .. } if reason == wanted);
-            while !records.events(None, 0).unwrap().iter().any(is_it) {
+            while !records.page_of_events(None, 0).unwrap().iter().any(is_it) {
                 sleep(Duration::from_millis(50)).await;
             }
         };
@@ -205,7 +213,8 @@ fn whoever_has_no_right_is_refused_with_an_event_and_the_node_goes_on() {
         wire.connection.closed().await;
         logged(Refusal::TooLarge).await;
 
-        let (mut wire, member) = (greet(3, &hello).await.0, Identity { node: key(2).public(), key: key(7).public() });
+        let mut wire = greet(3, &hello).await.0;
+        let member = Identity { node: key(2).public(), key: key(7).public() };
         let record = MemberRecord { mesh, member, version: 1, name: "mole".parse()?, description: String::new(), remote: true, removed: false };
         wire.write(&Frame::Items { from: key(3).public(), items: vec![Item::Member(Signed::new(&record, &key(3)))] }.encode()).await.unwrap();
         logged(Refusal::BadSignature).await;

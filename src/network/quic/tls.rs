@@ -39,7 +39,8 @@ pub(super) fn server(key: &SecretKey) -> Result<Arc<QuicServerConfig>, Error> {
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(Arc::new(Expect(None)))
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(certified(key))));
-    (config.alpn_protocols, config.send_tls13_tickets) = (vec![PROTOCOL.into()], 0);
+    config.alpn_protocols = vec![PROTOCOL.into()];
+    config.send_tls13_tickets = 0;
     config.try_into().map(Arc::new).map_err(|_| Error::NoCertificatesPresented)
 }
 
@@ -50,7 +51,8 @@ pub(super) fn client(key: &SecretKey, peer: NodeId) -> Result<Arc<QuicClientConf
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Expect(Some(peer))))
         .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(certified(key))));
-    (config.alpn_protocols, config.resumption) = (vec![PROTOCOL.into()], Resumption::disabled());
+    config.alpn_protocols = vec![PROTOCOL.into()];
+    config.resumption = Resumption::disabled();
     config.try_into().map(Arc::new).map_err(|_| Error::NoCertificatesPresented)
 }
 

@@ -81,8 +81,9 @@ impl Wire {
         let reading = async {
             let mut committing = JoinSet::new();
             loop {
-                let (frame, node) = (read(&mut receive, MAX_FRAME_BYTES).await?, node.clone());
-                peer.pace.admit(frame.len()).await;
+                let frame = read(&mut receive, MAX_FRAME_BYTES).await?;
+                let node = node.clone();
+                peer.limiter.admit(frame.len()).await;
                 committing.spawn(async move { node.receive(&frame).await });
                 if committing.len() == IN_FLIGHT {
                     committing.join_next().await;

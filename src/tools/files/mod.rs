@@ -15,15 +15,16 @@ mod view;
 
 use std::sync::Arc;
 
-use rhizo_actors::{CallContext, Module, Tool, object_schema};
+use rhizo_actors::{CallContext, Module, Tool};
+use rhizo_ledger::rules::json::object_schema;
 use rhizo_schemas::Error;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub(crate) use self::draft::clear_drafts;
 #[cfg(feature = "shell")]
 pub(crate) use self::draft::draft_pattern;
-pub(crate) use self::{draft::clear_drafts, turn::Turns};
 use super::{scope::Scope, workspace::Workspace};
 
 /// `files`, and `images` on the same workspace.

@@ -71,7 +71,8 @@ impl Found {
 
 pub(super) fn list(scope: &Scope<'_>, ListInput { path }: ListInput) -> Result<Value, Error> {
     let inner = scope.locate(path.as_deref(), Intent::Find)?;
-    let (mut entries, overlaid) = (BTreeMap::new(), scope.overlaid(&inner));
+    let mut entries = BTreeMap::new();
+    let overlaid = scope.overlaid(&inner);
     match scope.dir.read_dir(here(&inner)) {
         Ok(real) => entries
             .extend(real.flatten().filter_map(|entry| Some((entry.file_name(), describe(&entry.metadata().ok()?))))),

@@ -5,7 +5,7 @@ use std::{
     io,
     ops::Range,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex},
 };
 
 use rhizo_actors::CallContext;
@@ -21,23 +21,6 @@ use crate::{
         workspace::Workspace,
     },
 };
-
-/// A lock for each real path that a call is at.
-#[derive(Debug, Default)]
-pub(crate) struct Turns(Mutex<BTreeMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>);
-
-impl Turns {
-    fn of(&self, path: &Path) -> Arc<tokio::sync::Mutex<()>> {
-        let mut locks = lock(&self.0);
-        if let Some(found) = locks.get(path).and_then(Weak::upgrade) {
-            return found;
-        }
-        locks.retain(|_, other| other.strong_count() > 0);
-        let made = Arc::default();
-        locks.insert(path.into(), Arc::downgrade(&made));
-        made
-    }
-}
 
 /// What a file holds, in short.
 #[derive(Clone, PartialEq)]
@@ -116,13 +99,13 @@ impl Turn {
 
     /// Notes that the task knows this version of the file.
     pub(super) fn note(&self, seen: &Version) {
-        self.call.note_seen(self.key(), seen.0.clone());
+        self.call.remember(&self.key(), seen.0.clone());
     }
 
     /// Notes a read of these bytes. A change may be anywhere, so a changed file is known only once all of it is read.
     pub(super) async fn note_read(&self, version: &Version, span: &Range<u64>, size: u64) -> Result<(), Error> {
         if *span != (0..size) && self.is_news(version).await? {
-            let rereading = self.call.shared::<Rereading>();
+            let rereading = self.call.session_state::<Rereading>();
             let mut files = lock(&rereading.0);
             let (of, reached) = files.entry(self.real.clone()).or_insert((version.clone(), 0));
             if of != version {
@@ -141,13 +124,13 @@ impl Turn {
 
     /// Whether something else has put this version there since the task has read or written the file.
     pub(super) async fn is_news(&self, now: &Version) -> Result<bool, Error> {
-        let seen = self.call.seen(self.key()).await?;
+        let seen = self.call.recall(&self.key()).await?;
         Ok(*now != Version::absent() && seen.is_some_and(|seen| seen.split(' ').all(|known| known != now.0)))
     }
 
     /// Commits that the file is about to be one of these two, so that a write which a crash cuts off can be judged.
     pub(super) async fn announce(&self, before: &Version, after: &Version) -> Result<(), Error> {
-        self.call.commit_seen(self.key(), format!("{} {}", before.0, after.0)).await
+        self.call.remember_now(&self.key(), format!("{} {}", before.0, after.0)).await
     }
 
     pub(super) fn changed(&self) -> Error {

@@ -99,7 +99,7 @@ fn show_reply(reply: &Value) -> String {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Request {
+struct HttpInput {
     url: String,
     /// Default GET
     method: Option<String>,
@@ -130,7 +130,7 @@ struct Http {
 impl Http {
     async fn request(
         &self,
-        Request { url, method, headers, mut body }: Request,
+        HttpInput { url, method, headers, mut body }: HttpInput,
         call: &CallContext,
     ) -> Result<Reply, Error> {
         let mut url = Url::parse(url.trim()).map_err(|error| invalid(format!("`url` is not a URL: {error}")))?;
@@ -165,10 +165,11 @@ impl Http {
             let location = response.headers().get(LOCATION).filter(|_| matches!(status, 301..=303 | 307 | 308));
             let Some(next) = location.and_then(|location| url.join(str::from_utf8(location.as_bytes()).ok()?).ok())
             else {
-                return self.read(response, call.room()).await;
+                return self.read(response, call.max_result_bytes()).await;
             };
             if status == 303 && method != Method::HEAD || status < 303 && method == Method::POST {
-                (method, body) = (Method::GET, None);
+                method = Method::GET;
+                body = None;
             }
             // Any other header may be a credential that was meant for the first host alone.
             if next.origin() != url.origin() {
@@ -180,7 +181,8 @@ impl Http {
     }
 
     fn client(&self, port: u16, url: &Url) -> Result<Client, Error> {
-        let (mut clients, key) = (lock(&self.clients), (port, url.scheme() == "https"));
+        let mut clients = lock(&self.clients);
+        let key = (port, url.scheme() == "https");
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }
@@ -194,19 +196,21 @@ impl Http {
     }
 
     async fn read(&self, mut response: Response, whole: usize) -> Result<Reply, Error> {
-        let (mut headers, mut room, mut truncated) =
-            (BTreeMap::<String, String>::new(), MAX_HEADER_BYTES.min(whole / 8), false);
+        let mut headers = BTreeMap::<String, String>::new();
+        let mut room = MAX_HEADER_BYTES.min(whole / 8);
+        let mut truncated = false;
         for (name, value) in response.headers() {
             let Some(left) = room.checked_sub(name.as_str().len() + value.len() + 6) else {
                 truncated = true;
                 continue;
             };
-            let (all, value) =
-                (headers.entry(name.to_string()).or_default(), String::from_utf8_lossy(value.as_bytes()));
+            let all = headers.entry(name.to_string()).or_default();
+            let value = String::from_utf8_lossy(value.as_bytes());
             all.extend([if all.is_empty() { "" } else { ", " }, &value]);
             room = left;
         }
-        let (url, mut bytes) = (response.url().clone(), Vec::new());
+        let url = response.url().clone();
+        let mut bytes = Vec::new();
         while bytes.len() <= self.max_size
             && let Some(chunk) = response.chunk().await.map_err(|error| failed(&url, &error))?
         {
@@ -215,7 +219,8 @@ impl Http {
         let for_text = whole.saturating_sub(serde_json::json!([&headers, url.as_str()]).to_string().len() + 128);
         let Page { text, used, lossy } =
             Page::decode(&bytes[..bytes.len().min(self.max_size)], bytes.len() > self.max_size, for_text);
-        let (status, url) = (response.status().as_u16(), clip(url.as_str(), 8192).into_owned());
+        let status = response.status().as_u16();
+        let url = clip(url.as_str(), 8192).into_owned();
         Ok(Reply { status, url, headers, text, truncated: truncated || used < bytes.len(), lossy })
     }
 }
@@ -254,7 +259,8 @@ struct Resolver {
 
 impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
-        let (policy, port) = (self.policy.clone(), self.port);
+        let policy = self.policy.clone();
+        let port = self.port;
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str(), port)).await?.collect();
             let allowed = policy.allowed_of(name.as_str(), found).map_err(Refused)?;

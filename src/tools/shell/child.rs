@@ -20,8 +20,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     capture::Capture,
+    sandbox::watch::Watching,
     sandbox::{Launch, unavailable},
-    watch::Watching,
 };
 use crate::process::{self, Pipes, Tree};
 use crate::system::lock;
@@ -117,14 +117,14 @@ impl Shared {
     }
 
     async fn run(&self, tree: &mut Tree, limit: Duration, watch: Watching) -> Exit {
-        let keeper = tree.id().unwrap_or_default();
+        let reaper = tree.id().unwrap_or_default();
         let mut killed_for = None;
         let timed_out = tokio::select! {
             biased;
             _ = tree.wait() => false,
             () = self.stop.cancelled() => false,
             () = crate::system::sleep_awake(limit) => true,
-            reason = watch.objection(keeper) => {
+            reason = watch.objection(reaper) => {
                 tree.kill();
                 lock(&self.streams[1]).push(format!("\nRhizo killed the command: {reason}.\n").as_bytes());
                 killed_for = Some(reason);
@@ -158,7 +158,8 @@ impl Process for Child {
     }
 
     async fn write(&self, text: String, close: bool) -> Result<(), Error> {
-        let (deadline, stuck) = (Instant::now() + STDIN_TIMEOUT, "the process has not read its input for 5 seconds");
+        let deadline = Instant::now() + STDIN_TIMEOUT;
+        let stuck = "the process has not read its input for 5 seconds";
         let turn = timeout_at(deadline, self.stdin.clone().lock_owned()).await;
         let mut stdin = turn.map_err(|_| Error::failed(format!("{stuck}, so this line was not sent")).ran(false))?;
         // On a task of its own, so that a line which was begun is finished before the next.

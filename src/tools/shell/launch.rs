@@ -17,9 +17,9 @@ use rhizo_schemas::{
 use super::{
     Shell,
     input::Run,
-    lookout::Lookout,
-    meter::Meter,
     program,
+    sandbox::lookout::Lookout,
+    sandbox::meter::Meter,
     sandbox::{Commons, Launch, Plan, VARIABLES, unavailable},
     toolchains,
 };
@@ -38,7 +38,7 @@ impl Shell {
         let scope = Scope::open(&workspace, call)?;
         let cwd = input.cwd(&scope)?;
         let commons = self.commons_of(call)?;
-        let mut launch = match call.cleared().and_then(|(approval, _)| approval.review.as_ref()) {
+        let mut launch = match call.decision().and_then(|(approval, _)| approval.review.as_ref()) {
             Some(review) => self.escaped(review, &cwd, &commons)?,
             None if input.escape.is_some() => {
                 return Err(Error::new(ErrorCode::Denied, "the escape was not reviewed").ran(false));
@@ -59,7 +59,7 @@ impl Shell {
 
     /// Made for a session's first command.
     fn commons_of(&self, call: &CallContext) -> Result<Arc<Commons>, Error> {
-        let shared = call.shared::<Mutex<Option<Arc<Commons>>>>();
+        let shared = call.session_state::<Mutex<Option<Arc<Commons>>>>();
         let mut commons = lock(&shared);
         match &*commons {
             Some(commons) => Ok(commons.clone()),

@@ -5,16 +5,12 @@ mod capture;
 mod child;
 mod input;
 mod launch;
-mod lookout;
-pub(crate) mod meter;
 pub(crate) mod program;
 mod review;
 pub(crate) mod rules;
 pub(crate) mod sandbox;
 mod toolchains;
-#[cfg(feature = "cli")]
 mod trial;
-mod watch;
 
 use std::{
     env, fs,
@@ -24,10 +20,11 @@ use std::{
 };
 
 use rhizo_actors::{
-    CallContext, Module, Tool, object_schema,
+    CallContext, Module, Tool,
     ports::{Entropy, Process},
     shell_module,
 };
+use rhizo_ledger::rules::json::object_schema;
 use rhizo_schemas::{Approval, Error, ErrorCode, fleet::Access};
 use serde_json::{Value, json};
 
@@ -79,7 +76,7 @@ impl Shell {
             hosts: Arc::new(hosts),
             rules: state.map(Rules::in_folder),
             temp: real_path(&temp),
-            places: state.map(crate::workspaces::folder_in),
+            places: state.map(crate::state::workspaces_in),
             jail: OnceLock::new(),
         }))
     }
@@ -100,8 +97,9 @@ impl Shell {
     }
 
     pub(crate) fn module(self: &Arc<Self>) -> Module {
-        let (text, number, flag) =
-            (json!({ "type": "string" }), json!({ "type": "integer" }), json!({ "type": "boolean" }));
+        let text = json!({ "type": "string" });
+        let number = json!({ "type": "integer" });
+        let flag = json!({ "type": "boolean" });
         let result = object_schema(&json!({
             "handle?": text, "exit_code?": number, "stdout?": text, "stderr?": text, "signal?": { "type": ["integer", "null"] },
             "cpu_exceeded?": flag, "timed_out?": flag, "truncated?": flag, "stdout_tail?": text, "stderr_tail?": text, "lossy?": flag,
@@ -114,21 +112,23 @@ impl Shell {
                 .for_readers(self.description(Access::Read), "escape")
                 .output_schema(result)
                 .self_timed()
-                .clearance(move |call, input| reviewing.clearance(call, input));
+                .approval_policy(move |call, input| reviewing.approval_policy(call, input));
         shell_module(run).briefing(move |workplace| briefing.briefing(workplace))
     }
 
     async fn run(self: Arc<Self>, call: CallContext, input: Run) -> Result<Value, Error> {
-        let (in_background, limit) = (input.background == Some(true), input.timeout_ms.map(Duration::from_millis));
-        let (head_size, stdin) =
-            (input.max_bytes.unwrap_or(KEPT_BYTES).min(KEPT_BYTES), input.stdin.clone().unwrap_or_default());
+        let in_background = input.background == Some(true);
+        let limit = input.timeout_ms.map(Duration::from_millis);
+        let head_size = input.max_bytes.unwrap_or(KEPT_BYTES).min(KEPT_BYTES);
+        let stdin = input.stdin.clone().unwrap_or_default();
         let (sizes, limit) = match in_background {
             true => ((0, KEPT_BYTES), limit.unwrap_or(Duration::MAX)),
             false => ((head_size, FOREGROUND_TAIL_BYTES), limit.unwrap_or(self.settings.timeout)),
         };
         let room = Room::of(&call, input.max_bytes);
-        let (context, is_escape) = (call.clone(), input.escape.is_some());
-        let shown = input.command.clone().or(input.argv.as_deref().map(program::quoted)).unwrap_or_default();
+        let context = call.clone();
+        let is_escape = input.escape.is_some();
+        let shown = input.command.clone().or(input.argv.as_deref().map(crate::text::quoted)).unwrap_or_default();
         let start = async move {
             let launch =
                 tokio::task::spawn_blocking(move || self.prepare(&context, &input)).await.map_err(Error::failed)??;
@@ -167,7 +167,7 @@ struct Room {
 
 impl Room {
     fn of(call: &CallContext, max_bytes: Option<usize>) -> Self {
-        let all = call.room().saturating_sub(512);
+        let all = call.max_result_bytes().saturating_sub(512);
         match max_bytes {
             // A test run or a build says how it went at its end.
             None if call.is_direct() => Self { all: all.min(SHOWN_BYTES), most_for_tail: FOREGROUND_TAIL_BYTES },

@@ -1,4 +1,4 @@
-//! Finding programs, and showing a command to a person.
+//! Finding programs.
 
 use std::{
     env,
@@ -32,31 +32,4 @@ pub(crate) fn is_inside(path: &Path, folder: &Path) -> bool {
 /// Models write for bash.
 pub(super) fn shell() -> &'static str {
     if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
-}
-
-/// Text in which nothing is invisible, and nothing acts on a terminal.
-pub(crate) fn visible(text: &str) -> String {
-    text.chars().map(|c| if is_plain(c) { c.to_string() } else { c.escape_default().to_string() }).collect()
-}
-
-fn is_plain(character: char) -> bool {
-    matches!(character, '\\' | '\'' | '"') || character.escape_debug().len() == 1
-}
-
-/// Words as a shell would need them. One with a character that cannot be seen is in `$'…'`, where a backslash is doubled.
-pub(crate) fn quoted(words: &[String]) -> String {
-    let word = |word: &String| match shlex::try_quote(word) {
-        Ok(quoted) if word.chars().all(is_plain) => quoted.into_owned(),
-        _ => format!("$'{}'", visible(&word.replace('\\', "\\\\").replace('\'', "\\'"))),
-    };
-    words.iter().map(word).collect::<Vec<_>>().join(" ")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn no_two_commands_look_alike() {
-        let words = ["rm", "a b", "a\nb", "a\\nb", "\u{1b}[2K\\'", "x\u{202e}y\u{200b}", "é"].map(String::from);
-        assert_eq!(super::quoted(&words), r#"rm 'a b' $'a\nb' "a\\nb" $'\u{1b}[2K\\\'' $'x\u{202e}y\u{200b}' 'é'"#);
-    }
 }

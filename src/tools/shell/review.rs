@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use rhizo_actors::{CallContext, Clearance};
+use rhizo_actors::{ApprovalNeed, CallContext};
 use rhizo_schemas::{
     Error, ErrorCode, Review,
     fleet::{Access, Backend},
@@ -13,10 +13,11 @@ use serde_json::Value;
 use super::{
     Shell,
     input::{Run, invalid},
-    program::{self, quoted, visible},
+    program,
     rules::{self, Offer, Rule, git::Repository},
     sandbox::Jail,
 };
+use crate::text::{quoted, visible};
 use crate::{disk::real_path, tools::scope::Scope};
 
 /// Nobody reads more than this before saying yes.
@@ -38,10 +39,10 @@ pub(crate) struct Finding {
 }
 
 impl Shell {
-    pub(super) fn clearance(&self, call: &CallContext, input: &Value) -> Result<Clearance, Error> {
+    pub(super) fn approval_policy(&self, call: &CallContext, input: &Value) -> Result<ApprovalNeed, Error> {
         let run = Run::deserialize(input).map_err(|error| invalid(&error.to_string()))?;
         let mut argv = run.words()?;
-        let Some(escape) = &run.escape else { return Ok(Clearance::Free) };
+        let Some(escape) = &run.escape else { return Ok(ApprovalNeed::None) };
         if call.granted() < Access::Write {
             return Err(Error::new(ErrorCode::Denied, "an escape takes the grant `shell = \"write\"`"));
         }
@@ -62,8 +63,9 @@ impl Shell {
         }
         let mut review = Review::default();
         review.cwd = cwd.to_str().ok_or_else(|| invalid("the folder's name is not UTF-8"))?.into();
-        (review.command, review.folder, review.is_shell_text) =
-            (quoted(&argv), visible(&review.cwd), run.command.is_some());
+        review.command = quoted(&argv);
+        review.folder = visible(&review.cwd);
+        review.is_shell_text = run.command.is_some();
         review.justification = visible(escape.justification.trim());
         review.risk = RISK.into();
         review.risk_detail = if is_git { format!("{RISK_DETAIL} {GIT_RISK}") } else { RISK_DETAIL.into() };
@@ -76,7 +78,7 @@ impl Shell {
             .map(|repository| repository.pinned)
             .unwrap_or_default();
         review.argv = argv;
-        Ok(Clearance::Escape(Box::new(review), rule.map(|rule| rule.id)))
+        Ok(ApprovalNeed::Escape(Box::new(review), rule.map(|rule| rule.id)))
     }
 
     /// `argv` is `None` for shell text.
@@ -128,7 +130,8 @@ impl Shell {
             .ancestors()
             .find(|folder| folder.join(".git").symlink_metadata().is_ok())
             .ok_or("this is no git repository")?;
-        let (git_dir, is_own) = (top.join(".git"), top == self.workspace.root);
+        let git_dir = top.join(".git");
+        let is_own = top == self.workspace.root;
         if git_dir.is_symlink() || !is_own && self.is_agents(top) {
             return Err("this repository lies in a folder that agents can write".into());
         }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::sandbox::{Commons, Plan};
+use crate::tools::git_environment;
 use crate::{
     disk::{create_private, real_path},
     tools::workspace::Workspace,
@@ -47,14 +48,14 @@ pub(super) fn in_temp(workspace: &Workspace, temp: &Path, may_write: bool) -> Ve
     }
 
     // The user's other settings in the environment may be credentials.
-    let mut config = crate::workspaces::config_in_environment();
+    let mut config = git_environment::config_in_environment();
     config.retain(|(key, _)| key.eq_ignore_ascii_case("safe.directory"));
     if workspace.apart.is_none() && workspace.git.iter().any(|folder| folder.join("lfs").is_dir()) {
         // Git LFS writes a copy of each file that it compares.
         config.push(("lfs.storage".into(), temp.join(".lfs").into()));
     }
     if !config.is_empty() {
-        variables.extend(crate::workspaces::as_environment(&config));
+        variables.extend(git_environment::as_environment(&config));
     }
     variables
 }

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::{
     FOREGROUND_TAIL_BYTES, KEPT_BYTES, Room, Shell,
     child::Child,
-    meter::Meter,
     program, report,
+    sandbox::meter::Meter,
     sandbox::{Commons, unavailable},
 };
 use crate::{disk::real_path, tools::scope::Scope};
@@ -30,6 +30,7 @@ impl Shell {
     }
 
     /// Runs a command that does nothing, as an agent with this grant and folder would.
+    #[cfg(feature = "cli")]
     pub(crate) async fn try_policy(&self, access: Access, folder: &Path) -> Result<(), Error> {
         let words = ["/bin/sh", "-c", ":"].map(String::from).into();
         let result = self.trial(None)?.run_as(access, folder, words).await?;

@@ -57,7 +57,7 @@ async function fleet(name, input) {
   return result.structuredContent ?? JSON.parse(result.content[0].text);
 }
 
-const modes = { availableModes: [{ id: "plan" }, { id: "auto" }] };
+const modes = { currentModeId: "plan", availableModes: ["plan", "auto"].map((id) => ({ id, name: id })) };
 
 /** @type {Handler} */
 async function handle(method, params) {

@@ -10,7 +10,12 @@ use std::{
     time::Duration,
 };
 
+use async_trait::async_trait;
 use futures_util::FutureExt;
+use rhizo_ledger::{
+    Job,
+    defects::{Defect, planted},
+};
 use rhizo_schemas::{Error, text::elide};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -22,11 +27,10 @@ use self::{
     watch::Watch,
 };
 use crate::{
-    Context,
-    calls::{Execution, Work},
-    defects::{Defect, planted},
-    env::lock,
-    ports::{HandlerCall, Running},
+    handles::{Context, HandlerHost, TypeMap},
+    ports::{HandlerCall, Leased, Running},
+    session::{self, Execution, Session},
+    sync::lock,
 };
 
 /// What is kept of an effect's input, to name it in an error.
@@ -37,14 +41,14 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LAST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Runs a handler, from its start.
-pub(super) async fn run(work: Arc<Work>, handler: impl FnOnce(Context) -> Running) -> Result<Value, Error> {
-    let replay = match (work.profile.template.replay_safe, work.job.row.started) {
+pub(super) async fn run(session: Arc<Session>, handler: impl FnOnce(Context) -> Running) -> Result<Value, Error> {
+    let replay = match (session.profile.template.replay_safe, session.job.row.started) {
         (false, _) => None,
         (true, false) => Some(Replay::new(Record::default())),
-        (true, true) => Some(Replay::new(Record::load(&work).await?)),
+        (true, true) => Some(Replay::new(Record::load(&session).await?)),
     };
-    let calls = Calls::new(work.clone(), replay);
-    let running = handler(Context::new(work, calls.clone()));
+    let calls = Calls::new(session, replay);
+    let running = handler(Context::new(calls.clone()));
     match &calls.replay {
         Some(replay) if !replay.is_over() => Box::pin(resume(replay, running)).await,
         _ => running.await,
@@ -94,8 +98,8 @@ async fn divergence(replay: &Replay, watch: &Watch) -> Error {
 }
 
 /// The calls of one run of a handler.
-pub(crate) struct Calls {
-    work: Arc<Work>,
+pub(super) struct Calls {
+    session: Arc<Session>,
     names: Mutex<Names>,
     /// Only a `replay_safe` handler has one. In its first run that is over from the start.
     replay: Option<Replay>,
@@ -105,33 +109,19 @@ pub(crate) struct Calls {
 }
 
 impl Calls {
-    fn new(work: Arc<Work>, replay: Option<Replay>) -> Arc<Self> {
-        Arc::new(Self { work, names: Mutex::default(), replay, began: Instant::now(), home: tokio::task::try_id() })
+    fn new(session: Arc<Session>, replay: Option<Replay>) -> Arc<Self> {
+        Arc::new(Self { session, names: Mutex::default(), replay, began: Instant::now(), home: tokio::task::try_id() })
     }
 
     /// For a run that never starts again.
-    pub(super) fn unrecorded(work: Arc<Work>) -> Arc<Self> {
-        Self::new(work, None)
-    }
-
-    /// Makes a call. `key` is the idempotency key that the handler has chosen for it.
-    pub(crate) async fn make(
-        self: &Arc<Self>,
-        key: Option<String>,
-        operation: &str,
-        input: Value,
-    ) -> Result<Value, Error> {
-        let call = lock(&self.names).name(key, operation, input);
-        let Some(probe) = &self.work.env.probe else { return self.answer(call).await };
-        let seen = HandlerCall { task: self.work.job.task(), operation: operation.into(), input: call.input.clone() };
-        let calls = self.clone();
-        probe.handler_call(seen, async move { calls.answer(call).await }.boxed()).await
+    pub(super) fn unrecorded(session: Arc<Session>) -> Arc<Self> {
+        Self::new(session, None)
     }
 
     async fn answer(&self, call: Call) -> Result<Value, Error> {
         match &self.replay {
             Some(replay) => Box::pin(self.answer_on_record(replay, call)).await,
-            None => self.work.call_directly(call.key, &call.operation, call.input).await.answer,
+            None => session::call_directly(&self.session, call.key, &call.operation, call.input).await.answer,
         }
     }
 
@@ -140,26 +130,26 @@ impl Calls {
         let answer = match replay.claim(&name) {
             Some(had) => match had.told_at {
                 Some(_) if planted(Defect::RereadOnResume) && !had.is_effect => {
-                    self.work.call_directly(had.key, &call.operation, call.input).await.answer
+                    session::call_directly(&self.session, had.key, &call.operation, call.input).await.answer
                 }
                 Some(step) => {
-                    let answer = record::answer(&self.work, &name).await;
+                    let answer = record::answer(&self.session, &name).await;
                     replay.pass(Gate::Answer(step)).await?;
                     return answer;
                 }
-                None => self.work.call_directly(had.key, &call.operation, call.input).await.answer,
+                None => session::call_directly(&self.session, had.key, &call.operation, call.input).await.answer,
             },
             None => self.make_new(replay, call).await?,
         };
         replay.pass(Gate::NewAnswer).await?;
-        record::append_answer(&self.work, name, answer.clone());
+        record::append_answer(&self.session, name, &answer);
         answer
     }
 
     /// Makes a call that the record lacks. The outer error says that the handler has ended before it could be made.
     async fn make_new(&self, replay: &Replay, call: Call) -> Result<Answer, Error> {
-        let work = &self.work;
-        let catalog = work.catalog_for(&call.operation).await;
+        let session = &self.session;
+        let catalog = session.catalog_for(&call.operation).await;
         let effect = catalog.has_effects(&call.operation).then(|| self.effect_of(&call));
         let adopted = replay.adopt(&call);
         if let Some(effect) = &effect
@@ -176,14 +166,46 @@ impl Calls {
             after: self.began.elapsed(),
             is_spawned: tokio::task::try_id() != self.home,
         };
-        record::append_call(work, asked);
-        let execution = Arc::new(Execution::new(work, key.clone(), catalog, None));
-        Ok(work.call(&execution, key, &call.operation, Ok(call.input)).await.answer)
+        record::append_call(session, asked);
+        let execution = Arc::new(Execution::new(session, key.clone(), catalog, None));
+        Ok(session::call(&execution, key, &call.operation, Ok(call.input)).await.answer)
     }
 
     fn effect_of(&self, call: &Call) -> Effect {
-        let input = self.work.env.redactor().text(call.input.to_string());
+        let input = self.session.env.redactor().text(call.input.to_string());
         Effect { operation: call.operation.clone(), input: elide(&input, MAX_SHOWN_BYTES).into_owned() }
+    }
+}
+
+#[async_trait]
+impl HandlerHost for Calls {
+    fn job(&self) -> &Job {
+        &self.session.job
+    }
+
+    fn agent(&self) -> &str {
+        self.session.profile.name.as_str()
+    }
+
+    fn workspace(&self) -> Option<&Leased> {
+        self.session.leased.get()
+    }
+
+    fn fleet_state(&self) -> &TypeMap {
+        &self.session.first_fleet.state
+    }
+
+    async fn cancelled(&self) {
+        self.session.cancelled.cancelled().await;
+    }
+
+    async fn call(self: Arc<Self>, key: Option<String>, operation: &str, input: Value) -> Result<Value, Error> {
+        let call = lock(&self.names).name(key, operation, input);
+        let Some(probe) = &self.session.env.ports.probe else { return self.answer(call).await };
+        let seen =
+            HandlerCall { task: self.session.job.task(), operation: operation.into(), input: call.input.clone() };
+        let calls = self.clone();
+        probe.handler_call(seen, async move { calls.answer(call).await }.boxed()).await
     }
 }
 

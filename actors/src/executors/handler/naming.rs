@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use rhizo_ledger::rules::json;
 use rhizo_schemas::Digest;
 use serde_json::Value;
-
-use crate::rules::json;
 
 pub(super) struct Call {
     /// Names it in the record. The same request again has the next number.

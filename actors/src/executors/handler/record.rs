@@ -4,7 +4,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use rhizo_schemas::{Digest, Error, ErrorCode, TaskId};
+use rhizo_ledger::{
+    commands::{AppendHandlerStep, CallsLogged, ReadHandlerRecord, ReadSentTask, StoredResult},
+    rules::{json, outcome},
+};
+use rhizo_schemas::{Digest, Error, ErrorCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -12,14 +16,7 @@ use super::{
     Answer,
     naming::{Call, bounds},
 };
-use crate::{
-    calls::Work,
-    ledger::{CallState, Sql, Tx},
-    rules::{admission, json, outcome},
-};
-
-/// The record's name among its task's journals.
-const JOURNAL: &str = "handler";
+use crate::session::Session;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -51,8 +48,8 @@ pub(super) struct Effect {
 /// An effect that no step lists: the task was begun by the first release, or before its handler was `replay_safe`.
 pub(super) struct Unlisted {
     pub(super) key: String,
-    /// The [`letter`] of a task or note. A tool's call has none.
-    pub(super) letter: Option<Digest>,
+    /// The [`fingerprint`] of a task or note. A tool's call has none.
+    pub(super) fingerprint: Option<Digest>,
 }
 
 impl Unlisted {
@@ -62,15 +59,15 @@ impl Unlisted {
             return false;
         }
         let Call { input, .. } = call;
-        match self.letter {
-            Some(sent) => sent == letter(&json::plain(&input["to"]), &input["input"], &input["continue"]),
+        match self.fingerprint {
+            Some(sent) => sent == fingerprint(&json::plain(&input["to"]), &input["input"], &input["continue"]),
             None => self.key.split('.').next() == call.key.split('.').next(),
         }
     }
 }
 
 /// Identifies a delegation by its recipient's bare name, its input and the task that it continues.
-fn letter(to: &str, input: &Value, continues: &Value) -> Digest {
+fn fingerprint(to: &str, input: &Value, continues: &Value) -> Digest {
     json::fingerprint(to.split('@').next().unwrap_or(to), &json!([input, continues]))
 }
 
@@ -85,41 +82,40 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub(super) async fn load(work: &Work) -> Result<Self, Error> {
-        let root = work.job.row.root;
-        let task = work.job.task();
-        work.env.transact(move |tx| Self::read(tx, root, task)).await?
-    }
-
-    fn read(tx: &Tx<'_>, root: TaskId, task: TaskId) -> Sql<Result<Self, Error>> {
+    pub(super) async fn load(session: &Session) -> Result<Self, Error> {
+        let Session { env, job, .. } = session;
+        let task = job.task();
+        let stored = env.query(ReadHandlerRecord(task)).await?;
         let mut record = Self::default();
-        for entry in tx.journal(task, JOURNAL)? {
-            match serde_json::from_str(&entry) {
-                Ok(step) => record.steps.push(step),
-                Err(error) => {
-                    let message = format!("the handler's record cannot be read: {error}");
-                    return Ok(Err(Error::new(ErrorCode::ReplayDiverged, message)));
-                }
-            }
+        for step in &stored.steps {
+            let unreadable =
+                |error| Error::new(ErrorCode::ReplayDiverged, format!("the handler's record cannot be read: {error}"));
+            record.steps.push(serde_json::from_str(step).map_err(unreadable)?);
         }
         let listed: BTreeSet<&String> = record.calls().map(|asked| &asked.key).collect();
         let mut unlisted = Vec::new();
-        for (key, sent) in tx.handler_keys(task)? {
+        for (key, mail) in stored.effects {
             if listed.contains(&key) {
                 continue;
             }
-            match sent {
-                Some(seq) => unlisted.extend(stored_letter(tx, seq)?.map(|it| Unlisted { key, letter: Some(it) })),
-                None => unlisted.push(Unlisted { key, letter: None }),
+            let Some(mail) = mail else {
+                unlisted.push(Unlisted { key, fingerprint: None });
+                continue;
+            };
+            if let Some(sent) = env.query(ReadSentTask(mail)).await? {
+                unlisted.push(Unlisted {
+                    key,
+                    fingerprint: Some(fingerprint(&sent.to, &sent.input, &json!(sent.continues))),
+                });
             }
         }
         if !unlisted.is_empty() {
-            let (was_refused, last_call) = tx.calls_logged(root, task)?;
+            let (was_refused, last_call) = env.query(CallsLogged { root: job.row.root, task }).await?;
             record.has_all_unlisted = !was_refused;
             record.unlisted_after = last_call.since(task.made_at());
             record.unlisted = unlisted;
         }
-        Ok(Ok(record))
+        Ok(record)
     }
 
     pub(super) fn calls(&self) -> impl Iterator<Item = &Asked> {
@@ -130,38 +126,23 @@ impl Record {
     }
 }
 
-fn stored_letter(tx: &Tx<'_>, seq: i64) -> Sql<Option<Digest>> {
-    let Ok(mail) = tx.mail(seq)? else { return Ok(None) };
-    let input = serde_json::from_str(&mail.body).unwrap_or_default();
-    let continues = admission::options(&mail).unwrap_or_default().continues;
-    Ok(Some(letter(&tx.label(mail.recipient.member)?, &input, &json!(continues))))
-}
-
 fn answer_key(name: &str) -> String {
     format!("told:{name}")
 }
 
-pub(super) fn append_call(work: &Work, asked: Asked) {
-    let task = work.job.task();
-    let entry = json::text(&Step::Asked(asked));
-    work.env.submit(move |tx| tx.extend_journal(task, JOURNAL, &entry));
+pub(super) fn append_call(session: &Session, asked: Asked) {
+    let step = json::text(&Step::Asked(asked));
+    session.env.submit(AppendHandlerStep { task: session.job.task(), step, answer: None });
 }
 
-pub(super) fn append_answer(work: &Work, name: String, answer: Answer) {
-    let task = work.job.task();
-    work.env.submit(move |tx| {
-        tx.finish_call(task, &answer_key(&name), &answer)?;
-        tx.extend_journal(task, JOURNAL, &json::text(&Step::Told(name)))
-    });
+pub(super) fn append_answer(session: &Session, name: String, answer: &Answer) {
+    let answer = Some((answer_key(&name), json::text(answer)));
+    session.env.submit(AppendHandlerStep { task: session.job.task(), step: json::text(&Step::Told(name)), answer });
 }
 
 /// What the call of this name was told.
-pub(super) async fn answer(work: &Work, name: &str) -> Answer {
-    let task = work.job.task();
-    let key = answer_key(name);
-    match work.env.read(move |tx| tx.call_state(task, &key)).await? {
-        CallState::Finished(answer) => answer,
-        // The record is dropped when its task ends.
-        CallState::New | CallState::Started => Err(outcome::task_has_ended().ran(true)),
-    }
+pub(super) async fn answer(session: &Session, name: &str) -> Answer {
+    let stored = session.env.query(StoredResult::new(session.job.task(), answer_key(name))).await?;
+    // The record is dropped when its task ends.
+    stored.unwrap_or_else(|| Err(outcome::task_has_ended().ran(true)))
 }

@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use rhizo_ledger::rules::outcome;
 use rhizo_schemas::{Error, ErrorCode};
 
 use super::{
@@ -18,7 +19,7 @@ use super::{
     record::{Effect, Record, Step, Unlisted},
     watch::Watch,
 };
-use crate::{env::lock, rules::outcome};
+use crate::sync::lock;
 
 /// What a handler that waits for something of its own gets to repeat its calls, beyond twice the time that they took.
 const MARGIN: Duration = Duration::from_secs(30);
@@ -254,7 +255,7 @@ impl State {
     }
 
     fn owes_unlisted(&self) -> bool {
-        self.has_all_unlisted && self.unlisted.iter().any(|it| it.letter.is_none())
+        self.has_all_unlisted && self.unlisted.iter().any(|it| it.fingerprint.is_none())
     }
 
     fn first_waiting_answer(&self) -> Option<usize> {

@@ -1,6 +1,7 @@
 //! Replacing a long conversation with a summary. What the runtime knows, it restates itself.
 
-use rhizo_schemas::{Error, TaskId, text::clip};
+use rhizo_ledger::commands::{Delegated, Ongoing, ReadOngoing};
+use rhizo_schemas::{Error, text::clip};
 
 use super::{
     course::EMPTY_RESPONSE,
@@ -9,8 +10,8 @@ use super::{
     size::BYTES_PER_TOKEN,
 };
 use crate::{
-    ledger::{Sql, Tx},
     ports::{Message, ModelRequest, ModelResponse},
+    session::Session,
 };
 
 const ASK: &str = "Summarise the conversation above for yourself, since you will go on from the summary alone. Say what was done and \
@@ -25,7 +26,7 @@ const MAX_HALVINGS: u32 = 4;
 /// Asks at the end of the conversation as it stands, which the provider has in its cache. If that fails, asks from an outline.
 pub(super) async fn in_place(asker: &mut Asker<'_>, request: &mut ModelRequest) -> Result<String, Error> {
     request.schema = None;
-    request.messages.push(Message::User { text: format!("Note from Rhizo: {ASK}") });
+    request.messages.push(Message::user(format!("Note from Rhizo: {ASK}")));
     let asked = asker.ask(request, Purpose::Summarise).await;
     request.messages.pop();
     match asked {
@@ -41,10 +42,10 @@ pub(super) async fn in_place(asker: &mut Asker<'_>, request: &mut ModelRequest) 
 pub(super) async fn from_outline(asker: &mut Asker<'_>, messages: &[Message]) -> Result<String, Error> {
     let entries: Vec<String> = messages.iter().map(entry).collect();
     let mut room = (window_bytes(asker) / 2).min(entries.iter().map(String::len).sum());
-    let mut failure = model_failed(asker.work, "gave no summary of its conversation, which has grown too long");
+    let mut failure = model_failed(asker.session, "gave no summary of its conversation, which has grown too long");
     for _ in 0..=MAX_HALVINGS {
         let text = format!("{}\n\n{ASK}", fitted(&entries, room));
-        let mut request = asker.request(vec![Message::User { text }], Vec::new());
+        let mut request = asker.request(vec![Message::user(text)], Vec::new());
         match asker.ask(&mut request, Purpose::Summarise).await {
             Ok(response) if has_words(&response) => return Ok(response.text),
             Ok(_) | Err(Failure::Crowded) => {}
@@ -58,8 +59,7 @@ pub(super) async fn from_outline(asker: &mut Asker<'_>, messages: &[Message]) ->
 
 /// The one message that is to stand for the conversation.
 pub(super) async fn opening(asker: &Asker<'_>, task: &str, summary: &str) -> Result<String, Error> {
-    let parent = asker.work.job.task();
-    let restated = asker.work.env.transact(move |tx| restate(tx, parent)).await?;
+    let restated = restate(asker.session).await?;
     Ok(format!(
         "{}\n\nNote from Rhizo: the conversation grew too long, and this is your summary of it:\n{}{restated}",
         clip(task, window_bytes(asker) / 4),
@@ -77,13 +77,14 @@ fn window_bytes(asker: &Asker<'_>) -> usize {
 
 fn entry(message: &Message) -> String {
     match message {
-        Message::User { text } => format!("[mail]\n{text}"),
+        Message::User { text, .. } => format!("[mail]\n{text}"),
         Message::Tool { text, .. } => format!("[result]\n{text}"),
         Message::Assistant(response) => {
             response.calls.iter().fold(format!("[you]\n{}", response.text), |text, call| {
                 format!("{text}\n{}({})", call.name, call.arguments)
             })
         }
+        _ => String::new(),
     }
 }
 
@@ -91,7 +92,8 @@ fn entry(message: &Message) -> String {
 fn fitted(entries: &[String], room: usize) -> String {
     let mut sizes: Vec<usize> = entries.iter().map(String::len).collect();
     sizes.sort_unstable();
-    let (mut left, mut each) = (room, usize::MAX);
+    let mut left = room;
+    let mut each = usize::MAX;
     for (place, size) in sizes.iter().enumerate() {
         if size * (sizes.len() - place) > left {
             each = left / (sizes.len() - place);
@@ -102,14 +104,19 @@ fn fitted(entries: &[String], room: usize) -> String {
     entries.iter().map(|entry| clip(entry, each)).collect::<Vec<_>>().join("\n\n")
 }
 
-fn restate(tx: &Tx<'_>, parent: TaskId) -> Sql<String> {
+async fn restate(session: &Session) -> Result<String, Error> {
+    let reading = ReadOngoing { task: session.job.task(), most_tasks: MAX_RESTATED_TASKS };
+    let Ongoing { delegated, processes } = session.env.query(reading).await?;
     let mut text = String::new();
-    for (place, sent) in tx.children_of(parent, MAX_RESTATED_TASKS)?.into_iter().enumerate() {
-        text += if place == 0 { "\n\nTasks that you have delegated; `mesh.wait` gives each one's result:" } else { "" };
-        let state = sent.outcome.map_or("open", |outcome| outcome.as_str());
-        let input = tx.mail_of(sent.task, sent.mail)?.map(|mail| tx.env.redactor().text(mail.body)).unwrap_or_default();
-        text += &format!("\n- {} to {}, {state}: {}", sent.task, tx.label(sent.recipient)?, clip(&input, 80));
+    if !delegated.is_empty() {
+        text += "\n\nTasks that you have delegated; `mesh.wait` gives each one's result:";
     }
-    let running = tx.running_processes(parent)?;
-    Ok(if running.is_empty() { text } else { format!("{text}\n\nYour background processes: {}", running.join(", ")) })
+    for Delegated { task, to, outcome, input } in delegated {
+        let state = outcome.map_or("open", |outcome| outcome.as_str());
+        text += &format!("\n- {task} to {to}, {state}: {}", clip(&session.env.redactor().text(input), 80));
+    }
+    if !processes.is_empty() {
+        text += &format!("\n\nYour background processes: {}", processes.join(", "));
+    }
+    Ok(text)
 }

@@ -113,9 +113,10 @@ impl Course {
 
     pub(super) fn see(&mut self, message: &Message) {
         match message {
-            Message::User { text } => self.see_note(text),
+            Message::User { text, .. } => self.see_note(text),
             Message::Assistant(response) => self.see_response(response),
             Message::Tool { call, text, failed, .. } => self.see_result(call, text, *failed),
+            _ => {}
         }
     }
 
@@ -276,7 +277,7 @@ mod tests {
 
     impl Run {
         fn new() -> Self {
-            let messages = vec![Message::User { text: "Task from operator:\ngo".into() }];
+            let messages = vec![Message::user("Task from operator:\ngo")];
             Self { course: Course::after(&messages), messages, took: Duration::ZERO }
         }
 
@@ -304,17 +305,12 @@ mod tests {
                         requests += 1;
                         self.add(Message::Assistant(responses.next().unwrap()));
                     }
-                    Step::Correct(text) => self.add(Message::User { text }),
+                    Step::Correct(text) => self.add(Message::user(text)),
                     Step::RunCalls => {
                         let Some(Message::Assistant(response)) = self.messages.last() else { unreachable!() };
                         let result = |call: &ToolCall| {
                             let text = call.opaque["result"].as_str().unwrap().to_owned();
-                            Message::Tool {
-                                call: call.id.clone(),
-                                failed: text.starts_with("Error"),
-                                text,
-                                images: vec![],
-                            }
+                            Message::tool(&call.id, &text, text.starts_with("Error"), Vec::new())
                         };
                         let results: Vec<_> = response.calls.iter().map(result).collect();
                         self.course.see_results(&results, self.took);
@@ -336,8 +332,9 @@ mod tests {
         ModelResponse::calls([call])
     }
 
-    fn cut(response: ModelResponse) -> ModelResponse {
-        ModelResponse { cut_at: Some(100), ..response }
+    fn cut(mut response: ModelResponse) -> ModelResponse {
+        response.cut_at = Some(100);
+        response
     }
 
     fn text(text: &str) -> ModelResponse {
@@ -375,11 +372,11 @@ mod tests {
         let parts = [cut(text("Not ")), text(EMPTY_RESPONSE), cut(text("safe ")), text("to merge.")];
         assert_eq!(run.play(parts).0, Step::Answer("Not safe to merge.".into()));
 
-        run.add(Message::User { text: "Task from operator:\nagain".into() });
+        run.add(Message::user("Task from operator:\nagain"));
         run.add(Message::Assistant(cut(text("Half"))));
         let Step::Correct(text_of_note) = run.step() else { panic!() };
-        run.add(Message::User { text: text_of_note });
-        run.add(Message::User { text: "Task from operator:\nanother".into() });
+        run.add(Message::user(text_of_note));
+        run.add(Message::user("Task from operator:\nanother"));
         assert_eq!(run.play([text("Whole")]).0, Step::Answer("Whole".into()));
     }
 

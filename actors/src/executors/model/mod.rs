@@ -5,11 +5,9 @@
 mod compact;
 mod course;
 mod offer;
-mod providers;
 mod relay;
 mod repeats;
 mod request;
-pub(super) mod shown;
 mod size;
 mod tools;
 mod waiting;
@@ -17,11 +15,11 @@ mod written_call;
 
 use std::sync::Arc;
 
+use rhizo_ledger::commands::{HasUnreadNotes, MembersFor, RetriesOf};
 use rhizo_schemas::{Error, ErrorCode, EventKind};
 use serde_json::Value;
 use tokio::time::Instant;
 
-pub(crate) use self::providers::Providers;
 use self::{
     course::{Course, Step, TAKEOVER},
     offer::Offer,
@@ -33,10 +31,13 @@ use super::{
     surroundings::Surroundings,
     transcript::Transcript,
 };
-use crate::{calls::Work, ports::Message, transitions::directory};
+use crate::{
+    ports::Message,
+    session::{Session, hooks},
+};
 
 struct Loop<'a> {
-    work: &'a Arc<Work>,
+    session: &'a Arc<Session>,
     /// The task, as the model was given it.
     task: String,
     transcript: Transcript,
@@ -46,19 +47,19 @@ struct Loop<'a> {
     asker: Asker<'a>,
 }
 
-pub(super) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
-    let mut this = Loop::open(work).await?;
+pub(super) async fn run(session: &Arc<Session>) -> Result<Value, Error> {
+    let mut this = Loop::open(session).await?;
     loop {
-        let has_schema = work.job.options.schema.is_some();
-        match this.course.step(&this.offer.specs, has_schema, |text| answer(work, text)) {
+        let has_schema = session.job.options.schema.is_some();
+        match this.course.step(&this.offer.specs, has_schema, |text| answer(session, text)) {
             Step::Ask { answer_only } => this.ask(answer_only).await?,
             Step::RunCalls => this.run_calls().await,
             Step::Correct(note) => this.correct(note),
             // A note that the model has not read may change how its task ends.
             Step::Answer(_) | Step::Fail(..) if this.has_unread_notes().await? => this.ask(false).await?,
-            Step::Answer(result) if work.extensions.is_empty() => return Ok(result),
+            Step::Answer(result) if session.extensions.is_empty() => return Ok(result),
             Step::Answer(result) => {
-                work.settle(this.transcript.end(), Ok(&result)).await;
+                hooks::settle(session, this.transcript.end(), Ok(&result)).await;
                 if !this.has_unread_notes().await? {
                     return Ok(result);
                 }
@@ -69,58 +70,56 @@ pub(super) async fn run(work: &Arc<Work>) -> Result<Value, Error> {
 }
 
 /// `reason` ends a sentence about the agent's model.
-fn model_failed(work: &Work, reason: &str) -> Error {
-    Error::new(ErrorCode::ModelFailed, format!("the model of `{}` {reason}", work.profile.name))
+fn model_failed(session: &Session, reason: &str) -> Error {
+    Error::new(ErrorCode::ModelFailed, format!("the model of `{}` {reason}", session.profile.name))
 }
 
 impl<'a> Loop<'a> {
-    async fn open(work: &'a Arc<Work>) -> Result<Self, Error> {
-        let task = task_text(work)?;
-        let (id, me) = (work.job.task(), work.profile.id.key);
-        let (members, retries) =
-            work.env.transact(move |tx| Ok((directory::members(tx, me)?, tx.retries(id)?))).await?;
-        let transcript = Transcript::open(work, task.clone()).await?;
-        let offer = Offer::to(work).await;
-        let surroundings = Surroundings::open(work).await?;
+    async fn open(session: &'a Arc<Session>) -> Result<Self, Error> {
+        let task = task_text(session)?;
+        let members = session.env.query(MembersFor(session.profile.id.key)).await?;
+        let retries = session.env.query(RetriesOf(session.job.task())).await?;
+        let transcript = Transcript::open(session, task.clone()).await?;
+        let offer = Offer::to(session).await;
+        let surroundings = Surroundings::open(session).await?;
         let members = if offer.may_delegate { &members[..] } else { &[] };
-        let system = instructions(work, &work.env.in_force().instructions, surroundings.for_system_prompt(), members);
-        let system = system + &work.extension_texts(None).await;
-        let models = Models::new(work, retries.map(|stored| stored.retries), work.job.row.spend.output_tokens > 0);
+        let system =
+            instructions(session, &session.env.fleet().instructions, surroundings.for_system_prompt(), members);
+        let system = system + &hooks::prompt_texts(session).await;
+        let models = Models::new(session, retries, session.job.row.spend.output_tokens > 0);
         let course = Course::after(&transcript.messages);
-        Ok(Self { work, task, transcript, course, offer, surroundings, asker: Asker { work, models, system } })
+        Ok(Self { session, task, transcript, course, offer, surroundings, asker: Asker { session, models, system } })
     }
 
     async fn has_unread_notes(&self) -> Result<bool, Error> {
-        let task = self.work.job.task();
-        Ok(self.work.env.transact(move |tx| tx.unread_notes(task)).await? > 0)
+        self.session.env.query(HasUnreadNotes(self.session.job.task())).await
     }
 
     async fn run_calls(&mut self) {
         let Some(open) = self.transcript.unanswered() else { return };
         let began = Instant::now();
         let window = self.asker.models.current().info.context_window;
-        let results = tools::run(self.work, &self.offer, window, open).await;
+        let results = tools::run(self.session, &self.offer, window, open).await;
         self.course.see_results(&results, began.elapsed());
         self.transcript.add_results(results);
         // The calls may have changed the catalogue.
-        self.offer = Offer::to(self.work).await;
+        self.offer = Offer::to(self.session).await;
     }
 
     fn correct(&mut self, note: String) {
-        self.course.see(&Message::User { text: note.clone() });
-        let job = self.work.job.clone();
+        self.course.see(&Message::user(note.clone()));
         let event = EventKind::ModelCorrected { note: note.trim_start_matches("Note from Rhizo: ").into() };
-        self.work.env.submit(move |tx| tx.log(job.row.root, job.task(), event));
+        self.session.log(event);
         self.transcript.tell(note);
     }
 
     /// Hands a conversation that its model cannot mend to a fallback. Without one, the task fails.
     fn fall_back(&mut self, code: ErrorCode, reason: &str) -> Result<(), Error> {
         if !self.asker.models.replace(&format!("it {reason}")) {
-            return Err(Error::new(code, model_failed(self.work, reason).message));
+            return Err(Error::new(code, model_failed(self.session, reason).message));
         }
         let note = format!("{TAKEOVER}, which {reason}. Go on with the task, and give your final answer whole.");
-        self.course.see(&Message::User { text: note.clone() });
+        self.course.see(&Message::user(note.clone()));
         self.transcript.tell(note);
         Ok(())
     }
@@ -131,7 +130,7 @@ impl<'a> Loop<'a> {
         let mut request = self.asker.request(std::mem::take(&mut self.transcript.messages), self.offer.specs.clone());
         // The rest of a cut answer is no JSON by itself.
         if !self.course.is_continuing() {
-            request.schema.clone_from(&self.work.job.options.schema);
+            request.schema.clone_from(&self.session.job.options.schema);
             request.answer_only = answer_only;
         }
         let summary = match self.asker.ask(&mut request, Purpose::Converse).await {
@@ -150,7 +149,7 @@ impl<'a> Loop<'a> {
         };
         self.transcript.messages = request.messages;
         let opening = compact::opening(&self.asker, &self.task, &summary).await?;
-        let handed_on = self.work.extension_texts(Some(self.transcript.end())).await;
+        let handed_on = hooks::handoff_texts(self.session, self.transcript.end()).await;
         self.transcript.replace_with(opening + &handed_on);
         self.course.see_summary();
         Ok(())
@@ -163,7 +162,9 @@ impl<'a> Loop<'a> {
         }
         self.transcript.take_guidance();
         self.transcript.take_notices().await?;
-        self.transcript.messages[known..].iter().for_each(|message| self.course.see(message));
+        for message in &self.transcript.messages[known..] {
+            self.course.see(message);
+        }
         Ok(())
     }
 }

@@ -6,10 +6,10 @@ use rhizo_schemas::{Digest, fleet::Expose, text::clip};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Module,
-    calls::Work,
     catalog::{Catalog, Operation},
+    fleet::Module,
     ports::ToolSpec,
+    session::Session,
 };
 
 pub(super) const EXECUTE: &str = "execute";
@@ -49,11 +49,11 @@ pub(super) struct Offer {
 }
 
 impl Offer {
-    pub(super) async fn to(work: &Work) -> Self {
-        let expose = work.profile.template.model.expose;
-        let has_code = expose != Expose::Direct && work.env.engine.is_some();
+    pub(super) async fn to(session: &Session) -> Self {
+        let expose = session.profile.template.model.expose;
+        let has_code = expose != Expose::Direct && session.env.ports.engine.is_some();
         // With `execute`, no source is even started until a script runs.
-        let catalog = work.catalog(|_| !has_code).await;
+        let catalog = session.catalog(|_| !has_code).await;
         let has_few = catalog.granted().filter(|operation| is_own(operation)).count() <= MAX_OWN_DIRECT;
         let is_direct = |operation: &Operation| match expose {
             _ if !has_code => true,
@@ -65,16 +65,16 @@ impl Offer {
         let modules = catalog.modules().map(|(module, _)| module);
         let to_discover: Vec<&Module> =
             modules.filter(|module| has_code && (module.foreign || !declares_own && !module.is_built_in())).collect();
-        let may_delegate = catalog.authorise("mesh.delegate").is_ok() && !work.profile.authority.is_alone();
+        let may_delegate = catalog.authorise("mesh.delegate").is_ok() && !session.profile.authority.is_alone();
         let is_useful = |operation: &Operation| match operation.path.as_str() {
             "catalog.describe" | "catalog.list" | "catalog.search" => !to_discover.is_empty(),
-            "mesh.diff" => work.env.in_force().has_worktrees && (may_delegate || needs_own_diff(work, &catalog)),
-            "mesh.discard" | "mesh.merge" => work.env.in_force().has_worktrees && may_delegate,
-            "mesh.members" => !work.profile.authority.is_alone(),
+            "mesh.diff" => session.env.fleet().has_worktrees && (may_delegate || needs_own_diff(session, &catalog)),
+            "mesh.discard" | "mesh.merge" => session.env.fleet().has_worktrees && may_delegate,
+            "mesh.members" => !session.profile.authority.is_alone(),
             "mesh.send" => true,
             // Its instructions list the skills that it has.
-            "skills.load" => work.profile.template.model.instructions.contains("`skills.load`"),
-            "user.ask" => work.env.approver.is_some(),
+            "skills.load" => session.profile.template.model.instructions.contains("`skills.load`"),
+            "user.ask" => session.env.ports.approver.is_some(),
             _ => operation.module.id != "mesh" || may_delegate,
         };
 
@@ -115,8 +115,8 @@ fn is_own(operation: &Operation) -> bool {
 }
 
 /// Whether it works in a worktree, and cannot run git to see what has changed there.
-fn needs_own_diff(work: &Work, catalog: &Catalog) -> bool {
-    work.leased.get().is_some_and(|leased| leased.checkout.is_some()) && catalog.authorise("shell.run").is_err()
+fn needs_own_diff(session: &Session, catalog: &Catalog) -> bool {
+    session.leased.get().is_some_and(|leased| leased.checkout.is_some()) && catalog.authorise("shell.run").is_err()
 }
 
 fn execute(description: String) -> ToolSpec {

@@ -5,22 +5,22 @@ use std::{
     time::Duration,
 };
 
+use rhizo_ledger::rules::spending::{Need, cost};
 use rhizo_schemas::{Spend, TaskId};
 use tokio::time::Instant;
 
 use super::{course::EMPTY_RESPONSE, size::BYTES_PER_RESERVED_TOKEN};
 use crate::{
-    Delta, DeltaKind,
-    calls::Work,
-    env::{Env, lock},
     ports::{ModelResponse, Piece, Progress, TokenCount},
-    rules::spending::{Need, cost},
+    runtime::{Delta, DeltaKind, Env, Meter},
+    session::Session,
+    sync::lock,
 };
 
 /// What a model is taken to generate until its first piece arrives, since some reason without showing it.
 const HIDDEN_TOKENS_PER_SECOND: u64 = 50;
 
-pub(crate) struct Relay {
+struct Relay {
     env: Arc<Env>,
     root: TaskId,
     task: TaskId,
@@ -49,17 +49,17 @@ pub(super) struct Relaying(Arc<Relay>);
 
 impl Relaying {
     /// `need.output` is the cap that the request was given.
-    pub(super) fn begin(work: &Work, need: Need) -> Self {
+    pub(super) fn begin(session: &Session, need: Need) -> Self {
         let relay = Arc::new(Relay {
-            env: work.env.clone(),
-            root: work.job.row.root,
-            task: work.job.task(),
-            agent: work.profile.name.to_string(),
+            env: session.env.clone(),
+            root: session.job.row.root,
+            task: session.job.task(),
+            agent: session.profile.name.to_string(),
             need,
             began: Instant::now(),
             state: Mutex::default(),
         });
-        lock(&work.env.providers.responding).insert(relay.task, relay.clone());
+        lock(&session.env.providers.responding).insert(relay.task, relay.clone());
         Self(relay)
     }
 
@@ -69,8 +69,8 @@ impl Relaying {
         Progress::new(move |piece| relay.take(piece, is_shown))
     }
 
-    pub(super) fn estimate(&self) -> Option<Spend> {
-        self.0.estimate()
+    pub(super) fn cost_so_far(&self) -> Option<Spend> {
+        self.0.cost_so_far()
     }
 
     /// The response is in the transcript. Observers get the whole text of a model that reported none.
@@ -92,7 +92,8 @@ impl Drop for Relaying {
     fn drop(&mut self) {
         let relay = &self.0;
         // The session that replaces a crashed one may have begun a request already.
-        lock(&relay.env.providers.responding).retain(|_, other| !Arc::ptr_eq(other, relay));
+        lock(&relay.env.providers.responding)
+            .retain(|_, other| !std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(relay)));
         if lock(&relay.state).is_open {
             relay.send(DeltaKind::Discarded);
         }
@@ -140,9 +141,10 @@ impl Relay {
                 observers.send(Delta { root: self.root, task: self.task, agent: self.agent.clone(), kind, missed: 0 });
         }
     }
+}
 
-    /// What the request has cost so far, unless its model reports nothing.
-    pub(crate) fn estimate(&self) -> Option<Spend> {
+impl Meter for Relay {
+    fn cost_so_far(&self) -> Option<Spend> {
         let state = lock(&self.state);
         if !state.has_reported {
             return None;

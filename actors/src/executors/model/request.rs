@@ -3,10 +3,14 @@
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use futures_util::future::OptionFuture;
+use rhizo_ledger::{
+    commands::{ChargeUnanswered, RecordResponse, Wanted},
+    defects::{Defect, planted},
+    rules::spending::{Need, cost},
+};
 use rhizo_schemas::{
-    Error, ErrorCode, EventKind, Spend,
+    Error, ErrorCode, Spend,
     fleet::{Cache, Price},
-    text::clip,
 };
 use tokio::time::Instant;
 
@@ -18,16 +22,13 @@ use super::{
     waiting::{Models, Turn},
 };
 use crate::{
-    calls::Work,
-    defects::{Defect, planted},
     fleet::Choice,
     ports::{Message, ModelError, ModelInfo, ModelRequest, ModelResponse, TokenCount, ToolSpec},
-    rules::spending::{Need, cost},
-    transitions::spend::{self, Wanted},
+    session::Session,
 };
 
 pub(super) struct Asker<'a> {
-    pub(super) work: &'a Arc<Work>,
+    pub(super) session: &'a Arc<Session>,
     pub(super) models: Models,
     pub(super) system: String,
 }
@@ -75,8 +76,8 @@ impl Asker<'_> {
             system: self.system.clone(),
             messages,
             tools,
-            task: Some(self.work.job.task()),
-            conversation: Some(self.work.job.first),
+            task: Some(self.session.job.task()),
+            conversation: Some(self.session.job.first),
             ..ModelRequest::default()
         }
     }
@@ -100,7 +101,7 @@ impl Asker<'_> {
                 Attempt::Again => {}
                 Attempt::Overflow(error) => {
                     if !error.context_window.is_some_and(|window| self.models.narrow_window(window)) {
-                        return Err(Failure::Overflow(model_failed(self.work, &format!("failed: {error}"))));
+                        return Err(Failure::Overflow(model_failed(self.session, &format!("failed: {error}"))));
                     }
                     cut_at = None;
                 }
@@ -119,14 +120,14 @@ impl Asker<'_> {
                 let sent = input_tokens(request, BYTES_PER_TOKEN);
                 let reason =
                     format!("has a window of {window} tokens, and its task takes about {sent}; send a smaller one");
-                Err(Failure::Overflow(model_failed(self.work, &reason)))
+                Err(Failure::Overflow(model_failed(self.session, &reason)))
             }
         }
     }
 
     fn need(&self, model: &ModelInfo, request: &ModelRequest, room: Room, cut_at: Option<u32>) -> Need {
         let input = input_tokens(request, BYTES_PER_RESERVED_TOKEN);
-        let mut price = model.price(self.work.env.clock.now(), input);
+        let mut price = model.price(self.session.env.clock.now(), input);
         if model.is_price_assumed {
             price = price.map(|price| as_last_billed(price, &request.messages));
         }
@@ -148,12 +149,13 @@ impl Asker<'_> {
         room: Room,
         purpose: Purpose,
     ) -> Result<Attempt, Error> {
-        let work = self.work;
-        let task = work.job.task();
-        work.slot.hold().await;
-        let places = choice.provider.as_ref().and_then(|name| work.env.in_force().places.get(name).cloned());
-        let _place = work.unless_cancelled(OptionFuture::from(places.map(|places| places.acquire_owned()))).await?;
-        let cap = match work.reserve(Wanted::Request(need)).await {
+        let session = self.session;
+        let task = session.job.task();
+        session.slot.hold().await;
+        let permits = choice.provider.as_ref().and_then(|name| session.env.fleet().provider_permits.get(name).cloned());
+        let _permit =
+            session.unless_cancelled(OptionFuture::from(permits.map(|permits| permits.acquire_owned()))).await?;
+        let cap = match session.reserve(Wanted::Request(need)).await {
             // A fallback may be dearer than the model that it stands in for, which may yet come back.
             Err(error) if error.code == ErrorCode::BudgetExceeded && self.models.may_return() => {
                 self.models.pass_over("too little of the budget is left for its price");
@@ -162,32 +164,33 @@ impl Asker<'_> {
             reserved => reserved?,
         };
         if self.models.is_overtaken() {
-            work.env.transact(move |tx| spend::settle(tx, task, Some(Spend::default()))).await?;
+            session.env.commit(ChargeUnanswered { task, spend: Some(Spend::default()) }).await?;
             return Ok(Attempt::Again);
         }
 
-        let relay = Relaying::begin(work, Need { output: cap, ..need });
+        let relay = Relaying::begin(session, Need { output: cap, ..need });
         request.max_output_tokens = cap;
         request.reasoning = choice.info.reasoning;
         request.cache = choice.info.cache.unwrap_or_default();
         request.context_window = choice.info.context_window;
         request.progress = relay.progress(purpose == Purpose::Converse);
         let began = Instant::now();
-        let sent_at = work.env.clock.now();
-        let answer = work.unless_cancelled(choice.model.respond(&fit_for(&choice.info, request))).await?;
+        let sent_at = session.env.clock.now();
+        let answer = session.unless_cancelled(choice.model.respond(&fit_for(&choice.info, request))).await?;
         let charge = |tokens: Option<TokenCount>| {
-            let Some(tokens) = tokens else { return relay.estimate() };
+            let Some(tokens) = tokens else { return relay.cost_so_far() };
             let estimated = choice.info.is_price_assumed && tokens.nano_usd.is_none();
             Some(Spend { estimated, ..cost(tokens, choice.info.price(sent_at, tokens.prompt())) })
         };
 
         let response = match answer {
             Ok(response) => response,
-            Err(error) if error.truncated => ModelResponse {
-                tokens: error.tokens,
-                cut_at: Some(cap),
-                ..error.partial.map(|it| *it).unwrap_or_default()
-            },
+            Err(error) if error.truncated => {
+                let mut partial = error.partial.map(|it| *it).unwrap_or_default();
+                partial.tokens = error.tokens;
+                partial.cut_at = Some(cap);
+                partial
+            }
             Err(error) => {
                 if !error.overflow {
                     self.models.fail(turn, &error, began.elapsed());
@@ -195,7 +198,7 @@ impl Asker<'_> {
                 let is_billed = error.accepted || error.tokens.is_some() || planted(Defect::ChargeRefusals);
                 let spend =
                     if is_billed { charge(error.tokens) } else { Some(Spend { requests: 1, ..Spend::default() }) };
-                work.env.transact(move |tx| spend::charge_unanswered(tx, task, spend)).await?;
+                session.env.commit(ChargeUnanswered { task, spend }).await?;
                 return Ok(if error.overflow { Attempt::Overflow(error) } else { Attempt::Again });
             }
         };
@@ -204,7 +207,7 @@ impl Asker<'_> {
         // Plain text can be continued. A call, a thought or JSON must be generated anew.
         let is_text = response.calls.is_empty() && !response.text.trim().is_empty() && request.schema.is_none();
         if response.cut_at.is_some() && cap < room.most && !(is_text && purpose == Purpose::Converse) {
-            work.env.transact(move |tx| spend::charge_unanswered(tx, task, spend)).await?;
+            session.env.commit(ChargeUnanswered { task, spend }).await?;
             return Ok(Attempt::NeedsRoom(cap));
         }
         let response = self.record(tidy(response, request.messages.len()), spend, purpose).await?;
@@ -221,21 +224,11 @@ impl Asker<'_> {
         spend: Option<Spend>,
         purpose: Purpose,
     ) -> Result<ModelResponse, Error> {
-        let job = self.work.job.clone();
-        let model = Some(self.models.current().name.clone());
-        let recording = self.work.env.transact(move |tx| {
-            // A task that has ended was charged then.
-            if let Some(spend) = spend::settle(tx, job.task(), spend)? {
-                let mut calls = Vec::new();
-                if purpose == Purpose::Converse {
-                    calls.extend(response.calls.iter().map(|call| clip(&call.name, 200).into_owned()));
-                    tx.append_transcript(job.row.session, &[Message::Assistant(response.clone())])?;
-                }
-                tx.log(job.row.root, job.task(), EventKind::ModelResponded { usage: spend.into(), model, calls })?;
-            }
-            Ok(response)
-        });
-        recording.await
+        let job = self.session.job.clone();
+        let model = self.models.current().name.clone();
+        let kept = if purpose == Purpose::Converse { Some(response.clone()) } else { None };
+        self.session.env.commit(RecordResponse { job, model, spend, response: kept }).await?;
+        Ok(response)
     }
 }
 
@@ -245,8 +238,9 @@ fn as_last_billed(price: Price, messages: &[Message]) -> Price {
         Message::Assistant(response) => response.tokens,
         _ => None,
     });
-    let Some(tokens @ TokenCount { nano_usd: Some(billed), .. }) = last else { return price };
-    let assumed = cost(TokenCount { nano_usd: None, ..tokens }, Some(price)).nano_usd;
+    let Some(mut tokens) = last else { return price };
+    let Some(billed) = tokens.nano_usd.take() else { return price };
+    let assumed = cost(tokens, Some(price)).nano_usd;
     price.times((billed as f64 / assumed.max(1) as f64).max(1.0))
 }
 

@@ -2,10 +2,9 @@
 
 use rhizo_schemas::fleet::Reasoning;
 
-use crate::{
-    ports::{Message, ModelInfo, ModelRequest, ModelResponse},
-    rules::json,
-};
+use rhizo_ledger::rules::json;
+
+use crate::ports::{Message, ModelInfo, ModelRequest, ModelResponse};
 
 /// Rough rules, where no provider has counted yet. A reservation errs on the dear side.
 pub(super) const BYTES_PER_TOKEN: usize = 4;
@@ -41,7 +40,8 @@ fn size(message: &Message) -> usize {
                 response.calls.iter().map(|call| CALL_BYTES + call.id.len() + call.name.len() + call.arguments.len());
             response.text.len() + calls.sum::<usize>()
         }
-        Message::User { text } => text.len(),
+        Message::User { text, .. } => text.len(),
+        _ => 0,
     }
 }
 
@@ -87,7 +87,8 @@ mod tests {
 
     fn room(window: u32, limit: Option<u32>, input: u64, output: u64) -> Option<(u32, u32, bool)> {
         let model = ModelInfo { context_window: Some(window), output_limit: limit, ..ModelInfo::default() };
-        let last = ModelResponse { tokens: Some(TokenCount::new(input, output)), ..ModelResponse::default() };
+        let mut last = ModelResponse::default();
+        last.tokens = Some(TokenCount::new(input, output));
         let request = ModelRequest { messages: vec![Message::Assistant(last)], ..ModelRequest::default() };
         Room::of(&model, &request).map(|room| (room.usual, room.most, room.is_crowded))
     }

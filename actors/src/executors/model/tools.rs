@@ -3,6 +3,10 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use rhizo_ledger::{
+    commands::{AppendMessage, ReadReplier, Replier, SentUnder},
+    rules::json,
+};
 use rhizo_schemas::{
     Error, ErrorCode, TaskId,
     text::{clip, suggest},
@@ -12,14 +16,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     offer::{EXECUTE, Offer},
-    shown,
     size::BYTES_PER_TOKEN,
 };
 use crate::{
-    calls::{Execution, Work},
-    executors::{pass::Script, transcript::Unanswered},
+    executors::{
+        pass::{self, Script},
+        shown,
+        transcript::Unanswered,
+    },
     ports::{Image, Message, ToolCall},
-    rules::{json, output::Shown},
+    rules::output::Shown,
+    session::{self, Execution, Session},
 };
 
 /// The most calls in one response that are run.
@@ -62,11 +69,11 @@ impl Touch {
 /// Runs the calls of a response, side by side as far as their [`Touch`] allows.
 ///
 /// Each gets exactly one result, which is stored at once.
-pub(super) async fn run(work: &Arc<Work>, offer: &Offer, window: Option<u32>, open: Unanswered) -> Vec<Message> {
+pub(super) async fn run(session: &Arc<Session>, offer: &Offer, window: Option<u32>, open: Unanswered) -> Vec<Message> {
     let Unanswered { turn, calls, cut } = open;
     // All the results of one turn take at most a quarter of the window.
     let window = window.map_or(usize::MAX, |tokens| tokens as usize * BYTES_PER_TOKEN);
-    let budget = (window / 4 / calls.len()).max(MIN_PREVIEW_BYTES).min(work.limits().output as usize);
+    let budget = (window / 4 / calls.len()).max(MIN_PREVIEW_BYTES).min(session.limits().output as usize);
     let room = Room { result: budget, preview: budget.min(PREVIEW_BYTES) };
     let ends: Vec<_> = calls.iter().map(|(_, call)| (Touch::of(offer, call), CancellationToken::new())).collect();
     let ends = &ends;
@@ -76,15 +83,16 @@ pub(super) async fn run(work: &Arc<Work>, offer: &Offer, window: Option<u32>, op
         for (_, earlier) in ends[..place.min(MAX_CALLS)].iter().filter(|(earlier, _)| touch.waits_for(*earlier)) {
             earlier.cancelled().await;
         }
-        work.unless_held().await;
+        session.unless_held().await;
         let running = async {
             if let Some((_, cap)) = cut.filter(|(cut, _)| *cut == index) {
                 return Err(cut_off(cap));
             }
-            let (key, input) = (format!("turn:{turn}.{index}"), arguments(index, call)?);
+            let key = format!("turn:{turn}.{index}");
+            let input = arguments(index, call)?;
             match offer.paths.get(&call.name) {
-                Some(path) => direct(work, key, call, path, input, room).await,
-                None if call.name == EXECUTE && offer.has_code => execute(work, key, call, &input, budget).await,
+                Some(path) => direct(session, key, call, path, input, room).await,
+                None if call.name == EXECUTE && offer.has_code => execute(session, key, call, &input, budget).await,
                 None => {
                     let advice = suggest(&call.name, offer.specs.iter().map(|tool| tool.name.as_str()));
                     let message = format!("there is no tool `{}`; {advice}", clip(&call.name, 80));
@@ -94,12 +102,8 @@ pub(super) async fn run(work: &Arc<Work>, offer: &Offer, window: Option<u32>, op
         };
         let (Shown { text, failed }, images) =
             running.await.unwrap_or_else(|error| (shown::failure(&error, budget), Vec::new()));
-        let result = Message::Tool { call: call.id.clone(), text, failed, images };
-        let (job, stored) = (work.job.clone(), result.clone());
-        // One that the end of its task cut off has no result. A follow-up marks it as interrupted.
-        work.env.submit(move |tx| {
-            tx.open_job(job.task())?.map_or(Ok(()), |_| tx.append_transcript(job.row.session, &[stored]))
-        });
+        let result = Message::tool(&call.id, text, failed, images);
+        session.env.submit(AppendMessage { job: session.job.clone(), message: result.clone() });
         result
     });
     join_all(results).await
@@ -124,7 +128,7 @@ fn arguments(index: usize, call: &ToolCall) -> Result<Value, Error> {
 }
 
 async fn execute(
-    work: &Arc<Work>,
+    session: &Arc<Session>,
     key: String,
     call: &ToolCall,
     input: &Value,
@@ -134,30 +138,28 @@ async fn execute(
         return Err(Error::new(ErrorCode::InvalidInput, "`execute` takes {code}, a string of JavaScript").ran(false));
     };
     let script = Script { key: key.clone(), source: source.into(), task: None, tool_call: Some(call.id.clone()) };
-    Ok((work.run_pass(script).await.show(budget), work.images_of(key).await?))
+    Ok((pass::run(session, script).await.show(budget), session.images_of(key).await?))
 }
 
 async fn direct(
-    work: &Arc<Work>,
+    session: &Arc<Session>,
     key: String,
     call: &ToolCall,
     path: &str,
     input: Value,
     room: Room,
 ) -> Result<(Shown, Vec<Image>), Error> {
-    let mut execution = Execution::new(work, key.clone(), work.catalog_for(path).await, Some(call.id.clone()));
+    let mut execution = Execution::new(session, key.clone(), session.catalog_for(path).await, Some(call.id.clone()));
     // A tool that can give a page gives one that fits.
     execution.limits.output = room.result as u64;
     let execution = Arc::new(execution);
-    let redactor = work.env.redactor();
-    let answer = work.call(&execution, key.clone(), path, Ok(input.clone())).await.answer;
+    let redactor = session.env.redactor();
+    let answer = session::call(&execution, key.clone(), path, Ok(input.clone())).await.answer;
     let answer = answer.map(|value| redactor.value(value)).map_err(|error| redactor.error(error));
     let shown = match (path, answer) {
         ("mesh.delegate", answer) => {
-            let parent = work.job.task();
-            let key = key.clone();
-            match (work.env.transact(move |tx| tx.request(Some(parent), &key)).await?, answer) {
-                (Some((_, task)), answer) => reply(work, task, answer, room.preview).await?,
+            match (session.env.query(SentUnder { job: session.job.task(), key: key.clone() }).await?, answer) {
+                (Some(task), answer) => reply(session, task, answer, room.preview).await?,
                 (None, Ok(value)) => shown::result(&json::plain(&value), room.result),
                 (None, Err(error)) => shown::failure(&error, room.result),
             }
@@ -165,36 +167,20 @@ async fn direct(
         ("mesh.wait", Ok(mut report)) => {
             let task = json::plain(&report["task"]).parse()?;
             let error: Option<Error> = json::from_value(report["error"].take(), ErrorCode::InvalidOutput, "the error")?;
-            reply(work, task, error.map_or_else(|| Ok(report["result"].take()), Err), room.preview).await?
+            reply(session, task, error.map_or_else(|| Ok(report["result"].take()), Err), room.preview).await?
         }
         (_, Ok(value)) => {
-            let tool = execution.catalog.lease.get(path).map(|operation| &operation.tool);
+            let tool = execution.catalog.snapshot.get(path).map(|operation| &operation.tool);
             shown::result(&shown::wording(tool, &redactor.value(input), &value, room.result), room.result)
         }
         (_, Err(error)) => shown::failure(&error, room.result),
     };
-    Ok((shown, work.images_of(key).await?))
+    Ok((shown, session.images_of(key).await?))
 }
 
 /// A reply, labelled with its replier, its task and its branch. Of a long one, `mesh.read` gives the rest.
-async fn reply(work: &Work, task: TaskId, answer: Result<Value, Error>, budget: usize) -> Result<Shown, Error> {
-    let labelling = work.env.transact(move |tx| {
-        let Some(sent) = tx.delegation(task)? else { return Ok(String::new()) };
-        let from = tx.label(sent.recipient)?;
-        let root = sent.root;
-        let Some(branch) = tx.report(sent)?.and_then(|report| report.branch) else {
-            return Ok(format!("Reply from {from} to task {task}:\n"));
-        };
-        let unsaved = tx.unsaved_work(root, task)?.map(|problem| {
-            format!(" (Note from Rhizo: some of it is not, and will not land: {})", clip(&problem, 300))
-        });
-        let branch = clip(&branch, 200);
-        Ok(format!(
-            "Reply from {from} to task {task}, whose work is on the branch {branch:?}{}:\n",
-            unsaved.unwrap_or_default()
-        ))
-    });
-    let label = labelling.await?;
+async fn reply(session: &Session, task: TaskId, answer: Result<Value, Error>, budget: usize) -> Result<Shown, Error> {
+    let label = session.env.query(ReadReplier(task)).await?.map(|replier| label(task, replier)).unwrap_or_default();
     let reply = match answer {
         Ok(reply) => json::plain(&reply),
         Err(error) => {
@@ -207,4 +193,15 @@ async fn reply(work: &Work, task: TaskId, answer: Result<Value, Error>, budget: 
     }
     let cut = format!("\n[truncated from {} bytes; `mesh.read` gives the rest]", reply.len());
     Ok(Shown { text: format!("{}{cut}", clip(&(label + &reply), budget - cut.len())), failed: false })
+}
+
+fn label(task: TaskId, Replier { name, branch, unsaved }: Replier) -> String {
+    let mut label = format!("Reply from {name} to task {task}");
+    if let Some(branch) = branch {
+        label += &format!(", whose work is on the branch {:?}", clip(&branch, 200));
+    }
+    if let Some(problem) = unsaved {
+        label += &format!(" (Note from Rhizo: some of it is not, and will not land: {})", clip(&problem, 300));
+    }
+    label + ":\n"
 }

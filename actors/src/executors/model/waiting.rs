@@ -2,23 +2,27 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use rhizo_ledger::{
+    StoredRetries, Waiting,
+    commands::StoreRetries,
+    defects::{Defect, planted},
+};
 use rhizo_schemas::{Error, EventKind, Timestamp, text::clip};
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::model_failed;
 use crate::{
-    calls::Work,
-    defects::{Defect, planted},
-    env::lock,
     fleet::Choice,
-    ledger::{StoredRetries, Waiting},
     ports::ModelError,
     rules::retry::{Candidate, DEFAULT_RETRY_FOR, Failed, Next, Outage, Retries},
+    session::Session,
+    sync::lock,
 };
 
 /// A session's models, and where it stands with each.
 pub(super) struct Models {
-    work: Arc<Work>,
+    session: Arc<Session>,
     choices: Vec<Choice>,
     retries: Retries,
     /// Whether it has had trouble since its last response. Only then is it stored at each step.
@@ -36,12 +40,18 @@ pub(super) struct Turn {
 
 impl Models {
     /// `has_conversed` says that the task has had a response, so its endpoint is no typo.
-    pub(super) fn new(work: &Arc<Work>, stored: Option<Retries>, has_conversed: bool) -> Self {
+    pub(super) fn new(session: &Arc<Session>, stored: Option<StoredRetries>, has_conversed: bool) -> Self {
         let is_troubled = stored.is_some();
-        let mut retries = stored.unwrap_or_default();
+        let mut retries: Retries = stored.and_then(|it| serde_json::from_value(it.retries).ok()).unwrap_or_default();
         retries.forget_lasting();
         retries.has_reached |= has_conversed;
-        Self { work: work.clone(), choices: work.profile.template.models(), retries, is_troubled, unlogged: None }
+        Self {
+            session: session.clone(),
+            choices: session.profile.template.models(),
+            retries,
+            is_troubled,
+            unlogged: None,
+        }
     }
 
     fn place(&self) -> usize {
@@ -96,14 +106,14 @@ impl Models {
 
     /// Waits until one of the models may be asked, and makes that the current one.
     pub(super) async fn turn(&mut self) -> Result<Turn, Error> {
-        let work = self.work.clone();
+        let session = self.session.clone();
         loop {
-            work.unless_held().await;
-            let recovered = work.env.providers.recovered.notified();
-            let now = work.env.clock.now();
+            session.unless_held().await;
+            let recovered = session.env.providers.recovered.notified();
+            let now = session.env.clock.now();
             match self.plan(now) {
                 Next::Ask(_) => break,
-                Next::GiveUp(reason) => return Err(model_failed(&work, &reason)),
+                Next::GiveUp(reason) => return Err(model_failed(&session, &reason)),
                 Next::Wait { model, time, reason } => {
                     self.log_failure(now + time);
                     self.store(Some(self.waiting(model, reason, now, time)));
@@ -115,7 +125,7 @@ impl Models {
                             () = sleep(time) => {}
                         }
                     };
-                    work.unless_cancelled(waiting).await?;
+                    session.unless_cancelled(waiting).await?;
                     self.retries.waited += began.elapsed().min(time);
                 }
             }
@@ -123,19 +133,19 @@ impl Models {
         if self.is_troubled {
             self.store(None);
         }
-        let outages = lock(&work.env.providers.outages);
+        let outages = lock(&session.env.providers.outages);
         Ok(Turn { failures: self.outage(self.current(), &outages).map_or(0, |outage| outage.failures) })
     }
 
     /// Decides what is next. If that is a request, it takes the provider's turn in the same step.
     fn plan(&mut self, now: Timestamp) -> Next {
-        let work = self.work.clone();
-        let mut outages = lock(&work.env.providers.outages);
+        let session = self.session.clone();
+        let mut outages = lock(&session.env.providers.outages);
         outages.retain(|_, outage| !outage.is_over(now));
         let candidates: Vec<Candidate<'_>> =
             self.choices.iter().map(|it| Candidate { name: &it.name, outage: self.outage(it, &outages) }).collect();
         let retry_for = self.choices[0].info.retry_for.unwrap_or(DEFAULT_RETRY_FOR);
-        let next = self.retries.next(&candidates, now, retry_for, work.job.row.deadline);
+        let next = self.retries.next(&candidates, now, retry_for, session.job.row.deadline);
         let Next::Ask(place) = next else { return next };
         let reason = self.retries.reason(&candidates[self.place()]).to_owned();
         let is_in_outage = candidates[place].outage.is_some();
@@ -147,7 +157,7 @@ impl Models {
             self.retries.fallback = if place == 0 { None } else { Some(model.clone()) };
             self.unlogged = None;
             self.is_troubled = true;
-            self.log(EventKind::ModelChanged { model, reason });
+            self.session.log(EventKind::ModelChanged { model, reason });
         }
         self.log_failure(now);
         next
@@ -155,26 +165,26 @@ impl Models {
 
     /// Whether the provider has failed for another session since this one was given its turn.
     pub(super) fn is_overtaken(&self) -> bool {
-        let now = self.work.env.clock.now();
-        let outages = lock(&self.work.env.providers.outages);
+        let now = self.session.env.clock.now();
+        let outages = lock(&self.session.env.providers.outages);
         self.outage(self.current(), &outages).is_some_and(|outage| !outage.left(now).is_zero())
     }
 
     /// The current model has failed. This comes before its place at the provider is given to another.
     pub(super) fn fail(&mut self, turn: Turn, error: &ModelError, took: Duration) {
-        let work = self.work.clone();
-        let providers = &work.env.providers;
+        let session = self.session.clone();
+        let providers = &session.env.providers;
         let Choice { name, provider, .. } = self.current().clone();
         let mut error = error.clone();
-        error.message = clip(&work.env.redactor().text(error.message), 2048).into_owned();
+        error.message = clip(&session.env.redactor().text(error.message), 2048).into_owned();
         let has_answered = provider.as_ref().is_some_and(|it| lock(&providers.reached).contains(it));
         let failed = Failed {
             model: &name,
             error: &error,
-            at: work.env.clock.now(),
+            at: session.env.clock.now(),
             took,
             is_endpoint_known: has_answered || self.retries.has_reached,
-            luck: work.env.random::<1>()[0],
+            luck: session.env.settings.random::<1>()[0],
         };
         self.retries.fail(&failed);
         if let Some(provider) = provider {
@@ -190,7 +200,7 @@ impl Models {
 
     /// The current model has answered.
     pub(super) fn succeed(&mut self) {
-        let providers = &self.work.env.providers;
+        let providers = &self.session.env.providers;
         if let Some(provider) = &self.current().provider {
             lock(&providers.reached).insert(provider.clone());
             let mut outages = lock(&providers.outages);
@@ -210,27 +220,22 @@ impl Models {
 
     fn waiting(&self, model: usize, reason: String, now: Timestamp, time: Duration) -> Waiting {
         let Choice { name, provider, .. } = &self.choices[model];
-        let outages = lock(&self.work.env.providers.outages);
-        let outage = provider.as_ref().and_then(|provider| Some((provider.clone(), outages.get(provider)?.clone())));
+        let outages = lock(&self.session.env.providers.outages);
+        let outage = provider.as_ref().and_then(|provider| Some((provider.clone(), json!(outages.get(provider)?))));
         let since = now.millis().saturating_sub(self.retries.waited.as_millis() as u64).into();
         Waiting { model: name.clone(), reason, since, until: now + time, outage }
     }
 
     fn store(&mut self, waiting: Option<Waiting>) {
-        let task = self.work.job.task();
-        let stored = StoredRetries { retries: self.retries.clone(), waiting };
+        let task = self.session.job.task();
+        let retries = StoredRetries { retries: json!(self.retries), waiting };
         self.is_troubled = true;
-        self.work.env.submit(move |tx| tx.store_retries(task, &stored));
+        self.session.env.submit(StoreRetries { task, retries });
     }
 
     fn log_failure(&mut self, until: Timestamp) {
         if let Some(reason) = self.unlogged.take() {
-            self.log(EventKind::ModelRetried { reason, until: Some(until) });
+            self.session.log(EventKind::ModelRetried { reason, until: Some(until) });
         }
-    }
-
-    fn log(&self, event: EventKind) {
-        let job = self.work.job.clone();
-        self.work.env.submit(move |tx| tx.log(job.row.root, job.task(), event));
     }
 }

@@ -1,12 +1,17 @@
 //! A pass's inputs. They are kept in memory until something depends on them, and only then committed.
 
+use std::sync::Arc;
+
+use rhizo_ledger::{
+    commands::{AppendJournal, ReadJournal},
+    rules::json,
+};
 use rhizo_schemas::{Digest, Error, ErrorCode, TaskId};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    env::Env,
     ports::{Output, Step},
-    rules::json,
+    runtime::Env,
 };
 
 /// A pass that has been told more than this can go on reading, but can no longer be resumed.
@@ -17,7 +22,7 @@ pub(super) struct Entry {
     pub(super) step: Step,
     /// What the step asked for. A replay must ask for the same.
     pub(super) asked: Digest,
-    /// Of the calls that the step answers, those that never ran.
+    /// The calls that the step answers and that never ran.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) denied: Vec<u32>,
 }
@@ -49,10 +54,10 @@ impl Journal {
     }
 
     /// Reads what has been committed, and goes on from there.
-    pub(super) async fn load(&mut self, env: &std::sync::Arc<Env>) -> Result<Vec<Entry>, Error> {
-        let (task, pass) = (self.task, self.pass.clone());
-        let entries = env.transact(move |tx| tx.journal(task, &pass)).await?;
-        (self.committed, self.bytes) = (entries.len() as u32, entries.iter().map(String::len).sum());
+    pub(super) async fn load(&mut self, env: &Arc<Env>) -> Result<Vec<Entry>, Error> {
+        let entries = env.query(ReadJournal { task: self.task, pass: self.pass.clone() }).await?;
+        self.committed = entries.len() as u32;
+        self.bytes = entries.iter().map(String::len).sum();
         let unreadable =
             |error| Error::new(ErrorCode::ReplayDiverged, format!("the pass's journal cannot be read: {error}"));
         entries.iter().map(|entry| serde_json::from_str(entry).map_err(unreadable)).collect()
@@ -89,13 +94,11 @@ impl Journal {
             return Err(Error::new(ErrorCode::CallLimit, message));
         }
         if !self.pending.is_empty() {
-            let (task, pass, first, entries) =
-                (self.task, self.pass.clone(), self.committed, std::mem::take(&mut self.pending));
+            let entries = std::mem::take(&mut self.pending);
+            let first_step = self.committed;
             self.pending_bytes = 0;
             self.committed += entries.len() as u32;
-            env.submit(move |tx| {
-                (first..).zip(&entries).try_for_each(|(step, entry)| tx.append_journal(task, &pass, step, entry))
-            });
+            env.submit(AppendJournal { task: self.task, pass: self.pass.clone(), first_step, entries });
         }
         Ok(())
     }

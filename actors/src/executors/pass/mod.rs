@@ -1,34 +1,34 @@
 //! One run of JavaScript: steps the sandbox, makes its calls, and journals what it was told.
 
-mod book;
 mod journal;
 mod log;
-mod machine;
-pub(crate) mod memory;
 mod report;
+mod resumable;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use rhizo_ledger::{
+    commands::{CallEnd, StoredResult},
+    rules::{json, outcome},
+};
 use rhizo_schemas::{
     CallVerdict, Error, ErrorCode, PassStatus,
     fleet::{Bytes, Span},
 };
 use serde_json::Value;
 use tokio::time::sleep;
+use tracing::Instrument;
 
-pub(crate) use self::report::{Ended, record};
 use self::{
-    book::Book,
-    machine::Machine,
-    report::{Failure, Tally},
+    report::{Ended, Failure, ReportBuilder, record},
+    resumable::ResumableSandbox,
 };
 use crate::{
-    calls::{Called, Execution, Stopwatch, Work},
     fleet::Nature,
-    ledger::CallState,
     ports::Input,
-    rules::{json, outcome},
+    rules::pending_calls::{PendingCalls, ScriptEnd},
+    session::{self, Execution, Session, Stopwatch},
 };
 
 /// A wait for a timer this far off is journalled, so that a restart does not begin it again.
@@ -46,23 +46,34 @@ pub(crate) struct Script {
     pub(crate) tool_call: Option<String>,
 }
 
+/// Runs a script in a Pass actor, a child of this session.
+pub(super) async fn run(session: &Arc<Session>, script: Script) -> Ended {
+    let key = script.key.clone();
+    let span = tracing::debug_span!(parent: &session.span, "pass", %key);
+    session.in_pass_actor(run_here(session.clone(), script).instrument(span)).await.unwrap_or_else(|| {
+        let crash = Error::new(ErrorCode::SandboxCrashed, "the actor of the pass crashed");
+        record(session, key, Err(crash.into()), Default::default(), Vec::new())
+    })
+}
+
 /// Runs a script, resumes it from its journal, or returns the result that it already had.
-pub(crate) async fn run(work: Arc<Work>, script: Script) -> Ended {
-    let (task, key) = (work.job.task(), script.key.clone());
-    if work.job.row.started {
-        let key = key.clone();
-        if let Ok(CallState::Finished(ended)) = work.env.transact(move |tx| tx.call_state(task, &key)).await {
-            return ended;
-        }
+async fn run_here(session: Arc<Session>, script: Script) -> Ended {
+    let key = script.key.clone();
+    if session.job.row.started
+        && let Ok(Some(ended)) = session.env.query(StoredResult::new(session.job.task(), key.clone())).await
+    {
+        return ended;
     }
-    let mut execution = Execution::new(&work, key.clone(), work.catalog(|_| true).await, script.tool_call.clone());
+    let mut execution =
+        Execution::new(&session, key.clone(), session.catalog(|_| true).await, script.tool_call.clone());
     let stopwatch = execution.stopwatch.insert(Stopwatch::new(execution.limits.timeout)).clone();
     let execution = Arc::new(execution);
     // The result of a script agent, or of `rhizo exec`, is its task's. Any other goes to a model.
-    let is_for_model = script.task.is_none() && !work.job.options.exec;
+    let is_for_model = script.task.is_none() && !session.job.options.exec;
+    let report = ReportBuilder::new(execution.clone(), is_for_model);
     let mut pass = Pass {
-        machine: Machine::new(work.clone(), execution.clone(), stopwatch.clone()),
-        book: Book::new(execution.limits, Tally::new(work.env.clone(), execution.clone(), is_for_model)),
+        sandbox: ResumableSandbox::new(session.clone(), execution.clone(), stopwatch.clone()),
+        pending: PendingCalls::new(execution.limits.calls, execution.limits.memory, report),
         next_call: 0,
         queued: VecDeque::new(),
         flying: FuturesUnordered::new(),
@@ -70,17 +81,20 @@ pub(crate) async fn run(work: Arc<Work>, script: Script) -> Ended {
         asking: 0,
         stopwatch,
         execution,
-        work: work.clone(),
+        session: session.clone(),
     };
     let result = pass.drive(script).await;
-    let unheard: Vec<u32> = pass.book.calls_from(0).map(|(id, _)| id).filter(|_| result.is_ok()).collect();
+    let mut unheard = Vec::new();
+    if result.is_ok() {
+        unheard.extend(pass.pending.calls_from(0).map(|(id, ..)| id));
+    }
     let result = pass.wind_down(result).await;
     // A script agent's task ends with its pass, and that cancels its children.
     let abandoned = if pass.execution.tool_call.is_some() { pass.open_waits() } else { Vec::new() };
     pass.stop_calls().await;
-    pass.book.tally.note_unheard(&unheard);
-    let account = pass.book.tally.into_account(result.is_err());
-    record(&work, key, result, account, abandoned)
+    pass.pending.observer.note_unheard(&unheard);
+    let account = pass.pending.observer.into_account(result.is_err());
+    record(&session, key, result, account, abandoned)
 }
 
 /// What an open call takes of its pass.
@@ -90,7 +104,7 @@ enum Weight {
     Waiting,
     /// One of the places for calls at once.
     Busy,
-    /// The same, and perhaps for hours, since it needs a person.
+    /// A place for calls at once too, and perhaps for hours, since the call needs a person.
     Asking,
 }
 
@@ -102,42 +116,41 @@ struct News {
 }
 
 struct Pass {
-    work: Arc<Work>,
+    session: Arc<Session>,
     execution: Arc<Execution>,
     stopwatch: Arc<Stopwatch>,
-    machine: Machine,
-    book: Book,
+    sandbox: ResumableSandbox,
+    pending: PendingCalls<ReportBuilder>,
     /// The first call that has been neither queued nor launched.
     next_call: u32,
     queued: VecDeque<(u32, Weight)>,
-    flying: FuturesUnordered<BoxFuture<'static, (u32, Weight, Called)>>,
+    flying: FuturesUnordered<BoxFuture<'static, (u32, Weight, CallEnd)>>,
     busy: u32,
     asking: u32,
 }
 
 impl Pass {
     async fn drive(&mut self, script: Script) -> Result<Value, Failure> {
-        self.machine.begin(script, &mut self.book).await?;
+        self.sandbox.begin(script, &mut self.pending).await?;
         loop {
-            if let Some(end) = self.book.end.take() {
-                return Ok(self.result(&end?)?);
-            }
-            if self.book.is_stuck() {
-                let message = "the script awaits a promise that nothing can settle: it has no open call or timer";
-                return Err(Error::new(ErrorCode::NeverSettled, message).into());
+            match self.pending.take_end() {
+                Some(ScriptEnd::Returned(text)) => return Ok(self.result(&text)?),
+                Some(ScriptEnd::Threw { error, place }) => return Err(Failure::thrown(error, place)),
+                Some(ScriptEnd::Stopped(error)) => return Err(error.into()),
+                None => {}
             }
             self.dispatch(true).await?;
             if self.busy == self.asking {
-                let now = self.work.env.clock.now();
-                self.machine.rest(self.book.next_timer().is_some_and(|due| due.since(now) >= DURABLE_TIMER));
+                let now = self.session.env.clock.now();
+                self.sandbox.rest(self.pending.next_timer().is_some_and(|due| due.since(now) >= DURABLE_TIMER));
             }
             let News { inputs, denied } = self.news().await?;
-            self.machine.step(inputs, denied, &mut self.book).await?;
+            self.sandbox.step(inputs, denied, &mut self.pending).await?;
         }
     }
 
     fn result(&self, text: &str) -> Result<Value, Error> {
-        if !self.book.tally.is_for_model {
+        if !self.pending.observer.is_for_model {
             return Self::parse(text, self.execution.limits.result, "result");
         }
         if text.len() as u64 > MAX_MODEL_RESULT_BYTES {
@@ -154,7 +167,8 @@ impl Pass {
             _ => ("input", ErrorCode::InvalidInput, ErrorCode::InvalidInput),
         };
         if text.len() as u64 > limit {
-            let (size, limit) = (text.len(), Bytes(limit));
+            let size = text.len();
+            let limit = Bytes(limit);
             let message =
                 format!("the {what} is {size} bytes, over {limit}; make it smaller, or raise `limits.pass.{key}`");
             return Err(Error::new(too_large, message));
@@ -164,7 +178,7 @@ impl Pass {
 
     /// Lets the running calls end, unless the pass was cut short. After a success, those not yet begun still run.
     async fn wind_down(&mut self, mut result: Result<Value, Failure>) -> Result<Value, Failure> {
-        self.book.clear_timers();
+        self.pending.clear_timers();
         while result.as_ref().err().is_none_or(|failure| failure.status == PassStatus::Failed) {
             if result.is_ok()
                 && let Err(error) = self.dispatch(false).await
@@ -175,7 +189,7 @@ impl Pass {
                 break;
             }
             match self.news().await {
-                Ok(News { inputs, denied }) => self.book.take_inputs(&inputs, &denied),
+                Ok(News { inputs, denied }) => self.pending.take_inputs(&inputs, &denied),
                 Err(error) => return result.and(Err(error.into())),
             }
         }
@@ -184,8 +198,8 @@ impl Pass {
 
     /// The keys of the calls that still wait for a reply.
     fn open_waits(&self) -> Vec<String> {
-        let waits = self.book.calls_from(0).filter(|(_, operation)| self.weight(operation) == Weight::Waiting);
-        waits.map(|(id, _)| self.key_of(id)).collect()
+        let waits = self.pending.calls_from(0).filter(|(_, operation, _)| self.weight(operation) == Weight::Waiting);
+        waits.map(|(id, ..)| self.key_of(id)).collect()
     }
 
     /// Signals what is still open and sees it out, so that none runs on unseen. The pipeline bounds how long that takes.
@@ -195,7 +209,7 @@ impl Pass {
         while let Some(landed) = self.flying.next().await {
             self.land(landed, &mut news);
         }
-        self.book.take_inputs(&news.inputs, &news.denied);
+        self.pending.take_inputs(&news.inputs, &news.denied);
     }
 
     fn key_of(&self, id: u32) -> String {
@@ -203,7 +217,7 @@ impl Pass {
     }
 
     fn weight(&self, operation: &str) -> Weight {
-        match self.execution.catalog.lease.get(operation).map(|operation| &operation.tool) {
+        match self.execution.catalog.snapshot.get(operation).map(|operation| &operation.tool) {
             Some(tool) if tool.nature == Nature::Wait => Weight::Waiting,
             Some(tool) if tool.may_ask() => Weight::Asking,
             _ => Weight::Busy,
@@ -216,12 +230,12 @@ impl Pass {
         loop {
             tokio::select! {
                 biased;
-                () = self.work.unless_held() => break,
-                () = self.machine.is_in_the_way() => self.machine.give_way()?,
+                () = self.session.unless_held() => break,
+                () = self.sandbox.is_in_the_way() => self.sandbox.give_way()?,
             }
         }
         let places = self.execution.limits.concurrency;
-        let new = self.book.calls_from(self.next_call).map(|(id, operation)| (id, self.weight(operation)));
+        let new = self.pending.calls_from(self.next_call).map(|(id, operation, _)| (id, self.weight(operation)));
         for (id, weight) in new.collect::<Vec<_>>() {
             self.next_call = id + 1;
             match weight {
@@ -240,45 +254,48 @@ impl Pass {
     }
 
     fn launch(&mut self, id: u32, weight: Weight) -> Result<(), Error> {
-        let Some((operation, input)) = self.book.call(id) else { return Ok(()) };
+        let Some((operation, input)) = self.pending.call(id) else { return Ok(()) };
         if self.execution.catalog.has_effects(operation) {
-            self.machine.commit_journal()?;
+            self.sandbox.commit_journal()?;
         }
-        let (work, execution, key) = (self.work.clone(), self.execution.clone(), self.key_of(id));
-        let (operation, input) = (operation.to_owned(), Self::parse(input, execution.limits.arguments, "arguments"));
-        self.flying.push(async move { (id, weight, work.call(&execution, key, &operation, input).await) }.boxed());
+        let execution = self.execution.clone();
+        let key = self.key_of(id);
+        let operation = operation.to_owned();
+        let input = Self::parse(input, execution.limits.arguments, "arguments");
+        self.flying.push(async move { (id, weight, session::call(&execution, key, &operation, input).await) }.boxed());
         self.busy += u32::from(weight != Weight::Waiting);
         self.asking += u32::from(weight == Weight::Asking);
         Ok(())
     }
 
-    fn land(&mut self, (id, weight, Called { answer, verdict }): (u32, Weight, Called), news: &mut News) {
+    fn land(&mut self, (id, weight, CallEnd { answer, verdict }): (u32, Weight, CallEnd), news: &mut News) {
         self.busy -= u32::from(weight != Weight::Waiting);
         self.asking -= u32::from(weight == Weight::Asking);
-        news.denied.extend((verdict == CallVerdict::Deny).then_some(id));
-        news.inputs
-            .push(answer.map_or_else(|error| Input::Reject(id, error), |value| Input::Resolve(id, value.to_string())));
+        if verdict == CallVerdict::Deny {
+            news.denied.push(id);
+        }
+        news.inputs.push(Input::answer(id, answer));
     }
 
     /// Waits for a call or a timer.
     async fn news(&mut self) -> Result<News, Error> {
         let mut news = News::default();
         while news.inputs.is_empty() {
-            let now = self.work.env.clock.now();
-            self.book.set_time(now);
-            let timer = self.book.next_timer();
+            let now = self.session.env.clock.now();
+            self.pending.set_time(now);
+            let timer = self.pending.next_timer();
             let mut next = tokio::select! {
                 biased;
                 () = self.execution.cancelled.cancelled() => return Err(outcome::task_has_ended()),
                 Some(landed) = self.flying.next() => Some(landed),
                 () = self.stopwatch.expired() => return Err(out_of_time(self.execution.limits.timeout)),
                 () = sleep(timer.unwrap_or(now).since(now)), if timer.is_some() => None,
-                () = self.machine.is_in_the_way() => self.machine.give_way().map(|()| None)?,
+                () = self.sandbox.is_in_the_way() => self.sandbox.give_way().map(|()| None)?,
             };
             while let Some(landed) = next.take().or_else(|| self.flying.next().now_or_never().flatten()) {
                 self.land(landed, &mut news);
             }
-            news.inputs.extend(self.book.timers_due(self.work.env.clock.now()).map(Input::Timer));
+            news.inputs.extend(self.pending.timers_due(self.session.env.clock.now()).map(Input::Timer));
         }
         Ok(news)
     }

@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
+use rhizo_ledger::{commands::FinishPass, rules::json};
 use rhizo_schemas::{CallSummary, CallVerdict, Error, ErrorCode, EventKind, PassReport, PassStatus, text::clip};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::log::Log;
 use crate::{
-    calls::{Execution, Work},
-    env::Env,
     rules::{
         attempts::{Attempt, INPUT_BYTES, importance},
-        json,
         output::{self, Shown},
+        pending_calls::Observer,
         shorten,
     },
-    transitions::end,
+    session::{Execution, Session},
 };
 
 /// The report is an event, so it lists only so many calls.
@@ -41,7 +40,7 @@ impl Ended {
 
 /// What a pass did, besides its result.
 #[derive(Default)]
-pub(crate) struct Account {
+pub(crate) struct PassAccount {
     report: PassReport,
     attempts: Vec<Attempt>,
     is_for_model: bool,
@@ -79,8 +78,7 @@ impl From<Error> for Failure {
 }
 
 /// A pass's calls and logs so far.
-pub(super) struct Tally {
-    env: Arc<Env>,
+pub(super) struct ReportBuilder {
     execution: Arc<Execution>,
     /// Whether a model will read how the pass ended. Only then are inputs kept.
     pub(super) is_for_model: bool,
@@ -88,22 +86,13 @@ pub(super) struct Tally {
     /// Whether a call failed after the script had returned, other than by being cancelled.
     has_unheard_failure: bool,
     notes: Vec<String>,
-    pub(super) log: Log,
+    log: Log,
 }
 
-impl Tally {
-    pub(super) fn new(env: Arc<Env>, execution: Arc<Execution>, is_for_model: bool) -> Self {
+impl ReportBuilder {
+    pub(super) fn new(execution: Arc<Execution>, is_for_model: bool) -> Self {
         let log = Log::new(execution.limits.logs as usize);
-        Self { env, execution, is_for_model, attempts: Vec::new(), has_unheard_failure: false, notes: Vec::new(), log }
-    }
-
-    /// Until it is settled, a call counts as cancelled before it began.
-    pub(super) fn open(&mut self, operation: &str, input: &str) {
-        let effects = self.execution.catalog.has_effects(operation);
-        // A script can put anything into the name of what it calls.
-        let name = self.env.redactor().text(operation.into());
-        let call = CallSummary::new(&name, Some(&Error::new(ErrorCode::Cancelled, "")), CallVerdict::Deny, effects);
-        self.attempts.push(Attempt { call, input: self.brief(input) });
+        Self { execution, is_for_model, attempts: Vec::new(), has_unheard_failure: false, notes: Vec::new(), log }
     }
 
     fn brief(&self, input: &str) -> Value {
@@ -111,13 +100,7 @@ impl Tally {
             return Value::Null;
         }
         let input = json::parse(input, ErrorCode::InvalidInput).unwrap_or_default();
-        shorten::value(&self.env.redactor().value(input), INPUT_BYTES)
-    }
-
-    pub(super) fn settle(&mut self, id: u32, error: Option<&Error>, verdict: CallVerdict) {
-        if let Some(Attempt { call, .. }) = self.attempts.get_mut(id as usize) {
-            *call = CallSummary::new(&call.operation, error, verdict, call.effects);
-        }
+        shorten::value(&self.execution.session.env.redactor().value(input), INPUT_BYTES)
     }
 
     /// Says at the top of the log which of these calls failed, since the script returned before it could hear.
@@ -131,11 +114,7 @@ impl Tally {
         }
     }
 
-    pub(super) fn write(&mut self, line: String) {
-        self.log.push(self.env.redactor().text(line));
-    }
-
-    pub(super) fn into_account(self, has_failed: bool) -> Account {
+    pub(super) fn into_account(self, has_failed: bool) -> PassAccount {
         let mut kept: Vec<usize> = (0..self.attempts.len()).collect();
         kept.sort_by_key(|&place| importance(&self.attempts[place].call));
         kept.truncate(MAX_LISTED_CALLS);
@@ -147,31 +126,58 @@ impl Tally {
         report.logs.extend(self.log.into_lines());
         let must_tell = self.is_for_model && (has_failed || self.has_unheard_failure);
         let attempts = if must_tell { self.attempts } else { Vec::new() };
-        Account { report, attempts, is_for_model: self.is_for_model }
+        PassAccount { report, attempts, is_for_model: self.is_for_model }
+    }
+}
+
+impl Observer for ReportBuilder {
+    fn logged(&mut self, line: String) {
+        self.log.push(self.execution.session.env.redactor().text(line));
+    }
+
+    fn logs_cut(&mut self) {
+        self.log.cut();
+    }
+
+    /// Until it is settled, a call counts as cancelled before it began.
+    fn opened(&mut self, operation: &str, input: &str) {
+        let effects = self.execution.catalog.has_effects(operation);
+        // A script can put anything into the name of what it calls.
+        let name = self.execution.session.env.redactor().text(operation.into());
+        let call = CallSummary::new(&name, Some(&Error::new(ErrorCode::Cancelled, "")), CallVerdict::Deny, effects);
+        self.attempts.push(Attempt { call, input: self.brief(input) });
+    }
+
+    fn settled(&mut self, id: u32, error: Option<&Error>, verdict: CallVerdict) {
+        if let Some(Attempt { call, .. }) = self.attempts.get_mut(id as usize) {
+            *call = CallSummary::new(&call.operation, error, verdict, call.effects);
+        }
     }
 }
 
 /// Replaces a pass's journal with its result, and cancels the tasks of the `abandoned` calls.
 pub(crate) fn record(
-    work: &Work,
+    session: &Session,
     key: String,
     result: Result<Value, Failure>,
-    Account { mut report, attempts, is_for_model }: Account,
+    PassAccount { mut report, attempts, is_for_model }: PassAccount,
     abandoned: Vec<String>,
 ) -> Ended {
-    let (env, mut fault) = (&work.env, None);
+    let env = &session.env;
+    let mut fault = None;
     let result = result.map(|value| env.redactor().value(value)).map_err(|Failure { mut error, place, status }| {
         // The message is masked apart, since an error that is built anew loses the end of a long one.
         let message = env.redactor().text(std::mem::take(&mut error.message));
         error = env.redactor().error(error);
         error.message = format!("{}{}", shorten::text(&message, MAX_MESSAGE_BYTES), clip(&place, 150));
-        (report.status, report.error) = (status, Some(error.code));
+        report.status = status;
+        report.error = Some(error.code);
         // The flag of a call that was not caught speaks only for that call.
         if report.calls.iter().any(CallSummary::may_have_run) {
             error.may_have_run = Some(true);
         }
         if let Some(plain) = plain_message(error.code).filter(|_| status == PassStatus::Defect) {
-            let engine = env.engine.as_ref().map_or("none", |engine| engine.version()).to_owned();
+            let engine = env.ports.engine.as_ref().map_or("none", |engine| engine.version()).to_owned();
             let detail = clip(&std::mem::replace(&mut error.message, plain.into()), 4096).into_owned();
             tracing::error!(engine, detail, "the JavaScript engine failed");
             fault = Some(EventKind::EngineFault { engine, detail });
@@ -179,20 +185,20 @@ pub(crate) fn record(
         }
         error
     });
-    let (root, task, agent) = (work.job.row.root, work.job.task(), work.profile.id);
     let ended = Ended { result, report, attempts };
     let mut stored = ended.clone();
     if is_for_model && let Ok(result) = &mut stored.result {
         // Twice what can be shown, so that after a restart it is still cut, and said to be.
-        *result = shorten::value(result, 2 * work.limits().output as usize);
+        *result = shorten::value(result, 2 * session.limits().output as usize);
     }
-    env.submit(move |tx| {
-        for call in &abandoned {
-            tx.request(Some(task), call)?.map(|(_, sent)| end::cancel(tx, agent, sent)).transpose()?;
-        }
-        tx.drop_journal(task, &key)?;
-        tx.finish_call(task, &key, &stored)?;
-        fault.into_iter().chain([EventKind::PassEnded(stored.report)]).try_for_each(|event| tx.log(root, task, event))
+    env.submit(FinishPass {
+        root: session.job.row.root,
+        task: session.job.task(),
+        agent: session.profile.id,
+        pass: key,
+        result: json::text(&stored),
+        abandoned,
+        events: fault.into_iter().chain([EventKind::PassEnded(stored.report)]).collect(),
     });
     ended
 }

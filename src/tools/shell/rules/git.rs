@@ -125,7 +125,8 @@ pub(super) fn coverage(subcommand: &str) -> Result<String, String> {
 pub(super) fn check(arguments: &[String], repository: &Repository) -> Result<(), String> {
     let Some((subcommand, arguments)) = arguments.split_first() else { return options("").map(drop) };
     let options = options(subcommand)?;
-    let (mut words, mut operands) = (arguments.iter().map(String::as_str), Vec::new());
+    let mut words = arguments.iter().map(String::as_str);
+    let mut operands = Vec::new();
     while let Some(word) = words.next() {
         let refused = || format!("a rule for `git {subcommand}` does not cover `{word}`");
         match word {

@@ -3,8 +3,10 @@
 pub(super) mod git;
 mod store;
 
-pub(crate) use self::store::{Rule, Rules};
-use super::program::quoted;
+#[cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
+pub use self::store::Rule;
+pub(crate) use self::store::Rules;
+use crate::text::quoted;
 
 /// Shells, interpreters, and programs that run others. A version after the name makes no difference.
 const RUN_ANYTHING: &str = "ash awk bash bc bun bunx busybox bwrap caffeinate chroot chrt command csh dash dc deno doas ed elixir \

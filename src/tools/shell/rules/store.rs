@@ -9,11 +9,23 @@ use crate::disk::{FileLock, read_json, write_json};
 
 const FILE: &str = "rules.json";
 
+/// A saved rule: commands that start with these words may run outside the sandbox, unasked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Rule {
-    /// A hash of its words, so the same rule always has the same id.
-    pub(crate) id: String,
-    pub(crate) prefix: Vec<String>,
+#[non_exhaustive]
+#[cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
+pub struct Rule {
+    /// A hash of the words, so the same rule always has the same id.
+    pub id: String,
+    /// The words.
+    pub prefix: Vec<String>,
+}
+
+#[cfg(feature = "cli")]
+impl Rule {
+    /// Says in words which commands the rule covers.
+    pub fn covers(&self) -> String {
+        super::check_prefix(&self.prefix).unwrap_or_else(|reason| format!("nothing: {reason}."))
+    }
 }
 
 pub(crate) struct Rules(PathBuf);
@@ -36,7 +48,11 @@ impl Rules {
     pub(crate) fn add(&self, prefix: &[String]) -> Result<Rule, Error> {
         let words: Vec<&[u8]> = prefix.iter().map(String::as_bytes).collect();
         let rule = Rule { id: format!("{:.10}", Digest::of(&words)), prefix: prefix.into() };
-        self.change(|rules| rules.extend(Some(rule.clone()).filter(|rule| !rules.contains(rule))))?;
+        self.change(|rules| {
+            if !rules.contains(&rule) {
+                rules.push(rule.clone());
+            }
+        })?;
         Ok(rule)
     }
 

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     process,
-    tools::shell::{program, watch::Watch},
+    tools::shell::{program, sandbox::watch::Watch},
 };
 
 const ALWAYS: &str =

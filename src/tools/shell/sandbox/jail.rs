@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     process,
-    tools::{hosts::Policy, shell::watch::Watch},
+    tools::{hosts::Policy, shell::sandbox::watch::Watch},
 };
 
 /// A backend that works on this machine.
@@ -48,10 +48,13 @@ enum Kind {
 
 /// Something that a sandbox may enforce.
 #[cfg(feature = "cli")]
-#[derive(serde::Serialize)]
-pub(crate) struct Promise {
-    pub(crate) what: &'static str,
-    pub(crate) kept: bool,
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Promise {
+    /// The end of a sentence that starts with "a command".
+    pub what: &'static str,
+    /// Whether this machine's sandbox enforces that.
+    pub kept: bool,
 }
 
 /// A command that is ready to start.
@@ -129,7 +132,7 @@ impl Jail {
             ("cannot write .git or a fleet file, or read .env, inside a writable folder", has_namespaces),
             ("cannot change the mode or times of other files", has_namespaces),
             ("cannot list the names in a hidden folder", has_namespaces),
-            ("leaves no process behind even if it kills its own keeper", has_namespaces),
+            ("leaves no process behind even if it kills its own reaper", has_namespaces),
         ]
         .map(|(what, kept)| Promise { what, kept })
     }

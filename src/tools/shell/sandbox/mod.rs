@@ -13,6 +13,8 @@ mod home;
 mod jail;
 #[cfg(target_os = "linux")]
 mod landlock;
+pub(super) mod lookout;
+pub(crate) mod meter;
 #[cfg(target_os = "linux")]
 mod network;
 mod plan;
@@ -22,7 +24,10 @@ mod proxy;
 mod seccomp;
 #[cfg(target_os = "linux")]
 mod sockets;
+pub(super) mod watch;
 
+#[cfg(feature = "cli")]
+pub use self::jail::Promise;
 use std::{path::PathBuf, time::Duration};
 
 use rhizo_schemas::{Error, ErrorCode, fleet::Backend};

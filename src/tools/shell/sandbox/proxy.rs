@@ -136,10 +136,11 @@ where
 
 impl Gate {
     async fn serve(self: Arc<Self>, mut client: TcpStream) -> io::Result<()> {
-        let Request { url, is_tunnel, first_bytes } = match timeout(PATIENCE, Request::read(&mut client)).await? {
-            Ok(request) => request,
-            Err(problem) => return respond(client, "400 Bad Request", &problem.to_string()).await,
-        };
+        let ProxyRequest { url, is_tunnel, first_bytes } =
+            match timeout(PATIENCE, ProxyRequest::read(&mut client)).await? {
+                Ok(request) => request,
+                Err(problem) => return respond(client, "400 Bad Request", &problem.to_string()).await,
+            };
         let connected = match self.connect_inside(&url).await {
             Some(own) => Ok(own),
             None => self.connect(&url).await,
@@ -202,14 +203,14 @@ async fn respond(mut client: TcpStream, status: &str, text: &str) -> io::Result<
 }
 
 /// The first request on a connection. It decides the one host that the connection reaches.
-struct Request {
+struct ProxyRequest {
     url: Url,
     is_tunnel: bool,
     /// What the host is to get of the bytes read so far.
     first_bytes: Vec<u8>,
 }
 
-impl Request {
+impl ProxyRequest {
     async fn read(client: &mut TcpStream) -> io::Result<Self> {
         let mut bytes = Vec::new();
         loop {

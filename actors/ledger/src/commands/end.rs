@@ -1,0 +1,304 @@
+//! Every way in which a task ends.
+
+use std::time::Duration;
+
+use rhizo_schemas::{
+    Address, ApprovalEnd, Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, MAX_MAIL_BYTES, Outcome,
+    PublicKey, Remarks, Spend, TaskId, TaskReport, Timestamp, Verified,
+};
+use serde_json::Value;
+
+use super::{admit, approve, lease, remote_shares, send::post, spend};
+use crate::{
+    command::{Command, Query},
+    effect::Effect,
+    job::JobRow,
+    rules::{json, outcome},
+    settings::{Heading, Settings},
+    tables::{DelegationRow, Settlement, Sql, Tx},
+};
+
+/// How long a reply or cancel outlives its task's deadline: room for skewed clocks, and for late usage.
+const AFTERLIFE: Duration = Duration::from_secs(60 * 60);
+
+/// A reply's envelope takes far less than the kibibyte that this leaves it.
+const MAX_RESULT_BYTES: usize = MAX_MAIL_BYTES - 1024;
+
+/// How a job ends.
+#[derive(Clone)]
+pub struct Ending {
+    outcome: Outcome,
+    body: String,
+    error: Option<Error>,
+}
+
+impl Ending {
+    /// An executor's result. It ran, whatever an error that it passes on may say.
+    pub fn of(result: Result<Value, Error>) -> Self {
+        let error = match result.map(|value| value.to_string()) {
+            Ok(body) if body.len() <= MAX_RESULT_BYTES => {
+                return Self { outcome: Outcome::Completed, body, error: None };
+            }
+            Ok(body) => {
+                let message =
+                    format!("the result is {} bytes and mail holds 1 MiB; return less, or use a file", body.len());
+                Error::new(ErrorCode::ResultTooLarge, message)
+            }
+            Err(error) => outcome::bounded(error),
+        };
+        Self::error(Outcome::Failed, error.ran(true))
+    }
+
+    pub fn error(outcome: Outcome, error: Error) -> Self {
+        Self { outcome, body: json::text(&error), error: Some(error) }
+    }
+
+    /// The reply to a job that has spent so much. Only a node can say `undeliverable`.
+    pub fn reply(&self, settings: &Settings, now: Timestamp, job: &JobRow, spend: Spend) -> Envelope {
+        let key = if self.outcome == Outcome::Undeliverable { settings.node } else { job.id.agent };
+        let heading =
+            self.heading(job.id.task, Identity { node: settings.node, key }, job.sender, job.expires.max(now));
+        Envelope { budget: Budget::Settled(spend), body: self.body.clone(), ..settings.envelope(now, heading) }
+    }
+
+    fn heading(&self, task: TaskId, sender: Identity, recipient: Address, deadline: Timestamp) -> Heading {
+        Heading { kind: Kind::Reply(self.outcome), task, sender, recipient, expires: deadline + AFTERLIFE }
+    }
+}
+
+/// Ends a job with what its executor gave, unless the job has ended already.
+pub struct FinishJob {
+    pub task: TaskId,
+    pub ending: Ending,
+    /// The reply, signed ahead. It is sent if it is still the right one.
+    pub presigned: Option<Verified<Envelope>>,
+}
+
+impl Command for FinishJob {
+    type Answer = ();
+
+    fn apply(self, tx: &mut Tx<'_>) -> Sql<()> {
+        match tx.open_job(self.task)? {
+            Some(job) => finish_with(tx, &job, self.ending, self.presigned),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Ends an open job: cancels its open children, then replies.
+pub(super) fn finish(tx: &mut Tx<'_>, job: &JobRow, ending: Ending) -> Sql<()> {
+    finish_with(tx, job, ending, None)
+}
+
+fn finish_with(tx: &mut Tx<'_>, job: &JobRow, ending: Ending, presigned: Option<Verified<Envelope>>) -> Sql<()> {
+    let task = job.id.task;
+    let is_remote = job.sender.member.node != tx.settings.node;
+    spend::charge_unanswered(tx, task, None)?;
+    tx.close_job(job.id)?;
+    for approval in tx.take_approvals(task)? {
+        approve::close(tx, approval, ApprovalEnd::Withdrawn, None)?;
+    }
+    while let Some(child) = tx.first_open_child(task)? {
+        withdraw(tx, &child, Outcome::Cancelled, Error::new(ErrorCode::Cancelled, "the task that sent it has ended"))?;
+    }
+    if job.note || is_remote {
+        tx.log(job.root, task, EventKind::WorkEnded { outcome: ending.outcome, error: ending.error.clone() })?;
+    }
+    let mut remarks = Remarks { branch: lease::release_left(tx, task)?, kept: None };
+    if job.note {
+        return Ok(());
+    }
+    // Its last request and its cancelled children have been charged to it just now.
+    let mut spend = tx.job(task)?.map_or(job.spend, |job| job.spend);
+    if is_remote {
+        (spend, remarks.kept) = remote_shares::close(tx, job)?;
+    }
+    match presigned {
+        Some(reply) if reply.budget == Budget::Settled(spend) && remarks == Remarks::default() => post(tx, &reply),
+        _ => {
+            let reply = ending.reply(tx.settings, tx.now, job, spend);
+            sign_and_post(tx, &Envelope { options: json::text(&remarks), ..reply })
+        }
+    }
+}
+
+/// Makes the report of each task that the batch has ended, for its sender.
+pub(crate) fn report_ended_tasks(tx: &mut Tx<'_>) -> Sql<()> {
+    for task in std::mem::take(&mut tx.pending.ended_tasks) {
+        let Some(sent) = tx.delegation(task)? else { continue };
+        let sender = sent.sender;
+        if let Some(report) = tx.report(sent)? {
+            tx.emit(Effect::TaskEnded { sender, report: Box::new(report) });
+        }
+    }
+    Ok(())
+}
+
+/// How a task that this node sent has ended, or `None` while it is open.
+pub struct ReportOf {
+    pub task: TaskId,
+    /// The member that must have sent the task. Without one, any may have.
+    pub sender: Option<PublicKey>,
+}
+
+impl Query for ReportOf {
+    type Answer = Result<Option<TaskReport>, Error>;
+
+    fn read(&self, tx: &Tx<'_>) -> Sql<Self::Answer> {
+        match tx.delegation(self.task)? {
+            Some(sent) if self.sender.is_none_or(|sender| sender == sent.sender) => tx.report(sent).map(Ok),
+            _ => Ok(Err(outcome::unknown_task(self.task))),
+        }
+    }
+}
+
+/// Applies an admitted reply. The first outcome stands.
+pub(super) fn take_reply(tx: &mut Tx<'_>, reply: &Envelope, seq: i64, outcome: Outcome) -> Sql<()> {
+    let Some(task) = tx.delegation(reply.task)? else { return Ok(()) };
+    let spend = if let Budget::Settled(spend) = reply.budget { spend } else { Spend::default() };
+    if task.spend.is_none() && spend != Spend::default() {
+        tx.store_settled_spend(task.task, spend)?;
+        if let Some(parent) = task.parent {
+            tx.charge_job(parent, spend)?;
+        }
+    }
+    // This node's own word that it has given up says nothing of what the other has spent, unless the task never ran.
+    let never_ran = || outcome::of_reply(reply).is_err_and(|error| error.may_have_run == Some(false));
+    if task.recipient.node != tx.settings.node && (reply.sender.node == task.recipient.node || never_ran()) {
+        remote_shares::settle(tx, task.root, task.task, spend, outcome::remarks(reply).kept.unwrap_or_default())?;
+    }
+    if task.outcome.is_none() && tx.now < task.deadline {
+        let error = if outcome == Outcome::Completed { None } else { outcome::of_reply(reply).err() };
+        tx.store_outcome(&task, outcome, Settlement::Reply(seq))?;
+        return tx.log(task.root, task.task, EventKind::TaskEnded { outcome, error });
+    }
+    if task.outcome.is_none() {
+        tx.mark_accepted(task.task)?;
+        time_out(tx, &DelegationRow { accepted: true, ..task.clone() })?;
+    }
+    // `cancelled` only confirms what the sender asked for.
+    if outcome == Outcome::Cancelled { Ok(()) } else { tx.log(task.root, task.task, EventKind::LateReply { outcome }) }
+}
+
+/// Ends an open task on its sender's word, and tells its recipient to stop.
+fn withdraw(tx: &mut Tx<'_>, task: &DelegationRow, outcome: Outcome, error: Error) -> Sql<()> {
+    let error = error.ran(task.recipient.node != tx.settings.node || tx.job(task.task)?.is_some_and(|job| job.started));
+    tx.store_outcome(task, outcome, Settlement::Sender(&error))?;
+    tx.log(task.root, task.task, EventKind::TaskEnded { outcome, error: Some(error.clone()) })?;
+    send_cancel(tx, task.task, task.reply_to(tx.settings.node).member, task.recipient, task.deadline)?;
+    if task.parent.is_none() {
+        stop_tree(tx, task.root, outcome, &error)?;
+    }
+    Ok(())
+}
+
+/// Notes have no sender to cancel them, so they end with their root.
+fn stop_tree(tx: &mut Tx<'_>, root: TaskId, outcome: Outcome, error: &Error) -> Sql<()> {
+    while let Some(job) = tx.first_open_job_under(root)? {
+        let outcome = if outcome == Outcome::Undeliverable { Outcome::Cancelled } else { outcome };
+        finish(tx, &job, Ending::error(outcome, error.clone().ran(job.started)))?;
+    }
+    Ok(())
+}
+
+pub(super) fn send_cancel(tx: &mut Tx<'_>, task: TaskId, from: Identity, to: Identity, deadline: Timestamp) -> Sql<()> {
+    let expires = deadline.max(tx.now) + AFTERLIFE;
+    let heading = Heading { kind: Kind::Cancel, task, sender: from, recipient: to.into(), expires };
+    sign_and_post(tx, &tx.settings.envelope(tx.now, heading))
+}
+
+/// Cancels a task that `by` sent. The operator may cancel any task that this node sent or holds.
+pub struct Cancel {
+    pub by: Identity,
+    pub task: TaskId,
+}
+
+impl Command for Cancel {
+    type Answer = Result<(), Error>;
+
+    fn apply(self, tx: &mut Tx<'_>) -> Sql<Self::Answer> {
+        cancel(tx, self.by, self.task)
+    }
+}
+
+pub(super) fn cancel(tx: &mut Tx<'_>, by: Identity, task: TaskId) -> Sql<Result<(), Error>> {
+    let is_operator = by == tx.settings.operator;
+    let error = Error::new(ErrorCode::Cancelled, format!("`{}` cancelled the task", tx.label(by)?));
+    match (tx.delegation(task)?, tx.job(task)?) {
+        (Some(sent), _) if is_operator || sent.sender == by.key => match (sent.outcome, sent.parent) {
+            (None, _) => withdraw(tx, &sent, Outcome::Cancelled, error)?,
+            (Some(_), None) => stop_tree(tx, sent.root, Outcome::Cancelled, &error)?,
+            (Some(_), Some(_)) => {}
+        },
+        (None, Some(job)) if is_operator => {
+            send_cancel(tx, task, by, Identity { key: job.id.agent, ..by }, job.deadline)?
+        }
+        _ => return Ok(Err(outcome::unknown_task(task))),
+    }
+    Ok(Ok(()))
+}
+
+/// Ends an open task that cannot reach its recipient, by this node's signed word (mail rule 7).
+pub(super) fn give_up(tx: &mut Tx<'_>, task: &DelegationRow, error: Error) -> Sql<()> {
+    let here = tx.settings.node;
+    let ending = Ending::error(Outcome::Undeliverable, error);
+    let heading = ending.heading(task.task, Identity::of_node(here), task.reply_to(here), task.deadline.max(tx.now));
+    let bare = tx.settings.envelope(tx.now, heading);
+    sign_and_post(tx, &Envelope { budget: Budget::Settled(Spend::default()), body: ending.body, ..bare })
+}
+
+/// Ends whatever is past its deadline, and sets the alarm for the next.
+pub struct Expire;
+
+impl Command for Expire {
+    type Answer = ();
+
+    fn apply(self, tx: &mut Tx<'_>) -> Sql<()> {
+        expire(tx)
+    }
+}
+
+pub(super) fn expire(tx: &mut Tx<'_>) -> Sql<()> {
+    while let Some(task) = tx.first_overdue_delegation()? {
+        time_out(tx, &task)?;
+    }
+    while let Some(job) = tx.first_overdue_job()? {
+        let agent = tx.label(Identity { node: tx.settings.node, key: job.id.agent })?;
+        let message = format!("`{agent}` ran out of time for this work; raise its `limits.timeout`, or the fleet's");
+        finish(
+            tx,
+            &job,
+            Ending::error(Outcome::Failed, Error::new(ErrorCode::DeadlineExceeded, message).ran(job.started)),
+        )?;
+    }
+    tx.expire_outbox()?;
+    if let Some(next) = tx.next_deadline()? {
+        tx.emit(Effect::Deadline(next));
+    }
+    Ok(())
+}
+
+fn time_out(tx: &mut Tx<'_>, task: &DelegationRow) -> Sql<()> {
+    let to = tx.label(task.recipient)?;
+    if task.accepted {
+        let message = format!("`{to}` did not reply before the deadline; allow more time, or send a smaller task");
+        withdraw(tx, task, Outcome::Failed, Error::new(ErrorCode::DeadlineExceeded, message))
+    } else {
+        let message =
+            format!("the node of `{to}` did not accept the task before its deadline; check that it is running");
+        withdraw(tx, task, Outcome::Undeliverable, Error::new(ErrorCode::Undeliverable, message))
+    }
+}
+
+/// Signs inside the transaction, for mail that could not be signed ahead.
+fn sign_and_post(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
+    let key = if mail.sender.is_node() {
+        tx.settings.key.clone()
+    } else {
+        tx.settings.key.derive(&tx.salt(mail.sender.key)?)
+    };
+    match tx.settings.sign(mail, &key) {
+        Ok(signed) => post(tx, &signed),
+        Err(refusal) => admit::log_refusal(tx, Some(mail), refusal),
+    }
+}

@@ -1,0 +1,35 @@
+//! Each change of state, by name, and the queries that have to see what was queued before them.
+//!
+//! A command gathers the facts, applies a rule, writes, and emits effects. Mail between two agents of one node is sent
+//! and admitted in the same transaction, under the same rules as mail from outside. So cancelling a whole tree is one
+//! commit.
+
+mod admit;
+mod agents;
+mod approve;
+mod calls;
+mod catch_up;
+mod conversation;
+mod directory;
+mod end;
+mod exchange;
+mod extensions;
+mod journal;
+mod lease;
+mod nodes;
+mod processes;
+mod prune;
+mod recover;
+mod remote_shares;
+mod rollback;
+mod send;
+mod spend;
+mod start;
+mod steer;
+
+pub use self::{
+    agents::*, approve::*, calls::*, catch_up::*, conversation::*, directory::*, end::*, exchange::*, extensions::*,
+    journal::*, lease::*, nodes::*, processes::*, prune::*, recover::*, rollback::*, send::*, spend::*, start::*,
+    steer::*,
+};
+pub(crate) use self::{end::report_ended_tasks, recover::follow_clock, start::start_new_jobs};

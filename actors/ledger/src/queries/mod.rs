@@ -1,0 +1,19 @@
+//! What people and programs want to know of a ledger. It is read on a connection of its own, and changes nothing.
+
+mod audit;
+mod clock;
+mod cost;
+mod overview;
+mod reader;
+mod tasks;
+mod trace;
+
+pub use self::{
+    audit::{Audit, AuditProblem},
+    clock::ClockReport,
+    cost::{Costs, Gauge},
+    overview::{Activity, AgentStatus, Edge, ExtensionStatus, NodeStatus, WaitsFor},
+    reader::Reader,
+    tasks::{TaskDetails, TaskFilter, TaskRef, TaskState, TaskSummary},
+    trace::{Trace, TraceRow},
+};

@@ -1,0 +1,9 @@
+//! Decisions, as pure functions. Nothing here reads the tables or the clock.
+
+pub(crate) mod admission;
+pub mod authority;
+pub(crate) mod budget;
+pub mod json;
+pub mod outcome;
+pub mod spending;
+pub mod transcript;

@@ -1,0 +1,163 @@
+//! What a ledger is told of its node and its fleet. It is data: no agent's code comes here.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rhizo_schemas::{
+    Address, Budget, Envelope, Identity, Kind, MailId, MeshId, NodeId, Refusal, SecretKey, TaskId, Timestamp, Verified,
+    Verifier,
+    fleet::{Access, AgentLimits, Limits},
+};
+
+use crate::rules::authority::Authority;
+
+/// The operator's key is derived from this salt. An agent's salt is random.
+pub(crate) const OPERATOR_SALT: &[u8] = b"operator";
+
+/// The source of ids, salts and seeds.
+pub trait Entropy: Send + Sync {
+    /// Fills `bytes`.
+    fn fill(&self, bytes: &mut [u8]);
+}
+
+/// What stays the same for as long as a node runs.
+pub struct Settings {
+    pub mesh: MeshId,
+    pub node: NodeId,
+    pub key: SecretKey,
+    /// The owner's key, on the one node that signs rosters.
+    pub owner: Option<SecretKey>,
+    pub operator: Identity,
+    pub verifier: Verifier,
+    /// Which of the project's fleet files is in force.
+    pub fleet_name: String,
+    /// What the operator has granted every agent for this run. Each tree keeps it as its most.
+    pub ceiling: BTreeMap<String, Access>,
+    /// Whether the node works on all that is open, or only on the trees that it is asked for.
+    pub works_on_all: bool,
+    entropy: Arc<dyn Entropy>,
+}
+
+impl Settings {
+    /// The settings of a node that does not own its mesh, and works on all that is open.
+    pub fn new(mesh: MeshId, key: SecretKey, entropy: Arc<dyn Entropy>) -> Self {
+        let node = key.public();
+        Self {
+            mesh,
+            node,
+            operator: Identity { node, key: key.derive(OPERATOR_SALT).public() },
+            key,
+            owner: None,
+            verifier: Verifier::new(mesh),
+            fleet_name: String::new(),
+            ceiling: BTreeMap::new(),
+            works_on_all: true,
+            entropy,
+        }
+    }
+
+    pub fn random<const N: usize>(&self) -> [u8; N] {
+        let mut bytes = [0; N];
+        self.entropy.fill(&mut bytes);
+        bytes
+    }
+
+    /// An envelope with no reply address, ancestors, budget, options or body.
+    pub(crate) fn envelope(&self, now: Timestamp, heading: Heading) -> Envelope {
+        let Heading { kind, task, sender, recipient, expires } = heading;
+        Envelope {
+            mesh: self.mesh,
+            id: MailId::new(now, self.random()),
+            sender,
+            recipient,
+            reply_to: None,
+            kind,
+            task,
+            chain: Vec::new(),
+            expires,
+            budget: Budget::None,
+            options: "{}".into(),
+            body: "null".into(),
+        }
+    }
+
+    /// Signs an envelope. The recipient's node verifies mail, and for local mail that node is this one.
+    pub(crate) fn sign(&self, envelope: &Envelope, key: &SecretKey) -> Result<Verified<Envelope>, Refusal> {
+        let signed = Verified::sign(envelope.clone(), key)?;
+        if self.verify_local([&signed], key) { Ok(signed) } else { Err(Refusal::BadSignature) }
+    }
+
+    /// Signs several envelopes ahead of their commands, which is cheaper and spares the writer's thread.
+    ///
+    /// A command that gets no signed mail signs its own, and says why if that fails.
+    pub fn presign(&self, envelopes: Vec<Option<Envelope>>, key: &SecretKey) -> Vec<Option<Verified<Envelope>>> {
+        let mut signed: Vec<_> = envelopes.into_iter().map(|envelope| Verified::sign(envelope?, key).ok()).collect();
+        if !self.verify_local(signed.iter().flatten(), key) {
+            signed.fill(None);
+        }
+        signed
+    }
+
+    fn verify_local<'a>(&self, mail: impl IntoIterator<Item = &'a Verified<Envelope>>, key: &SecretKey) -> bool {
+        Verified::all_verify_with(mail.into_iter().filter(|mail| mail.recipient.member.node == self.node), key)
+    }
+}
+
+/// What every envelope has.
+pub(crate) struct Heading {
+    pub(crate) kind: Kind,
+    pub(crate) task: TaskId,
+    pub(crate) sender: Identity,
+    pub(crate) recipient: Address,
+    pub(crate) expires: Timestamp,
+}
+
+/// The fleet in force. [`Reconfigure`](crate::commands::Reconfigure) replaces it whole.
+#[derive(Debug, Default)]
+pub struct FleetSettings {
+    /// The agents that live on this node, the operator too, by name.
+    pub templates: BTreeMap<String, Template>,
+    pub limits: Limits,
+    /// Whether any agent works elsewhere than in the project's folder.
+    pub has_workspaces: bool,
+    /// Whether any extension is a method, and so waits for its sessions to end.
+    pub has_methods: bool,
+    /// The names of the extensions that may publish a status.
+    pub publishers: Vec<String>,
+}
+
+impl FleetSettings {
+    /// The limits of the agents that run this template.
+    pub fn limits_of(&self, template: &str) -> Limits {
+        self.templates.get(template).map_or(self.limits, |template| template.limits.table().over(self.limits))
+    }
+}
+
+/// One agent of a fleet. Spawned agents are copies of one.
+#[derive(Clone, Debug)]
+pub struct Template {
+    pub kind: TemplateKind,
+    pub description: String,
+    /// The JSON Schema of the agent's input, if that is typed.
+    pub input: Option<serde_json::Value>,
+    /// Whether other nodes may address the agent.
+    pub remote: bool,
+    pub authority: Authority,
+    pub limits: AgentLimits,
+}
+
+/// What drives an agent's sessions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TemplateKind {
+    /// A script or a Rust handler.
+    Code,
+    Model,
+    /// Another program.
+    Outside,
+}
+
+impl TemplateKind {
+    /// Whether such an agent has conversations that a task can continue.
+    pub fn converses(self) -> bool {
+        self != Self::Code
+    }
+}

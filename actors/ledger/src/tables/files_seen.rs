@@ -1,0 +1,26 @@
+//! What each conversation has last seen of a file.
+
+use rhizo_schemas::TaskId;
+
+use super::{Db, Sql, Tx};
+
+impl Db<'_> {
+    pub(crate) fn file_seen(&self, first: TaskId, path: &str) -> Sql<Option<String>> {
+        self.first("SELECT versions FROM files_seen WHERE task = ? AND path = ?", &[&first, &path])
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn store_file_seen(&self, first: TaskId, path: &str, versions: &str) -> Sql<()> {
+        self.run(
+            "INSERT OR REPLACE INTO files_seen (task, path, versions) VALUES (?, ?, ?)",
+            &[&first, &path, &versions],
+        )
+        .map(drop)
+    }
+
+    /// Only a planted defect does this.
+    pub(crate) fn forget_files_seen(&self) -> Sql<()> {
+        self.run("DELETE FROM files_seen", &[]).map(drop)
+    }
+}

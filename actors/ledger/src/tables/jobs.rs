@@ -1,0 +1,171 @@
+//! The recipient's side of tasks and notes.
+
+use rhizo_schemas::{Address, Envelope, Identity, Kind, PublicKey, SessionId, Spend, TaskId, Timestamp};
+use rusqlite::Row;
+
+use super::{
+    Db, Sql, Tx,
+    sql::{FromRow, Json, column},
+};
+use crate::{
+    effect::Effect,
+    job::{JobRef, JobRow},
+    rules::authority::Grants,
+};
+
+impl FromRow for JobRef {
+    fn from_row(row: &Row<'_>) -> Sql<Self> {
+        Ok(Self { task: column(row, 0)?, mail: column(row, 1)?, agent: column(row, 2)? })
+    }
+}
+
+/// Selects a [`JobRow`], given the rest of the statement.
+macro_rules! select_jobs {
+    ($rest:literal) => {
+        concat!(
+            "SELECT task, mail, agent, session, sender_node, sender, reply_to, note, root, deadline, expires, started,
+                    crashes, spend, open FROM jobs ",
+            $rest
+        )
+    };
+}
+pub(crate) use select_jobs;
+
+impl FromRow for JobRow {
+    fn from_row(row: &Row<'_>) -> Sql<Self> {
+        Ok(Self {
+            id: JobRef::from_row(row)?,
+            session: column(row, 3)?,
+            sender: Address {
+                member: Identity { node: column(row, 4)?, key: column(row, 5)? },
+                session: column(row, 6)?,
+            },
+            note: column(row, 7)?,
+            root: column(row, 8)?,
+            deadline: column(row, 9)?,
+            expires: column(row, 10)?,
+            started: column(row, 11)?,
+            crashes: column(row, 12)?,
+            spend: column::<Option<Json<Spend>>>(row, 13)?.map(|spend| spend.0).unwrap_or_default(),
+            open: column(row, 14)?,
+        })
+    }
+}
+
+impl Db<'_> {
+    pub(crate) fn job(&self, task: TaskId) -> Sql<Option<JobRow>> {
+        self.first(select_jobs!("WHERE task = ?"), &[&task])
+    }
+
+    pub(crate) fn open_job(&self, task: TaskId) -> Sql<Option<JobRow>> {
+        Ok(self.job(task)?.filter(|job| job.open))
+    }
+
+    pub(crate) fn first_open_job_of(&self, agent: PublicKey) -> Sql<Option<JobRow>> {
+        self.first(select_jobs!("WHERE open AND agent = ? ORDER BY mail LIMIT 1"), &[&agent])
+    }
+
+    pub(crate) fn first_open_job_under(&self, root: TaskId) -> Sql<Option<JobRow>> {
+        self.first(select_jobs!("WHERE open AND root = ? LIMIT 1"), &[&root])
+    }
+
+    pub(crate) fn has_open_note_under(&self, root: TaskId) -> Sql<bool> {
+        Ok(self.first::<bool>("SELECT 1 FROM jobs WHERE open AND note AND root = ?", &[&root])?.is_some())
+    }
+
+    /// An open task from this member or, if it is a node, from any of its members.
+    pub(crate) fn first_open_task_from(&self, from: Identity) -> Sql<Option<JobRow>> {
+        let sql = select_jobs!(
+            "INDEXED BY open_jobs_by_deadline
+                   WHERE open AND NOT note AND sender_node = ?1 AND ?2 IN (sender, sender_node) LIMIT 1"
+        );
+        self.first(sql, &[&from.node, &from.key])
+    }
+
+    pub(crate) fn open_jobs_under(&self, root: TaskId) -> Sql<Vec<JobRef>> {
+        self.all("SELECT task, mail, agent FROM jobs WHERE open AND root = ? ORDER BY mail", &[&root])
+    }
+
+    pub(crate) fn runnable_jobs_of(&self, agent: PublicKey) -> Sql<Vec<JobRef>> {
+        self.all("SELECT task, mail, agent FROM jobs WHERE open AND agent = ? AND root NOT IN held", &[&agent])
+    }
+
+    pub(crate) fn agents_with_runnable_jobs(&self) -> Sql<Vec<PublicKey>> {
+        self.all("SELECT DISTINCT agent FROM jobs WHERE open AND root NOT IN held ORDER BY agent", &[])
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn first_overdue_job(&self) -> Sql<Option<JobRow>> {
+        self.first(select_jobs!("WHERE open AND deadline <= ? ORDER BY deadline, mail LIMIT 1"), &[&self.now])
+    }
+
+    /// The fleet file, other than the one in force, whose agents have open work in this tree.
+    pub(crate) fn other_fleet_under(&self, root: TaskId) -> Sql<Option<String>> {
+        let sql =
+            "SELECT a.fleet FROM jobs j JOIN agents a ON a.key = j.agent WHERE j.open AND j.root = ? AND a.fleet != ?";
+        self.first(sql, &[&root, &self.settings.fleet_name])
+    }
+
+    /// Counts one more job in an agent's mailbox, unless that holds `most` already.
+    pub(crate) fn claim_room(&self, agent: PublicKey, most: u32) -> Sql<bool> {
+        Ok(self.run("UPDATE agents SET open = open + 1 WHERE key = ? AND open < ?", &[&agent, &most])? > 0)
+    }
+
+    /// Inserts a job whose [room](Self::claim_room) is claimed already.
+    pub(crate) fn insert_job(&mut self, mail: &Envelope, seq: i64, deadline: Timestamp) -> Sql<()> {
+        let task = mail.task;
+        let agent = mail.recipient.member.key;
+        let from = mail.sender;
+        let session = self.id(SessionId::new);
+        let reply_to = mail.reply_to.and_then(|reply| reply.session);
+        let note = mail.kind == Kind::Note;
+        let root = mail.root();
+        self.run(
+            "INSERT INTO jobs (task, mail, agent, session, sender_node, sender, reply_to, note, root, deadline, expires,
+                               started, crashes, open)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 1)",
+            &[&task, &seq, &agent, &session, &from.node, &from.key, &reply_to, &note, &root, &deadline, &mail.expires],
+        )?;
+        self.pending.new_jobs.push(JobRef { task, mail: seq, agent });
+        self.emit(Effect::Deadline(deadline));
+        Ok(())
+    }
+
+    /// Marks a job as started. It keeps the first grants that it is given.
+    pub(crate) fn mark_started(&self, task: TaskId, grants: Option<&Grants>) -> Sql<()> {
+        let sql = "UPDATE jobs SET started = 1, grants = coalesce(grants, ?) WHERE task = ?";
+        self.run(sql, &[&grants.map(Json), &task]).map(drop)
+    }
+
+    pub(crate) fn first_grants(&self, task: TaskId) -> Sql<Option<Grants>> {
+        let row = self.first("SELECT grants FROM jobs WHERE task = ? AND grants IS NOT NULL", &[&task])?;
+        Ok(row.map(|Json(grants)| grants))
+    }
+
+    pub(crate) fn count_crash(&self, task: TaskId) -> Sql<()> {
+        self.run("UPDATE jobs SET crashes = crashes + 1 WHERE task = ?", &[&task]).map(drop)
+    }
+
+    pub(crate) fn charge_job(&self, task: TaskId, spend: Spend) -> Sql<()> {
+        let Some(mut job) = self.job(task)? else { return Ok(()) };
+        job.spend += spend;
+        self.run("UPDATE jobs SET spend = ? WHERE task = ?", &[&Json(job.spend), &task]).map(drop)
+    }
+
+    /// Closes a job, and drops what was kept only to resume it.
+    pub(crate) fn close_job(&mut self, job: JobRef) -> Sql<()> {
+        self.run("UPDATE jobs SET open = 0, grants = NULL WHERE task = ?", &[&job.task])?;
+        self.run("UPDATE agents SET open = open - 1 WHERE key = ?", &[&job.agent])?;
+        self.run("DELETE FROM calls WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM journal WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM images WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM processes WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM notices WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM retries WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM requests WHERE scope = ?", &[&job.task])?;
+        self.emit(Effect::JobEnded(job));
+        self.wake_methods();
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! The SQL: one file for each group of tables. These store, and decide nothing.
+
+mod accounts;
+mod approvals;
+mod cancels;
+mod clock;
+mod delegations;
+mod events;
+mod extensions;
+mod files_seen;
+mod jobs;
+mod mail;
+mod members;
+mod memo;
+mod nodes;
+mod outbox;
+mod processes;
+mod progress;
+mod retention;
+mod retries;
+mod rollback;
+mod roots;
+mod sql;
+mod tx;
+mod workspaces;
+
+pub(crate) use self::{
+    accounts::{MESH_ACCOUNT, OwnBudget, RemoteShare, Reservation, agent_account, root_account, task_account},
+    delegations::{DelegationRow, RequestKey, Settlement, operator_key, select_delegations},
+    events::select_events,
+    extensions::Alarm,
+    jobs::select_jobs,
+    mail::damaged,
+    members::{AgentRow, MemberRow, select_members},
+    progress::CallState,
+    rollback::{Asked, RollbackRow},
+    sql::{Db, Json, Sql},
+    tx::{Memory, Pending, Tx},
+};
+pub use self::{
+    approvals::Denial,
+    clock::MAX_STEP_BACK,
+    extensions::Origin,
+    retries::{StoredRetries, Waiting},
+    rollback::Rollback,
+    workspaces::WorkspaceLease,
+};

@@ -1,0 +1,9 @@
+//! Starting a node, and the operator's handles on it.
+
+mod config;
+mod deltas;
+mod events;
+mod handle;
+mod operator;
+
+pub use self::{config::NodeConfig, deltas::Deltas, events::Events, handle::Node};

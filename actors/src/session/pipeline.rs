@@ -1,0 +1,384 @@
+//! The one way that a call takes, from a script, a model or a handler: grant, schema, guards, approval, execute, record.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use futures_util::FutureExt;
+use rhizo_ledger::{
+    commands::{BeginCall, CallConditions, CallEnd, CallId, CallStart, FinishCall},
+    rules::{json, outcome},
+};
+use rhizo_schemas::{
+    Decision, Error, ErrorCode,
+    fleet::{Bytes, Span},
+};
+use serde_json::Value;
+use tokio::{sync::oneshot, time::sleep};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Instrument;
+
+use super::{Execution, GRACE, Session, person, stopwatch::Running};
+use crate::{
+    catalog::Operation,
+    fleet::{ApprovalNeed, Invoke, Nature, Tool},
+    handles::{CallContext, CallRecord},
+    ports::CallSeen,
+    sync::{lock, panic_message},
+};
+
+/// Makes a call. `key` names it within the task, so that after a restart it is answered from the record.
+pub(crate) async fn call(
+    execution: &Arc<Execution>,
+    key: String,
+    operation: &str,
+    input: Result<Value, Error>,
+) -> CallEnd {
+    let session = &execution.session;
+    let call = Call::new(execution.clone(), key, operation);
+    let admitted = match call.admit(input) {
+        Ok(admitted) => admitted,
+        Err(refusal) => return detach(session, operation, call.refuse(refusal)).await,
+    };
+    let tool = &admitted.operation.tool;
+    if tool.nature != Nature::Outside {
+        call.run_unrecorded(admitted).await
+    } else if !tool.has_effects() {
+        detach(session, operation, call.run_unrecorded(admitted)).await
+    } else {
+        let turn = if tool.in_order { Some(Turn::take(session)) } else { None };
+        detach(session, operation, call.run_recorded(admitted, turn)).await
+    }
+}
+
+/// Makes one call outside any pass.
+pub(crate) async fn call_directly(session: &Arc<Session>, key: String, operation: &str, input: Value) -> CallEnd {
+    let execution = Execution::new(session, key.clone(), session.catalog_for(operation).await, None);
+    call(&Arc::new(execution), key, operation, Ok(input)).await
+}
+
+/// Asks a person about something that an outside agent will do by itself.
+pub(crate) async fn confirm(session: &Arc<Session>, key: String, operation: &str, input: Value) -> Result<(), Error> {
+    let execution = Execution::new(session, key.clone(), session.catalog(|_| false).await, None);
+    let call = Call::new(Arc::new(execution), key, operation);
+    let approval = Some(person::request(session, &call.context, ApprovalNeed::Confirm, input));
+    let end = match call.begin(Ok(CallConditions { replay_safe: false, approval }), None).await {
+        Beginning::Run(_) => call.finish(CallEnd::ran(Ok(Value::Null))).await?,
+        Beginning::Ended(end) | Beginning::Replayed(end) => end,
+        Beginning::Stopped(error) => return Err(error),
+    };
+    end.answer.map(drop)
+}
+
+/// Runs a call on a task of its own, so that it is recorded even if its caller stops waiting.
+async fn detach(session: &Session, operation: &str, call: impl Future<Output = CallEnd> + Send + 'static) -> CallEnd {
+    let gone = session.gone.clone();
+    let halted = session.env.halted.clone();
+    let call = call.instrument(tracing::debug_span!(parent: &session.span, "call", operation));
+    let running = session.calls.spawn(async move {
+        tokio::select! {
+            biased;
+            () = halted.cancelled() => None,
+            () = gone.cancelled() => None,
+            end = call => Some(end),
+        }
+    });
+    match running.await {
+        Ok(Some(end)) => end,
+        // The caller is going down too, and must not act on an answer that was never recorded.
+        Ok(None) => std::future::pending().await,
+        Err(_) => lost(),
+    }
+}
+
+fn lost() -> CallEnd {
+    let message = "the call ended without an answer; check whether it took effect";
+    CallEnd::ran(Err(Error::new(ErrorCode::DispatchLost, message).ran(true)))
+}
+
+/// A call's turn among those that run in order.
+struct Turn {
+    earlier: Option<oneshot::Receiver<()>>,
+    /// The next call goes once this is dropped.
+    _ours: oneshot::Sender<()>,
+}
+
+impl Turn {
+    fn take(session: &Session) -> Self {
+        let (ours, next) = oneshot::channel();
+        Self { earlier: lock(&session.last_in_order).replace(next), _ours: ours }
+    }
+
+    async fn wait(&mut self) {
+        if let Some(earlier) = self.earlier.take() {
+            let _ = earlier.await;
+        }
+    }
+}
+
+/// A call that has passed its grant, its schema and the guards.
+struct Admitted {
+    operation: Arc<Operation>,
+    invoke: Invoke,
+    conditions: CallConditions,
+}
+
+/// What the ledger says of a call that is about to run.
+enum Beginning {
+    Run(Started),
+    /// The call is not to run.
+    Ended(CallEnd),
+    /// The call had ended before a restart.
+    Replayed(CallEnd),
+    /// The node has stopped.
+    Stopped(Error),
+}
+
+/// A call whose start is committed.
+struct Started {
+    /// What the person said, if one was needed.
+    decision: Option<Decision>,
+    _shutdown_guard: TaskTrackerToken,
+    _time: Option<Running>,
+}
+
+struct Call {
+    execution: Arc<Execution>,
+    context: CallContext,
+}
+
+impl Call {
+    fn new(execution: Arc<Execution>, key: String, operation: &str) -> Self {
+        Self { context: CallContext::new(execution.clone(), key, operation, execution.cancelled.clone()), execution }
+    }
+
+    fn session(&self) -> &Session {
+        &self.execution.session
+    }
+
+    fn id(&self) -> CallId {
+        let CallContext { key, operation, .. } = &self.context;
+        let job = &self.session().job.row;
+        CallId {
+            root: job.root,
+            task: job.id.task,
+            key: key.clone(),
+            operation: operation.clone(),
+            has_effects: self.execution.catalog.has_effects(operation),
+            is_resumed: job.started,
+        }
+    }
+
+    fn admit(&self, input: Result<Value, Error>) -> Result<Admitted, Error> {
+        let name = &self.context.operation;
+        let operation = self.execution.catalog.authorise(name)?.clone();
+        let input = input?;
+        let env = &self.session().env;
+        let tool = &operation.tool;
+        let guards = &env.fleet().guards;
+        let mut conditions = CallConditions { replay_safe: tool.replay_safe, approval: None };
+        // Most calls need no copy of their input.
+        if !tool.may_ask() && guards.is_empty() && env.ports.probe.is_none() {
+            return Ok(Admitted { invoke: self.bind(tool, input)?, operation, conditions });
+        }
+        let invoke = self.bind(tool, input.clone())?;
+        for guard in guards {
+            catch_unwind(AssertUnwindSafe(|| guard(&self.context, &input)))
+                .unwrap_or_else(|panic| Err(format!("a guard panicked: {}", panic_message(&*panic))))
+                .map_err(|reason| Error::new(ErrorCode::Denied, format!("`{name}` was refused: {reason}")))?;
+        }
+        conditions.approval = person::needed(self.session(), &self.context, tool, &input)?;
+        let invoke = self.probed(&operation, invoke, input, conditions.approval.is_some());
+        Ok(Admitted { operation, invoke, conditions })
+    }
+
+    fn bind(&self, tool: &Tool, input: Value) -> Result<Invoke, Error> {
+        let bound = catch_unwind(AssertUnwindSafe(|| tool.bind(input))).unwrap_or_else(|panic| {
+            Err(Error::new(ErrorCode::InvalidInput, format!("reading the input panicked: {}", panic_message(&*panic))))
+        });
+        bound.map_err(|error| Error::new(error.code, format!("`{}`: {}", self.context.operation, error.message)))
+    }
+
+    /// In a simulation, the probe stands between the runtime and the tool.
+    fn probed(&self, operation: &Operation, invoke: Invoke, input: Value, confirm: bool) -> Invoke {
+        let Some(probe) = self.session().env.ports.probe.clone() else { return invoke };
+        let seen = CallSeen {
+            task: self.context.task(),
+            agent: self.context.agent().into(),
+            key: self.context.idempotency_key(),
+            operation: self.context.operation.clone(),
+            input,
+            module: operation.module.id.clone(),
+            shared_grant: operation.module.shared_grant.clone(),
+            access: operation.tool.access,
+            replay_safe: operation.tool.replay_safe,
+            confirm,
+        };
+        Box::new(move |context| probe.call(seen, invoke(context)))
+    }
+
+    /// Runs the pass's time, unless the tool waits for a reply or has a time of its own.
+    fn time(&self, tool: Option<&Tool>) -> Option<Running> {
+        if tool.is_some_and(|tool| tool.nature == Nature::Wait || tool.timeout.is_some()) {
+            return None;
+        }
+        self.execution.stopwatch.as_ref().map(|stopwatch| stopwatch.run())
+    }
+
+    /// Runs a read, or a call whose effects in the ledger are their own record.
+    async fn run_unrecorded(self, Admitted { operation, invoke, .. }: Admitted) -> CallEnd {
+        let _time = self.time(Some(&operation.tool));
+        let end = match operation.tool.nature {
+            Nature::Outside => self.execute(&operation.tool, invoke).await,
+            Nature::Ledger | Nature::Wait => CallEnd::ran(invoke(self.context.clone()).await),
+        };
+        self.tell_host(end)
+    }
+
+    /// Records that today's rules refuse the call, unless it ran before a restart.
+    async fn refuse(self, refusal: Error) -> CallEnd {
+        match self.begin(Err(refusal), None).await {
+            Beginning::Ended(end) => self.tell_host(end),
+            Beginning::Replayed(end) => end,
+            Beginning::Stopped(error) => CallEnd::ran(Err(error)),
+            Beginning::Run(_) => lost(),
+        }
+    }
+
+    async fn run_recorded(mut self, admitted: Admitted, mut turn: Option<Turn>) -> CallEnd {
+        let Admitted { operation, invoke, conditions } = admitted;
+        if let Some(turn) = &mut turn {
+            turn.wait().await;
+        }
+        let mut started = match self.begin(Ok(conditions.clone()), Some(&operation.tool)).await {
+            Beginning::Run(started) => started,
+            Beginning::Ended(end) => return self.tell_host(end),
+            Beginning::Replayed(end) => return end,
+            Beginning::Stopped(error) => return CallEnd::ran(Err(error)),
+        };
+        if let (Some(request), Some(decision)) = (conditions.approval, started.decision.take()) {
+            self.context.decision = Some(Arc::new((request.approval, decision)));
+        }
+        let mut end = self.execute(&operation.tool, invoke).await;
+        if let Err(error) = &mut end.answer {
+            error.may_have_run.get_or_insert(true);
+        }
+        match self.finish(end).await {
+            Ok(end) => self.tell_host(end),
+            Err(stopped) => CallEnd::ran(Err(stopped)),
+        }
+    }
+
+    /// Commits the call's start. If it needs a person, this waits until the ledger has a decision.
+    async fn begin(&self, admitted: Result<CallConditions, Error>, tool: Option<&Tool>) -> Beginning {
+        let session = self.session();
+        let id = self.id();
+        let needs_person = admitted.as_ref().is_ok_and(|conditions| conditions.approval.is_some());
+        loop {
+            let shutdown_guard = session.env.shutdown_guards.token();
+            let time = self.time(tool);
+            // Before the ledger is asked, so that no decision can slip between the two.
+            let mut changed = None;
+            if needs_person {
+                changed = Some(session.env.writer.signals.watch_approval(self.context.approval_id()));
+            }
+            let start = session.env.commit(BeginCall { call: id.clone(), admitted: admitted.clone() }).await;
+            let (approval, changed) = match (start, changed) {
+                (Ok(CallStart::Run(decision)), _) => {
+                    return Beginning::Run(Started { decision, _shutdown_guard: shutdown_guard, _time: time });
+                }
+                (Ok(CallStart::Wait(approval)), Some(changed)) => (approval, changed),
+                (Ok(CallStart::Wait(_)), None) => return Beginning::Ended(lost()),
+                (Ok(CallStart::Ended(end)), _) => return Beginning::Ended(end),
+                (Ok(CallStart::Replayed(end)), _) => return Beginning::Replayed(end),
+                (Err(error), _) => return Beginning::Stopped(error),
+            };
+            // Neither a shutdown nor the pass's time waits for a person.
+            drop((shutdown_guard, time));
+            if let Some(refused) = person::wait(session, &self.context, &id, *approval, changed).await {
+                return Beginning::Ended(refused);
+            }
+            session.unless_held().await;
+        }
+    }
+
+    async fn finish(&self, end: CallEnd) -> Result<CallEnd, Error> {
+        self.session().env.commit(FinishCall { call: self.id(), end }).await
+    }
+
+    async fn execute(&self, tool: &Tool, invoke: Invoke) -> CallEnd {
+        let cancelled = &self.context.cancelled;
+        if cancelled.is_cancelled() {
+            return CallEnd::refused(Error::new(ErrorCode::Cancelled, "the call was cancelled before it began"));
+        }
+        let signal = cancelled.child_token();
+        let mut context = self.context.clone();
+        context.cancelled = signal.clone();
+        if let Some(time) = tool.timeout.or_else(|| Some(self.execution.stopwatch.as_ref()?.left())) {
+            context.deadline = context.deadline.min(self.session().env.clock.now() + time);
+        }
+        let overdue = async {
+            match tool.timeout {
+                Some(timeout) => drop(signal.run_until_cancelled(sleep(timeout)).await),
+                None => signal.cancelled().await,
+            }
+            signal.cancel();
+            sleep(GRACE).await;
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = AssertUnwindSafe(invoke(context)).catch_unwind() => {
+                answer.unwrap_or_else(|panic| Err(Error::failed(format!("the tool panicked: {}", panic_message(&*panic)))))
+            }
+            () = overdue => Err(Error::new(ErrorCode::Cancelled, "the call was cancelled and did not end in time")),
+        };
+        let has_timed_out = signal.is_cancelled() && !cancelled.is_cancelled();
+        CallEnd::ran(match (answer, tool.timeout) {
+            (Ok(value), _) => self.check_result(tool, value),
+            (Err(error), Some(timeout)) if has_timed_out => {
+                let message = format!("`{}` did not answer within its {}", self.context.operation, Span(timeout));
+                Err(Error::failed(message).ran(error.may_have_run != Some(false)))
+            }
+            (Err(error), _) => Err(outcome::bounded(error)),
+        })
+    }
+
+    fn check_result(&self, tool: &Tool, value: Value) -> Result<Value, Error> {
+        let size = json::size(&value);
+        let limit = self.execution.limits.call_result;
+        if size > limit {
+            let message = format!("the call's result is {size} bytes, over {}; ask for less", Bytes(limit));
+            return Err(Error::new(ErrorCode::ResultTooLarge, message));
+        }
+        if let Some(schema) = &tool.output
+            && let Err(problem) = schema.check(&value, "the result")
+        {
+            let name = &self.context.operation;
+            let message = format!("`{name}` ran, but its result does not fit its own schema: {problem}");
+            return Err(Error::new(ErrorCode::InvalidOutput, message));
+        }
+        Ok(value)
+    }
+
+    /// Passes a call that has just ended by the host's hook. A panic there changes nothing.
+    fn tell_host(&self, end: CallEnd) -> CallEnd {
+        let Some(on_call) = &self.session().env.ports.on_call else { return end };
+        let operation = self.execution.catalog.snapshot.get(&self.context.operation);
+        let rendering = match (operation.and_then(|operation| operation.tool.render.as_ref()), &end.answer) {
+            (Some(render), Ok(value)) => catch_unwind(AssertUnwindSafe(|| render(value))).ok(),
+            _ => None,
+        };
+        let record = CallRecord {
+            task: self.context.task(),
+            agent: self.context.agent().into(),
+            operation: self.context.operation.clone(),
+            value: end.answer.as_ref().ok().cloned(),
+            rendering,
+            error: end.answer.as_ref().err().cloned(),
+            verdict: end.verdict,
+        };
+        let _ = catch_unwind(AssertUnwindSafe(|| on_call(record)));
+        end
+    }
+}

@@ -1,0 +1,115 @@
+//! Watching one node from inside, and striking it with faults.
+
+use std::{
+    panic::{AssertUnwindSafe, resume_unwind},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::FutureExt;
+use rhizo_actors::{
+    panic_message,
+    ports::{ActorKind, CallSeen, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen},
+};
+
+use crate::{
+    FaultKind,
+    dice::Site,
+    history::What,
+    invariants::{NO_PANICS, RUNTIME},
+    machine::Machine,
+    stand_ins,
+    world::World,
+};
+
+pub(crate) struct NodeProbe {
+    pub(crate) world: Arc<World>,
+    pub(crate) place: usize,
+}
+
+impl NodeProbe {
+    fn machine(&self) -> &Machine {
+        &self.world.machines[self.place]
+    }
+
+    fn commit_fault(&self, kind: FaultKind, how: &str) -> Result<(), String> {
+        let Some(mut luck) = self.world.strikes(kind, Site::Node(self.place), self.place, || how.into()) else {
+            return Ok(());
+        };
+        let downtime = luck.span(Duration::from_millis(10), Duration::from_secs(5));
+        // After a failed commit, stopping is left to the node.
+        if kind != FaultKind::FailedCommit {
+            self.machine().crash(downtime);
+        }
+        self.machine().stay_down(downtime);
+        Err(INJECTED.into())
+    }
+
+    /// The runtime turns a panic in the user's code into a failed task. A test should fail instead.
+    fn catching(&self, running: Running, who: String) -> Running {
+        let world = self.world.clone();
+        let place = self.place;
+        let report = move |panic: Box<dyn std::any::Any + Send>| {
+            world.broken(Some(place), NO_PANICS, format!("`{who}` panicked: {}", panic_message(&*panic)));
+            resume_unwind(panic)
+        };
+        AssertUnwindSafe(running).catch_unwind().map(|ended| ended.unwrap_or_else(report)).boxed()
+    }
+}
+
+impl Probe for NodeProbe {
+    fn before_commit(&self) -> Result<(), String> {
+        self.commit_fault(FaultKind::CrashBeforeCommit, "killed just before a commit")?;
+        self.commit_fault(FaultKind::FailedCommit, "a commit fails")
+    }
+
+    fn after_commit(&self) -> Result<(), String> {
+        self.commit_fault(FaultKind::CrashAfterCommit, "killed just after a commit")
+    }
+
+    fn panics(&self, actor: ActorKind) -> bool {
+        let site = Site::Actor(self.place, actor as usize);
+        self.world.strikes(FaultKind::Panic, site, self.place, || format!("a {actor:?} actor panics")).is_some()
+    }
+
+    fn crashed(&self, reason: &str) {
+        if !reason.contains(INJECTED) {
+            self.world.broken(Some(self.place), RUNTIME, format!("an actor crashed by itself: {reason}"));
+        }
+    }
+
+    fn session(&self, session: SessionSeen, running: Running) -> Running {
+        let world = self.world.clone();
+        let place = Some(self.place);
+        let running = self.catching(running, session.agent.clone());
+        async move {
+            world.see(place, What::Started(session.clone()));
+            let result = running.await;
+            let SessionSeen { task, agent, from, note, .. } = session;
+            world.see(place, What::Returned { task, agent, from, note, result: result.clone() });
+            result
+        }
+        .boxed()
+    }
+
+    fn handler_call(&self, call: HandlerCall, running: Running) -> Running {
+        let world = self.world.clone();
+        let place = Some(self.place);
+        async move {
+            world.see(place, What::HandlerAsked(call.clone()));
+            let answer = running.await;
+            world.see(place, What::HandlerTold(call, answer.clone()));
+            answer
+        }
+        .boxed()
+    }
+
+    fn extension(&self, run: &ExtensionSeen, is_committed: bool) {
+        self.world.see(Some(self.place), What::Extension(run.clone(), is_committed));
+    }
+
+    fn call(&self, call: CallSeen, running: Running) -> Running {
+        let running = self.catching(running, call.operation.clone());
+        stand_ins::execute(self.world.clone(), self.place, call, running).boxed()
+    }
+}

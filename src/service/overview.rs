@@ -1,0 +1,71 @@
+//! A project at a glance: who runs its node, its agents, and what its open tasks wait for.
+
+use rhizo_ledger::queries::{Activity, AgentStatus, ExtensionStatus};
+use rhizo_schemas::{Error, Timestamp};
+use serde::Serialize;
+
+use super::greet;
+use crate::{
+    Project, Records,
+    control::{Hello, Role},
+    extensions::activation,
+};
+
+/// The process that runs the node.
+#[derive(Serialize)]
+pub(crate) struct NodeProcess {
+    pub(crate) pid: u32,
+    pub(crate) role: Role,
+    pub(crate) since: Timestamp,
+    /// Why the settings on disk are not those in force.
+    pub(crate) problem: Option<Error>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Overview {
+    pub(crate) running: Option<NodeProcess>,
+    pub(crate) agents: Vec<AgentStatus>,
+    pub(crate) sessions: Vec<Activity>,
+    pub(crate) extensions: Vec<ExtensionStatus>,
+}
+
+impl Overview {
+    /// Asks who runs the node, reads the ledger, and warns if a restore waits for the operator.
+    pub(crate) async fn read(project: &Project) -> Result<Self, Error> {
+        let hello = greet(project).await?.map(|client| client.hello);
+        project.warn_of_rollback();
+        Self::of(project, &project.records_or_empty()?, hello)
+    }
+
+    /// Before anything has run, the agents are those of the settings.
+    pub(crate) fn of(project: &Project, records: &Records, hello: Option<Hello>) -> Result<Self, Error> {
+        let fleet = hello.as_ref().map_or_else(|| project.fleet_name(false), |hello| hello.terms.fleet.clone());
+        let mut agents = records.reader.agents(Some(&fleet))?;
+        if agents.is_empty() && project.is_state_named() {
+            // The folder may be an embedded mesh's, whose fleet has no file.
+            agents = records.reader.agents(Some(""))?;
+        }
+        if agents.is_empty()
+            && let Some(settings) = project.quiet_settings()
+        {
+            for (name, description) in settings.members() {
+                let mut agent = AgentStatus::default();
+                agent.name = name.into();
+                agent.description = description.into();
+                agents.push(agent);
+            }
+        }
+        // The ledger learns that an extension is disabled only when a node next reads the settings.
+        let mut extensions = records.reader.extension_statuses()?;
+        if let Ok(enabled) = activation::read(project.state_dir()) {
+            extensions.retain(|status| enabled.contains_key(&status.extension));
+        }
+        let running = hello.map(|Hello { pid, role, since, problem, .. }| NodeProcess { pid, role, since, problem });
+        Ok(Self { running, agents, sessions: records.activities()?, extensions })
+    }
+
+    pub(crate) fn of_simulation(records: &Records) -> Result<Self, Error> {
+        let extensions = records.reader.extension_statuses()?;
+        Ok(Self { running: None, agents: records.agents()?, sessions: records.activities()?, extensions })
+    }
+}

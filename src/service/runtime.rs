@@ -1,0 +1,33 @@
+//! The tokio runtime of a command, and the signals that stop it.
+
+use std::io;
+
+use rhizo_schemas::{Error, ErrorCode};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// Ctrl-C, or a supervisor's `SIGTERM`.
+pub(crate) struct Interrupts([Signal; 2]);
+
+impl Interrupts {
+    pub(crate) fn listen() -> Result<Self, Error> {
+        let [interrupt, terminate] =
+            [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).map_err(cannot_start));
+        Ok(Self([interrupt?, terminate?]))
+    }
+
+    pub(crate) async fn next(&mut self) {
+        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
+}
+
+fn cannot_start(error: io::Error) -> Error {
+    Error::new(ErrorCode::Stopped, format!("the runtime cannot start: {error}"))
+}
+
+pub(crate) fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
+    let status = runtime.block_on(command);
+    // A tool that ignores its cancel signal must not keep the process alive.
+    runtime.shutdown_background();
+    status
+}
