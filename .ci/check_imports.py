@@ -12,7 +12,7 @@ CRATES = ["schemas", "actors/ledger", "actors", "simulations", "."]
 
 Module = tuple[str, ...]
 
-COMMENTS_AND_STRINGS = re.compile(r'''//[^\n]*|r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])\'''', re.DOTALL)
+COMMENTS_AND_STRINGS = re.compile(r"""//[^\n]*|r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])\'""", re.DOTALL)
 TOKEN = re.compile(r"\w+|::|\S")
 
 

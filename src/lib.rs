@@ -24,6 +24,8 @@
 //!
 //! All are on by default. Without them, agents are Rust handlers or [models](model::Model) of your own.
 
+#![warn(missing_debug_implementations)]
+
 #[cfg(feature = "cli")]
 mod acp;
 mod approval_prompt;

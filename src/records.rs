@@ -104,6 +104,8 @@ impl Records {
     }
 
     /// The task that the operator sent under this [key](crate::Delegation::key).
+    ///
+    /// A key outlasts its task, so the task may have been pruned. [`find`](Self::find) gives only one that has not.
     pub fn keyed(&self, key: &str) -> Result<Option<TaskId>, Error> {
         self.reader.keyed(key)
     }

@@ -154,7 +154,7 @@ pub(crate) fn lock(folder: &Path) -> Result<File, Error> {
     let path = folder.join("lock");
     let mut file =
         File::options().create(true).truncate(false).write(true).open(&path).map_err(|error| unusable(&path, error))?;
-    match file.try_lock() {
+    match take_lock(&file) {
         Ok(()) => {
             // Only a hint for the message below, so a full disk may lose it.
             // It is padded, since truncating a file can wait for the disk.
@@ -162,8 +162,7 @@ pub(crate) fn lock(folder: &Path) -> Result<File, Error> {
             Ok(file)
         }
         Err(TryLockError::WouldBlock) => {
-            let pid = fs::read_to_string(&path).ok().and_then(|pid| pid.trim().parse::<u32>().ok());
-            let owner = pid.map_or("another process".into(), |pid| format!("process {pid}"));
+            let owner = pid_in(&path).map_or("another process".into(), |pid| format!("process {pid}"));
             Err(Error::new(
                 ErrorCode::LedgerBusy,
                 format!("{owner} is using the ledger in {}; wait for it to end, or stop it", folder.display()),
@@ -171,6 +170,35 @@ pub(crate) fn lock(folder: &Path) -> Result<File, Error> {
         }
         Err(TryLockError::Error(error)) => Err(unusable(&path, error)),
     }
+}
+
+/// Whoever only looks at the lock shares it for a moment, and is waited for.
+fn take_lock(file: &File) -> Result<(), TryLockError> {
+    for _ in 0..100 {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => file.try_lock_shared()?,
+            taken => return taken,
+        }
+        file.unlock().map_err(TryLockError::Error)?;
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    file.try_lock()
+}
+
+/// The process that has a state folder's lock, and when it took that.
+#[cfg(feature = "cli")]
+pub(crate) fn lock_holder(folder: &Path) -> Option<(u32, std::time::SystemTime)> {
+    let path = folder.join("lock");
+    let file = File::open(&path).ok()?;
+    if file.try_lock_shared().is_ok() {
+        let _ = file.unlock();
+        return None;
+    }
+    Some((pid_in(&path)?, file.metadata().and_then(|metadata| metadata.modified()).ok()?))
+}
+
+fn pid_in(lock: &Path) -> Option<u32> {
+    fs::read_to_string(lock).ok()?.trim().parse().ok()
 }
 
 fn read_key(path: &Path) -> Result<SecretKey, Error> {

@@ -79,6 +79,12 @@ pub struct Sim {
     pub(crate) invariants: Vec<(String, Invariant)>,
 }
 
+impl std::fmt::Debug for Sim {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sim").field("fleet", &self.fleet).field("tasks", &self.tasks).finish_non_exhaustive()
+    }
+}
+
 /// Finds the first thing that would keep a simulation from running, by its place in a scenario file.
 pub fn check(sim: &Sim) -> Result<(), Flaw> {
     sim.flaw()

@@ -29,6 +29,9 @@ async fn check_service(project: &Project) -> Result<String, Error> {
             Some(problem) => Err(problem),
             None => Ok(format!("version {}, process {}", hello.version, hello.pid)),
         },
+        Some(hello) if hello.role == Role::Embedded => {
+            Ok(format!("an embedded mesh of version {}, process {}", hello.version, hello.pid))
+        }
         _ => Ok("not running".into()),
     }
 }

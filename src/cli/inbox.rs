@@ -41,7 +41,11 @@ pub(super) fn decide(project: &Project, typed: &str, decision: Decision, json: b
     let asked = block_on(errand::<()>(project, Request::Decide(id, decision)))?;
     let mut text = format!("{id:.8} is {}.", end.as_str().unwrap_or_default().replace('_', " "));
     if !asked.is_running && approval.kind != ApprovalKind::Notice {
-        text += &format!(" Nothing is running; go on with `rhizo resume {}`, or `rhizo up`.", approval.root);
+        text += &if project.has_embedded_state() {
+            " Nothing is running; the task goes on when its program starts.".into()
+        } else {
+            format!(" Nothing is running; go on with `rhizo resume {}`, or `rhizo up`.", approval.root)
+        };
     }
     output::print_either(json, &json!({ "id": id, "end": end }), &text);
     Ok(Status::Completed)

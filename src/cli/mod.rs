@@ -78,6 +78,11 @@ fn dispatch(Cli { global, command }: Cli) -> Result<Status, Error> {
     if !project.has_ledger() && !matches!(command, Command::State { .. } | Command::Completions { .. }) {
         state::warn_of_earlier_states(&project);
     }
+    let only_looks =
+        matches!(command, Command::Ps | Command::Tasks(_) | Command::Approvals | Command::Logs(_) | Command::Ui(_));
+    if only_looks && global.state.is_some() && !project.state_dir().exists() {
+        output::warn(&format!("--state: there is no folder {}", project.state_dir().display()));
+    }
     project.claim_state();
     let status = execute(&project, &global, command);
     // The command may have made the state folder. One that is claimed stays so: by now the path may be another project's.

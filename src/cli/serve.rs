@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Error, Project,
     project::{LoadOptions, Needs},
-    service::{self, Connection, Hello, Interrupts, block_on},
+    service::{self, Connection, Hello, Interrupts, Role, block_on},
     web::{Dashboard, Subject},
 };
 
@@ -41,7 +41,8 @@ pub(super) fn up(project: &Project, options: &LoadOptions, detach: bool, json: b
 }
 
 async fn running_service(project: &Project, options: &LoadOptions) -> Result<Option<Hello>, Error> {
-    Ok(Connection::to_service(project, options).await?.and_then(|service| service.other_process().cloned()))
+    let service = Connection::to_service(project, options).await?;
+    Ok(service.and_then(|service| service.other_process().filter(|hello| hello.role == Role::Service).cloned()))
 }
 
 pub(super) fn down(project: &Project, grace: Duration, json: bool) -> Result<Status, Error> {

@@ -27,7 +27,7 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     if let Some(NodeProcess { problem: Some(problem), .. }) = running {
         output::warn(&format!("the service keeps its old settings: {}", problem.message));
     }
-    let mut parts = vec![headline(&overview)];
+    let mut parts = vec![headline(project, &overview)];
     if !agents.is_empty() {
         let row = |it: &AgentStatus| vec![it.name.clone(), it.open.to_string(), clip(&it.description, 80).into()];
         parts.push(output::headed(["AGENT", "OPEN", "DESCRIPTION"], agents.iter().map(row)));
@@ -51,7 +51,7 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     Ok(Status::Completed)
 }
 
-fn headline(overview: &Overview) -> String {
+fn headline(project: &Project, overview: &Overview) -> String {
     match &overview.running {
         Some(NodeProcess { pid, role, since, .. }) => {
             let what = match role {
@@ -62,6 +62,7 @@ fn headline(overview: &Overview) -> String {
             format!("{what} has been running for {}, as process {pid}.", roughly(time::now().since(*since)))
         }
         None if overview.sessions.is_empty() => "Nothing is running.".into(),
+        None if project.has_embedded_state() => "Nothing is running. Open work goes on when its program starts.".into(),
         None => "Nothing is running. `rhizo up` goes on with all open work that is not paused.".into(),
     }
 }

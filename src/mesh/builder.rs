@@ -100,7 +100,8 @@ impl MeshBuilder {
         self
     }
 
-    /// Puts each [confirmation](crate::Tool::confirm), escape from the sandbox and question to a person. Without this, all are denied.
+    /// Puts each [confirmation](crate::Tool::confirm), escape from the sandbox and question to a person. Without this or the
+    /// [control socket](Self::control_socket), all are denied.
     ///
     /// It may take as long as the task's deadline allows. After a restart it is asked again for whatever was still open,
     /// under the same id. Its future is dropped if the call is cancelled, or answered through [`Mesh::decide`]. A panic in it denies.

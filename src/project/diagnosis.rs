@@ -110,7 +110,7 @@ impl Project {
 
     pub(crate) fn warn_of_rollback(&self) {
         if self.has_rollback() {
-            self.console.warn(RESTORED);
+            self.console().warn(RESTORED);
         }
     }
 }

@@ -102,13 +102,14 @@ impl Project {
     /// The operations that [`LoadOptions::agent`] may call, or all that there are. It starts the MCP servers to ask
     /// them, and keeps no state.
     pub async fn catalog(&self, options: &LoadOptions) -> Result<Catalog, Error> {
+        self.refuse_embedded_state("list its tools")?;
         let mesh = self.load(options)?.builder.offline().in_memory().start().await?;
         let catalog = mesh.node().catalog(options.agent.as_deref()).await;
         // This answer comes after the modules' warnings have been committed.
         mesh.members().await?;
         for event in mesh.records().node_events(0, mesh.records().last_event()?)? {
             if let EventKind::ModuleWarning { module, message } = event.kind {
-                self.console.warn(&one_line(&format!("the module `{module}`: {message}")));
+                self.console().warn(&one_line(&format!("the module `{module}`: {message}")));
             }
         }
         mesh.shutdown().await.and(catalog)
@@ -129,10 +130,14 @@ impl Project {
     ) -> Result<Loaded, Error> {
         let mut terms = self.terms(options)?;
         let mut settings = self.settings(options.ignore_project_config, options.overrides()?)?;
+        self.check_spelling(&settings)?;
         settings.provide_assistant(&self.root)?;
         let network = self.network(&mut settings, options)?;
         if options.needs == Needs::Agents && settings.members().next().is_none() && network.is_none() {
-            let advice = "`rhizo init` writes a starter fleet, or pass --model";
+            let advice = match Self::find_root(&self.root) {
+                Ok(above) if above != self.root => format!("its rhizo.toml may be the one in {}", above.display()),
+                _ => "`rhizo init` writes a starter fleet, or pass --model".into(),
+            };
             return Err(Error::new(
                 ErrorCode::InvalidConfig,
                 format!("{} has no agents; {advice}", self.root.display()),
@@ -178,6 +183,17 @@ impl Project {
         })
     }
 
+    /// A misspelt key, such as an agent's `workspace`, loses a protection. Where nobody sees warnings, it is an error.
+    fn check_spelling(&self, settings: &Settings) -> Result<(), Error> {
+        match settings.first_typo() {
+            Some(typo) if self.console.is_none() => {
+                let advice = "With `Project::with_console`, this is only a warning";
+                Err(Error::new(ErrorCode::InvalidConfig, format!("{typo}\n{advice}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn network(&self, settings: &mut Settings, options: &LoadOptions) -> Result<Option<Network>, Error> {
         let user_has_table = settings.user.as_ref().is_some_and(|user| user.file.node.is_some());
         if let Some(layer) = &mut settings.project
@@ -217,7 +233,7 @@ impl Project {
             self.warn_of(&settings.model_warnings());
         }
         if options.model.is_some() && !settings.has_model_agent() {
-            self.console.warn("--model changes nothing, since no agent of this fleet has a `model`");
+            self.console().warn("--model changes nothing, since no agent of this fleet has a `model`");
         }
     }
 

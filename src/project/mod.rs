@@ -47,7 +47,7 @@ pub use self::{
 };
 pub(crate) use self::{
     load::{Loaded, stamp},
-    state_folder::SERVICE_LOG,
+    state_folder::{EMBEDDED_FLEET, SERVICE_LOG},
     trust::list as list_claims,
 };
 use crate::{
@@ -80,7 +80,7 @@ pub struct Project {
     /// Whether the caller has named the state folder. Otherwise it is under Rhizo's home.
     is_state_named: bool,
     rhizo_command: Option<PathBuf>,
-    console: Arc<dyn Console>,
+    console: Option<Arc<dyn Console>>,
 }
 
 /// Finding a project.
@@ -108,7 +108,7 @@ impl Project {
             None => binding::state_of(&state_folder::all_states()?, &root),
         };
         let rhizo_command = program::on_path("rhizo", |folder| !program::is_inside(folder, &root));
-        Ok(Self { root, other_fleet: None, state, is_state_named, rhizo_command, console: Arc::new(console::Log) })
+        Ok(Self { root, other_fleet: None, state, is_state_named, rhizo_command, console: None })
     }
 
     /// Uses this file in place of the project's `rhizo.toml`.
@@ -117,10 +117,12 @@ impl Project {
         Self { other_fleet: Some(real_path(file.as_ref())), ..self }
     }
 
-    /// Sends warnings and questions to a person. Without this, warnings go to `tracing`, and nobody is asked.
+    /// Sends warnings and questions to a person.
+    ///
+    /// Without this, nobody is asked and warnings go to `tracing`. An unknown key in the settings is then an error.
     #[must_use]
     pub fn with_console(self, console: impl Console + 'static) -> Self {
-        Self { console: Arc::new(console), ..self }
+        Self { console: Some(Arc::new(console)), ..self }
     }
 
     /// Names the `rhizo` binary, through which outside agents reach the fleet. Default: the one on the `PATH`.
@@ -148,7 +150,7 @@ impl Project {
     }
 
     pub(crate) fn console(&self) -> &dyn Console {
-        &*self.console
+        self.console.as_deref().unwrap_or(&console::Log)
     }
 
     /// The same project, after its folder has moved. What was inside the folder has moved with it.
@@ -167,7 +169,7 @@ impl Project {
 
     /// The agent that gets a task which names none. Settings that cannot be read have no entry.
     pub fn entry(&self) -> Option<String> {
-        self.quiet_settings()?.entry()
+        if self.has_embedded_state() { None } else { self.quiet_settings()?.entry() }
     }
 
     /// The fleet file in force, if there is one.
@@ -223,7 +225,7 @@ impl Project {
 
     pub(crate) fn warn_of(&self, warnings: &[String]) {
         for warning in warnings {
-            self.console.warn(warning);
+            self.console().warn(warning);
         }
     }
 }
@@ -262,7 +264,7 @@ impl Project {
 
     /// How much of the mesh's and each agent's limits is used in this period.
     pub(crate) fn allowances(&self, records: &Records) -> Result<Vec<Gauge>, Error> {
-        let Some(settings) = self.quiet_settings() else { return Ok(Vec::new()) };
+        let (false, Some(settings)) = (self.has_embedded_state(), self.quiet_settings()) else { return Ok(Vec::new()) };
         let fleet = self.fleet_name(false);
         let mut gauges = Vec::new();
         for (agent, allowance) in settings.allowances() {

@@ -16,6 +16,9 @@ use crate::{
 
 pub(crate) const SERVICE_LOG: &str = "service.log";
 
+/// What the ledger calls a fleet that has no file, since it is written in Rust.
+pub(crate) const EMBEDDED_FLEET: &str = "";
+
 /// How the names start of the files that a state folder can have before its keys.
 const FIRST_FILES: [&str; 9] =
     ["lock", "trust.json", "extensions.json", "rules.", "joining-", "port", "lost+found", ".tmp", SERVICE_LOG];
@@ -59,7 +62,7 @@ impl Project {
             Ok(())
         };
         if let Err(error) = claimed {
-            self.console.warn(&error.message);
+            self.console().warn(&error.message);
         }
     }
 
@@ -72,6 +75,28 @@ impl Project {
         // First, so that the next command finishes what a crash cuts off.
         let relinked = WorkspaceStore::new(&self.root, &self.state).relink();
         binding::bind(&self.state, &self.root).and(relinked)
+    }
+
+    /// Whether the state folder is that of a program whose fleet is written in Rust. Only that program can run it.
+    pub fn has_embedded_state(&self) -> bool {
+        let (true, Ok(records)) = (self.is_state_named, self.records()) else { return false };
+        let has_agents_of = |fleet: &str| {
+            let agents = records.reader.agents(Some(fleet)).unwrap_or_default();
+            agents.iter().any(|agent| !agent.name.contains('@'))
+        };
+        has_agents_of(EMBEDDED_FLEET) && !has_agents_of(&self.fleet_name(false))
+    }
+
+    /// Keeps the project's fleet off the state of a program that embeds Rhizo. `what` only that program can do.
+    pub(crate) fn refuse_embedded_state(&self, what: &str) -> Result<(), Error> {
+        if !self.has_embedded_state() {
+            return Ok(());
+        }
+        let message = format!(
+            "{} is the state of a program that embeds Rhizo, and only that program can {what}",
+            self.state.display()
+        );
+        Err(Error::new(ErrorCode::InvalidConfig, message))
     }
 
     /// The state folders that earlier projects at this path have left.

@@ -70,7 +70,10 @@ impl Project {
         }
         let holder = if settings.project.is_some() { self.fleet_name(false) } else { import::FILE.into() };
         let asked = format!("{holder} has settings that need your trust:\n{}", list(&new));
-        let otherwise = "Run `rhizo trust` (with --yes in a script), or pass --trust for one run";
+        let otherwise = match self.console {
+            Some(_) => "Run `rhizo trust` (with --yes in a script), or pass --trust for one run",
+            None => "Run `rhizo trust` or call `Project::trust`, or set `LoadOptions::trust` for one mesh",
+        };
         require_consent(self.console(), &asked, "Trust them?", otherwise)?;
         pins.pin(&claims)?;
         Ok(claims)

@@ -48,12 +48,12 @@ impl Project {
     }
 
     fn review(&self, folder: Workspace) -> Result<Worktrees, Error> {
-        let console = self.console.clone();
+        let project = self.clone();
         Ok(Worktrees {
             store: self.workspaces(),
             reader: self.records()?.reader,
             project: Arc::new(folder),
-            warn: Box::new(move |warning| console.warn(warning)),
+            warn: Box::new(move |warning| project.console().warn(warning)),
         })
     }
 

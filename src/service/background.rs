@@ -13,7 +13,11 @@ use rhizo_schemas::{Error, ErrorCode, TaskId, TaskReport};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Connection, Interrupts, block_on, connection::await_turn, daemon};
+use super::{
+    Connection, Interrupts, block_on,
+    connection::{RUN_EMBEDDED, await_turn},
+    daemon,
+};
 use crate::{
     Project,
     control::{Hello, Request, Role, Started, Work},
@@ -48,6 +52,7 @@ pub(crate) async fn detach(
     if let Some(service) = Connection::to_service(project, options).await? {
         return service.start(work, options).await;
     }
+    project.refuse_embedded_state(RUN_EMBEDDED)?;
     if may_ask {
         await_turn(project, options, &project.load(options)?).await?;
     }

@@ -22,6 +22,8 @@ use crate::{
 
 /// A process that is starting or stopping holds the lock and does not answer. This is how long that may take.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// An embedded mesh may have no socket at all, so it is not waited for as long.
+const EMBEDDED_PATIENCE: Duration = Duration::from_secs(3);
 pub(super) const RETRY: Duration = Duration::from_millis(25);
 
 /// The client of another process's node. That process stays for as long as this is held.
@@ -108,14 +110,22 @@ pub(super) enum Holder {
 
 /// Reaches the process that has the ledger, or takes its lock. A process that is starting or stopping is waited out.
 pub(super) async fn find_holder(project: &Project) -> Result<Holder, Error> {
-    let give_up = Instant::now() + PATIENCE;
+    let began = Instant::now();
+    let is_embedded = project.has_embedded_state();
+    let patience = if is_embedded { EMBEDDED_PATIENCE } else { PATIENCE };
     loop {
         if let Some(client) = greet(project).await? {
             return Ok(Holder::Other(Box::new(client)));
         }
         match state::lock(project.state_dir()) {
-            Err(busy) if busy.code == ErrorCode::LedgerBusy && Instant::now() < give_up => sleep(RETRY).await,
-            taken => return taken.map(Holder::Us),
+            Ok(held) => return Ok(Holder::Us(held)),
+            Err(error) if error.code != ErrorCode::LedgerBusy => return Err(error),
+            Err(_) if began.elapsed() < patience => sleep(RETRY).await,
+            Err(busy) if is_embedded => {
+                let advice = "A program that embeds Rhizo takes this command only with `MeshBuilder::control_socket`";
+                return Err(Error::new(busy.code, format!("{}. {advice}", busy.message)));
+            }
+            Err(busy) => return Err(busy),
         }
     }
 }

@@ -22,6 +22,9 @@ use crate::{
     state,
 };
 
+pub(super) const RUN_EMBEDDED: &str =
+    "run its agents. This command works while it runs with `MeshBuilder::control_socket`";
+
 /// A node that takes requests.
 pub(crate) struct Connection(Side);
 
@@ -58,6 +61,7 @@ impl Connection {
         if let Some(service) = Self::to_service(project, options).await? {
             return Ok(service);
         }
+        project.refuse_embedded_state(RUN_EMBEDDED)?;
         crate::js::QuickJs::warm_up(state::cache());
         let loaded = project.load(options)?;
         match await_turn(project, options, &loaded).await? {

@@ -27,6 +27,7 @@ const LOOK_AT_FILES: Duration = Duration::from_millis(500);
 /// Loads the settings, asking for trust if need be, and takes over from a detached task's process, unless that would
 /// change what its agents may do.
 pub(crate) async fn prepare(project: &Project, options: &LoadOptions) -> Result<Loaded, Error> {
+    project.refuse_embedded_state("run its agents")?;
     let loaded = project.load(options)?;
     if let Some(client) = greet(project).await?
         && client.hello.role == Role::Detached

@@ -9,6 +9,8 @@ use crate::{
     Project, Records,
     control::{Hello, Role},
     extensions::activation,
+    project::EMBEDDED_FLEET,
+    state,
 };
 
 /// The process that runs the node.
@@ -39,12 +41,13 @@ impl Overview {
 
     /// Before anything has run, the agents are those of the settings.
     pub(crate) fn of(project: &Project, records: &Records, hello: Option<Hello>) -> Result<Self, Error> {
-        let fleet = hello.as_ref().map_or_else(|| project.fleet_name(false), |hello| hello.terms.fleet.clone());
+        let is_embedded = project.has_embedded_state();
+        let fleet = match &hello {
+            Some(hello) => hello.terms.fleet.clone(),
+            None if is_embedded => EMBEDDED_FLEET.into(),
+            None => project.fleet_name(false),
+        };
         let mut agents = records.reader.agents(Some(&fleet))?;
-        if agents.is_empty() && project.is_state_named() {
-            // The folder may be an embedded mesh's, whose fleet has no file.
-            agents = records.reader.agents(Some(""))?;
-        }
         if agents.is_empty()
             && let Some(settings) = project.quiet_settings()
         {
@@ -60,7 +63,17 @@ impl Overview {
         if let Ok(enabled) = activation::read(project.state_dir()) {
             extensions.retain(|status| enabled.contains_key(&status.extension));
         }
-        let running = hello.map(|Hello { pid, role, since, problem, .. }| NodeProcess { pid, role, since, problem });
+        let running = match hello {
+            Some(Hello { pid, role, since, problem, .. }) => Some(NodeProcess { pid, role, since, problem }),
+            // An embedded mesh that has no socket shows only by its lock.
+            None if is_embedded => state::lock_holder(project.state_dir()).map(|(pid, since)| NodeProcess {
+                pid,
+                role: Role::Embedded,
+                since: since.into(),
+                problem: None,
+            }),
+            None => None,
+        };
         Ok(Self { running, agents, sessions: records.activities()?, extensions })
     }
 

@@ -99,7 +99,7 @@ impl Watch {
         self.project.load_trusting(&self.options, |settings| {
             // Removing an agent ends its tasks, which a slip of the finger must not do.
             let agents = agents_of(settings);
-            let typo = settings.project.iter().chain(&settings.user).find_map(|layer| layer.typo.as_ref());
+            let typo = settings.first_typo();
             if let Some((gone, typo)) = self.agents.iter().find(|name| !agents.contains(name)).zip(typo) {
                 return Err(Error::new(
                     ErrorCode::InvalidConfig,

@@ -124,6 +124,11 @@ impl Settings {
         tables.fold(self.user_limits(), |limits, table| table.over(limits))
     }
 
+    /// The warning about the first unknown key of any file.
+    pub(crate) fn first_typo(&self) -> Option<&String> {
+        self.layers().find_map(|layer| layer.typo.as_ref())
+    }
+
     pub(crate) fn prune_after(&self) -> Option<std::time::Duration> {
         self.layers().find_map(|layer| layer.file.prune_after).map(|span| span.0)
     }

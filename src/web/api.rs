@@ -131,7 +131,8 @@ impl Board {
         if let Some(before) = view.before {
             filter = filter.before(before);
         }
-        overview["project"] = json!(self.project.root().file_name().unwrap_or_default().to_string_lossy());
+        let folder = if self.project.has_embedded_state() { self.project.state_dir() } else { self.project.root() };
+        overview["project"] = json!(folder.file_name().unwrap_or_default().to_string_lossy());
         overview["edges"] = json!(records.reader.edges()?);
         overview["tasks"] = json!(records.tasks(filter)?);
         overview["approvals"] = records.approvals()?.iter().map(request).collect();

@@ -69,7 +69,7 @@ pub struct Merge {
     pub task: TaskId,
     /// How the merge ended.
     pub outcome: MergeOutcome,
-    /// The branches that had something to merge.
+    /// The only branch or, of several, those that differ from their bases.
     pub branches: Vec<String>,
     /// The changed files that Rhizo, git, a shell or an editor would run unasked.
     pub runs_later: BTreeSet<String>,

@@ -199,9 +199,27 @@ async fn the_command_line_works_on_a_mesh_that_has_opted_in_to_the_control_socke
     assert!(!state.join("control.sock").exists());
 }
 
-#[tokio::test]
-async fn a_mesh_has_no_socket_unless_it_asks_for_one() {
-    let state = tempfile::tempdir().unwrap();
-    let _mesh = Mesh::builder(Fleet::new()).state_dir(state.path()).start().await.unwrap();
-    assert!(!state.path().join("control.sock").exists());
+#[tokio::test(flavor = "multi_thread")]
+async fn a_mesh_without_a_socket_is_seen_to_run_and_no_projects_fleet_is_started_on_its_state() {
+    let other = Project::of_scripts("", &[("echo", "", "return 'the wrong fleet'")]);
+    let state = other.root().with_file_name("state");
+    let (tool, calls, _permits) = gate();
+    let waiter = Agent::handler("waiter", async |cx: Context, (): ()| cx.call::<Value>("t.wait", json!({})).await);
+    let fleet = Fleet::new().agent(echo()).agent(waiter.grant("t", Access::Write)).tool(tool);
+    let mesh = Mesh::builder(fleet).state_dir(&state).start().await.unwrap();
+    let task = mesh.delegate("waiter", ()).start().await.unwrap().id().to_string();
+    calls.reaches(1).await;
+    assert!(!state.join("control.sock").exists());
+
+    let rhizo = |args: &[&str]| block_in_place(|| other.rhizo(&[&["--state", state.to_str().unwrap()], args].concat()));
+    assert_eq!(rhizo(&["ps", "--json"]).json()["running"]["pid"], std::process::id());
+    rhizo(&["cancel", &task]).exits(1).says("`MeshBuilder::control_socket`");
+    drop(mesh);
+
+    assert!(rhizo(&["ps"]).stdout.contains("Open work goes on when its program starts"));
+    for command in [&["up", "-d"][..], &["run"], &["run", "-d"], &["wait", &task], &["tools", "list"]] {
+        rhizo(command).exits(2).says("is the state of a program that embeds Rhizo");
+    }
+    assert_eq!(rhizo(&["tasks", "--json"]).json()["tasks"].as_array().unwrap().len(), 1);
+    other.rhizo(&["--state", "mistyped", "tasks"]).exits(0).says("there is no folder");
 }

@@ -84,6 +84,10 @@ fn a_program_gets_the_projects_skills_extensions_and_outside_agents() {
         project
     };
     let program = async || {
+        // Without a console nobody would see the warning about the unknown key.
+        let unseen = rhizo::Project::open(".").unwrap().mesh(&LoadOptions { trust: true, ..LoadOptions::default() });
+        assert!(unseen.unwrap_err().message.contains("colour"));
+
         let told = Log::new();
         let project = rhizo::Project::open(".").unwrap().with_console(Agreeable(told.clone()));
         let project = project.with_rhizo_command(Path::new(RHIZO));

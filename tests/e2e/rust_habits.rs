@@ -73,13 +73,27 @@ async fn a_typed_agent_is_awaited_for_its_type_and_a_model_is_shown_its_input() 
     let clerk = Agent::typed(CLERK, async |_, refund: Refund| Ok(format!("refunded {}", refund.order_number)));
     let model =
         Scripted::new([vec![ToolCall::new("mesh_delegate", json!({ "to": "clerk", "input": { "order_number": 4 } }))]]);
-    let mesh = start(Fleet::new().agent(clerk).agent(Agent::model("lead", model.clone()))).await;
+    let mesh = start(
+        Fleet::new()
+            .agent(clerk)
+            .agent(evaluator())
+            .module(Module::new("t"))
+            .agent(Agent::model("lead", model.clone())),
+    )
+    .await;
 
     let answer: String = mesh.delegate(CLERK, Refund { order_number: 17 }).await.unwrap();
     assert_eq!(answer, "refunded 17");
     mesh.delegate("lead", "Refund order 4").await.unwrap();
     assert!(format!("{:?}", model.requests.all()[0]).contains("order_number"));
     assert!(model.texts()[0].contains("refunded 4"));
+
+    // An input that does not fit is refused before it is sent, and the error names the field.
+    let error = mesh.delegate("clerk", json!({ "order_number": "four" })).await.unwrap_err();
+    assert_eq!((error.code, error.may_have_run), (ErrorCode::InvalidInput, Some(false)));
+    assert!(error.message.contains("order_number"), "{error}");
+    let wrong = "try { await mesh.delegate({to: 'clerk', input: {}}) } catch (error) { return error.may_have_run }";
+    assert_eq!(eval(&mesh, wrong).await.unwrap(), false);
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ const DEFAULT_MATCHES: usize = 10;
 const MAX_SUMMARY_BYTES: usize = 200;
 
 /// What `catalog.list` takes.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListInput {
     /// Only what is under this name
@@ -31,7 +31,7 @@ pub struct ListInput {
 }
 
 /// What `catalog.search` takes.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SearchInput {
     /// Plain words
@@ -43,7 +43,7 @@ pub struct SearchInput {
 }
 
 /// An operation in a list.
-#[derive(Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Item {
     /// What to call.
     pub path: String,
@@ -60,7 +60,7 @@ pub struct Item {
 }
 
 /// Some operations.
-#[derive(Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Page {
     /// In order of path, or of rank.
     pub items: Vec<Item>,
@@ -77,6 +77,12 @@ pub struct Catalog {
     pub(crate) snapshot: Snapshot,
     /// `None` sees everything.
     viewer: Option<Arc<Profile>>,
+}
+
+impl std::fmt::Debug for Catalog {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Catalog").finish_non_exhaustive()
+    }
 }
 
 impl Catalog {
@@ -113,7 +119,7 @@ impl Catalog {
     pub(crate) fn authorise(&self, path: &str) -> Result<&Arc<Operation>, Error> {
         let Some(module) = self.snapshot.module_of(path) else { return Err(self.unknown(path)) };
         match (self.access_to(module), self.snapshot.get(path), self.snapshot.unavailable.get(&module.id)) {
-            (Access::None, ..) => Err(self.denied(path, module, "\"read\"` or `\"write\"")),
+            (Access::None, ..) => Err(self.denied(path, module, "\"write\"` or, if it only reads, `\"read\"")),
             (access, Some(operation), _) if access >= operation.tool.access => Ok(operation),
             (_, Some(_), _) => Err(self.denied(path, module, "\"write\"")),
             (_, None, Some(reason)) => Err(Error::failed(format!("`{}` is unavailable: {reason}", module.name))),

@@ -18,7 +18,7 @@ pub trait ToolSource: Send + Sync {
 }
 
 /// What a [`ToolSource`] has.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Listing {
     /// Named without the module.
     pub tools: Vec<Tool>,

@@ -27,13 +27,13 @@ type ApprovalPolicy = dyn Fn(&CallContext, &Value) -> Result<ApprovalNeed, Error
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum ApprovalNeed {
-    /// Nothing.
+    /// The call runs, and nobody is asked.
     None,
-    /// Leave to make this call.
+    /// A person must allow this call.
     Confirm,
     /// An answer to the input's `question`, which the tool gets as its [decision](CallContext::decision).
     Question,
-    /// Leave to run this command, unless the saved rule with this id gives it.
+    /// A person must allow this command, unless the saved rule with this id does.
     Escape(Box<Review>, Option<String>),
     /// A person must allow this one install, and is shown this in place of the input.
     Install(Value),

@@ -23,6 +23,9 @@ impl OperatorMail {
         options: TaskOptions,
     ) -> Result<TaskId, Error> {
         let env = &self.0;
+        if !options.mail.exec {
+            env.fleet().check_input(&to, input)?;
+        }
         let request = Arc::new(TaskRequest::new(Sender::Operator(env.id(MailId::new)), kind, to, input, options));
         env.operator_mailbox.ask(env, |reply| MailboxMsg::Send(request.clone(), reply)).await
     }

@@ -7,6 +7,8 @@ use std::{
 
 use rhizo_ledger::{FleetSettings, commands::Principal};
 use rhizo_schemas::{Capability, fleet::Workspace};
+use rhizo_schemas::{Error, ErrorCode};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -29,6 +31,15 @@ pub(crate) struct ActiveFleet {
 }
 
 impl ActiveFleet {
+    /// Refuses, before it is sent, an input that one of the fleet's typed agents could not read.
+    pub(crate) fn check_input(&self, to: &str, input: &Value) -> Result<(), Error> {
+        let Some(schema) = self.templates.get(to).and_then(|agent| agent.input.as_ref()) else { return Ok(()) };
+        schema.check(input, "the input").map_err(|problem| {
+            let message = format!("`{to}` does not take that input: {problem}");
+            Error::new(ErrorCode::InvalidInput, message).ran(false)
+        })
+    }
+
     /// The part of a fleet that lives on a node which `hosts` these agents, or all of them.
     pub(crate) fn new(fleet: Fleet, hosts: Option<&BTreeSet<String>>, operator: Arc<Agent>) -> Self {
         let provider_permits =

@@ -186,6 +186,7 @@ async fn post(
     options: TaskOptions,
 ) -> Result<TaskId, Error> {
     let session = session(call);
+    session.env.fleet().check_input(&to, input)?;
     let sender = Sender::Session(session.job.clone(), call.key.clone());
     let request = Arc::new(TaskRequest::new(sender, kind, to, input, options));
     session.ask_mailbox(|reply| MailboxMsg::Send(request.clone(), reply)).await

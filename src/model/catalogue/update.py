@@ -23,7 +23,9 @@ GEMINI_FLASH_FROM_2027 = {
     "output_cost_per_token": 7.5e-6,
     "cache_read_input_token_cost": 0.15e-6,
 }
-ANNOUNCED = {f"gemini/gemini-{version}-flash": GEMINI_FLASH_FROM_2027 for version in ("3.6", "3.7", "3.8")}
+ANNOUNCED: dict[str, Facts] = {
+    f"gemini/gemini-{version}-flash": GEMINI_FLASH_FROM_2027 for version in ("3.6", "3.7", "3.8")
+}
 
 
 def rates(facts: Facts, tier: str = "") -> list[float]:

@@ -18,9 +18,8 @@ use super::{
     Shell,
     input::Run,
     program,
-    sandbox::lookout::Lookout,
-    sandbox::meter::Meter,
     sandbox::{Commons, Launch, Plan, VARIABLES, unavailable},
+    sandbox::{lookout::Lookout, meter::Meter},
     toolchains,
 };
 use crate::{system::lock, tools::scope::Scope};

@@ -10,8 +10,7 @@ use super::{
     FOREGROUND_TAIL_BYTES, KEPT_BYTES, Room, Shell,
     child::Child,
     program, report,
-    sandbox::meter::Meter,
-    sandbox::{Commons, unavailable},
+    sandbox::{Commons, meter::Meter},
 };
 use crate::{disk::real_path, tools::scope::Scope};
 
@@ -38,7 +37,10 @@ impl Shell {
             return Ok(());
         }
         let said = result["stderr"].as_str().unwrap_or_default().trim();
-        Err(unavailable(format!("a command that does nothing ended with code {}: {said}", result["exit_code"])))
+        Err(super::sandbox::unavailable(format!(
+            "a command that does nothing ended with code {}: {said}",
+            result["exit_code"]
+        )))
     }
 }
 

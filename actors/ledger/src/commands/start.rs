@@ -210,8 +210,11 @@ impl Command for Resume {
     fn apply(self, tx: &mut Tx<'_>) -> Sql<Self::Answer> {
         let root = self.0;
         if let Some(fleet) = tx.other_fleet_under(root)? {
-            let message =
-                format!("task {root} was started with another fleet (`{fleet}`); resume it with the same one");
+            let message = if fleet.is_empty() {
+                format!("task {root} was started by a program that embeds Rhizo; start that program")
+            } else {
+                format!("task {root} was started with another fleet (`{fleet}`); resume it with the same one")
+            };
             return Ok(Err(Error::new(ErrorCode::InvalidConfig, message)));
         }
         if !tx.is_held(root)? {

@@ -18,6 +18,9 @@ pub use self::{
 };
 
 /// Answers one request at a time. The runtime retries, counts usage and keeps the transcript.
+///
+/// Put `#[rhizo::model::async_trait]` on an implementation, and write `respond` as an `async fn`. The `model` module
+/// has an example.
 #[async_trait]
 pub trait Model: Send + Sync {
     /// The model's whole response. One that was cut short must be an error.
