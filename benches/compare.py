@@ -64,6 +64,13 @@ def under(work: str, ours: float, unit: str, limit: float) -> Row:
     return Row(work, show(ours, unit), target=f"under {show(limit, unit)}", verdict=verdict(ours < limit))
 
 
+def alike(work: str, full: float, few: str, empty: float, unit: str) -> Row:
+    """Compares a full ledger with an empty one. It gets the same fifth for noise as "ten times the work" does."""
+    ratio = full / empty
+    peer = f"Rhizo with {few} {show(empty, unit)}"
+    return Row(work, show(full, unit), peer, f"{ratio:.2f} ×", "at most 1.2 ×", verdict(ratio <= 1.2))
+
+
 def round_trip() -> Iterator[Row]:
     ours = rhizo("round-trip")
     peers = {name: peer(f"{name.lower()}_round_trip.py") for name in ("AutoGen", "LangGraph", "JetStream")}
@@ -98,6 +105,24 @@ def waiting() -> Iterator[Row]:
     yield under("10,000 tasks waiting at once, peak memory", rhizo("waiting")["peak_megabytes"], " MB", 500)
 
 
+def sleeping() -> Iterator[Row]:
+    for name, kind in (("sleeping", "handlers"), ("sleeping-scripts", "scripts")):
+        work = f"100,000 {kind} that sleep or wait for a signal, peak memory"
+        yield under(work, rhizo(name)["peak_megabytes"], " MB", 300)
+
+
+def sessions() -> Iterator[Row]:
+    ours = rhizo("sessions")
+    for work, key, unit in (("start and run a task", "start_ms", " ms"), ("peak memory", "peak_megabytes", " MB")):
+        yield alike(f"a million idle keyed sessions, {work}", ours[f"{key}_million"], "one", ours[f"{key}_one"], unit)
+
+
+def follow_ups() -> Iterator[Row]:
+    ours = rhizo("follow-ups")
+    figure = f"{ours['ratio']:.2f} × the bytes; {show(ours['megabytes'], ' MB')} for 300"
+    yield Row("ten times the follow-ups", figure, target="at most 12 ×", verdict=verdict(ours["ratio"] <= 12))
+
+
 def scaling() -> Iterator[Row]:
     for key in ("tasks", "transcript", "fan_out"):
         work, ratio = f"ten times the {key.replace('_', '-')}", rhizo("scaling")[key]
@@ -106,16 +131,8 @@ def scaling() -> Iterator[Row]:
 
 def history() -> Iterator[Row]:
     ours = rhizo("history")
-    full, empty = ours["run_ms"], ours["run_ms_without_history"]
-    # "Independent of history" gets the same fifth for noise as "ten times the work" does.
-    yield Row(
-        "restart and run, with 100,000 finished tasks",
-        show(full, " ms"),
-        f"Rhizo with none {show(empty, ' ms')}",
-        f"{full / empty:.2f} × the time",
-        "at most 1.2 ×",
-        verdict(full / empty <= 1.2),
-    )
+    work = "restart and run, with 100,000 finished tasks"
+    yield alike(work, ours["run_ms"], "none", ours["run_ms_without_history"], " ms")
     for work, key in (("`rhizo ps`", "ps_ms"), ("`rhizo tasks`", "tasks_ms"), ("the dashboard", "dashboard_ms")):
         yield under(f"{work}, with 100,000 finished tasks", ours[key], " ms", 200)
 
@@ -143,6 +160,9 @@ MEASUREMENTS: dict[str, Callable[[], Iterator[Row]]] = {
     "start": start,
     "idle": idle,
     "waiting": waiting,
+    "sleeping": sleeping,
+    "sessions": sessions,
+    "follow-ups": follow_ups,
     "scaling": scaling,
     "history": history,
     "sweep": sweep,

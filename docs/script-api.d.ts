@@ -7,6 +7,12 @@ interface Failure {
   may_have_run?: boolean;
 }
 
+/** Names a call, which then has one idempotency key and one result, however often it is made. */
+interface StepOptions {
+  step: string;
+  retry?: { attempts: number; delay_ms?: number; max_delay_ms?: number };
+}
+
 declare const task: { id: string; from: string; input: unknown; kind: "task" | "note" };
 declare const console: Record<"log" | "info" | "warn" | "error" | "debug", (...values: unknown[]) => void>;
 declare function sleep(ms: number): Promise<void>;
@@ -67,7 +73,7 @@ declare const catalog: {
     paths: string[];
     /** Default 16384 */
     max_bytes?: number | null;
-  }): Promise<{ declarations: string }>;
+  }, step?: StepOptions): Promise<{ declarations: string }>;
   /** List the operations that you may call. */
   list(input?: {
     /** Only what is under this name */
@@ -76,7 +82,7 @@ declare const catalog: {
     limit?: number | null;
     /** The last page's next_cursor */
     cursor?: string | null;
-  }): Promise<{
+  }, step?: StepOptions): Promise<{
     items: ({ path: string; description: string; access: "read" | "write" })[];
     next_cursor: string | null;
   }>;
@@ -86,7 +92,7 @@ declare const catalog: {
     query: string;
     /** Default 10 */
     limit?: number | null;
-  }): Promise<{
+  }, step?: StepOptions): Promise<{
     items: ({ path: string; description: string; access: "read" | "write" })[];
     next_cursor: string | null;
   }>;
@@ -97,7 +103,7 @@ declare const extensions: {
   install(input: {
     /** A folder in the workspace, or a git URL */
     source: string;
-  }): Promise<any>;
+  }, step?: StepOptions): Promise<any>;
 };
 
 declare const files: {
@@ -108,13 +114,13 @@ declare const files: {
     old: string;
     "new": string;
     replace_all?: boolean | null;
-  }): Promise<{ replaced: number; diff: string }>;
+  }, step?: StepOptions): Promise<{ replaced: number; diff: string }>;
   /** Find files by a pattern such as src/*.rs, where ** stands for any folders. */
   glob(input: {
     pattern: string;
     /** The last path of a truncated result, to get the rest */
     after?: string | null;
-  }): Promise<{ paths: string[]; truncated?: true }>;
+  }, step?: StepOptions): Promise<{ paths: string[]; truncated?: true }>;
   /** Search files for a regular expression. */
   grep(input: {
     pattern: string;
@@ -124,7 +130,7 @@ declare const files: {
     glob?: string | null;
     /** Lines to show around each match */
     context?: number | null;
-  }): Promise<{
+  }, step?: StepOptions): Promise<{
     matches: {
       path: string;
       line: number;
@@ -136,7 +142,7 @@ declare const files: {
     truncated?: true;
   }>;
   /** List a folder. */
-  list(input?: { path?: string | null }): Promise<{
+  list(input?: { path?: string | null }, step?: StepOptions): Promise<{
     entries: ({ name: string; kind: "file" | "folder" | "symlink" | "other"; size: number })[];
     truncated?: true;
   }>;
@@ -151,7 +157,7 @@ declare const files: {
     offset?: number | null;
     /** The most bytes to read */
     limit?: number | null;
-  }): Promise<{
+  }, step?: StepOptions): Promise<{
     text: string;
     size: number;
     line?: number;
@@ -161,7 +167,7 @@ declare const files: {
     lossy?: true;
   }>;
   /** Create or replace a file. @write */
-  write(input: { path: string; text: string }): Promise<any>;
+  write(input: { path: string; text: string }, step?: StepOptions): Promise<any>;
 };
 
 declare const http: {
@@ -172,7 +178,7 @@ declare const http: {
     method?: string | null;
     headers?: { [key: string]: string } | null;
     body?: string | null;
-  }): Promise<{
+  }, step?: StepOptions): Promise<{
     status: number;
     /** After any redirects */
     url: string;
@@ -185,7 +191,7 @@ declare const http: {
 
 declare const images: {
   /** Look at a PNG, JPEG or WebP file. It is shown after the result, under the name that this returns. */
-  view(input: { path: string }): Promise<string>;
+  view(input: { path: string }, step?: StepOptions): Promise<string>;
 };
 
 declare const mesh: {
@@ -193,7 +199,22 @@ declare const mesh: {
   cancel(input: {
     /** An id from `mesh.start` */
     task: string;
-  }): Promise<any>;
+  }, step?: StepOptions): Promise<any>;
+  /** Register a call to make if this task fails, is cancelled or runs out of time. The last runs first. @write */
+  compensate(input: {
+    /** Such as "bank.reverse" */
+    operation: string;
+    input: any;
+    /** Default: 10 attempts */
+    retry?: {
+      /** Tries in all */
+      attempts: number;
+      /** The first wait. Default 1,000 */
+      delay_ms?: number | null;
+      /** The longest wait. Default 60,000, or the first if that is longer */
+      max_delay_ms?: number | null;
+    } | null;
+  }, step?: StepOptions): Promise<any>;
   /** Give an agent a task, wait, and get its result. Several calls at once run side by side. @write */
   delegate(input: {
     /** The agent's name */
@@ -210,7 +231,9 @@ declare const mesh: {
     budget_usd?: number | null;
     /** Have it work in the worktree of a task that you sent, in one that you merged, or in yours with "own" */
     workspace?: string | null;
-  }): Promise<any>;
+    /** A key of your choice. Your tasks for this agent under one key take turns, as one conversation */
+    session?: string | null;
+  }, step?: StepOptions): Promise<any>;
   /** Show what has been changed in a task's worktree. */
   diff(input?: {
     /** A task that you sent, or a workspace that you merged. Default: your own workspace */
@@ -219,7 +242,7 @@ declare const mesh: {
     path?: string | null;
     /** The byte of the diff to start at */
     offset?: number | null;
-  }): Promise<{
+  }, step?: StepOptions): Promise<{
     branch: string;
     files: { path: string; added: number; removed: number }[];
     diff: string;
@@ -229,26 +252,39 @@ declare const mesh: {
   discard(input: {
     /** Ended tasks that you sent, or workspaces that you merged */
     tasks: string[];
-  }): Promise<any>;
+  }, step?: StepOptions): Promise<any>;
   /** List the agents that you may address. */
-  members(input?: {}): Promise<{ name: string; description: string }[]>;
+  members(input?: {}, step?: StepOptions): Promise<{ name: string; description: string }[]>;
   /** Merge the work of several tasks in a new worktree, and learn of any conflicts. The user's folder is not touched. @write */
   merge(input: {
     /** Ended tasks that you sent, or workspaces that you merged */
     tasks: string[];
-  }): Promise<{ workspace: string; branch: string; conflicts: string[] }>;
+  }, step?: StepOptions): Promise<{ workspace: string; branch: string; conflicts: string[] }>;
   /** Read a long reply, a page at a time. */
   read(input: {
     task: string;
     /** The byte to start at */
     offset?: number | null;
-  }): Promise<{ text: string; next_offset: number | null }>;
+  }, step?: StepOptions): Promise<{ text: string; next_offset: number | null }>;
+  /** Wait for the next signal of this name. @write */
+  receive(input: {
+    name: string;
+    /** After this long it fails with DeadlineExceeded */
+    timeout_ms?: number | null;
+  }, step?: StepOptions): Promise<{ value: any }>;
   /** Send a note that needs no reply. @write */
   send(input: {
     /** An agent, or "operator" for the person */
     to: string;
     text: string;
-  }): Promise<any>;
+  }, step?: StepOptions): Promise<any>;
+  /** Send a started task a named value. @write */
+  signal(input: {
+    /** An id from `mesh.start` */
+    task: string;
+    name: string;
+    value?: any;
+  }, step?: StepOptions): Promise<any>;
   /** Create an agent like an existing one. @write */
   spawn(input: {
     name: string;
@@ -256,7 +292,7 @@ declare const mesh: {
     template: string;
     /** The same id again makes no second agent. Default: the name */
     request_id?: string | null;
-  }): Promise<{ name: string }>;
+  }, step?: StepOptions): Promise<{ name: string }>;
   /** Give an agent a task without waiting. @write */
   start(input: {
     /** The agent's name */
@@ -273,31 +309,47 @@ declare const mesh: {
     budget_usd?: number | null;
     /** Have it work in the worktree of a task that you sent, in one that you merged, or in yours with "own" */
     workspace?: string | null;
-  }): Promise<{ task: string }>;
+    /** A key of your choice. Your tasks for this agent under one key take turns, as one conversation */
+    session?: string | null;
+  }, step?: StepOptions): Promise<{ task: string }>;
   /** Wait for a started task. */
   wait(input: {
     /** An id from `mesh.start` */
     task: string;
-  }): Promise<{
+  }, step?: StepOptions): Promise<{
     task: string;
     from: string;
     outcome: "completed" | "failed" | "cancelled" | "undeliverable";
     result: any;
     branch: string | null;
     error: { code: string; message: string } | null;
+    compensations?: ({ operation: string; outcome: "completed" | "failed" | "skipped" })[];
     usage: { input_tokens: number; output_tokens: number; cost_usd: number | null };
   }>;
 };
 
+declare const session: {
+  /** Read a value of this session's memory, or null. */
+  get(input: { key: string }, step?: StepOptions): Promise<{ value: any }>;
+  /** List the keys of this session's memory. */
+  keys(input?: {}, step?: StepOptions): Promise<{ keys: string[] }>;
+  /** Keep a value in this session's memory, for its later tasks too. @write */
+  set(input: {
+    key: string;
+    /** Any JSON. null deletes the key */
+    value: any;
+  }, step?: StepOptions): Promise<any>;
+};
+
 declare const shell: {
   /** End a background process and all that it started. */
-  kill(input: { handle: string }): Promise<any>;
+  kill(input: { handle: string }, step?: StepOptions): Promise<any>;
   /** Get a background process's status and the end of its output. */
   poll(input: {
     handle: string;
     /** Of each stream. Default 4096 */
     max_bytes?: number | null;
-  }): Promise<{
+  }, step?: StepOptions): Promise<{
     running: boolean;
     exit_code: number | null;
     signal: number | null;
@@ -323,7 +375,7 @@ declare const shell: {
     max_bytes?: number | null;
     /** Ask a person to let it run outside the sandbox, with the network. Prefer argv, which they can allow for good */
     escape?: { justification: string } | null;
-  }): Promise<{
+  }, step?: StepOptions): Promise<{
     handle?: string;
     exit_code?: number;
     stdout?: string;
@@ -342,16 +394,16 @@ declare const shell: {
     line?: string | null;
     /** End its input */
     close?: boolean | null;
-  }): Promise<any>;
+  }, step?: StepOptions): Promise<any>;
   /** Wait until a background process has ended, and return what `poll` would. */
   wait(input: {
     handle: string;
     /** Default 10 minutes */
     timeout_ms?: number | null;
-  }): Promise<any>;
+  }, step?: StepOptions): Promise<any>;
 };
 
 declare const user: {
   /** Ask the person a question, and wait. It is denied if nobody is there. @write */
-  ask(input: { question: string }): Promise<{ answer: string }>;
+  ask(input: { question: string }, step?: StepOptions): Promise<{ answer: string }>;
 };

@@ -75,21 +75,21 @@ mod workspaces;
 #[cfg(feature = "shell")]
 pub use rhizo_actors::ports::ChangedFile;
 pub use rhizo_actors::{
-    Agent, AgentRef, BoxError, CallContext, CallRecord, Context, Delegation, Events, Fleet, Module, Recipient, Task,
-    Tool,
+    Agent, AgentRef, BoxError, CallContext, CallRecord, Context, Delegation, Events, Fleet, Module, Recipient,
+    SessionState, Signal, Step, Task, TaskText, Tool,
 };
 pub use rhizo_ledger::{
     Rollback,
     commands::{InDoubt, Member},
     queries::{
-        Activity, AgentStatus, Audit, AuditProblem, Costs, Gauge, NodeStatus, TaskDetails, TaskFilter, TaskRef,
-        TaskState, TaskSummary, Trace, TraceRow, WaitsFor,
+        Activity, AgentStatus, Audit, AuditProblem, Costs, Gauge, KeyedSession, NodeStatus, SessionFilter, TaskDetails,
+        TaskFilter, TaskRef, TaskState, TaskSummary, Trace, TraceRow, WaitsFor,
     },
 };
 pub use rhizo_schemas::{
-    Approval, ApprovalEnd, ApprovalId, ApprovalKind, CallSummary, CallVerdict, Decision, Error, ErrorCode, Event,
-    EventKind, MailId, Name, Outcome, PassReport, PassStatus, Refusal, Review, SessionId, TaskId, TaskReport,
-    Timestamp, Usage,
+    Approval, ApprovalEnd, ApprovalId, ApprovalKind, CallSummary, CallVerdict, Compensation, CompensationOutcome,
+    Decision, Error, ErrorCode, Event, EventKind, MailId, Name, Outcome, PassReport, PassStatus, Refusal, Retry,
+    Review, SessionId, TaskId, TaskReport, Timestamp, Usage,
     fleet::{Access, Allowance, Backend, Expose, Limits, PassLimits, Workspace},
 };
 /// The release whose `JsonSchema` a typed input needs. Derive it with `#[schemars(crate = "rhizo::schemars")]`.

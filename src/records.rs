@@ -9,9 +9,13 @@ use std::{
 
 use rhizo_ledger::{
     Reader, Rollback, Store,
-    queries::{Activity, AgentStatus, Audit, Costs, NodeStatus, TaskDetails, TaskFilter, TaskRef, TaskSummary, Trace},
+    queries::{
+        Activity, AgentStatus, Audit, Costs, KeyedSession, NodeStatus, SessionFilter, TaskDetails, TaskFilter, TaskRef,
+        TaskSummary, Trace,
+    },
 };
 use rhizo_schemas::{Approval, Error, ErrorCode, Event, MeshId, Message, TaskId, Timestamp};
+use serde_json::{Map, Value};
 
 use crate::state::{self, LEDGER};
 
@@ -164,6 +168,29 @@ impl Records {
     /// What all tasks that the ledger holds have cost.
     pub fn total_cost(&self) -> Result<Costs, Error> {
         self.reader.costs(None)
+    }
+}
+
+/// [Keyed sessions](crate::Delegation::session). They are kept on the node of their agent.
+impl Records {
+    /// The sessions that were begun last, newest first.
+    pub fn sessions(&self, filter: SessionFilter) -> Result<Vec<KeyedSession>, Error> {
+        self.reader.sessions(&filter)
+    }
+
+    /// The session that the operator has with an agent under a key.
+    pub fn session(&self, agent: &str, key: &str) -> Result<Option<KeyedSession>, Error> {
+        self.session_of("operator", agent, key)
+    }
+
+    /// The session that a sender, given as `name` or `name@node`, has with an agent under a key.
+    pub fn session_of(&self, sender: &str, agent: &str, key: &str) -> Result<Option<KeyedSession>, Error> {
+        self.reader.session(agent, sender, key)
+    }
+
+    /// All that a session's tasks have set. Reading it waits for no task.
+    pub fn session_state(&self, session: &KeyedSession) -> Result<Map<String, Value>, Error> {
+        self.reader.session_state(session.id)
     }
 }
 

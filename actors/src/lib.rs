@@ -28,9 +28,10 @@ pub use self::{
         ToolSource, Workplace, assembly, is_free_global,
     },
     handles::{
-        AgentRef, Assignment, BoxError, CallContext, CallRecord, Context, Delegation, Recipient, Reported, Task,
+        AgentRef, Assignment, BoxError, CallContext, CallRecord, Context, Delegation, Recipient, Reported,
+        SessionState, Signal, Step, Task,
     },
-    node::{Deltas, Events, Node, NodeConfig},
+    node::{Deltas, Events, Node, NodeConfig, TaskText},
     runtime::{Delta, DeltaKind, OnCall},
     sync::panic_message,
     tools::shell_module,

@@ -37,7 +37,7 @@ impl Sandbox for Faulty {
             _ if self.is_broken => Output::Stopped(Error::new(ErrorCode::SandboxCrashed, "no room to map its memory")),
             "sleep" => Output::SetTimer(0, Duration::from_secs(3600)),
             "trap" => Output::Stopped(Error::new(ErrorCode::SandboxCrashed, "out of bounds at 0xbad")),
-            "misnumber" => Output::Call { id: 7, operation: "mesh.members".into(), input: "{}".into() },
+            "misnumber" => Output::Call { id: 7, operation: "mesh.members".into(), input: "{}".into(), step: None },
             "panic" => panic!("the engine's host panics"),
             _ => Output::Returned("2".into()),
         };

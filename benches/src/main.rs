@@ -1,6 +1,7 @@
 //! Takes one measurement, named by the first argument, and prints it as a JSON object. `benches/run` takes them all.
 
 mod binary;
+mod durable;
 mod mail;
 mod memory;
 mod passes;
@@ -23,13 +24,19 @@ fn main() -> Outcome<()> {
         "pass" => runtime.block_on(passes::fresh(folder)),
         "idle" => runtime.block_on(memory::idle_agents(folder)),
         "waiting" => runtime.block_on(memory::waiting_tasks(folder)),
+        "sleeping" => runtime.block_on(durable::waiting_tasks(folder, false)),
+        "sleeping-scripts" => runtime.block_on(durable::waiting_tasks(folder, true)),
+        "sessions" => runtime.block_on(durable::idle_sessions(folder)),
+        "one-session" => {
+            runtime.block_on(durable::one_session(Path::new(&std::env::args().nth(2).unwrap_or_default())))
+        }
+        "follow-ups" => runtime.block_on(durable::follow_ups(folder)),
         "scaling" => runtime.block_on(scaling::tenfold(folder)),
         "history" => runtime.block_on(binary::with_history(folder)),
         "start" => binary::start_to_exit(folder),
         "sweep" => simulation::sweep(),
         "hundred-nodes" => simulation::hundred_nodes(),
-        _ => Err("name one of round-trip, quic, pass, idle, waiting, scaling, history, start, sweep and hundred-nodes"
-            .into()),
+        _ => Err("name a measurement; `benches/run --help` lists them".into()),
     };
     println!("{}", measured?);
     Ok(())

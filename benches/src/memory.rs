@@ -9,7 +9,7 @@ use tokio::sync::Barrier;
 
 use crate::{Outcome, durable};
 
-fn peak() -> Outcome {
+pub(crate) fn peak() -> Outcome {
     let status = fs::read_to_string("/proc/self/status")?;
     let kibibytes =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());

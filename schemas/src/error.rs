@@ -19,7 +19,7 @@ pub enum ErrorCode {
     SourceInvalid,
     /// A script threw an error of its own.
     GuestThrew,
-    /// A task or pass ran out of time.
+    /// A task, a pass or a wait for a signal ran out of time.
     DeadlineExceeded,
     /// A pass ran out of memory.
     MemoryExceeded,

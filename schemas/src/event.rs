@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ApprovalEnd, ApprovalId, CallSummary, Error, MailId, Name, Outcome, PassReport, Refusal, SessionId, TaskId,
-    Timestamp, Usage,
+    ApprovalEnd, ApprovalId, CallSummary, Compensation, Error, MailId, Name, Outcome, PassReport, Refusal, SessionId,
+    TaskId, Timestamp, Usage,
 };
 
 /// Something that happened on a node. It is committed together with the change that it describes.
@@ -67,9 +67,37 @@ pub enum EventKind {
         agent: Name,
         /// Its session.
         session: SessionId,
-        /// Whether it had begun before, and was cut off.
+        /// Whether it had begun before, and was cut off or parked.
         resumed: bool,
     },
+    /// It waits for its turn in a keyed session.
+    TaskInLine {
+        /// The task whose turn it is.
+        behind: TaskId,
+    },
+    /// It has begun a durable wait: a sleep, the backoff of a step, or a wait for a signal.
+    WaitBegan {
+        /// The name of the signal.
+        signal: Option<String>,
+        /// When the wait ends at the latest.
+        until: Option<Timestamp>,
+    },
+    /// It was sent a signal.
+    SignalArrived {
+        /// The signal's name.
+        name: String,
+        /// The signal's sender.
+        from: String,
+    },
+    /// A step failed, and will be tried again.
+    StepRetried {
+        /// The step's name.
+        step: String,
+        /// How the try failed.
+        error: Error,
+    },
+    /// One of its compensations has ended.
+    CompensationEnded(Compensation),
     /// Its session crashed.
     SessionCrashed {
         /// What the crash said.

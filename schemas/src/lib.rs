@@ -18,6 +18,7 @@ mod membership;
 mod name;
 mod refusal;
 mod report;
+mod retry;
 mod rollback;
 pub mod scenario;
 mod signed;
@@ -33,17 +34,24 @@ pub use frame::{Ack, Frame, Item, MAX_FRAME_BYTES, Verdict};
 pub use greeting::{Enrolment, Greeting, MAX_GREETING_BYTES, Ticket};
 pub use id::{Digest, MailId, SessionId, TaskId};
 pub use key::{Identity, MeshId, NodeId, PublicKey, SecretKey};
-pub use mail::{Address, Budget, Envelope, Kind, Link, MAX_CHAIN, MAX_MAIL_BYTES, Options, Remarks, Share};
+pub use mail::{
+    Address, After, Budget, Envelope, Kind, Link, MAX_CHAIN, MAX_MAIL_BYTES, Options, Remarks, Share, SignalOptions,
+};
 pub use manifest::{Capability, Manifest, ManifestTool};
 pub use membership::{MemberRecord, Roster, RosterNode};
 pub use name::Name;
 pub use refusal::Refusal;
 pub use report::{CallSummary, CallVerdict, PassReport, PassStatus};
+pub use retry::Retry;
 pub use rollback::{CatchUp, CatchUpStep, Mark};
 pub use signed::{Signable, Signed, Verified, Verifier};
-pub use task::{Outcome, Spend, TaskOptions, TaskReport, Usage};
+pub use task::{Compensation, CompensationOutcome, Outcome, Spend, TaskOptions, TaskReport, Usage};
 pub use time::Timestamp;
 pub use transcript::{Image, Message, ModelResponse, TokenCount, ToolCall};
 
 /// The ledger's migrations, oldest first. A released one is never edited.
-pub const MIGRATIONS: &[&str] = &[include_str!("../sql/0001_ledger.sql"), include_str!("../sql/0002_safety.sql")];
+pub const MIGRATIONS: &[&str] = &[
+    include_str!("../sql/0001_ledger.sql"),
+    include_str!("../sql/0002_safety.sql"),
+    include_str!("../sql/0003_durable.sql"),
+];

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Identity, MailId, MeshId, Name, Outcome, PublicKey, SessionId, Signable, Spend, TaskId, Timestamp};
+use crate::{
+    Compensation, Identity, MailId, MeshId, Name, Outcome, PublicKey, SessionId, Signable, Spend, TaskId, Timestamp,
+};
 
 /// The most bytes in one encoded envelope. Larger data belongs in files.
 pub const MAX_MAIL_BYTES: usize = 1 << 20;
@@ -25,7 +27,7 @@ pub struct Envelope {
     pub reply_to: Option<Address>,
     /// What it asks or tells.
     pub kind: Kind,
-    /// The task that it opens, answers or cancels. A note has an id of its own here.
+    /// The task that it opens, answers, signals or cancels. A note has an id of its own here.
     pub task: TaskId,
     /// The ancestors of a task or note, root first.
     pub chain: Vec<Link>,
@@ -33,9 +35,9 @@ pub struct Envelope {
     pub expires: Timestamp,
     /// What may be spent, or what was.
     pub budget: Budget,
-    /// [`Options`], or a reply's [`Remarks`], as JSON text.
+    /// [`Options`], a reply's [`Remarks`] or [`SignalOptions`], as JSON text.
     pub options: String,
-    /// JSON text: an input, a note's text, a result or an error.
+    /// JSON text: an input, a note's text, a signal's value, a result or an error.
     pub body: String,
 }
 
@@ -89,6 +91,8 @@ pub enum Kind {
     Note,
     /// Withdraws a task.
     Cancel,
+    /// Gives an open task a named value.
+    Signal,
 }
 
 /// One ancestor of a task or note.
@@ -105,7 +109,7 @@ pub struct Link {
 /// The accounting that a mail carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Budget {
-    /// A cancel carries none.
+    /// A cancel or a signal carries none.
     None,
     /// What a task or note may spend.
     Share(Share),
@@ -172,6 +176,35 @@ pub struct Options {
     /// The method that the operator has chosen for it, in place of its agent's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
+    /// The key of the session that it takes its turn in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    /// The task of that session that was still on its way to the other node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<After>,
+    /// The task whose compensations this note runs. Only the ledger writes such a note.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compensates: Option<TaskId>,
+}
+
+/// An earlier mail of the same sender. A mail that names one waits until that has arrived, or has expired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct After {
+    /// The earlier mail.
+    pub mail: MailId,
+    /// When the earlier mail expires.
+    pub expires: Timestamp,
+}
+
+/// What a signal says beside its value, in the place of [`Options`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SignalOptions {
+    /// The signal's name.
+    pub name: String,
+    /// For another node: the signal before it, or else its task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<After>,
 }
 
 /// What a reply says beside its result, in the place of [`Options`].
@@ -184,4 +217,7 @@ pub struct Remarks {
     /// The part of the task's share that does not come back, since work that outlives the task may still spend it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept: Option<Spend>,
+    /// How the task's compensations ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub compensations: Vec<Compensation>,
 }

@@ -84,18 +84,30 @@ pub enum Refusal {
     /// A frame came through a broker unencrypted.
     #[error("it sent mail through NATS unencrypted, as the first release does; upgrade Rhizo on that node")]
     ClearText,
+    /// It has overtaken the mail that it must follow.
+    #[error("an earlier mail of its sender has yet to arrive")]
+    Overtook,
+    /// Rule 9.
+    #[error("only a task's sender or this node's operator may signal it")]
+    WrongSignaller,
+    /// A task has been sent all the signals that it may have.
+    #[error("its task has had too many signals")]
+    TooManySignals,
+    /// A task would wait for its turn in a keyed session, whose own task waits for it.
+    #[error("it would wait for its turn in a session that is waiting for it")]
+    OwnSession,
 }
 
 impl Refusal {
     /// Whether the same bytes may be admitted later, so that another node should send them again.
     pub fn is_temporary(self) -> bool {
-        matches!(self, Self::UnknownSender | Self::MailboxFull)
+        matches!(self, Self::UnknownSender | Self::MailboxFull | Self::Overtook)
     }
 
     /// The code that the sender sees.
     pub fn code(self) -> ErrorCode {
         match self {
-            Self::MailboxFull => ErrorCode::MailboxFull,
+            Self::MailboxFull | Self::TooManySignals => ErrorCode::MailboxFull,
             Self::TooDeep => ErrorCode::DepthExceeded,
             Self::TooMany => ErrorCode::BudgetExceeded,
             Self::Expired => ErrorCode::DeadlineExceeded,

@@ -60,12 +60,31 @@ pub struct TaskTable {
     pub at: Option<Moment>,
     /// Its deadline.
     pub timeout: Option<Span>,
+    /// The key of its keyed session.
+    pub session: Option<String>,
+    /// The signals that the operator sends it.
+    pub signals: Vec<SignalTable>,
+    /// When the operator cancels it.
+    pub cancel_at: Option<Moment>,
     /// How many such tasks. Default 1.
     pub count: Option<NonZeroU32>,
     /// What it must give whenever it completes.
     pub result: Option<Value>,
     /// The outcomes that it may have. Default: `completed` without random faults, and any with them.
     pub outcomes: Option<Vec<Outcome>>,
+}
+
+/// A signal from the operator.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignalTable {
+    /// When it is sent. Default: as soon as its task is.
+    pub at: Option<Moment>,
+    /// Its name.
+    pub name: String,
+    /// Its value. Default: null.
+    #[serde(default)]
+    pub value: Value,
 }
 
 /// A kind of fault.
@@ -133,12 +152,18 @@ pub enum FaultKind {
     StreamRefusal,
     /// Every agent's first model refuses all requests, for up to 20 minutes. No seed draws this unless it is named.
     ModelOutage,
+    /// A session that only waits is parked at once, as on a crowded node, and is later replayed.
+    Eviction,
+    /// A node is shut down gracefully, and started again. No seed draws this unless it is named.
+    Shutdown,
+    /// The operator cancels one of its tasks. No seed draws this unless it is named.
+    Cancel,
 }
 
 impl FaultKind {
     /// Whether a seed draws it without being asked to. The others change what a correct fleet does.
     pub fn strikes_by_default(self) -> bool {
-        !matches!(self, Self::BorrowedRoot | Self::Restore | Self::ModelOutage)
+        !matches!(self, Self::BorrowedRoot | Self::Restore | Self::ModelOutage | Self::Shutdown | Self::Cancel)
     }
 
     /// Every kind.
@@ -172,6 +197,9 @@ impl FaultKind {
         Self::Restore,
         Self::StreamRefusal,
         Self::ModelOutage,
+        Self::Eviction,
+        Self::Shutdown,
+        Self::Cancel,
     ];
 }
 
@@ -189,7 +217,7 @@ pub struct FaultTable {
     pub at: Option<Moment>,
     /// What.
     pub kind: FaultKind,
-    /// The node of a `crash`, `clock_skew`, `revoke_node`, `prune`, `reload` or `restore`.
+    /// The node of a `crash`, `shutdown`, `clock_skew`, `revoke_node`, `prune`, `reload` or `restore`.
     pub node: Option<String>,
     /// The sending end of a `partition`.
     pub from: Option<String>,
@@ -197,7 +225,7 @@ pub struct FaultTable {
     pub to: Option<String>,
     /// The agent of a `remove_agent`.
     pub agent: Option<String>,
-    /// How long a `crash`, `partition` or `model_outage` lasts, or how much of its past a `restore` loses.
+    /// How long a `crash`, `shutdown`, `partition` or `model_outage` lasts, or how much of its past a `restore` loses.
     #[serde(rename = "for")]
     pub lasting: Option<Span>,
     /// How far a `clock_skew` steps, in milliseconds. It may be negative.

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Options, TaskId};
+use crate::{Error, Options, TaskId, text::clip};
 
 /// All that a sender can ask for besides a task's input, whether in Rust, in a script or on the command line.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +74,46 @@ pub struct TaskReport {
     /// The git branch that holds its work, if it had a worktree.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
+    /// How its compensations ended, in the order that they ran. A task that completes runs none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub compensations: Vec<Compensation>,
+}
+
+/// A call that was to undo a task's work, and how that call ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Compensation {
+    /// What was to be called.
+    pub operation: String,
+    /// How the call ended.
+    pub outcome: CompensationOutcome,
+    /// Why the call did not complete.
+    pub error: Option<Error>,
+}
+
+impl Compensation {
+    /// Reports one compensation. Its error is shortened, since a reply may have to hold a thousand.
+    pub fn new(operation: String, outcome: CompensationOutcome, error: Option<&Error>) -> Self {
+        let shortened = |error: &Error| {
+            let mut short = Error::new(error.code, clip(&error.message, 300).replace(char::is_control, " "));
+            short.may_have_run = error.may_have_run;
+            short
+        };
+        Self { operation, outcome, error: error.map(shortened) }
+    }
+}
+
+/// How a compensation ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CompensationOutcome {
+    /// The call succeeded.
+    Completed,
+    /// The call failed at its last try, or ran out of time.
+    Failed,
+    /// The call was never made.
+    Skipped,
 }
 
 impl TaskReport {
@@ -83,7 +123,7 @@ impl TaskReport {
             Ok(result) => (result, None),
             Err(error) => (Value::Null, Some(error)),
         };
-        Self { task, outcome, result, error, usage, branch: None }
+        Self { task, outcome, result, error, usage, branch: None, compensations: Vec::new() }
     }
 
     /// The result, or the error.

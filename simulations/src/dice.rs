@@ -69,7 +69,7 @@ fn highest_rate(kind: FaultKind) -> u64 {
         Panic => 20,
         CrashBeforeCommit | CrashAfterCommit | FailedCommit => 100,
         RemoveAgent | RevokeNode => 150,
-        Crash | Partition | ClockSkew | JoinNode | ForgedMail => 700,
+        Crash | Shutdown | Cancel | Partition | ClockSkew | JoinNode | ForgedMail => 700,
         _ => 400,
     }
 }

@@ -8,7 +8,8 @@ use tokio::time::sleep;
 use crate::{
     FaultKind,
     dice::{FaultId, Luck, Site},
-    network, restore,
+    history::What,
+    network, operator, restore,
     world::{World, lock},
 };
 
@@ -32,6 +33,15 @@ pub enum Fault {
         /// How long it stays down.
         lasting: Duration,
     },
+    /// Shuts a node down gracefully, and starts it again.
+    Shutdown {
+        /// The node.
+        node: String,
+        /// How long it stays down.
+        lasting: Duration,
+    },
+    /// Has the operator cancel one of the tasks that it has sent, as the seed chooses.
+    Cancel,
     /// Drops all frames in one direction.
     Partition {
         /// The sending node.
@@ -91,11 +101,23 @@ pub enum Fault {
 /// Whether a kind strikes something that the mesh does, as opposed to happening at a time.
 pub(crate) fn needs_occasion(kind: FaultKind) -> bool {
     use FaultKind::{
-        ClockSkew, Crash, JoinNode, ModelOutage, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode,
+        Cancel, ClockSkew, Crash, JoinNode, ModelOutage, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode,
+        Shutdown,
     };
     !matches!(
         kind,
-        Crash | Partition | ClockSkew | RemoveAgent | RevokeNode | JoinNode | Prune | Reload | Restore | ModelOutage
+        Crash
+            | Partition
+            | ClockSkew
+            | RemoveAgent
+            | RevokeNode
+            | JoinNode
+            | Prune
+            | Reload
+            | Restore
+            | ModelOutage
+            | Shutdown
+            | Cancel
     )
 }
 
@@ -103,6 +125,8 @@ impl Fault {
     pub(crate) fn kind(&self) -> FaultKind {
         match self {
             Self::Crash { .. } => FaultKind::Crash,
+            Self::Shutdown { .. } => FaultKind::Shutdown,
+            Self::Cancel => FaultKind::Cancel,
             Self::Partition { .. } => FaultKind::Partition,
             Self::ClockSkew { .. } => FaultKind::ClockSkew,
             Self::RemoveAgent { .. } => FaultKind::RemoveAgent,
@@ -118,7 +142,10 @@ impl Fault {
 
     pub(crate) fn lasting(&self) -> Duration {
         match self {
-            Self::Crash { lasting, .. } | Self::Partition { lasting, .. } | Self::ModelOutage { lasting } => *lasting,
+            Self::Crash { lasting, .. }
+            | Self::Shutdown { lasting, .. }
+            | Self::Partition { lasting, .. }
+            | Self::ModelOutage { lasting } => *lasting,
             Self::Restore { losing, .. } => *losing,
             _ => Duration::ZERO,
         }
@@ -127,6 +154,7 @@ impl Fault {
     pub(crate) fn nodes(&self) -> Vec<&str> {
         match self {
             Self::Crash { node, .. }
+            | Self::Shutdown { node, .. }
             | Self::ClockSkew { node, .. }
             | Self::RevokeNode { node }
             | Self::Prune { node }
@@ -163,6 +191,8 @@ fn draw(world: &World, kind: FaultKind, luck: &mut Luck) -> Option<Fault> {
     let lasting = luck.span(Duration::from_millis(10), LONGEST);
     Some(match kind {
         FaultKind::Crash => Fault::Crash { node, lasting },
+        FaultKind::Shutdown => Fault::Shutdown { node, lasting },
+        FaultKind::Cancel => Fault::Cancel,
         FaultKind::Partition => {
             let others: Vec<_> = names.iter().filter(|other| ***other != node).collect();
             Fault::Partition { to: luck.pick(&others)?.to_string(), from: node, lasting }
@@ -192,6 +222,12 @@ pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: 
             world.machines[place(&node)].crash(lasting);
             sleep(lasting).await;
         }
+        Fault::Shutdown { node, lasting } => {
+            world.fired(id, Some(place(&node)), format!("shut down, for {}", seconds(lasting)));
+            world.machines[place(&node)].shut_down(lasting).await;
+            sleep(lasting).await;
+        }
+        Fault::Cancel => cancel_a_task(&world, id).await,
         Fault::Partition { from, to, lasting } => {
             world.fired(id, Some(place(&from)), format!("nothing reaches {to} for {}", seconds(lasting)));
             world.network.cut(place(&from), place(&to), lasting);
@@ -246,4 +282,16 @@ pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: 
                 .await;
         }
     }
+}
+
+async fn cancel_a_task(world: &World, id: FaultId) {
+    let mut sent = Vec::new();
+    for seen in lock(&world.history).iter() {
+        if let (Some(home), What::Acknowledged { number, task }) = (seen.node, &seen.what) {
+            sent.push((home, *number, *task));
+        }
+    }
+    let Some(&(home, number, task)) = world.dice.luck(Site::Mesh).pick(&sent) else { return };
+    world.fired(id, Some(home), format!("the operator cancels its task {}", number + 1));
+    operator::cancel(world, home, task).await;
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use rhizo_actors::ports::{CallSeen, ExtensionSeen, HandlerCall, SessionSeen, TokenCount};
+use rhizo_actors::ports::{CallSeen, ExtensionSeen, HandlerCall, SessionSeen, TokenCount, WaitSeen};
 use rhizo_schemas::{Approval, Decision, Digest, Error, Kind, TaskId, TaskReport};
 use serde_json::Value;
 
-use crate::{Violation, dice::FaultId};
+use crate::{FaultKind, Violation, dice::FaultId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Seen {
@@ -27,6 +27,7 @@ pub(crate) enum What {
     },
     /// The operator is about to send a task.
     Asked {
+        number: usize,
         to: String,
         input: Value,
     },
@@ -40,6 +41,8 @@ pub(crate) enum What {
         number: usize,
         answer: Result<TaskReport, Error>,
     },
+    /// The operator is about to send a signal. It is seen again once it is on disk.
+    Signalled(SignalSeen, bool),
     /// A node put mail on the wire for the first time.
     Posted {
         to: usize,
@@ -49,6 +52,8 @@ pub(crate) enum What {
     /// A frame was sent. Only the trace's hash needs it.
     Frame(#[expect(dead_code, reason = "the hash reads it through `Debug`")] Digest),
     Started(SessionSeen),
+    Parked(TaskId),
+    Wait(WaitSeen),
     Returned {
         task: TaskId,
         agent: String,
@@ -64,6 +69,8 @@ pub(crate) enum What {
         tokens: TokenCount,
         dollars: f64,
         most: u32,
+        /// How many messages the request has, unless the model's window could have had them summarised.
+        messages: Option<usize>,
     },
     /// The provider refused the task's latest request, and bills nothing. It may ask for a `wait`.
     ModelRefused {
@@ -102,6 +109,22 @@ pub(crate) enum What {
     CallEnded(CallSeen, Result<Value, Error>),
     /// Something was wrong on sight.
     Broken(Violation),
+}
+
+impl What {
+    /// Whether this may have cut sessions off.
+    pub(crate) fn is_upset(&self) -> bool {
+        matches!(self, Self::Down) || matches!(self, Self::Fault(id, _) if id.kind == FaultKind::Panic)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SignalSeen {
+    pub(crate) task: TaskId,
+    pub(crate) name: String,
+    pub(crate) value: Value,
+    /// Its idempotency key.
+    pub(crate) key: String,
 }
 
 /// `name`, from `name` or `name@node`.

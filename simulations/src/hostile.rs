@@ -5,9 +5,10 @@ use std::{
     time::Duration,
 };
 
+use rhizo_ledger::rules::json;
 use rhizo_schemas::{
     Ack, Address, Budget, Envelope, Frame, Identity, Item, Kind, Link, MailId, MemberRecord, MeshId, Name, Outcome,
-    Refusal, Roster, SecretKey, SessionId, Signed, Spend, TaskId, Timestamp, Verdict, fleet::Limits,
+    Refusal, Roster, SecretKey, SessionId, SignalOptions, Signed, Spend, TaskId, Timestamp, Verdict, fleet::Limits,
 };
 use tokio::time::Instant;
 
@@ -107,6 +108,12 @@ impl Hostile {
                 let real = mail.claim().ok()?;
                 let node = to?.public();
                 let own = self.task(real.recipient.member, luck);
+                if real.kind == Kind::Signal && luck.below(2) == 0 {
+                    let name = serde_json::from_str::<SignalOptions>(&real.options).ok()?.name;
+                    let options = json::text(&SignalOptions { name, after: None });
+                    let signal = Envelope { id: own.id, sender: own.sender, body: own.body, options, ..real };
+                    return Some(self.attack("a signal for another's task", false, signed(&signal)));
+                }
                 let Some(reply_to) = real.reply_to else {
                     return Some(self.attack(
                         "mail in another's name",

@@ -87,6 +87,14 @@ impl Machine {
         }
     }
 
+    pub(crate) async fn shut_down(&self, downtime: Duration) {
+        if let Some(node) = self.node() {
+            self.stay_down(downtime);
+            // Another fault may stop it first.
+            let _ = node.stop(Duration::from_secs(2)).await;
+        }
+    }
+
     /// Stops the node, and returns once it runs again from this backup, or from one that came later.
     pub(crate) async fn restore(&self, backup: Store) {
         let restores = self.restores();

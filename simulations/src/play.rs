@@ -13,7 +13,7 @@ use rhizo_schemas::{Error, ErrorCode, RosterNode};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    Adapters, Run, Sim,
+    Adapters, Run, Sim, SimTask,
     checkers::{TIMER_SLACK, judge},
     dice::{Dice, FaultId},
     fault,
@@ -162,7 +162,9 @@ async fn stir(world: &Arc<World>) {
             tasks()
                 .filter(|(number, _)| accepted.contains(number))
                 .filter(|(_, task)| world.machines[world.home_of(&task.to)].restores() == 0)
-                .map(|(number, task)| operator::see_through(world.clone(), number, task)),
+                .map(|(number, task)| {
+                    operator::see_through(world.clone(), number, SimTask { cues: Vec::new(), ..task })
+                }),
         )
         .await;
     };

@@ -9,8 +9,9 @@ use std::{
 use futures_util::FutureExt;
 use rhizo_actors::{
     panic_message,
-    ports::{ActorKind, CallSeen, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen},
+    ports::{ActorKind, CallSeen, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen, WaitSeen},
 };
+use rhizo_schemas::TaskId;
 
 use crate::{
     FaultKind,
@@ -102,6 +103,19 @@ impl Probe for NodeProbe {
             answer
         }
         .boxed()
+    }
+
+    fn wait(&self, wait: WaitSeen) {
+        self.world.see(Some(self.place), What::Wait(wait));
+    }
+
+    fn evicts(&self) -> bool {
+        let how = || "a session that only waits is parked at once".into();
+        self.world.strikes(FaultKind::Eviction, Site::Node(self.place), self.place, how).is_some()
+    }
+
+    fn parked(&self, task: TaskId) {
+        self.world.see(Some(self.place), What::Parked(task));
     }
 
     fn extension(&self, run: &ExtensionSeen, is_committed: bool) {

@@ -14,6 +14,9 @@ use crate::{Fault, FaultKind, ModelStub, Run, SimTask, ToolStub, hostile::HOSTIL
 
 pub(crate) type Invariant = Arc<dyn Fn(&Run) -> Result<(), String> + Send + Sync>;
 
+/// The modules that act on the runtime itself. They have no stubs, and no faults of their own.
+pub(crate) const OWN_MODULES: [&str; 4] = ["catalog", "mesh", "session", "user"];
+
 /// tokio's timers reach about two years.
 const MAX_SPAN: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -221,11 +224,11 @@ impl Sim {
             self.outline.agents.iter().filter(|agent| agent.1.has_model).map(|agent| agent.0.as_str()).collect();
         self.models.keys().try_for_each(|agent| known("agent with a model", &["models", agent], agent, &modelled))?;
         if let Some(name) =
-            self.tools.keys().find(|name| ["mesh.", "catalog.", "user."].iter().any(|own| name.starts_with(own)))
+            self.tools.keys().find(|name| name.split_once('.').is_some_and(|(module, _)| OWN_MODULES.contains(&module)))
         {
             return flaw(
                 &["tools", name],
-                "`mesh`, `catalog` and `user` are what is being tested, and cannot be stubbed".into(),
+                "`mesh`, `catalog`, `session` and `user` are what is being tested, and cannot be stubbed".into(),
             );
         }
         if last_cue(self).saturating_add(self.settle).saturating_add(self.fault_window) > MAX_SPAN {
@@ -241,10 +244,10 @@ impl Sim {
     }
 }
 
-/// When the last task has been sent and the last scripted fault is over.
+/// When the operator has sent all that it will, and the last scripted fault is over.
 pub(crate) fn last_cue(sim: &Sim) -> Duration {
     let faults = sim.scripted.iter().map(|(at, fault)| at.saturating_add(fault.lasting()));
-    faults.chain(sim.tasks.iter().map(|task| task.at)).max().unwrap_or_default()
+    faults.chain(sim.tasks.iter().map(SimTask::last_cue)).max().unwrap_or_default()
 }
 
 /// Whether this tool is of one of Rhizo's own modules.

@@ -13,9 +13,18 @@ pub struct SimTask {
     pub(crate) input: Value,
     pub(crate) at: Duration,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) session: Option<String>,
+    /// What the operator does to the task, in order of time.
+    pub(crate) cues: Vec<(Duration, Cue)>,
     pub(crate) count: u32,
     pub(crate) result: Option<Value>,
     pub(crate) outcomes: Option<Vec<Outcome>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Cue {
+    Signal(String, Value),
+    Cancel,
 }
 
 impl SimTask {
@@ -26,6 +35,8 @@ impl SimTask {
             input: input.into(),
             at: Duration::ZERO,
             timeout: None,
+            session: None,
+            cues: Vec::new(),
             count: 1,
             result: None,
             outcomes: None,
@@ -40,6 +51,31 @@ impl SimTask {
     /// Gives it a deadline.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Puts it into the keyed session of this key.
+    pub fn session(self, key: impl Into<String>) -> Self {
+        Self { session: Some(key.into()), ..self }
+    }
+
+    /// Sends it a signal at this time of the run, or as soon after as the task is on disk and its node is up.
+    pub fn signal(self, at: Duration, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.cue(at, Cue::Signal(name.into(), value.into()))
+    }
+
+    /// Cancels it at this time of the run. Name `cancelled` among its [`outcomes`](Self::outcomes).
+    pub fn cancel_at(self, at: Duration) -> Self {
+        self.cue(at, Cue::Cancel)
+    }
+
+    fn cue(mut self, at: Duration, cue: Cue) -> Self {
+        self.cues.push((at, cue));
+        self.cues.sort_by_key(|(at, _)| *at);
+        self
+    }
+
+    pub(crate) fn last_cue(&self) -> Duration {
+        self.cues.last().map_or(self.at, |(at, _)| self.at.max(*at))
     }
 
     /// Sends this many such tasks.

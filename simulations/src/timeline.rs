@@ -38,8 +38,10 @@ fn result(result: Result<&Value, &Error>) -> String {
 }
 
 fn describe<'a>(run: &Run, seen: &'a Seen) -> Option<(Step<'a>, String)> {
-    let is_shown =
-        |operation: &str| !operation.starts_with("mesh.") || ["mesh.spawn", "mesh.cancel"].contains(&operation);
+    let is_shown = |operation: &str| {
+        !operation.starts_with("mesh.")
+            || ["mesh.spawn", "mesh.cancel", "mesh.signal", "mesh.receive"].contains(&operation)
+    };
     Some(match &seen.what {
         What::Fault(id, how) => (Step::Note(None), format!("FAULT {}: {how}", id.kind)),
         What::Restored { .. } => (Step::Note(None), "its state is restored from the backup".into()),
@@ -60,8 +62,14 @@ fn describe<'a>(run: &Run, seen: &'a Seen) -> Option<(Step<'a>, String)> {
             (Step::Note(None), format!("tells {} to cancel {}", run.nodes[*to], short(*task)))
         }
         What::Called(call) if is_shown(&call.operation) => {
-            (Step::Note(Some(&call.agent)), format!("{} {}", call.operation, value(&call.input)))
+            let purpose = call.compensates.map(|task| format!(", to undo {}", short(task))).unwrap_or_default();
+            (Step::Note(Some(&call.agent)), format!("{} {}{purpose}", call.operation, value(&call.input)))
         }
+        What::Signalled(signal, true) => (
+            Step::Note(Some("operator")),
+            format!("signals {} `{}` {}", short(signal.task), signal.name, value(&signal.value)),
+        ),
+        What::Parked(task) => (Step::Note(None), format!("task {} is parked", short(*task))),
         What::Decided(approval, decision) if *decision != Decision::Deny => {
             (Step::Note(Some("operator")), format!("allows {} {}", approval.operation, value(&approval.input)))
         }

@@ -7,6 +7,12 @@ interface Failure {
   may_have_run?: boolean;
 }
 
+/** Names a call, which then has one idempotency key and one result, however often it is made. */
+interface StepOptions {
+  step: string;
+  retry?: { attempts: number; delay_ms?: number; max_delay_ms?: number };
+}
+
 declare const task: { id: string; from: string; input: unknown; kind: "task" | "note" };
 declare const console: Record<"log" | "info" | "warn" | "error" | "debug", (...values: unknown[]) => void>;
 declare function sleep(ms: number): Promise<void>;

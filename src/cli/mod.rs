@@ -16,6 +16,7 @@ mod progress;
 mod rules;
 mod run;
 mod serve;
+mod sessions;
 mod sim;
 mod state;
 mod status;
@@ -140,6 +141,8 @@ fn execute(project: &Project, global: &Global, command: Command) -> Result<Statu
         Command::Ui(args) => serve::ui(project, args, json),
         Command::Wait { task, authority } => steer::wait(project, task.as_deref(), authority, json),
         Command::Cancel { task } => steer::cancel(project, &task, json),
+        Command::Signal(args) => steer::signal(project, args, json),
+        Command::Sessions(args) => sessions::sessions(project, args, json),
         Command::Agent { command, authority } => steer::agent(project, command, authority, json),
         Command::Node { command, authority } => node::node(project, command, authority, json),
         Command::Extension { command, authority } => extension::extension(project, command, authority, json),

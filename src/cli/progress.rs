@@ -11,7 +11,7 @@ use super::{
     tree::{self, Twig},
 };
 use crate::{
-    ErrorCode, Event, EventKind, Outcome, Records, TaskId, TaskState, Timestamp, Trace, Usage,
+    Compensation, ErrorCode, Event, EventKind, Outcome, Records, TaskId, TaskState, Timestamp, Trace, Usage,
     text::{count, one_line},
 };
 
@@ -64,7 +64,7 @@ impl Progress {
                 self.seen = event.seq;
                 self.trace.add(&event);
                 if event.seq > self.old {
-                    self.announce(&event, root);
+                    self.announce(&event, records, root);
                 }
             }
         }
@@ -85,7 +85,7 @@ impl Progress {
         self.trace.usage()
     }
 
-    fn announce(&self, event: &Event, root: TaskId) {
+    fn announce(&self, event: &Event, records: &Records, root: TaskId) {
         let Some(row) = event.task.and_then(|task| self.trace.row(task)) else { return };
         // Each line carries its author's name, so that none can pass for Rhizo's own.
         let quote = |author: &str, text: &str| {
@@ -143,6 +143,27 @@ impl Progress {
             EventKind::ModelChanged { model, reason } => {
                 warn(format!("`{}` goes on with the model {model}: {reason}", row.to))
             }
+            EventKind::TaskInLine { behind } if row.task == root => {
+                let mut line = format!("It waits for task {behind:.16}, of the same session.");
+                if records.status(*behind).is_ok_and(|ahead| ahead.state == TaskState::Paused) {
+                    line +=
+                        &format!(" That one is paused: `rhizo resume {behind:.16}`, or `rhizo cancel {behind:.16}`.");
+                }
+                self.live.suspend(|| output::say(&line));
+            }
+            EventKind::WaitBegan { signal: Some(name), .. } if row.task == root => {
+                let line = format!("`{}` waits for the signal `{name}` to task {:.16}", row.to, row.task);
+                self.live.suspend(|| output::say(&one_line(&line)));
+            }
+            EventKind::StepRetried { step, error } => {
+                warn(format!("`{}` tries the step `{step}` again: {}", row.to, error.message))
+            }
+            EventKind::CompensationEnded(Compensation { operation, error, .. }) => match error {
+                Some(error) => {
+                    warn(format!("the compensation `{operation}` of `{}` did not complete: {error}", row.to))
+                }
+                None => self.live.suspend(|| output::say(&format!("`{}` has compensated with `{operation}`", row.to))),
+            },
             EventKind::ModelCorrected { note } => warn(format!("the model of `{}` is told: {note}", row.to)),
             _ => {}
         }

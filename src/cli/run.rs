@@ -40,6 +40,7 @@ pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Er
     let usual_input = if earlier.is_some() { "Go on." } else { "" };
     let mut request = NewTask::new(to, input.unwrap_or(usual_input.into()));
     request.options.key = args.id;
+    request.options.mail.session = args.session;
     request.options.mail.schema = schema;
     request.options.mail.method = args.method;
     if let Some(earlier) = earlier {

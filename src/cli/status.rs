@@ -77,8 +77,14 @@ fn wait_of(Activity { agent, waits_for, detail, until, .. }: &Activity, is_runni
         WaitsFor::Call => format!("the call {detail}"),
         WaitsFor::Reply => format!("a reply from {detail}"),
         WaitsFor::Model => "its model".into(),
+        WaitsFor::Session => format!("task {detail:.16}, of the same session"),
+        WaitsFor::Signal => {
+            let timeout = until.map(|until| format!(", for {} more", roughly(until.since(now)))).unwrap_or_default();
+            format!("the signal `{}`{timeout}", clip(detail, 80))
+        }
         _ if !is_running => "a node to run it".into(),
         WaitsFor::Provider => format!("its provider, {}: {}", next_try(until.unwrap_or(now), now), clip(detail, 120)),
+        WaitsFor::Timer => format!("a timer, due in {}", roughly(until.unwrap_or(now).since(now))),
         WaitsFor::Slot => "its turn".into(),
         _ => "nothing; it is at work".into(),
     }

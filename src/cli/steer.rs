@@ -1,13 +1,14 @@
-//! `rhizo wait`, `cancel` and `agent`.
+//! `rhizo wait`, `cancel`, `signal` and `agent`.
 
 use serde_json::json;
 
 use super::{
-    args::{AgentCommand, Authority},
+    args::{AgentCommand, Authority, Signal},
     follow::{self, Ending, REFRESH},
     inspect::task_or_latest,
     output::{self, Status},
     progress::Progress,
+    run::typed,
 };
 use crate::{
     Error, ErrorCode, Project, Records, TaskId, TaskRef, TaskReport, TaskState,
@@ -121,11 +122,30 @@ pub(super) fn cancel(project: &Project, typed: &str, json: bool) -> Result<Statu
     if !asked.is_running && records.has_unsent_mail()? {
         output::warn("other nodes learn of it once this one runs: `rhizo up -d`");
     }
+    if !asked.is_running && was_open && records.is_open(task)? {
+        output::warn(&format!("its compensations have yet to run: `rhizo up -d`, or `rhizo resume {task}`"));
+    }
     match was_open {
         _ if json => output::print_json(&json!({ "task": task, "cancelled": was_open })),
         true => output::print(&format!("Cancelled {task}, and all that it delegated.")),
         false => output::print(&format!("{task} had ended already.")),
     }
+    Ok(Status::Completed)
+}
+
+pub(super) fn signal(project: &Project, Signal { task, name, value, id }: Signal, json: bool) -> Result<Status, Error> {
+    let text = typed(value.as_deref().unwrap_or("null"))?;
+    let value = serde_json::from_str(&text).map_err(|error| {
+        let message = format!("the value is not JSON ({error}); text needs double quotes, as in '\"shipped\"'");
+        Error::new(ErrorCode::InvalidInput, message)
+    })?;
+    let records = project.records()?;
+    let TaskRef { task, root, .. } = records.find(&task)?;
+    let asked = block_on(errand::<()>(project, Request::Signal { task, name: name.clone(), value, key: id }))?;
+    if !asked.is_running && records.is_open(task)? {
+        output::warn(&format!("nothing is running; the task gets it after `rhizo up -d`, or `rhizo resume {root}`"));
+    }
+    output::print_either(json, &json!({ "task": task, "signal": name }), &format!("Sent `{name}` to {task}."));
     Ok(Status::Completed)
 }
 

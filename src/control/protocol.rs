@@ -173,6 +173,13 @@ pub(crate) enum Request {
     Quiet(TaskId),
     Pause(TaskId),
     Cancel(TaskId),
+    Signal {
+        task: TaskId,
+        name: String,
+        value: Value,
+        key: Option<String>,
+    },
+    DeleteSession(TaskId),
     Decide(ApprovalId, Decision),
     Members,
     Spawn {

@@ -158,7 +158,14 @@ impl Host {
             },
             "call" => {
                 self.calls += 1;
-                Output::Call { id: self.calls - 1, operation: label, input: text }
+                Output::Call { id: self.calls - 1, operation: label, input: text, step: None }
+            }
+            // It follows its call.
+            "step" => {
+                let Some(Output::Call { step, .. }) = self.outputs.last_mut() else { return Err(unreadable()) };
+                *step = Some(text);
+                self.output_bytes += size;
+                return Ok(());
             }
             "timer" => {
                 let (id, millis) = label.parse().ok().zip(text.parse().ok()).ok_or_else(unreadable)?;

@@ -48,6 +48,8 @@ function installPrelude(emit, builtInNames) {
   let ownModules = [];
   /** Whether the script is statements, and not one expression. */
   let isBody = false;
+  /** Whether an object after a call's input names a step. */
+  let hasSteps = true;
   let hasBodyEnded = false;
   /** Whether the pass went on after its body had ended. */
   let wasHeld = false;
@@ -136,13 +138,16 @@ function installPrelude(emit, builtInNames) {
    * @returns {unknown}
    */
   function operation(path) {
-    /** @param {unknown} [input] */
-    const call = (input = {}) => {
+    /** @param {unknown} [input] @param {unknown} [options] */
+    const call = (input = {}, options = undefined) => {
       const { promise, resolve, reject } = Promise.withResolvers();
-      const work = pending.open(path === "mesh.delegate" || path === "mesh.wait" ? "reply" : "call", path, new Error());
+      const work = pending.open(path === "mesh.delegate" || path === "mesh.wait" || path === "mesh.receive" ? "reply" : "call", path, new Error());
       let text;
+      let step;
       try {
         text = toJson(input);
+        // `list.map(operation)` passes an index here.
+        if (hasSteps && typeof options === "object" && options !== null) step = toJson(options);
       } catch (cause) {
         pending.cancel(work);
         reject(hostError(toJson({ code: "InvalidInput", message: `\`${path}\`: ${show(cause)}`, may_have_run: false }), work.site));
@@ -150,6 +155,7 @@ function installPrelude(emit, builtInNames) {
       }
       calls.set(callCount++, { resolve, reject, work });
       emit("call", path, text);
+      if (step !== undefined && step !== "{}") emit("step", "", step);
       return pending.watch(promise, work);
     };
     /** @param {string} name */
@@ -272,6 +278,7 @@ function installPrelude(emit, builtInNames) {
     script = source;
     probedPaths = probed;
     ownModules = modules;
+    hasSteps = edition >= 2;
     if (edition === 0) {
       lazy.revert();
       pending.revert();

@@ -39,6 +39,11 @@ impl Answerer {
             Request::Quiet(root) => node.quiet(root).await.map(reply),
             Request::Pause(root) => node.pause(root).await.map(reply),
             Request::Cancel(task) => node.task(task).cancel().await.map(reply),
+            Request::Signal { task, name, value, key } => match (node.task(task).signal(name, value), key) {
+                (signal, Some(key)) => signal.key(key).await.map(reply),
+                (signal, None) => signal.await.map(reply),
+            },
+            Request::DeleteSession(id) => node.delete_session(id).await.map(reply),
             Request::Decide(id, decision) => node.decide(id, decision).await.map(reply),
             Request::Members => node.members().await.map(reply),
             Request::Spawn { name, template, request } => node.spawn(&name, &template, &request).await.map(reply),

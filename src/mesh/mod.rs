@@ -13,10 +13,11 @@ use std::{
     time::Duration,
 };
 
-use rhizo_actors::{Delegation, Deltas, Events, Fleet, Module, Node, Recipient, Task};
+use rhizo_actors::{Delegation, Deltas, Events, Fleet, Module, Node, Recipient, Task, TaskText};
 use rhizo_ledger::{
     Rollback, Store,
     commands::{InDoubt, Member},
+    queries::KeyedSession,
 };
 use rhizo_schemas::{Approval, ApprovalId, Decision, Error, ErrorCode, TaskId};
 use serde::Serialize;
@@ -205,6 +206,18 @@ impl Mesh {
     /// Follows the text and reasoning of this node's models from now on, as they are written.
     pub fn deltas(&self) -> Deltas {
         self.0.node.deltas()
+    }
+
+    /// Follows one task's text as its model writes it, from its beginning until the task ends.
+    pub fn text(&self, task: TaskId) -> TaskText {
+        self.0.node.text(task)
+    }
+
+    /// Deletes a [keyed session](Records::session), with its state, so that its key starts afresh.
+    ///
+    /// It is refused while the session has an open task. The session's finished tasks stay until they are pruned.
+    pub async fn delete_session(&self, session: &KeyedSession) -> Result<(), Error> {
+        self.0.node.delete_session(session.id).await
     }
 
     /// Resolves once the mesh has stopped, with the reason: `Stopped` after a shutdown, or else the fault, such as a

@@ -388,6 +388,17 @@ impl Model for HttpModel {
     fn provider(&self) -> Option<(String, u32)> {
         Some((self.origin(), self.concurrency))
     }
+
+    fn identity(&self) -> Option<(String, String)> {
+        let provider = match self.vendor {
+            Vendor::Gemini => "gcp.gemini",
+            Vendor::Mistral => "mistral_ai",
+            Vendor::Xai => "x_ai",
+            Vendor::Other => self.url.host_str().unwrap_or_default(),
+            vendor => vendor.name(),
+        };
+        Some((provider.into(), self.name.clone()))
+    }
 }
 
 impl std::fmt::Debug for HttpModel {

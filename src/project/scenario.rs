@@ -139,6 +139,15 @@ fn task(table: &TaskTable, entry: &str) -> SimTask {
     if let Some(Span(timeout)) = table.timeout {
         task = task.timeout(timeout);
     }
+    if let Some(key) = &table.session {
+        task = task.session(key);
+    }
+    for signal in &table.signals {
+        task = task.signal(signal.at.map(|at| at.0).unwrap_or_default(), &signal.name, signal.value.clone());
+    }
+    if let Some(at) = table.cancel_at {
+        task = task.cancel_at(at.0);
+    }
     if let Some(result) = &table.result {
         task = task.result(result.clone());
     }
@@ -225,13 +234,15 @@ impl Scenario<'_> {
 /// The error names the keys that its kind takes.
 fn fault(table: FaultTable) -> Result<Fault, &'static str> {
     use FaultKind::{
-        ClockSkew, Crash, JoinNode, ModelOutage, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode,
+        Cancel, ClockSkew, Crash, JoinNode, ModelOutage, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode,
+        Shutdown,
     };
     let FaultTable { kind, node, from, to, agent, lasting, by_ms, at: _ } = table;
     match (kind, node, (from, to), agent, lasting, by_ms) {
         (Crash, Some(node), (None, None), None, Some(Span(lasting)), None) => Ok(Fault::Crash { node, lasting }),
         (Restore, Some(node), (None, None), None, Some(Span(losing)), None) => Ok(Fault::Restore { node, losing }),
-        (Crash | Restore, ..) => Err("`node` and `for`"),
+        (Shutdown, Some(node), (None, None), None, Some(Span(lasting)), None) => Ok(Fault::Shutdown { node, lasting }),
+        (Crash | Restore | Shutdown, ..) => Err("`node` and `for`"),
         (Partition, None, (Some(from), Some(to)), None, Some(Span(lasting)), None) => {
             Ok(Fault::Partition { from, to, lasting })
         }
@@ -246,9 +257,9 @@ fn fault(table: FaultTable) -> Result<Fault, &'static str> {
         (RevokeNode | Prune | Reload, ..) => Err("`node`"),
         (ModelOutage, None, (None, None), None, Some(Span(lasting)), None) => Ok(Fault::ModelOutage { lasting }),
         (ModelOutage, ..) => Err("`for`"),
-        (_, None, (None, None), None, None, None) => {
-            Ok(if kind == JoinNode { Fault::JoinNode } else { Fault::Next(kind) })
-        }
+        (JoinNode, None, (None, None), None, None, None) => Ok(Fault::JoinNode),
+        (Cancel, None, (None, None), None, None, None) => Ok(Fault::Cancel),
+        (_, None, (None, None), None, None, None) => Ok(Fault::Next(kind)),
         _ => Err("only `at`"),
     }
 }

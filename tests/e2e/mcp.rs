@@ -94,7 +94,7 @@ fn labels_come_from_the_fleet_file_and_from_hints_only_if_those_are_trusted() {
 #[test]
 fn a_server_that_is_not_granted_is_never_started() {
     let project = Project::with_mcp(&named(&["look"]), "");
-    assert!(project.exec("await srv.look()").fails("Denied").contains("srv = \"read\""));
+    assert!(project.exec("await srv.look()").fails("Denied").contains("srv = \"write\""));
     assert_eq!(project.server_saw("initialize"), 0);
 }
 

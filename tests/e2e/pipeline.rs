@@ -64,7 +64,7 @@ async fn a_module_is_granted_by_its_id_or_by_anothers_and_only_while_its_gate_is
     open.store(false, SeqCst);
     assert!(eval(&mesh, "return extra.a.b()").await.unwrap_err().message.contains("the host has closed"));
     let probes = "const code = (call) => call.then(() => 'ok', (error) => error.code);
-        const listed = (await catalog.list({limit: 200})).items.map((item) => item.path).filter((path) => !/^(mesh|catalog|user)/.test(path));
+        const listed = (await catalog.list({limit: 200})).items.map((item) => item.path).filter((path) => !/^(mesh|catalog|session|user)/.test(path));
         return [listed, (await catalog.search({query: 'wipe'})).items, await code(catalog.describe({paths: ['hub.admin.wipe']})),
                 await code(hub.admin.wipe()), await code(hub.admin.absent()), await hub.wipe().catch((error) => error.message.includes('admin'))]";
     let expected = json!([["hub.repos.list"], [], "UnknownOperation", "Denied", "Denied", false]);

@@ -154,7 +154,7 @@ fn a_journal_without_an_edition_replays_under_the_rules_that_wrote_it() {
          files.list().then(() => files.write({path: 'late', text: ''}));
          return [typeof URL, typeof crypto, 'a'.localeCompare('B'), (1000).toLocaleString('de'), typeof TextEncoder]",
     );
-    project.ledger().execute(r#"UPDATE journal SET entry = replace(entry, ',"edition":1', '')"#, []).unwrap();
+    project.ledger().execute(r#"UPDATE journal SET entry = replace(entry, ',"edition":2', '')"#, []).unwrap();
     let result = project.run(&["--id", "key", "go"]).result();
     assert_eq!(result, json!(["undefined", "undefined", 1, "1000", "function"]));
     assert!(!project.root().join("late").exists());

@@ -92,7 +92,7 @@ fn the_project_is_found_upward_and_the_entry_is_the_first_agent() {
         Ran::from(project.command(&["run"]).current_dir(project.root().join("sub")).output().unwrap()).stdout,
         "from the root\n"
     );
-    project.rhizo(&["-C", "sub", "run"]).exits(2).says("rhizo init");
+    project.rhizo(&["-C", "sub", "run"]).exits(2).says("its rhizo.toml may be the one in");
     project.rhizo(&["-C", "nowhere", "run"]).exits(2).says("-C nowhere");
 }
 

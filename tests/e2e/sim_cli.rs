@@ -19,6 +19,7 @@ fn a_short_sweep_of_each_scenario_is_clean() {
         "model",
         "approvals",
         "extension",
+        "durable",
     ] {
         let sweep = project.rhizo(&["sim", &scenario(name), "--seeds", "25", "--json"]).exits(0).json();
         assert!(sweep["seeds"] == 25 && sweep["faults"].as_object().unwrap().len() >= 7, "{name}: {sweep}");

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use rhizo::{
     Agent, Fleet,
     model::{Api, DeltaKind, Deltas, HttpModel, Model, ModelError, ModelRequest, ModelResponse, Piece, async_trait},
@@ -99,4 +100,26 @@ async fn a_model_that_reports_nothing_is_shown_whole_and_a_slow_reader_learns_wh
     mesh.delegate("wordy", "go").result::<String>().await.unwrap();
     let missed = deltas.next().await.unwrap().missed;
     assert!(missed > 0 && missed + response(&mut deltas).await.len() as u64 == 5000, "{missed}");
+}
+
+#[tokio::test]
+async fn a_tasks_text_is_whole_for_a_late_reader_and_ends_with_the_task() {
+    let server = ModelServer::start([answer("Hello there"), unfinished(&[delta(json!({ "content": "So far" }))])]);
+    let mesh = start(agent(Api::OpenaiChat, &server.url)).await;
+    let first = mesh.delegate("a", "go").start().await.unwrap();
+    for _ in ["as it is written", "after its end"] {
+        let pieces: Vec<_> = mesh.text(first.id()).try_collect().await.unwrap();
+        let words = pieces
+            .iter()
+            .filter_map(|piece| if let DeltaKind::Text(words) = piece { Some(words.as_str()) } else { None });
+        assert_eq!((words.collect::<String>().as_str(), pieces.last()), ("Hello there", Some(&DeltaKind::Ended)));
+    }
+
+    let mut deltas = mesh.deltas();
+    let second = mesh.delegate("a", "go").start().await.unwrap();
+    assert_eq!(deltas.next().await.unwrap().kind, text("So far"));
+    let mut late = mesh.text(second.id());
+    assert_eq!(late.next().await, Some(Ok(text("So far"))));
+    second.cancel().await.unwrap();
+    assert_eq!(late.try_collect::<Vec<_>>().await.unwrap_err().code, rhizo::ErrorCode::Cancelled);
 }

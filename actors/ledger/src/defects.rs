@@ -57,6 +57,30 @@ pub enum Defect {
     ForgetRetries,
     /// A model request that was refused before any output is charged.
     ChargeRefusals,
+    /// Each try of a step has an idempotency key of its own.
+    NewKeyForEachTry,
+    /// A step is tried again although its unsafe call may have run.
+    RetryUnsafeStep,
+    /// A sleep, a timeout or a backoff begins again after a restart.
+    ForgetWaits,
+    /// A signal goes to every wait for its name.
+    RepeatSignal,
+    /// A signal that comes before its wait is lost.
+    DropEarlySignal,
+    /// A signal is taken from any member.
+    AnySignaller,
+    /// Compensations run in the order that they were registered.
+    CompensateFirstFirst,
+    /// Compensations do not outlast a restart.
+    ForgetCompensations,
+    /// A task of a keyed session starts while another is open.
+    IgnoreSessionTurns,
+    /// The state of keyed sessions does not outlast a restart.
+    ForgetSessionState,
+    /// All senders share the keys of an agent's sessions.
+    ShareSessionKeys,
+    /// A follow-up points to too little of the conversation that it goes on with.
+    CutSharedConversation,
 }
 
 #[cfg(feature = "planted-defects")]

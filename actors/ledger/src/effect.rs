@@ -33,6 +33,8 @@ pub enum Effect {
     AgentReturned(PublicKey),
     /// The call that waits for this approval should ask again.
     ApprovalChanged(ApprovalId),
+    /// A wait of this job may have ended, so its session should ask again.
+    WaitsChanged(TaskId),
     /// A model request has been charged, which may leave room for another.
     ReservationSettled,
     /// Other settings are in force.

@@ -1,6 +1,6 @@
 //! The recipient's side of a task or note.
 
-use rhizo_schemas::{Address, Link, Options, PublicKey, SessionId, Spend, TaskId, Timestamp, fleet::Workspace};
+use rhizo_schemas::{Address, Link, Options, PublicKey, Retry, SessionId, Spend, TaskId, Timestamp, fleet::Workspace};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -31,6 +31,37 @@ pub struct JobRow {
     pub crashes: u32,
     pub spend: Spend,
     pub open: bool,
+    pub rest: Rest,
+    /// The id of the keyed session that the job takes its turn in.
+    pub keyed_session: Option<TaskId>,
+    /// Whether the job runs compensations, or was sent by one that does.
+    pub compensates: bool,
+}
+
+/// Whether an open job is to have a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    Awake,
+    /// Not until one of the job's waits has ended.
+    Parked,
+    /// Not until the job has the turn in its keyed session.
+    InLine,
+}
+
+/// What a job was doing when its node was shut down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shutdown {
+    /// It was waiting for a timer, a signal, a reply or a person.
+    WhileWaiting,
+    AtWork,
+}
+
+/// A call that would undo some of a job's work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UndoCall {
+    pub operation: String,
+    pub input: Value,
+    pub retry: Option<Retry>,
 }
 
 /// A job that has started, as its session sees it.
@@ -42,7 +73,7 @@ pub struct Job {
     pub from: String,
     pub input: Value,
     pub options: Options,
-    /// The first task of the job's conversation.
+    /// The first task of the job's conversation or keyed session.
     pub first: TaskId,
     /// The job's ancestors and the job itself: the chain of whatever it sends.
     pub chain: Vec<Link>,
@@ -50,6 +81,8 @@ pub struct Job {
     pub workspace: Option<WorkspaceSpec>,
     /// The least of its agent's grants today, the grants that it first started with, and its tree's ceiling.
     pub grants: Grants,
+    /// Set if the job's last session was ended by a graceful shutdown.
+    pub shutdown: Option<Shutdown>,
 }
 
 impl Job {

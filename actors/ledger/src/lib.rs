@@ -26,7 +26,7 @@ pub use self::{
     batch::{Batch, Committed, Ledger, Moment},
     command::{Answer, Command, Query, Request},
     effect::Effect,
-    job::{Job, JobRef, JobRow, WorkspaceSpec},
+    job::{Job, JobRef, JobRow, Rest, Shutdown, UndoCall, WorkspaceSpec},
     queries::Reader,
     settings::{Entropy, FleetSettings, Settings, Template, TemplateKind},
     store::{Store, storage_error},

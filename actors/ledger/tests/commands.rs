@@ -14,13 +14,13 @@ use std::{
 
 use rhizo_ledger::{
     Command, Effect, Entropy, FleetSettings, Job, Ledger, Moment, Reader, Request, Settings, Store, Template,
-    TemplateKind,
+    TemplateKind, UndoCall,
     commands::*,
     queries::{TaskFilter, TaskState},
     rules::{authority::Authority, spending::Need},
 };
 use rhizo_schemas::{
-    Approval, ApprovalId, Decision, Digest, Error, ErrorCode, Kind, MailId, Name, Outcome, SecretKey, TaskId,
+    Approval, ApprovalId, Decision, Digest, Error, ErrorCode, Kind, MailId, Message, Name, Outcome, SecretKey, TaskId,
     TaskOptions, TaskReport, Timestamp,
     fleet::{Allowance, Limits},
 };
@@ -45,7 +45,7 @@ struct Bench {
     now: Timestamp,
     /// The effects of the latest commit.
     effects: Vec<Effect>,
-    _folder: tempfile::TempDir,
+    folder: tempfile::TempDir,
 }
 
 fn template(name: &str) -> (String, Template) {
@@ -77,7 +77,7 @@ impl Bench {
         let (ledger, _) = Ledger::open(store.clone(), settings.clone(), fleet.clone()).unwrap();
         let reader = Reader::of(&store).unwrap();
         let now = Timestamp::from(1_800_000_000_000);
-        let mut bench = Self { ledger, settings, fleet, store, reader, now, effects: Vec::new(), _folder: folder };
+        let mut bench = Self { ledger, settings, fleet, store, reader, now, effects: Vec::new(), folder };
         bench.commit(Recover { name: Name::local(), joined: None });
         bench
     }
@@ -353,4 +353,94 @@ fn pruning_forgets_only_old_finished_trees_that_are_not_kept() {
     assert_eq!(bench.commit(prune).0, 1);
     let left: BTreeSet<_> = bench.reader.tasks(TaskFilter::default()).unwrap().iter().map(|it| it.task).collect();
     assert_eq!(left, [kept, open, recent].into());
+}
+
+fn wait(task: TaskId, signal: Option<&str>, seconds: u64) -> Wait {
+    Wait { task, key: "wait".into(), signal: signal.map(String::from), delay: Some(Duration::from_secs(seconds)) }
+}
+
+fn park(task: TaskId) -> Park {
+    Park { task, waits: vec!["wait".into()], timer: None }
+}
+
+#[test]
+fn a_parked_job_stays_out_of_its_agent_across_a_restart_until_its_first_due_time() {
+    let mut bench = Bench::new();
+    let task = bench.running().task();
+    let due = bench.now + Duration::from_secs(100);
+    assert_eq!(bench.commit(wait(task, None, 100)), Ok(WaitState::Open(Some(due))));
+    assert!(bench.commit(park(task)));
+    assert!(bench.restart().busy_agents.is_empty() && bench.start(task).is_none());
+
+    bench.now = due;
+    bench.commit(Expire);
+    assert!(bench.has_queued(task) && bench.start(task).is_some());
+    assert_eq!(bench.commit(wait(task, None, 999)), Ok(WaitState::Elapsed));
+}
+
+#[test]
+fn a_job_whose_signal_has_come_is_not_parked_and_an_abandoned_wait_gives_the_signal_back() {
+    let mut bench = Bench::new();
+    let task = bench.running().task();
+    bench.commit(wait(task, Some("paid"), 100)).unwrap();
+    let by = bench.settings.operator;
+    bench.commit(SendSignal { by, job: None, key: "one".into(), task, name: "paid".into(), value: json!(7) }).unwrap();
+    assert!(!bench.commit(park(task)));
+
+    let next = || Wait { key: "next".into(), ..wait(task, Some("paid"), 0) };
+    assert_eq!(bench.commit(wait(task, Some("paid"), 100)), Ok(WaitState::Signalled(json!(7))));
+    assert_eq!(bench.commit(next()), Ok(WaitState::Elapsed));
+    bench.commit(AbandonWait { task, key: "wait".into() });
+    assert_eq!(bench.commit(next()), Ok(WaitState::Signalled(json!(7))));
+}
+
+#[test]
+fn a_result_that_comes_after_the_deadline_is_compensated_and_cancelling_the_runner_skips_the_rest() {
+    let mut bench = Bench::new();
+    let job = bench.running();
+    let task = job.task();
+    for operation in ["bank.first", "bank.second", "bank.third"] {
+        let call = UndoCall { operation: operation.into(), input: json!({}), retry: None };
+        bench.commit(AddCompensation { task, key: operation.into(), call }).unwrap();
+    }
+    bench.now = job.row.deadline;
+    bench.finish(task, "too late");
+    assert!(bench.reported().is_none());
+
+    let runner = bench.reader.activities().unwrap()[0].task;
+    assert_eq!(bench.start(runner).unwrap().options.compensates, Some(task));
+    let (number, _) = bench.commit(NextCompensation(task)).unwrap();
+    bench.commit(EndCompensation { task, number, error: None });
+    bench.commit(Cancel { by: bench.settings.operator, task: runner }).unwrap();
+    let ended = json!(bench.reported().unwrap().compensations);
+    let outcomes =
+        [0, 1, 2].map(|place| format!("{} {}", ended[place]["operation"], ended[place]["outcome"]).replace('"', ""));
+    assert_eq!(outcomes, ["bank.third completed", "bank.second failed", "bank.first skipped"]);
+}
+
+#[test]
+fn pruning_keeps_of_a_sessions_conversation_only_what_follows_its_last_summary() {
+    let mut bench = Bench::new();
+    let mut options = TaskOptions::default();
+    options.mail.session = Some("ann".into());
+    let say = |bench: &mut Bench, words: &str| {
+        let task = bench.send_with("worker", words, options.clone()).unwrap();
+        let job = bench.start(task).unwrap();
+        let opening = OpenConversation { job: job.clone(), task: words.into(), interrupted: String::new() };
+        let messages = bench.commit(opening).unwrap().messages;
+        if words == "two" {
+            bench.commit(Compact { job, summary: Message::user("summary") });
+        }
+        bench.finish(task, "");
+        messages
+    };
+    for words in ["one", "two", "three"] {
+        say(&mut bench, words);
+    }
+    let everything = PruneTrees { after: TaskId::from_bytes([0; 16]), before: Timestamp::MAX, keep: Arc::default() };
+    assert_eq!(bench.commit(everything).0, 3);
+    assert_eq!(say(&mut bench, "four"), ["summary", "three", "four"].map(Message::user));
+    let ledger = rusqlite::Connection::open(bench.folder.path().join("ledger.db")).unwrap();
+    let first = ledger.query_row("SELECT min(place) FROM transcript", [], |row| row.get::<_, u32>(0));
+    assert_eq!(first, Ok(2));
 }

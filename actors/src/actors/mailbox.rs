@@ -9,11 +9,13 @@ use rhizo_ledger::{
     commands::{Cancel, Ending, FinishJob, ReportOf, SendMail, Sent, TaskRequest},
 };
 use rhizo_schemas::{Envelope, Error, Identity, SecretKey, TaskId, TaskReport, Verified};
+use tracing::Span;
 
 use super::supervision::{Cx, Role};
 use crate::{
     ports::ActorKind,
     runtime::{Env, MailboxMsg, Reply},
+    sync::lock,
 };
 
 /// Bounds how long the first of a batch waits for the last to be signed.
@@ -24,7 +26,7 @@ const MAX_RECIPIENTS: usize = 1024;
 
 /// Mail that is yet to be signed.
 enum Outgoing {
-    Request(Arc<TaskRequest>, Reply<TaskId>),
+    Request(Arc<TaskRequest>, Span, Reply<TaskId>),
     Ending(Arc<Job>, Box<Ending>, Reply<()>),
 }
 
@@ -59,7 +61,7 @@ impl Mailbox {
         let signed = cx.env.settings.presign(envelopes, &self.key);
         for (mail, presigned) in outgoing.into_iter().zip(signed) {
             match mail {
-                Outgoing::Request(request, reply) => self.send(cx, request, presigned, reply),
+                Outgoing::Request(request, span, reply) => self.send(cx, request, span, presigned, reply),
                 Outgoing::Ending(job, ending, reply) => {
                     let finishing = cx.env.commit(FinishJob { task: job.task(), ending: *ending, presigned });
                     cx.background(async { drop(reply.send(finishing.await)) });
@@ -71,7 +73,7 @@ impl Mailbox {
     /// The envelope that the ledger would make, unless something has changed that this actor cannot see.
     fn likely_envelope(&self, env: &Env, mail: &Outgoing) -> Option<Envelope> {
         match mail {
-            Outgoing::Request(request, _) if request.is_task() => {
+            Outgoing::Request(request, ..) if request.is_task() => {
                 let to = *self.recipients.get(request.to())?;
                 Some(request.envelope(&env.settings, &env.fleet().settings.limits, env.clock.now(), self.id, to))
             }
@@ -86,14 +88,25 @@ impl Mailbox {
         &self,
         cx: &mut Cx<MailboxMsg>,
         request: Arc<TaskRequest>,
+        span: Span,
         presigned: Option<Verified<Envelope>>,
         reply: Reply<TaskId>,
     ) {
         let known = self.recipients.get(request.to()).copied();
         let here = self.id.node;
         let me = cx.me.clone();
-        let sending =
-            cx.env.commit(SendMail { from: self.id, key: self.key.clone(), request: request.clone(), presigned });
+        let env = cx.env.clone();
+        let mail = SendMail { from: self.id, key: self.key.clone(), request: request.clone(), presigned };
+        // The span is listed before any actor hears of the task.
+        let sending = cx.env.commit_then(mail, move |sent| {
+            if let Ok(Sent { task, recipient: Some(recipient) }) = sent
+                && recipient.node == here
+                && !span.is_disabled()
+            {
+                lock(&env.callers_spans).insert(task, span);
+            }
+            sent
+        });
         cx.background(async move {
             let sent = sending.await.flatten();
             if let Ok(Sent { recipient: Some(found), .. }) = sent
@@ -127,7 +140,7 @@ impl Role for Mailbox {
 
     async fn handle(&mut self, cx: &mut Cx<MailboxMsg>, message: MailboxMsg) -> Result<(), Error> {
         match message {
-            MailboxMsg::Send(request, reply) => self.gather(cx, Outgoing::Request(request, reply)),
+            MailboxMsg::Send(request, span, reply) => self.gather(cx, Outgoing::Request(request, span, reply)),
             MailboxMsg::Wait(task, reply) => self.wait(cx, task, reply),
             MailboxMsg::Cancel(task, reply) => {
                 let cancelling = cx.env.commit(Cancel { by: self.id, task });

@@ -19,6 +19,7 @@ use crate::{
     ports::ActorKind,
     runtime::{Address, Child, Committed, MailboxMsg, NodeMsg, RouterMsg},
     session::workspace,
+    sync::lock,
 };
 
 /// Timers stand still while a laptop sleeps, so the alarm looks at the clock this often.
@@ -141,6 +142,7 @@ impl NodeActor {
                     }
                 }
                 Effect::JobEnded(job) => {
+                    lock(&cx.env.callers_spans).remove(&job.task);
                     if let Some(awake) = self.awake.get(&job.agent) {
                         let _ = awake.actor.cast(AgentMsg::Ended(job));
                     }

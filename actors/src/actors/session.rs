@@ -10,7 +10,7 @@ use rhizo_ledger::{
 use rhizo_schemas::{Error, Outcome, TaskId};
 use tokio::sync::oneshot;
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
-use tracing::{Instrument, Span};
+use tracing::Instrument;
 
 use super::{
     pass::PassActor,
@@ -25,9 +25,10 @@ use crate::{
     session::{
         GRACE, Session, SessionLinks, SessionMsg, hooks,
         processes::{self, ProcessesMsg},
+        runs_once,
+        spans::{self, TaskSpan},
         workspace,
     },
-    sync::lock,
 };
 
 /// A job whose start is committed.
@@ -98,13 +99,16 @@ impl Role for SessionActor {
             cx.stop();
             return Ok(());
         };
-        let shutdown_guard = if self.profile.template.runs_once() { Some(shutdown_guard) } else { None };
+        let shutdown_guard = if runs_once(&self.profile, &job) { Some(shutdown_guard) } else { None };
         let listed = TaskSpan::open(&cx.env, &job, &self.profile);
         let span = listed.span.clone();
         let session =
             Session::new(cx.env.clone(), self.profile.clone(), *job, cx.me.clone(), self.links.clone(), span.clone());
         let session = Arc::new(session);
         let running = async move {
+            let job = &session.job;
+            let line = job.row.keyed_session.or(job.options.compensates).unwrap_or(job.task());
+            let _turn = session.env.session_turns.take(line).await;
             run(&session).await;
             drop(shutdown_guard);
             session.calls.close();
@@ -172,29 +176,7 @@ async fn run(session: &Arc<Session>) {
 
 async fn execute(session: &Arc<Session>) -> Result<serde_json::Value, Error> {
     hooks::activate_method(session).await?;
-    executors::run(session).await
-}
-
-/// A session's tracing span, listed so that the sessions of its delegations can nest under it.
-struct TaskSpan {
-    env: Arc<Env>,
-    task: TaskId,
-    span: Span,
-}
-
-impl TaskSpan {
-    fn open(env: &Arc<Env>, job: &Job, profile: &Profile) -> Self {
-        let parent = job.parent().and_then(|parent| lock(&env.spans).get(&parent).cloned());
-        let task = job.task();
-        let span = tracing::info_span!(parent: parent.as_ref().and_then(Span::id), "task", agent = %profile.name, %task, root = %job.row.root);
-        tracing::info!(parent: &span, from = %job.from, resumed = job.row.started, "session started");
-        lock(&env.spans).insert(task, span.clone());
-        Self { env: env.clone(), task, span }
-    }
-}
-
-impl Drop for TaskSpan {
-    fn drop(&mut self) {
-        lock(&self.env.spans).remove(&self.task);
-    }
+    let result = executors::run(session).await;
+    spans::record_end(&session.span, &result);
+    result
 }

@@ -18,7 +18,8 @@ struct Namespace<'a> {
 
 type Aliases<'a> = BTreeMap<&'a String, &'a String>;
 
-pub(super) fn declarations<'a>(operations: impl IntoIterator<Item = &'a Operation>) -> String {
+/// `more_parameters` follows each operation's input.
+pub(super) fn declarations<'a>(operations: impl IntoIterator<Item = &'a Operation>, more_parameters: &str) -> String {
     let mut globals = Namespace::default();
     for operation in operations {
         let module = &operation.module;
@@ -30,23 +31,28 @@ pub(super) fn declarations<'a>(operations: impl IntoIterator<Item = &'a Operatio
     }
     let mut aliases = Aliases::new();
     let mut parts: Vec<String> = (globals.namespaces.iter())
-        .map(|(name, namespace)| format!("declare const {name}: {};\n", namespace.declare(&mut aliases)))
+        .map(|(name, namespace)| {
+            format!("declare const {name}: {};\n", namespace.declare(more_parameters, &mut aliases))
+        })
         .collect();
     parts.extend(aliases.into_iter().map(|(name, text)| format!("type {name} = {text};\n")));
     parts.join("\n")
 }
 
 impl<'a> Namespace<'a> {
-    fn declare(&self, aliases: &mut Aliases<'a>) -> String {
+    fn declare(&self, more_parameters: &str, aliases: &mut Aliases<'a>) -> String {
         let mut members: Vec<String> =
-            self.operations.iter().map(|(name, operation)| method(name, operation, aliases)).collect();
-        members
-            .extend(self.namespaces.iter().map(|(name, inner)| format!("{}: {}", key(name), inner.declare(aliases))));
+            self.operations.iter().map(|(name, operation)| method(name, operation, more_parameters, aliases)).collect();
+        members.extend(
+            self.namespaces
+                .iter()
+                .map(|(name, inner)| format!("{}: {}", key(name), inner.declare(more_parameters, aliases))),
+        );
         block(members)
     }
 }
 
-fn method<'a>(name: &str, operation: &'a Operation, aliases: &mut Aliases<'a>) -> String {
+fn method<'a>(name: &str, operation: &'a Operation, more_parameters: &str, aliases: &mut Aliases<'a>) -> String {
     let tool = &operation.tool;
     let mut type_of = |schema: &'a Schema| {
         schema.declared().map_or("any", |declared| {
@@ -63,7 +69,7 @@ fn method<'a>(name: &str, operation: &'a Operation, aliases: &mut Aliases<'a>) -
     let schema = tool.input.json();
     let needs_nothing = schema["type"] == "object" && schema["required"].as_array().is_none_or(Vec::is_empty);
     format!(
-        "{}{}(input{}: {input}): Promise<{output}>",
+        "{}{}(input{}: {input}{more_parameters}): Promise<{output}>",
         comment(&words),
         key(name),
         if needs_nothing { "?" } else { "" }

@@ -197,7 +197,7 @@ impl Catalog {
                 return Err(self.unknown(path));
             }
         }
-        match declarations(chosen) {
+        match declarations(chosen, "") {
             text if text.len() > max_bytes => Err(Error::new(
                 ErrorCode::ResultTooLarge,
                 format!(
@@ -209,14 +209,14 @@ impl Catalog {
         }
     }
 
-    /// The declarations of all its operations.
+    /// The declarations of all its operations, for a file that also declares `StepOptions`.
     pub fn declarations(&self) -> String {
-        declarations(self.granted())
+        declarations(self.granted(), ", step?: StepOptions")
     }
 
     /// The declarations of the operations that `chosen` picks.
     pub(crate) fn declarations_of(&self, chosen: impl Fn(&Operation) -> bool) -> String {
-        declarations(self.granted().filter(|operation| chosen(operation)))
+        declarations(self.granted().filter(|operation| chosen(operation)), "")
     }
 
     /// The paths that end at a name which JavaScript probes for, or lead through one.

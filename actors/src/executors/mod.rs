@@ -1,6 +1,7 @@
 //! What drives a session: a script, a Rust handler, a model or an outside agent.
 
 mod brief;
+mod compensations;
 mod handler;
 mod model;
 mod outside;
@@ -12,7 +13,10 @@ mod transcript;
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use futures_util::FutureExt;
-use rhizo_ledger::rules::{json::plain, outcome};
+use rhizo_ledger::{
+    Shutdown,
+    rules::{json::plain, outcome},
+};
 use rhizo_schemas::{Error, ErrorCode};
 use serde_json::{Value, json};
 
@@ -21,7 +25,7 @@ use crate::{
     fleet::Executor,
     ports::SessionSeen,
     schema::Schema,
-    session::{Session, hooks},
+    session::{Session, hooks, runs_once},
     sync::panic_message,
 };
 
@@ -30,20 +34,15 @@ pub(crate) async fn run(session: &Arc<Session>) -> Result<Value, Error> {
     let job = &session.job;
     let agent = &session.profile;
     let is_handler = matches!(agent.template.executor, Executor::Handler(_)) && !job.options.exec;
-    if job.row.started && !job.options.exec && agent.template.runs_once() {
-        let name = &agent.name;
-        let task = job.task();
-        let message = match is_handler {
-            true => format!("a crash cut off the handler of `{name}`; check what it did before sending the task again"),
-            false => format!(
-                "a stop or a crash cut off the run of `{name}`; check what it did, then go on with `rhizo run --continue {task}`"
-            ),
-        };
-        return Err(Error::new(ErrorCode::OutcomeUnknown, message));
+    if job.row.started && runs_once(agent, job) {
+        return Err(Error::new(ErrorCode::OutcomeUnknown, why_cut_off(session, is_handler)));
     }
     // The job can end before word of that reaches its session.
     if !session.env.writer.signals.is_running(job.task()) {
         return Err(outcome::task_has_ended());
+    }
+    if let Some(task) = job.options.compensates {
+        return Box::pin(compensations::run(session, task)).await;
     }
     let mut running = checked(session.clone()).boxed();
     if let Some(probe) = &session.env.ports.probe {
@@ -56,6 +55,7 @@ pub(crate) async fn run(session: &Arc<Session>) -> Result<Value, Error> {
             note,
             agent: agent.name.to_string(),
             from: job.from.clone(),
+            session: job.options.session.clone(),
             input: job.input.clone(),
         };
         running = probe.session(seen, running);
@@ -67,6 +67,25 @@ pub(crate) async fn run(session: &Arc<Session>) -> Result<Value, Error> {
         Err(Error::failed(format!("the handler of `{}` panicked: {}", agent.name, panic_message(&*panic))))
     };
     AssertUnwindSafe(running).catch_unwind().await.unwrap_or_else(panicked)
+}
+
+/// Why a handler or an outside agent that cannot start again has no result.
+fn why_cut_off(session: &Session, is_handler: bool) -> String {
+    let name = &session.profile.name;
+    let task = session.job.task();
+    let check = "check what it did before sending the task again";
+    match session.job.shutdown {
+        _ if !is_handler => format!(
+            "a stop or a crash cut off the run of `{name}`; check what it did, then go on with `rhizo run --continue {task}`"
+        ),
+        None => format!("a crash cut off the handler of `{name}`; {check}"),
+        Some(Shutdown::AtWork) => {
+            format!("the mesh was shut down, and the handler of `{name}` outlasted the grace; {check}")
+        }
+        Some(Shutdown::WhileWaiting) => format!(
+            "the mesh was shut down while the handler of `{name}` was waiting; only a `replay_safe()` handler goes on at the next start"
+        ),
+    }
 }
 
 /// Holds a task to what its sender asked for.

@@ -107,7 +107,7 @@ impl CallContext {
         &self.operation
     }
 
-    /// A key that is the same for this call across restarts, and different for every other. Pass it to outside services.
+    /// A key that is the same for this call across restarts, and for each try of a [step](crate::Step). Pass it to outside services.
     pub fn idempotency_key(&self) -> String {
         self.approval_id().to_string()
     }
@@ -257,8 +257,7 @@ impl CallContext {
     }
 
     pub(crate) fn approval_id(&self) -> ApprovalId {
-        let digest = Digest::of(&[self.task().as_bytes(), self.key.as_bytes()]);
-        ApprovalId::from_bytes(std::array::from_fn(|index| digest.as_bytes()[index]))
+        call_id(self.task(), &self.key)
     }
 
     fn module(&self) -> &str {
@@ -269,6 +268,12 @@ impl CallContext {
     fn own_key(&self, key: &str) -> String {
         format!("{} {key}", self.module())
     }
+}
+
+/// The id of a task's call with this key. It is the call's idempotency key, and the id of any approval for it.
+pub(super) fn call_id(task: TaskId, key: &str) -> ApprovalId {
+    let digest = Digest::of(&[task.as_bytes(), key.as_bytes()]);
+    ApprovalId::from_bytes(std::array::from_fn(|index| digest.as_bytes()[index]))
 }
 
 impl fmt::Debug for CallContext {

@@ -1,6 +1,6 @@
 //! What a Rust handler can do.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use rhizo_ledger::{Job, rules::json};
@@ -8,7 +8,9 @@ use rhizo_schemas::{Error, ErrorCode, TaskId, Timestamp};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Delegation, Recipient, Sender, Task, TypeMap};
+use super::{
+    Closure, Delegation, Recipient, Sender, SessionState, Step, StepOptions, Task, TypeMap, delegation::millis,
+};
 use crate::ports::Leased;
 
 /// The run of a handler, as its [`Context`] sees it.
@@ -19,8 +21,26 @@ pub(crate) trait HandlerHost: Send + Sync {
     fn workspace(&self) -> Option<&Leased>;
     fn fleet_state(&self) -> &TypeMap;
     async fn cancelled(&self);
-    /// Makes a call. `key` is the idempotency key that the handler has chosen for it.
-    async fn call(self: Arc<Self>, key: Option<String>, operation: &str, input: Value) -> Result<Value, Error>;
+    async fn call(self: Arc<Self>, naming: Naming, operation: &str, input: Value) -> Result<Value, Error>;
+    async fn sleep(&self, step: Option<String>, span: Duration) -> Result<(), Error>;
+    async fn draw(&self, draw: Draw) -> Result<Value, Error>;
+    async fn run<'a>(&'a self, step: StepOptions, closure: Box<Closure<'a>>) -> Result<Value, Error>;
+}
+
+/// What identifies a handler's call after a restart.
+pub(crate) enum Naming {
+    /// Its operation and its input.
+    ByRequest,
+    /// Those too, and the pipeline gets this idempotency key.
+    Key(String),
+    Step(StepOptions),
+}
+
+/// A number that a replay must be given again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Draw {
+    Now,
+    Random,
 }
 
 /// A handler's view of its task, and its way to tools and other agents. Its agent's grants apply.
@@ -35,7 +55,7 @@ pub(crate) trait HandlerHost: Send + Sync {
 /// });
 /// ```
 #[derive(Clone)]
-pub struct Context(Arc<dyn HandlerHost>);
+pub struct Context(pub(super) Arc<dyn HandlerHost>);
 
 impl Context {
     pub(crate) fn new(host: Arc<dyn HandlerHost>) -> Self {
@@ -94,18 +114,97 @@ impl Context {
 
     /// Sends a note, which gets no reply.
     pub async fn send(&self, to: &str, text: &str) -> Result<(), Error> {
-        self.call_keyed(None, "mesh.send", json!({ "to": to, "text": text })).await.map(drop)
+        self.call_named(Naming::ByRequest, "mesh.send", json!({ "to": to, "text": text })).await.map(drop)
     }
 
     /// Calls an operation, such as `files.read` or one of the fleet's tools.
     pub async fn call<T: DeserializeOwned>(&self, operation: &str, input: impl Serialize) -> Result<T, Error> {
-        let input = json::to_value(&input, ErrorCode::InvalidInput)?;
-        json::from_value(self.call_keyed(None, operation, input).await?, ErrorCode::InvalidOutput, "the call's result")
+        self.call_typed(Naming::ByRequest, operation, &input).await
     }
 
-    pub(super) async fn call_keyed(&self, key: Option<String>, operation: &str, input: Value) -> Result<Value, Error> {
-        self.0.clone().call(key, operation, input).await
+    pub(super) fn call_typed<T: DeserializeOwned, I: Serialize>(
+        &self,
+        naming: Naming,
+        operation: &str,
+        input: &I,
+    ) -> impl Future<Output = Result<T, Error>> {
+        let input = json::to_value(input, ErrorCode::InvalidInput);
+        async move {
+            let result = self.call_named(naming, operation, input?).await?;
+            json::from_value(result, ErrorCode::InvalidOutput, "the call's result")
+        }
     }
+
+    pub(super) async fn call_named(&self, naming: Naming, operation: &str, input: Value) -> Result<Value, Error> {
+        self.0.clone().call(naming, operation, input).await
+    }
+}
+
+/// Work that lasts. Label the handler [`replay_safe`](crate::Agent::replay_safe), so that it goes on after a restart.
+impl Context {
+    /// Begins a [`Step`], whose name must be its own within the task.
+    pub fn step(&self, name: impl Into<String>) -> Step {
+        Step::new(self.clone(), name.into())
+    }
+
+    /// Sleeps without holding a slot. The sleep ends on time, whatever crashes meanwhile.
+    ///
+    /// One that is longer than the fleet's `timeout` fails at once, with `InvalidInput`.
+    pub async fn sleep(&self, span: Duration) -> Result<(), Error> {
+        self.0.sleep(None, span).await
+    }
+
+    /// Waits, without holding a slot, for the next [signal](Task::signal) of this name. One that came earlier was kept.
+    ///
+    /// Dropping the future takes no signal, so it can lose a `select!`.
+    pub async fn receive<T: DeserializeOwned>(&self, name: &str) -> Result<T, Error> {
+        signal_value(name, self.call("mesh.receive", json!({ "name": name })).await?)
+    }
+
+    /// [Receives](Self::receive) a signal, or gives `None` once the timeout has passed.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # async fn example(cx: rhizo::Context) -> Result<(), rhizo::Error> {
+    /// match cx.receive_within::<String>("parcel", Duration::from_secs(3600)).await? {
+    ///     Some(place) => println!("the parcel is in {place}"),
+    ///     None => println!("no news for an hour"),
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn receive_within<T: DeserializeOwned>(&self, name: &str, timeout: Duration) -> Result<Option<T>, Error> {
+        match self.call("mesh.receive", json!({ "name": name, "timeout_ms": millis(timeout) })).await {
+            Err(error) if error.code == ErrorCode::DeadlineExceeded => Ok(None),
+            received => signal_value(name, received?).map(Some),
+        }
+    }
+
+    /// Registers a call to make if the task fails, is cancelled or runs out of time. The last to be registered runs first.
+    ///
+    /// Register it before the work that it undoes, since the task can end while that work is under way.
+    pub async fn compensate(&self, operation: &str, input: impl Serialize) -> Result<(), Error> {
+        let input = json::to_value(&input, ErrorCode::InvalidInput)?;
+        self.call::<Value>("mesh.compensate", json!({ "operation": operation, "input": input })).await.map(drop)
+    }
+
+    /// The state of the task's [keyed session](Delegation::session).
+    pub fn session(&self) -> SessionState<'_> {
+        SessionState(self)
+    }
+
+    /// The time. A replay is told the time that its first run was.
+    pub async fn now(&self) -> Result<Timestamp, Error> {
+        json::from_value(self.0.draw(Draw::Now).await?, ErrorCode::ReplayDiverged, "the recorded time")
+    }
+
+    /// A random number. A replay is given the number that its first run was, and in a simulation it follows the seed.
+    pub async fn random(&self) -> Result<u64, Error> {
+        json::from_value(self.0.draw(Draw::Random).await?, ErrorCode::ReplayDiverged, "the recorded number")
+    }
+}
+
+fn signal_value<T: DeserializeOwned>(name: &str, mut received: Value) -> Result<T, Error> {
+    json::from_value(received["value"].take(), ErrorCode::InvalidInput, &format!("the signal `{name}`"))
 }
 
 impl fmt::Debug for Context {

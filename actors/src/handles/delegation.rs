@@ -3,15 +3,14 @@
 use std::{fmt, marker::PhantomData, time::Duration};
 
 use futures_util::future::BoxFuture;
-use rhizo_ledger::rules::json;
+use rhizo_ledger::rules::{admission::check_name, json};
 use rhizo_schemas::{Error, ErrorCode, Options, TaskId, TaskOptions, fleet::Dollars};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Context, Sender, Task, task::typed};
+use super::{Context, Naming, Sender, StepOptions, Task, task::typed};
 use crate::schema::Schema;
 
-const MAX_KEY_BYTES: usize = 256;
 const MAX_SCHEMA_BYTES: u64 = 64 * 1024;
 
 /// A task that is yet to be sent. Awaiting it sends it and gives its result, which is an `O`.
@@ -29,6 +28,7 @@ pub struct Delegation<O = Value> {
     to: String,
     input: Result<Value, Error>,
     options: TaskOptions,
+    step: Option<StepOptions>,
     output: PhantomData<fn() -> O>,
 }
 
@@ -38,7 +38,18 @@ impl<O> Delegation<O> {
     }
 
     pub(crate) fn with_options(sender: Sender, to: String, input: &impl Serialize, options: TaskOptions) -> Self {
-        Self { sender, to, input: json::to_value(input, ErrorCode::InvalidInput), options, output: PhantomData }
+        Self {
+            sender,
+            to,
+            input: json::to_value(input, ErrorCode::InvalidInput),
+            options,
+            step: None,
+            output: PhantomData,
+        }
+    }
+
+    pub(super) fn in_step(self, step: StepOptions) -> Self {
+        Self { step: Some(step), ..self }
     }
 
     /// Makes the task idempotent: the same key again joins that task, or gets its stored result.
@@ -49,7 +60,16 @@ impl<O> Delegation<O> {
         self
     }
 
-    /// Sets the task's deadline, within the fleet's `timeout` and the deadline of the task that sends it.
+    /// Puts the task into the keyed session of this key, such as a customer's id.
+    ///
+    /// The tasks that one sender gives one agent under one key run one at a time, in order, also while they wait. They
+    /// share [state](crate::SessionState), and for a model they are one conversation.
+    pub fn session(mut self, key: impl Into<String>) -> Self {
+        self.options.mail.session = Some(key.into());
+        self
+    }
+
+    /// Sets the task's deadline, within that of the task that sends it. More than the fleet's `timeout` is refused.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.options.timeout = Some(timeout);
         self
@@ -105,7 +125,7 @@ impl<O> Delegation<O> {
         let id = match &self.sender {
             Sender::Operator(node) => node.send(self.to, self.input?, self.options).await?,
             Sender::Handler(context) => {
-                let started = call(context, "mesh.start", self.to, self.input?, self.options).await?;
+                let started = call(context, "mesh.start", self.to, self.input?, self.options, self.step).await?;
                 json::plain(&started["task"]).parse()?
             }
         };
@@ -116,7 +136,7 @@ impl<O> Delegation<O> {
     pub async fn result<T: DeserializeOwned>(self) -> Result<T, Error> {
         let Sender::Handler(context) = &self.sender else { return self.start().await?.result().await };
         check_options(&self.options)?;
-        typed(call(context, "mesh.delegate", self.to, self.input?, self.options).await?)
+        typed(call(context, "mesh.delegate", self.to, self.input?, self.options, self.step).await?)
     }
 }
 
@@ -142,13 +162,14 @@ async fn call(
     to: String,
     input: Value,
     options: TaskOptions,
+    step: Option<StepOptions>,
 ) -> Result<Value, Error> {
     let TaskOptions { key, timeout, never_asks, mail } = options;
     if never_asks || mail.method.is_some() {
         let message = "only the operator can choose a task's method, or have it never ask";
         return Err(Error::new(ErrorCode::Denied, message).ran(false));
     }
-    let timeout_ms = timeout.map(|timeout| u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX));
+    let timeout_ms = timeout.map(millis);
     let mut asked = json!({ "to": to, "input": null, "timeout_ms": timeout_ms });
     asked["input"] = input;
     if let Some(earlier) = mail.continues {
@@ -166,15 +187,40 @@ async fn call(
     if let Some(task) = mail.workspace {
         asked["workspace"] = json!(task);
     }
-    context.call_keyed(key.map(|key| format!("id:{key}")), operation, asked).await
+    if let Some(session) = mail.session {
+        asked["session"] = session.into();
+    }
+    let naming = match (step, key) {
+        (None, None) => Naming::ByRequest,
+        (None, Some(key)) => Naming::Key(format!("id:{key}")),
+        (Some(step), None) => Naming::Step(step),
+        (Some(_), Some(_)) => {
+            return Err(
+                Error::new(ErrorCode::InvalidInput, "a step's name is its key, so it takes no other").ran(false)
+            );
+        }
+    };
+    context.call_named(naming, operation, asked).await
+}
+
+pub(super) fn millis(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// Refuses what the recipient would, before anything is sent.
 pub(crate) fn check_options(options: &TaskOptions) -> Result<(), Error> {
     let invalid = |problem: &str| Err(Error::new(ErrorCode::InvalidInput, problem).ran(false));
-    let Options { interrupt, continues, schema, .. } = &options.mail;
-    if options.key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
-        return invalid("an idempotency key must be 1 to 256 bytes long");
+    let Options { interrupt, continues, schema, session, .. } = &options.mail;
+    if let Some(key) = &options.key {
+        check_name("an idempotency key", key)?;
+    }
+    if let Some(key) = session {
+        check_name("a session's key", key)?;
+        if continues.is_some() {
+            return invalid(
+                "a task in a `session` goes on with that session's conversation, so it takes no `continue`",
+            );
+        }
     }
     if options.timeout.is_some_and(|timeout| timeout < Duration::from_millis(1)) {
         return invalid("a timeout must be at least a millisecond");

@@ -6,7 +6,10 @@ mod call;
 mod call_record;
 mod context;
 mod delegation;
+mod session_state;
+mod signal;
 mod state;
+mod step;
 mod task;
 
 pub use self::{
@@ -16,14 +19,18 @@ pub use self::{
     call_record::CallRecord,
     context::Context,
     delegation::Delegation,
+    session_state::SessionState,
+    signal::Signal,
+    step::Step,
     task::Task,
 };
 pub(crate) use self::{
     assignment::AssignmentHost,
     call::CallHost,
-    context::HandlerHost,
+    context::{Draw, HandlerHost, Naming},
     delegation::check_options,
     state::TypeMap,
+    step::{Closure, StepOptions},
     task::{Operator, Sender},
 };
 

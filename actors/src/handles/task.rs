@@ -5,10 +5,10 @@ use std::{fmt, sync::Arc};
 use async_trait::async_trait;
 use rhizo_ledger::rules::{json, outcome};
 use rhizo_schemas::{Error, ErrorCode, TaskId, TaskOptions, TaskReport};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::Context;
+use super::{Context, Naming, Signal};
 
 /// A node, as the operator's tasks see it.
 #[async_trait]
@@ -16,6 +16,7 @@ pub(crate) trait Operator: Send + Sync {
     async fn send(&self, to: String, input: Value, options: TaskOptions) -> Result<TaskId, Error>;
     async fn wait(&self, task: TaskId) -> Result<TaskReport, Error>;
     async fn cancel(&self, task: TaskId) -> Result<(), Error>;
+    async fn signal(&self, task: TaskId, name: String, value: Value, key: Option<String>) -> Result<(), Error>;
 }
 
 /// Who sends a task. A handler goes through the `mesh` module, and so under its agent's grants.
@@ -78,14 +79,20 @@ impl Task {
         match &self.sender {
             Sender::Operator(node) => node.cancel(self.id).await,
             Sender::Handler(context) => {
-                context.call_keyed(None, "mesh.cancel", json!({ "task": self.id })).await.map(drop)
+                context.call_named(Naming::ByRequest, "mesh.cancel", json!({ "task": self.id })).await.map(drop)
             }
         }
     }
 
+    /// Prepares a named value for the task, which takes it with [`Context::receive`] or `mesh.receive`.
+    pub fn signal(&self, name: impl Into<String>, value: impl Serialize) -> Signal {
+        let value = json::to_value(&value, ErrorCode::InvalidInput);
+        Signal { sender: self.sender.clone(), task: self.id, name: name.into(), value, key: None }
+    }
+
     /// Who has replied to a handler, and the report.
     async fn reply(&self, context: &Context) -> Result<(String, TaskReport), Error> {
-        let reply = context.call_keyed(None, "mesh.wait", json!({ "task": self.id })).await?;
+        let reply = context.call_named(Naming::ByRequest, "mesh.wait", json!({ "task": self.id })).await?;
         let from = json::plain(&reply["from"]);
         Ok((from, json::from_value(reply, ErrorCode::InvalidOutput, "the report")?))
     }

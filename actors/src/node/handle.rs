@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use rhizo_ledger::{
     Denial, Reader,
     commands::{
-        AcceptRollback, Attend, ChargeInterrupted, DescribeNode, EnrolNode, FindAgent, GreetNode, InDoubt, IssueTicket,
-        Member, MembersFor, Occasion, Pause, Presence, PruneLeftovers, PruneMail, PruneTrees, Reconfigure, Recover,
-        RefuseNode, RemoveAgent, ReportOf, Resume, RevokeNode, RosterAfter, SetRoster, Spawn, Steer, Steered,
-        TakeDenials, TakeRoster,
+        AcceptRollback, Attend, ChargeInterrupted, DeleteSession, DescribeNode, EnrolNode, FindAgent, GreetNode,
+        InDoubt, IssueTicket, Member, MembersFor, NoteShutdown, Occasion, Pause, Presence, PruneLeftovers, PruneMail,
+        PruneTrees, Reconfigure, Recover, RefuseNode, RemoveAgent, ReportOf, Resume, RevokeNode, RosterAfter,
+        SetRoster, Spawn, Steer, Steered, TakeDenials, TakeRoster,
     },
 };
 use rhizo_schemas::{
@@ -19,7 +19,7 @@ use rhizo_schemas::{
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Deltas, Events, NodeConfig, config::all_modules, operator::OperatorMail};
+use super::{Deltas, Events, NodeConfig, TaskText, config::all_modules, operator::OperatorMail};
 use crate::{
     actors::{NodeActor, refuse_frame, spawn_root},
     catalog::Catalog,
@@ -93,9 +93,11 @@ impl Node {
     /// The error is that of a node which had already stopped by itself.
     pub async fn stop(&self, grace: Duration) -> Result<(), Error> {
         let env = &self.env;
+        env.grace_ends.get_or_init(|| env.clock.now() + grace);
         env.draining.cancel();
         env.shutdown_guards.close();
         let _ = tokio::time::timeout(grace, env.shutdown_guards.wait()).await;
+        env.submit(NoteShutdown(env.writer.signals.running()));
         let flushed = env.commit(ChargeInterrupted).await;
         self.kill();
         env.library.close(GRACE).await;
@@ -205,6 +207,17 @@ impl Node {
     /// Follows what models write from now on.
     pub fn deltas(&self) -> Deltas {
         Deltas::new(self.env.clone())
+    }
+
+    /// Follows the text of any task that this node has sent.
+    pub fn text(&self, task: TaskId) -> TaskText {
+        let node = self.clone();
+        TaskText::new(&self.env, task, Box::pin(async move { node.outcome(task).await }))
+    }
+
+    /// Deletes the keyed session with this id, unless it has an open task.
+    pub async fn delete_session(&self, id: TaskId) -> Result<(), Error> {
+        self.env.commit(DeleteSession(id)).await?
     }
 
     /// Forgets each tree, but those to `keep`, that has been finished for this long. Returns how many tasks that was.

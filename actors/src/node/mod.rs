@@ -5,5 +5,6 @@ mod deltas;
 mod events;
 mod handle;
 mod operator;
+mod text;
 
-pub use self::{config::NodeConfig, deltas::Deltas, events::Events, handle::Node};
+pub use self::{config::NodeConfig, deltas::Deltas, events::Events, handle::Node, text::TaskText};

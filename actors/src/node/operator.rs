@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rhizo_ledger::commands::{Resume, Sender, TaskRequest};
+use rhizo_ledger::commands::{Resume, SendSignal, Sender, TaskRequest};
 use rhizo_schemas::{Error, ErrorCode, Kind, MailId, TaskId, TaskOptions, TaskReport};
 use serde_json::Value;
+use tracing::Span;
 
 use crate::{
     handles::Operator,
@@ -27,7 +28,7 @@ impl OperatorMail {
             env.fleet().check_input(&to, input)?;
         }
         let request = Arc::new(TaskRequest::new(Sender::Operator(env.id(MailId::new)), kind, to, input, options));
-        env.operator_mailbox.ask(env, |reply| MailboxMsg::Send(request.clone(), reply)).await
+        env.operator_mailbox.ask(env, |reply| MailboxMsg::Send(request.clone(), Span::current(), reply)).await
     }
 }
 
@@ -51,5 +52,11 @@ impl Operator for OperatorMail {
 
     async fn cancel(&self, task: TaskId) -> Result<(), Error> {
         self.0.operator_mailbox.ask(&self.0, |reply| MailboxMsg::Cancel(task, reply)).await
+    }
+
+    async fn signal(&self, task: TaskId, name: String, value: Value, key: Option<String>) -> Result<(), Error> {
+        let env = &self.0;
+        let key = key.map_or_else(|| format!("any:{}", env.id(MailId::new)), |key| format!("id:{key}"));
+        env.commit(SendSignal { by: env.settings.operator, job: None, key, task, name, value }).await?
     }
 }

@@ -91,7 +91,8 @@ impl Start {
     /// Counts the changes in how a script behaves.
     ///
     /// In edition 0 a pass ends with its last statement, and has no `URL`, `crypto` or `Intl`.
-    pub const EDITION: u32 = 1;
+    /// Before edition 2, a call ignores what follows its input.
+    pub const EDITION: u32 = 2;
 }
 
 /// What a step did.
@@ -114,6 +115,8 @@ pub enum Output {
         operation: String,
         /// JSON text.
         input: String,
+        /// The name and the retry policy of its step, as JSON text.
+        step: Option<String>,
     },
     /// It set the timer with this id.
     SetTimer(u32, Duration),

@@ -35,8 +35,43 @@ pub trait Probe: Send + Sync {
         running
     }
 
+    /// Is told of each stage of a durable wait.
+    fn wait(&self, _wait: WaitSeen) {}
+
+    /// Whether a session that only waits should be parked at once, as it is on a crowded node.
+    fn evicts(&self) -> bool {
+        false
+    }
+
+    /// A task's session has been parked. The task starts again once one of its waits has ended.
+    fn parked(&self, _task: TaskId) {}
+
     /// Is told of an extension's run before its commit, and again once that is acknowledged.
     fn extension(&self, run: &ExtensionSeen, is_committed: bool);
+}
+
+/// A sleep, a backoff or a wait for a signal.
+#[derive(Clone, Debug)]
+pub struct WaitSeen {
+    /// The task that waits.
+    pub task: TaskId,
+    /// Names the wait within its task.
+    pub key: String,
+    /// How long the wait may take.
+    pub delay: Option<std::time::Duration>,
+    /// How far the wait has come.
+    pub stage: WaitStage,
+}
+
+/// How far a durable wait has come. A restart takes it through the stages again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitStage {
+    /// It is on its way to the ledger.
+    Asked,
+    /// The ledger has it as open.
+    Committed,
+    /// Its time has passed.
+    Elapsed,
 }
 
 /// What one run of an extension was given, and what it asked for.
@@ -88,6 +123,8 @@ pub struct SessionSeen {
     pub agent: String,
     /// Who it is told sent it.
     pub from: String,
+    /// The key of its keyed session.
+    pub session: Option<String>,
     /// Its input.
     pub input: Value,
 }
@@ -101,6 +138,10 @@ pub struct HandlerCall {
     pub operation: String,
     /// With what.
     pub input: Value,
+    /// Whether the call is a named step.
+    pub is_step: bool,
+    /// Whether a resumed handler may have other effects before it repeats this call.
+    pub is_movable: bool,
 }
 
 /// What a tool is given.
@@ -126,4 +167,8 @@ pub struct CallSeen {
     pub replay_safe: bool,
     /// Whether it needs a person.
     pub confirm: bool,
+    /// The name of the step that the call is a try of.
+    pub step: Option<String>,
+    /// The task whose work the call undoes.
+    pub compensates: Option<TaskId>,
 }

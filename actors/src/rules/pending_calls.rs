@@ -32,12 +32,16 @@ pub(crate) struct PendingCalls<O> {
     max_call_bytes: u64,
     /// Each open call's operation and input.
     calls: BTreeMap<u32, (String, String)>,
+    /// The options of those among them that are steps.
+    steps: BTreeMap<u32, String>,
     calls_made: u32,
     call_bytes: usize,
     timers: BTreeMap<u32, Timestamp>,
     timers_by_time: BTreeSet<(Timestamp, u32)>,
     /// The time at which the timers were last looked at.
     now: Timestamp,
+    /// Whether the timers have been moved since the last step, so that a replay would move them again.
+    pub(crate) were_timers_moved: bool,
     pub(crate) observer: O,
     end: Option<ScriptEnd>,
 }
@@ -48,11 +52,13 @@ impl<O: Observer> PendingCalls<O> {
             max_calls,
             max_call_bytes,
             calls: BTreeMap::new(),
+            steps: BTreeMap::new(),
             calls_made: 0,
             call_bytes: 0,
             timers: BTreeMap::new(),
             timers_by_time: BTreeSet::new(),
             now: Timestamp::default(),
+            were_timers_moved: false,
             observer,
             end: None,
         }
@@ -61,13 +67,18 @@ impl<O: Observer> PendingCalls<O> {
     /// Takes in what the script was told in one step, and what it did then.
     pub(crate) fn take_step(&mut self, step: &Step, denied: &[u32], outputs: Vec<Output>) {
         self.set_time(step.now);
+        self.were_timers_moved = false;
         self.take_inputs(&step.inputs, denied);
         for output in outputs {
             match output {
                 Output::Log(line) => self.observer.logged(line),
                 Output::LogsCut => self.observer.logs_cut(),
                 _ if self.end.is_some() => {}
-                Output::Call { id, operation, input } => {
+                Output::Call { id, operation, input, step } => {
+                    if let Some(step) = step {
+                        self.call_bytes += step.len();
+                        self.steps.insert(id, step);
+                    }
                     self.end = self.open_call(id, operation, input).err().map(ScriptEnd::Stopped);
                 }
                 Output::SetTimer(id, delay) => {
@@ -104,6 +115,7 @@ impl<O: Observer> PendingCalls<O> {
                 Input::Reject(id, error) => (id, Some(error)),
             };
             self.call_bytes -= self.calls.remove(id).map_or(0, |(operation, input)| operation.len() + input.len());
+            self.call_bytes -= self.steps.remove(id).map_or(0, |step| step.len());
             self.observer.settled(*id, error, if denied.contains(id) { CallVerdict::Deny } else { CallVerdict::Allow });
         }
     }
@@ -131,6 +143,7 @@ impl<O: Observer> PendingCalls<O> {
     /// Where the clock has been set back, the timers go back with it, so that none waits for the time between.
     pub(crate) fn set_time(&mut self, now: Timestamp) {
         if now < self.now {
+            self.were_timers_moved = true;
             for due in self.timers.values_mut() {
                 *due = now + due.since(self.now);
             }
@@ -152,6 +165,11 @@ impl<O: Observer> PendingCalls<O> {
 
     pub(crate) fn call(&self, id: u32) -> Option<(&str, &str)> {
         self.calls.get(&id).map(|(operation, input)| (operation.as_str(), input.as_str()))
+    }
+
+    /// The options of an open call that is a step, as JSON text.
+    pub(crate) fn step(&self, id: u32) -> Option<&str> {
+        self.steps.get(&id).map(String::as_str)
     }
 
     /// The number, operation and input of each open call, from the one numbered `first`.

@@ -1,6 +1,12 @@
 //! What a model is writing, as its observers get it.
 
 use rhizo_schemas::TaskId;
+use tokio::sync::watch;
+
+use super::registry::Entry;
+
+/// What a task's model has written since its session began, without its reasoning.
+pub(crate) type TextSoFar = Entry<TaskId, watch::Sender<Vec<DeltaKind>>>;
 
 /// A piece of a response that a model is writing. It is never stored: the transcript gets the whole response.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicUsize},
 };
 
 use futures_util::future::Either;
@@ -11,11 +11,12 @@ use rhizo_ledger::{
     commands::{CheckDecision, Decide, Log},
 };
 use rhizo_schemas::{ApprovalId, Decision, Error, ErrorCode, EventKind, Frame, NodeId, TaskId, Timestamp, text::clip};
-use tokio::sync::{broadcast, oneshot};
+use tokio::sync::{broadcast, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    ActiveFleet, Address, Delta, MailboxMsg, NodeMsg, Providers, RouterMsg, SteadyClock, Writer, script_memory::Pool,
+    ActiveFleet, Address, Delta, DeltaKind, MailboxMsg, NodeMsg, Providers, Registry, RouterMsg, SteadyClock, Turns,
+    Writer, script_memory::Pool,
 };
 use crate::{
     catalog::{Library, Snapshot, Warn},
@@ -58,15 +59,25 @@ pub(crate) struct Env {
     pub(crate) script_memory: Arc<Pool>,
     /// The channel for what models write, made for its first observer.
     pub(crate) deltas: OnceLock<broadcast::Sender<Delta>>,
+    /// What each running task's model has written.
+    pub(crate) texts: Registry<TaskId, watch::Sender<Vec<DeltaKind>>>,
+    /// The sessions of one task or one keyed session take turns, so that none begins while the calls of the last wind down.
+    pub(crate) session_turns: Turns<TaskId>,
+    /// How many sessions only wait, and are yet to be parked.
+    pub(crate) idle_sessions: AtomicUsize,
     /// Each extension has one run at a time, so that none sees half of another's changes.
     pub(crate) extension_turns: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
     /// Decisions take turns, so that nobody denies a request while its rule is being saved.
     deciding: tokio::sync::Mutex<()>,
     /// The span of each running session, for its children to follow.
     pub(crate) spans: Mutex<BTreeMap<TaskId, tracing::Span>>,
+    /// The span in which each root was sent, until its session begins.
+    pub(crate) callers_spans: Mutex<BTreeMap<TaskId, tracing::Span>>,
 
     /// Cancelled at shutdown: nothing new starts.
     pub(crate) draining: CancellationToken,
+    /// When a shutdown stops waiting.
+    pub(crate) grace_ends: OnceLock<Timestamp>,
     /// Held by running work that cannot be started again. A shutdown waits for these.
     pub(crate) shutdown_guards: TaskTracker,
     pub(crate) halted: CancellationToken,
@@ -97,9 +108,14 @@ impl Env {
             providers: Providers::default(),
             script_memory: Arc::default(),
             deltas: OnceLock::new(),
+            texts: Registry::default(),
+            session_turns: Turns::default(),
+            idle_sessions: AtomicUsize::new(0),
             extension_turns: Mutex::default(),
             deciding: tokio::sync::Mutex::default(),
             spans: Mutex::default(),
+            callers_spans: Mutex::default(),
+            grace_ends: OnceLock::new(),
             draining: CancellationToken::new(),
             shutdown_guards: TaskTracker::new(),
             halted: CancellationToken::new(),

@@ -40,7 +40,8 @@ pub(crate) enum Child {
 }
 
 pub(crate) enum MailboxMsg {
-    Send(Arc<TaskRequest>, Reply<TaskId>),
+    /// Sends a task or note. The session of a root nests under this span of its caller's.
+    Send(Arc<TaskRequest>, tracing::Span, Reply<TaskId>),
     Wait(TaskId, Reply<TaskReport>),
     Cancel(TaskId, Reply<()>),
     /// Ends a job of this agent's, and replies to its sender.

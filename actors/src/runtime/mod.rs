@@ -8,6 +8,7 @@ mod env;
 mod messages;
 mod providers;
 mod queue;
+mod registry;
 pub(crate) mod script_memory;
 mod signals;
 mod slot;
@@ -18,9 +19,11 @@ pub(crate) use self::{
     active_fleet::ActiveFleet,
     address::{Address, Reply, kill_children},
     clock::SteadyClock,
+    delta::TextSoFar,
     env::{Env, Ports},
     messages::{Child, Committed, MailboxMsg, NodeMsg, RouterMsg},
     providers::{Meter, Providers},
+    registry::{Registry, Turn, Turns},
     slot::Slot,
     start_gate::{StartGate, StartPermit},
     writer::{Flush, Writer},

@@ -9,6 +9,7 @@ use rhizo_ledger::Effect;
 use rhizo_schemas::{ApprovalId, PublicKey, TaskId};
 use tokio::sync::{Notify, oneshot};
 
+use super::Registry;
 use crate::sync::lock;
 
 /// Only the writer changes these, and only by the effects of a commit.
@@ -25,6 +26,8 @@ pub(crate) struct Signals {
     /// A peer may have to be asked to help this node catch up.
     pub(crate) peers_to_ask: Notify,
     pub(crate) alarms_changed: Notify,
+    /// A durable wait of a task may have ended.
+    pub(crate) waits_changed: Registry<TaskId, Notify>,
 }
 
 #[derive(Default)]
@@ -43,6 +46,10 @@ impl Signals {
     /// Whether a job has started, and has not ended since.
     pub(crate) fn is_running(&self, task: TaskId) -> bool {
         lock(&self.state).running.contains(&task)
+    }
+
+    pub(crate) fn running(&self) -> Vec<TaskId> {
+        lock(&self.state).running.iter().copied().collect()
     }
 
     /// Whether the sessions of this agent, under this root, are to start nothing for now.
@@ -83,6 +90,11 @@ impl Signals {
             Effect::RosterChanged => self.roster_changed.notify_waiters(),
             Effect::PeersToAsk => self.peers_to_ask.notify_waiters(),
             Effect::AlarmsChanged => self.alarms_changed.notify_waiters(),
+            Effect::WaitsChanged(task) => {
+                if let Some(listeners) = self.waits_changed.find(&task) {
+                    listeners.notify_waiters();
+                }
+            }
             Effect::JobStarted(_) | Effect::Paused(_) | Effect::AgentLeft(_) | Effect::ApprovalChanged(_) => {}
             Effect::QueueJob(_)
             | Effect::RunJob(_)

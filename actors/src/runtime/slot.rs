@@ -6,7 +6,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::sync::lock;
 
-/// Held except while the session waits for a reply, so that A → B → A cannot deadlock.
+/// Held except while the session waits for a reply, a person, a timer or a signal, so that A → B → A cannot deadlock.
 pub(crate) struct Slot {
     slots: Arc<Semaphore>,
     state: Mutex<State>,
@@ -17,6 +17,15 @@ pub(crate) struct Slot {
 struct State {
     permit: Option<OwnedSemaphorePermit>,
     waits: usize,
+}
+
+/// An open wait.
+pub(crate) struct Away<'a>(&'a Slot);
+
+impl Drop for Away<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.state).waits -= 1;
+    }
 }
 
 impl Slot {
@@ -31,20 +40,17 @@ impl Slot {
 
     /// Gives up the slot during `wait`. The last wait to end queues for it again.
     pub(crate) async fn away<T>(&self, wait: impl Future<Output = T>) -> T {
-        struct Waiting<'a>(&'a Slot);
-
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                lock(&self.0.state).waits -= 1;
-            }
-        }
-
-        self.leave();
-        let waiting = Waiting(self);
+        let waiting = self.step_away();
         let value = wait.await;
         drop(waiting);
         self.hold().await;
         value
+    }
+
+    /// Gives up the slot until the result is dropped, and the slot is [held](Self::hold) again.
+    pub(crate) fn step_away(&self) -> Away<'_> {
+        self.leave();
+        Away(self)
     }
 
     /// Takes a slot again unless a wait is open. A wait that was dropped leaves the session without one.

@@ -17,11 +17,12 @@ use crate::{
 /// What one extension may add to instructions or to a summary.
 const MAX_TEXT_BYTES: usize = 16 * 1024;
 
-/// A method that was chosen for the task takes the place of its agent's. `exec` has none.
+/// A method that was chosen for the task takes the place of its agent's. `exec` and compensations have none.
 pub(super) fn active_for(fleet: &ActiveFleet, profile: &Profile, job: &Job) -> Vec<Arc<Extension>> {
+    let has_method = !job.options.exec && job.options.compensates.is_none();
     let is_active = |it: &&Arc<Extension>| match &job.options.method {
         Some(chosen) if it.is_method => it.name == *chosen,
-        _ => it.is_for(&profile.template.name) && !(it.is_method && job.options.exec),
+        _ => it.is_for(&profile.template.name) && (has_method || !it.is_method),
     };
     fleet.extensions.iter().filter(is_active).cloned().collect()
 }

@@ -6,14 +6,17 @@ mod messages;
 mod person;
 mod pipeline;
 pub(crate) mod processes;
+pub(crate) mod spans;
 mod state;
+pub(crate) mod steps;
 mod stopwatch;
+pub(crate) mod waits;
 pub(crate) mod workspace;
 
 pub(crate) use self::{
     execution::Execution,
     messages::SessionMsg,
     pipeline::{call, call_directly, confirm},
-    state::{GRACE, Session, SessionLinks},
+    state::{GRACE, Session, SessionLinks, runs_once},
     stopwatch::Stopwatch,
 };

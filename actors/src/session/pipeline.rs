@@ -7,7 +7,8 @@ use std::{
 
 use futures_util::FutureExt;
 use rhizo_ledger::{
-    commands::{BeginCall, CallConditions, CallEnd, CallId, CallStart, FinishCall},
+    commands::{BeginCall, CallConditions, CallEnd, CallId, CallStart, FinishCall, step_name},
+    defects::{Defect, planted},
     rules::{json, outcome},
 };
 use rhizo_schemas::{
@@ -19,7 +20,7 @@ use tokio::{sync::oneshot, time::sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use super::{Execution, GRACE, Session, person, stopwatch::Running};
+use super::{Execution, GRACE, Session, person, spans, stopwatch::Running};
 use crate::{
     catalog::Operation,
     fleet::{ApprovalNeed, Invoke, Nature, Tool},
@@ -39,17 +40,20 @@ pub(crate) async fn call(
     let call = Call::new(execution.clone(), key, operation);
     let admitted = match call.admit(input) {
         Ok(admitted) => admitted,
-        Err(refusal) => return detach(session, operation, call.refuse(refusal)).await,
+        Err(refusal) => return detach(session, call.refuse(refusal)).await,
     };
+    let span = spans::of_call(session, operation, execution.tool_call.as_deref());
     let tool = &admitted.operation.tool;
-    if tool.nature != Nature::Outside {
-        call.run_unrecorded(admitted).await
+    let end = if tool.nature != Nature::Outside {
+        call.run_unrecorded(admitted).instrument(span.clone()).await
     } else if !tool.has_effects() {
-        detach(session, operation, call.run_unrecorded(admitted)).await
+        detach(session, call.run_unrecorded(admitted).instrument(span.clone())).await
     } else {
         let turn = if tool.in_order { Some(Turn::take(session)) } else { None };
-        detach(session, operation, call.run_recorded(admitted, turn)).await
-    }
+        detach(session, call.run_recorded(admitted, turn).instrument(span.clone())).await
+    };
+    spans::record_end(&span, &end.answer);
+    end
 }
 
 /// Makes one call outside any pass.
@@ -72,10 +76,9 @@ pub(crate) async fn confirm(session: &Arc<Session>, key: String, operation: &str
 }
 
 /// Runs a call on a task of its own, so that it is recorded even if its caller stops waiting.
-async fn detach(session: &Session, operation: &str, call: impl Future<Output = CallEnd> + Send + 'static) -> CallEnd {
+pub(super) async fn detach(session: &Session, call: impl Future<Output = CallEnd> + Send + 'static) -> CallEnd {
     let gone = session.gone.clone();
     let halted = session.env.halted.clone();
-    let call = call.instrument(tracing::debug_span!(parent: &session.span, "call", operation));
     let running = session.calls.spawn(async move {
         tokio::select! {
             biased;
@@ -146,11 +149,21 @@ struct Started {
 struct Call {
     execution: Arc<Execution>,
     context: CallContext,
+    /// The name of the step that the call is a try of.
+    step: Option<String>,
 }
 
 impl Call {
-    fn new(execution: Arc<Execution>, key: String, operation: &str) -> Self {
-        Self { context: CallContext::new(execution.clone(), key, operation, execution.cancelled.clone()), execution }
+    fn new(execution: Arc<Execution>, mut key: String, operation: &str) -> Self {
+        let step = step_name(&key).map(String::from);
+        if planted(Defect::NewKeyForEachTry) && step.is_some() {
+            key += &hex::encode(execution.session.env.settings.random::<8>());
+        }
+        Self {
+            context: CallContext::new(execution.clone(), key, operation, execution.cancelled.clone()),
+            execution,
+            step,
+        }
     }
 
     fn session(&self) -> &Session {
@@ -214,6 +227,8 @@ impl Call {
             access: operation.tool.access,
             replay_safe: operation.tool.replay_safe,
             confirm,
+            step: self.step.clone(),
+            compensates: self.session().job.options.compensates,
         };
         Box::new(move |context| probe.call(seen, invoke(context)))
     }

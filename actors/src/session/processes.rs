@@ -67,6 +67,12 @@ pub(super) struct ProcessesLink {
     starting: tokio::sync::Mutex<()>,
 }
 
+impl ProcessesLink {
+    pub(super) fn has_started(&self) -> bool {
+        self.actor.initialized()
+    }
+}
+
 pub(super) async fn adopt(
     session: &Session,
     handle: String,

@@ -19,17 +19,22 @@ use rhizo_schemas::{
 use tokio::sync::oneshot;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{SessionMsg, hooks, processes::ProcessesLink};
+use super::{SessionMsg, hooks, processes::ProcessesLink, waits::OpenWaits};
 use crate::{
     catalog::Catalog,
     fleet::{Extension, Module, Profile},
     handles::TypeMap,
     ports::Leased,
-    runtime::{ActiveFleet, Address, Env, MailboxMsg, Reply, Slot},
+    runtime::{ActiveFleet, Address, Env, MailboxMsg, Reply, Slot, TextSoFar, Turns},
 };
 
 /// How long a call may go on after its cancel signal.
 pub(crate) const GRACE: Duration = Duration::from_secs(1);
+
+/// Whether a job is lost if its session is cut off.
+pub(crate) fn runs_once(profile: &Profile, job: &Job) -> bool {
+    profile.template.runs_once() && !job.options.exec && job.options.compensates.is_none()
+}
 
 /// What ties a session to its actor and its agent.
 #[derive(Clone)]
@@ -62,6 +67,11 @@ pub(crate) struct Session {
     pub(crate) calls: TaskTracker,
     /// Resolves when the latest of the calls that run in order has ended.
     pub(super) last_in_order: Mutex<Option<oneshot::Receiver<()>>>,
+    /// The uses of one step take turns.
+    pub(super) step_turns: Turns<String>,
+    pub(super) open_waits: OpenWaits,
+    /// What the session's model has written, from its first request on.
+    text: OnceLock<Arc<TextSoFar>>,
     pub(super) processes: ProcessesLink,
     /// The session's own workspace, once that is ready.
     pub(crate) leased: OnceLock<Leased>,
@@ -101,6 +111,9 @@ impl Session {
             gone: links.gone,
             calls: TaskTracker::new(),
             last_in_order: Mutex::default(),
+            step_turns: Turns::default(),
+            open_waits: OpenWaits::default(),
+            text: OnceLock::new(),
             processes: ProcessesLink::default(),
             leased: OnceLock::new(),
             guidance: Mutex::default(),
@@ -110,6 +123,14 @@ impl Session {
 
     pub(crate) fn limits(&self) -> PassLimits {
         self.env.fleet().settings.limits_of(&self.profile.template.name).pass
+    }
+
+    pub(crate) fn count_open_waits(&self) -> usize {
+        self.open_waits.borrow().len()
+    }
+
+    pub(crate) fn text(&self) -> Arc<TextSoFar> {
+        self.text.get_or_init(|| Arc::new(self.env.texts.hold(self.job.task()))).clone()
     }
 
     /// Queues an event of the session's task.
@@ -145,10 +166,11 @@ impl Session {
         self.env.query(ImagesOf { task: self.job.task(), execution }).await
     }
 
-    /// Waits while the session's tree is paused or its agent is absent, and for ever once the node is shutting down.
-    pub(crate) async fn unless_held(&self) {
+    /// Waits, without a slot, while the session's tree is paused or its agent is absent. Returns whether it had to.
+    async fn wait_out_hold(&self) -> bool {
         let signals = &self.env.writer.signals;
         let is_held = || signals.is_held(self.job.row.root, self.job.row.id.agent) && !self.cancelled.is_cancelled();
+        let was_held = is_held();
         while is_held() {
             let resumed = signals.resumed.notified();
             self.slot.give_up();
@@ -156,6 +178,19 @@ impl Session {
                 self.cancelled.run_until_cancelled(resumed).await;
             }
         }
+        was_held
+    }
+
+    /// Waits while the session is held, and then for a slot. A handler goes on through a shutdown's grace.
+    pub(crate) async fn while_held(&self) {
+        if self.wait_out_hold().await {
+            self.slot.hold().await;
+        }
+    }
+
+    /// Waits while the session is held, and for ever once the node is shutting down.
+    pub(crate) async fn unless_held(&self) {
+        self.wait_out_hold().await;
         if self.env.draining.is_cancelled() {
             std::future::pending().await
         }

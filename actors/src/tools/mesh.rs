@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{session, worktrees};
+use super::{Nothing, durable, session, worktrees};
 use crate::{
     fleet::{Module, Nature, Tool},
     handles::{CallContext, check_options},
@@ -47,6 +47,8 @@ struct Delegate {
     budget_usd: Option<f64>,
     /// Have it work in the worktree of a task that you sent, in one that you merged, or in yours with "own"
     workspace: Option<String>,
+    /// A key of your choice. Your tasks for this agent under one key take turns, as one conversation
+    session: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -71,10 +73,6 @@ struct Note {
     to: String,
     text: String,
 }
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Nothing {}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -111,6 +109,7 @@ pub(super) fn module() -> Module {
             "result": true,
             "branch": { "type": ["string", "null"] },
             "error": { "anyOf": [record(json!({ "code": text, "message": text })), { "type": "null" }] },
+            "compensations?": { "items": record(json!({ "operation": text, "outcome": { "enum": ["completed", "failed", "skipped"] } })) },
             "usage": record(json!({ "input_tokens": count, "output_tokens": count, "cost_usd": { "type": ["number", "null"] } })),
         }));
         let listed = json!({ "items": record(json!({ "name": text, "description": text })) });
@@ -136,7 +135,7 @@ pub(super) fn module() -> Module {
                 .returns::<Spawned>()
                 .plain(|_, spawned| format!("Created the agent `{}`.", json::plain(&spawned["name"]))),
         ];
-        tools.into_iter().chain(worktrees::tools()).fold(Module::new("mesh"), Module::tool)
+        tools.into_iter().chain(durable::tools()).chain(worktrees::tools()).fold(Module::new("mesh"), Module::tool)
     });
     MODULE.clone()
 }
@@ -171,6 +170,7 @@ impl Delegate {
         if let Some(task) = self.continues.as_ref().filter(|task| !task.is_empty()) {
             options.mail.continues = Some(task.parse().map_err(|error: Error| error.ran(false))?);
         }
+        options.mail.session = self.session.take().filter(|key| !key.is_empty() || !call.is_direct());
         options.mail.interrupt = self.interrupt == Some(true);
         options.mail.nano_usd = self.budget_usd.map(|dollars| Dollars(dollars).nano());
         check_options(&options)?;
@@ -189,7 +189,7 @@ async fn post(
     session.env.fleet().check_input(&to, input)?;
     let sender = Sender::Session(session.job.clone(), call.key.clone());
     let request = Arc::new(TaskRequest::new(sender, kind, to, input, options));
-    session.ask_mailbox(|reply| MailboxMsg::Send(request.clone(), reply)).await
+    session.ask_mailbox(|reply| MailboxMsg::Send(request.clone(), tracing::Span::none(), reply)).await
 }
 
 async fn post_task(call: &CallContext, mut task: Delegate) -> Result<TaskId, Error> {
@@ -226,11 +226,15 @@ async fn read(call: CallContext, Read { task, offset }: Read) -> Result<Value, E
 
 async fn wait(call: CallContext, About { task }: About) -> Result<Value, Error> {
     let task = task.parse()?;
-    let TaskReport { outcome, result, error, usage, branch, .. } = report(&call, task).await?;
+    let TaskReport { outcome, result, error, usage, branch, compensations, .. } = report(&call, task).await?;
     let from = session(&call).env.query(RecipientOf(task)).await?;
-    Ok(
-        json!({ "task": task, "from": from, "outcome": outcome, "result": result, "error": error, "branch": branch, "usage": usage }),
-    )
+    let mut report = json!({
+        "task": task, "from": from, "outcome": outcome, "result": result, "error": error, "branch": branch, "usage": usage,
+    });
+    if !compensations.is_empty() {
+        report["compensations"] = json!(compensations);
+    }
+    Ok(report)
 }
 
 async fn cancel(call: CallContext, About { task }: About) -> Result<Value, Error> {

@@ -1,10 +1,15 @@
 //! The built-in modules that need no adapter, since they act on the runtime itself.
 
 mod catalog;
+mod durable;
+mod keyed_session;
 mod mesh;
 mod processes;
 mod user;
 mod worktrees;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 pub use self::processes::shell_module;
 use crate::{
@@ -13,8 +18,12 @@ use crate::{
     session::{Execution, Session},
 };
 
-pub(crate) fn modules() -> [Module; 3] {
-    [mesh::module(), catalog::module(), user::module()]
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Nothing {}
+
+pub(crate) fn modules() -> [Module; 4] {
+    [mesh::module(), catalog::module(), keyed_session::module(), user::module()]
 }
 
 fn session(call: &CallContext) -> &Session {

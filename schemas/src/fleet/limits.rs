@@ -28,6 +28,8 @@ pub struct Limits {
     pub cost_usd: Option<f64>,
     /// From sending the root task to its deadline. Default 24 hours.
     pub timeout: Duration,
+    /// For each compensation of a task, with its retries, while the node runs. Default 10 minutes.
+    pub compensation: Duration,
     /// Open tasks and notes of one agent, over all roots. Default 10,000.
     pub mailbox: u32,
     /// The bytes of memory for all of a node's runs of JavaScript together. Default 1 GiB.
@@ -49,6 +51,7 @@ impl Default for Limits {
             tokens: 5_000_000,
             cost_usd: None,
             timeout: Duration::from_secs(24 * 60 * 60),
+            compensation: Duration::from_secs(10 * 60),
             mailbox: 10_000,
             script_memory: 1 << 30,
             pass: PassLimits::default(),
@@ -94,8 +97,13 @@ impl Limits {
         (counts.into_iter().filter_map(|(key, count)| Some((key, count?.to_string()))))
             .chain(dollars.into_iter().filter_map(|(key, dollars)| Some((key, dollars?.to_string()))))
             .chain(
-                [("timeout", self.timeout), ("pass.timeout", pass.timeout), ("mesh.per", mesh.per)]
-                    .map(|(key, time)| (key, quoted(time))),
+                [
+                    ("timeout", self.timeout),
+                    ("compensation", self.compensation),
+                    ("pass.timeout", pass.timeout),
+                    ("mesh.per", mesh.per),
+                ]
+                .map(|(key, time)| (key, quoted(time))),
             )
             .chain([("script_memory", format!("\"{}\"", Bytes(self.script_memory)))])
             .chain(pass.sizes().map(|(key, size, ..)| (key, format!("\"{}\"", Bytes(size)))))
@@ -113,6 +121,8 @@ impl Limits {
             Some(("mesh.cost_usd", message))
         } else if self.timeout.is_zero() {
             Some(("timeout", "must be above zero".into()))
+        } else if self.compensation.is_zero() {
+            Some(("compensation", "must be above zero".into()))
         } else if self.mailbox == 0 {
             Some(("mailbox", "must be at least 1".into()))
         } else if self.script_memory < 1 << 20 {
@@ -144,6 +154,8 @@ pub struct LimitsTable {
     pub cost_usd: Option<Dollars>,
     /// From sending the root task to its deadline. Default "24h".
     pub timeout: Option<Span>,
+    /// For each compensation of a task, with its retries. Default "10m".
+    pub compensation: Option<Span>,
     /// Open tasks and notes of one agent. Default 10,000.
     pub mailbox: Option<NonZeroU32>,
     /// Memory for all of a node's runs of JavaScript together. Default "1GiB".
@@ -166,6 +178,7 @@ impl LimitsTable {
             tokens: self.tokens.unwrap_or(base.tokens),
             cost_usd: self.cost_usd.map(|dollars| dollars.0).or(base.cost_usd),
             timeout: self.timeout.map_or(base.timeout, |span| span.0),
+            compensation: self.compensation.map_or(base.compensation, |span| span.0),
             mailbox: self.mailbox.map_or(base.mailbox, NonZeroU32::get),
             script_memory: self.script_memory.map_or(base.script_memory, |bytes| bytes.0),
             pass: self.pass.over(base.pass),
@@ -185,6 +198,7 @@ impl LimitsTable {
             above("tokens", new.tokens, base.tokens),
             above("cost_usd", new.dollars(), base.dollars()),
             above("timeout", Span(new.timeout), Span(base.timeout)),
+            above("compensation", Span(new.compensation), Span(base.compensation)),
             above("mailbox", new.mailbox, base.mailbox),
             above("script_memory", Bytes(new.script_memory), Bytes(base.script_memory)),
         ]

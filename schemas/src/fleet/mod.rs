@@ -179,14 +179,15 @@ pub enum Access {
 }
 
 /// Modules that an agent has unless its grants say otherwise.
-pub const DEFAULT_GRANTS: [(&str, Access); 5] = [
+pub const DEFAULT_GRANTS: [(&str, Access); 6] = [
     ("catalog", Access::Read),
     ("files", Access::Read),
     ("mesh", Access::Write),
+    ("session", Access::Write),
     ("skills", Access::Read),
     ("user", Access::Write),
 ];
 
 /// Module names that Rhizo keeps for itself.
-pub const BUILT_IN_MODULES: [&str; 9] =
-    ["catalog", "extensions", "files", "http", "images", "mesh", "shell", "skills", "user"];
+pub const BUILT_IN_MODULES: [&str; 10] =
+    ["catalog", "extensions", "files", "http", "images", "mesh", "session", "shell", "skills", "user"];

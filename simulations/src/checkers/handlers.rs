@@ -19,8 +19,9 @@ pub(super) struct Handlers(BTreeMap<TaskId, Handler>);
 struct Handler {
     /// What its earlier runs have asked for.
     asked_before: BTreeSet<String>,
-    /// The effects that it has had, in any run.
+    /// The effects that it has had, in any run, but for those that other effects may come before.
     effects: BTreeSet<String>,
+    movable: BTreeSet<String>,
     /// The answers, in order, that it had been given when it asked for one of those.
     binding: Vec<(String, Answer)>,
     /// What this run has asked for, each with how many answers it had been given when it first did.
@@ -40,6 +41,10 @@ fn request(operation: &str, input: &Value) -> String {
     format!("`{operation}` with {input}")
 }
 
+fn is_in_ledger(call: &CallSeen) -> bool {
+    ["mesh", "session"].contains(&call.module.as_str())
+}
+
 fn has_effects(call: &CallSeen) -> bool {
     call.access == Access::Write || !call.replay_safe
 }
@@ -55,14 +60,18 @@ impl Handlers {
             }
             What::HandlerAsked(call) => {
                 let handler = self.0.entry(call.task).or_default();
-                handler.asked.entry(request(&call.operation, &call.input)).or_insert(handler.told.len());
+                let request = request(&call.operation, &call.input);
+                if call.is_movable {
+                    handler.movable.insert(request.clone());
+                }
+                handler.asked.entry(request).or_insert(handler.told.len());
             }
             What::HandlerTold(call, answer) => {
                 self.0.entry(call.task).or_default().tell(request(&call.operation, &call.input), answer)?;
             }
-            // A tool acts once it is called, and `mesh` only with its commit.
-            What::Called(call) if call.module != "mesh" => self.effect(call)?,
-            What::CallEnded(call, Ok(_)) if call.module == "mesh" => self.effect(call)?,
+            // A tool acts once it is called, and the runtime's own modules only with their commit.
+            What::Called(call) if !is_in_ledger(call) => self.effect(call)?,
+            What::CallEnded(call, Ok(_)) if is_in_ledger(call) => self.effect(call)?,
             _ => {}
         }
         Ok(())
@@ -102,7 +111,9 @@ impl Handler {
         if known > self.binding.len() {
             self.binding = self.told[..known].to_vec();
         }
-        self.effects.insert(request);
+        if !self.movable.contains(&request) {
+            self.effects.insert(request);
+        }
         Ok(())
     }
 }

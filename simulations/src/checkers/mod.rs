@@ -4,15 +4,20 @@ mod authentic;
 mod authority;
 mod backoff;
 mod bounded;
+mod compensations;
 mod confirmed;
 mod extensions;
 mod files;
 mod handlers;
+mod keyed_sessions;
 mod leases;
 mod once;
 mod processes;
 mod restores;
+mod signals;
 mod spending;
+mod steps;
+mod timers;
 
 use rhizo_schemas::{Outcome, text::clip};
 
@@ -20,8 +25,9 @@ use crate::{
     Run, Violation,
     history::{Seen, What, bare},
     invariants::{
-        AUTHENTIC, BACKOFF, BOOKS, BOUNDED, CONFIRMED, DURABLE, EXPECTED, EXTENSIONS, FILES, HANDLERS, LEASES,
-        LEAST_AUTHORITY, MERGES, NO_BLIND_REPLAY, ONCE, PROCESSES, RESTORES, STRIKES, STUBS,
+        AUTHENTIC, BACKOFF, BOOKS, BOUNDED, COMPENSATIONS, CONFIRMED, DURABLE, EXPECTED, EXTENSIONS, FILES, HANDLERS,
+        KEYED_SESSIONS, LEASES, LEAST_AUTHORITY, MERGES, NO_BLIND_REPLAY, ONCE, PROCESSES, RESTORES, SIGNALS, STEPS,
+        STRIKES, STUBS, TIMERS,
     },
     stand_ins,
     world::World,
@@ -64,6 +70,11 @@ fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)
     let mut handlers = handlers::Handlers::default();
     let mut backoff = backoff::Backoff::default();
     let mut restores = restores::Restores::default();
+    let mut steps = steps::Steps::default();
+    let mut timers = timers::Timers::default();
+    let mut signals = signals::Signals::default();
+    let mut compensations = compensations::Compensations::default();
+    let mut keyed_sessions = keyed_sessions::KeyedSessions::default();
     history.iter().enumerate().find_map(|(place, seen)| {
         let mut judge = || {
             if let What::Broken(violation) = &seen.what {
@@ -81,6 +92,11 @@ fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)
                 extensions.take(seen)?;
                 handlers.take(seen)?;
                 backoff.take(seen)?;
+                steps.take(seen)?;
+                timers.take(seen)?;
+                signals.take(seen)?;
+                compensations.take(seen)?;
+                keyed_sessions.take(seen)?;
                 spending.take(seen, &world.sim.outline, world.machines.len())?;
             }
             once.take(seen, &authority)?;

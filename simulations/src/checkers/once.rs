@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use super::{DURABLE, NO_BLIND_REPLAY, ONCE, Verdict, authority::Authority, bare, require};
 use crate::{
-    FaultKind,
     history::{Seen, What},
     hostile::HOSTILE,
 };
@@ -52,8 +51,9 @@ impl Once {
     pub(super) fn take(&mut self, seen: &Seen, authority: &Authority<'_>) -> Verdict {
         let upsets = self.upsets.entry(seen.node).or_default();
         match &seen.what {
-            What::Down => *upsets += 1,
-            What::Fault(id, _) if id.kind == FaultKind::Panic => *upsets += 1,
+            what if what.is_upset() => *upsets += 1,
+            // So its next start needs no upset.
+            What::Parked(task) => _ = self.started.insert(*task, u32::MAX),
             What::Started(session) => {
                 let task = session.task;
                 let agent = &session.agent;
@@ -107,6 +107,9 @@ impl Once {
                 self.called(call)?;
             }
             What::CallEnded(call, Err(error)) if error.may_have_run == Some(false) => {
+                if call.step.is_some() {
+                    self.executed.remove(&call.key);
+                }
                 if let Some(sent) = self.delegated(call).filter(|_| error.code != ErrorCode::KeyConflict) {
                     sent.may_run.remove(&call.key);
                     sent.check(call.input["to"].as_str().unwrap_or_default())?;

@@ -52,9 +52,10 @@ impl Model for StubbedModel {
         let dollars =
             price.map_or(0.0, |price| (tokens.input as f64 * price.input + tokens.output as f64 * price.output) / 1e6);
         let most = request.max_output_tokens;
+        let messages = if info.context_window.is_none() { Some(request.messages.len()) } else { None };
         world.see(
             Some(*node),
-            What::ModelAsked { task, agent: agent.clone(), provider: *provider, tokens, dollars, most },
+            What::ModelAsked { task, agent: agent.clone(), provider: *provider, tokens, dollars, most, messages },
         );
         sleep(lasting).await;
         if let Some(error) = self.fault(task, &mut luck) {

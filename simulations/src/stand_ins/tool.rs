@@ -13,6 +13,7 @@ use crate::{
     dice::Site,
     history::What,
     shell,
+    sim::OWN_MODULES,
     stubs::Answers,
     world::{World, lock},
 };
@@ -20,7 +21,7 @@ use crate::{
 /// Runs a tool or its stub, taking virtual time and meeting faults.
 pub(crate) async fn execute(world: Arc<World>, node: usize, call: CallSeen, real: Running) -> Result<Value, Error> {
     let site = Site::Node(node);
-    let outside = !["mesh", "catalog", "user"].contains(&call.module.as_str());
+    let outside = !OWN_MODULES.contains(&call.module.as_str());
     let strikes = |kind, how: &str| {
         outside.then(|| world.strikes(kind, site, node, || format!("`{}` {how}", call.operation))).flatten()
     };

@@ -97,6 +97,16 @@ pub(super) enum Command {
         after_help = "Examples:\n  rhizo send lead The staging server is back\n  rhizo send 019b5c --interrupt Stop, and revert that"
     )]
     Send(Send),
+    /// Send an open task a named value, which it takes with `mesh.receive`
+    #[command(
+        after_help = "Examples:\n  rhizo signal order-17 shipped\n  rhizo signal 019b5c paid '{\"cents\": 1250}' --id event-5531"
+    )]
+    Signal(Signal),
+    /// List the keyed sessions, show the state of one, or delete one
+    #[command(
+        after_help = "Examples:\n  rhizo sessions --agent desk\n  rhizo sessions show desk customer-7\n  rhizo sessions delete desk customer-7"
+    )]
+    Sessions(Sessions),
     /// Wait for a task, and print its result
     #[command(after_help = "Example:\n  rhizo wait $(rhizo run --detach \"Fix the build\")")]
     Wait {

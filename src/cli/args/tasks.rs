@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, Subcommand};
 
 use super::{Attendance, Authority, Bounds, Going};
 
@@ -40,6 +40,9 @@ pub(in crate::cli) struct Run {
     /// Go on with the conversation of this task, interrupting it if it is still open
     #[arg(long = "continue", value_name = "TASK", conflicts_with = "to")]
     pub(in crate::cli) continues: Option<String>,
+    /// Have it take its turn in the session of this key, and share that session's state and conversation
+    #[arg(long, value_name = "KEY", conflicts_with = "continues")]
+    pub(in crate::cli) session: Option<String>,
     /// A file with a JSON Schema that the result must fit
     #[arg(long, value_name = "FILE")]
     pub(in crate::cli) schema: Option<PathBuf>,
@@ -108,6 +111,55 @@ pub(in crate::cli) struct Send {
     pub(in crate::cli) interrupt: bool,
     #[command(flatten)]
     pub(in crate::cli) authority: Authority,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Signal {
+    /// Its id, the start of its id, or its --id key
+    pub(in crate::cli) task: String,
+    /// The name that the task receives
+    pub(in crate::cli) name: String,
+    /// The value, or - to read it from standard input [default: null]
+    #[arg(value_name = "JSON", allow_negative_numbers = true)]
+    pub(in crate::cli) value: Option<String>,
+    /// A key for the signal. The same key again sends nothing
+    #[arg(long, value_name = "KEY")]
+    pub(in crate::cli) id: Option<String>,
+}
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(in crate::cli) struct Sessions {
+    #[command(subcommand)]
+    pub(in crate::cli) command: Option<SessionCommand>,
+    /// Only those of this agent
+    #[arg(long, value_name = "AGENT")]
+    pub(in crate::cli) agent: Option<String>,
+    /// How many
+    #[arg(long, short = 'n', value_name = "N", default_value = "20")]
+    pub(in crate::cli) limit: u32,
+    /// Only those begun before the one with this id
+    #[arg(long, value_name = "ID")]
+    pub(in crate::cli) before: Option<crate::TaskId>,
+}
+
+#[derive(Subcommand)]
+pub(in crate::cli) enum SessionCommand {
+    /// Print a session's state
+    Show(SessionName),
+    /// Delete a session that has no open task, so that its key starts afresh
+    Delete(SessionName),
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct SessionName {
+    /// The agent that has the session
+    pub(in crate::cli) agent: String,
+    /// The session's key
+    pub(in crate::cli) key: String,
+    /// The sender to whom the key belongs
+    #[arg(long, value_name = "SENDER", default_value = "operator")]
+    pub(in crate::cli) from: String,
 }
 
 #[derive(Args)]

@@ -13,6 +13,8 @@ const IMAGE_TYPES = ["image/png", "image/jpeg", "image/webp"];
 /** What an open session waits for, in words. @param {api.Activity} activity @param {api.Overview} overview @returns {Child} */
 export function waitOf({ waits_for, detail, until }, { running, simulation }) {
   switch (waits_for) {
+    case "signal": return `the signal ${detail}`;
+    case "session": return `task ${detail.slice(0, 16)}, of the same session`;
     case "rollback": return h("code", null, "rhizo state accept");
     case "resume": return h("code", null, "rhizo resume");
     case "agent": return "its agent to be back in the fleet";
@@ -22,6 +24,7 @@ export function waitOf({ waits_for, detail, until }, { running, simulation }) {
     case "model": return "its model";
   }
   if (!running && !simulation) return "a node to run it";
+  if (waits_for === "timer") return `a timer, until ${new Date(until ?? 0).toLocaleString()}`;
   if (waits_for === "provider") return `its provider, until ${new Date(until ?? 0).toLocaleTimeString()}: ${detail}`;
   return waits_for === "slot" ? "its turn" : "nothing; it is at work";
 }

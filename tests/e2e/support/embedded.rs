@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use rhizo::{
-    Access, Agent, Error, EventKind, Fleet, Mesh, PassReport,
+    Access, Agent, Error, EventKind, Fleet, Mesh, PassReport, WaitsFor,
     model::{Message, Model, ModelError, ModelRequest, ModelResponse, ToolCall, async_trait},
 };
 use serde_json::{Value, json};
@@ -37,13 +37,35 @@ impl<T> Clone for Log<T> {
     }
 }
 
-/// The agent `a`, whose script is its task, with a write grant for the module `t`.
+/// The agent `a`, whose script is its task.
+pub(crate) fn bare_evaluator() -> Agent {
+    Agent::script("a", "return await (async () => {}).constructor(task.input)()")
+}
+
+/// The same with a write grant for the module `t`.
 pub(crate) fn evaluator() -> Agent {
-    Agent::script("a", "return await (async () => {}).constructor(task.input)()").grant("t", Access::Write)
+    bare_evaluator().grant("t", Access::Write)
 }
 
 pub(crate) async fn start(fleet: Fleet) -> Mesh {
     Mesh::builder(fleet).in_memory().start().await.unwrap()
+}
+
+/// A mesh whose state outlasts it. Dropping it is a crash.
+pub(crate) async fn start_in(state: &tempfile::TempDir, fleet: Fleet) -> Mesh {
+    Mesh::builder(fleet).state_dir(state.path()).start().await.unwrap()
+}
+
+/// Waits until so many open tasks wait for this.
+pub(crate) async fn until_waiting(mesh: &Mesh, what: WaitsFor, count: usize) {
+    let waiting = || mesh.records().activities().unwrap().iter().filter(|it| it.waits_for == what).count();
+    let polling = async {
+        while waiting() < count {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    };
+    // The limit only keeps a broken build from hanging.
+    tokio::time::timeout(std::time::Duration::from_secs(60), polling).await.unwrap();
 }
 
 pub(crate) async fn eval(mesh: &Mesh, source: &str) -> Result<Value, Error> {

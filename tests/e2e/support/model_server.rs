@@ -27,13 +27,19 @@ impl ModelServer {
 
     /// Answers each request by its body.
     pub(crate) fn with(mut respond: impl FnMut(&Value) -> String + Send + 'static) -> Self {
+        Self::with_head(move |_, body| respond(body))
+    }
+
+    /// Answers each request by its request line and headers, and its body.
+    pub(crate) fn with_head(mut respond: impl FnMut(&str, &Value) -> String + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { url: format!("http://{}/v1", listener.local_addr().unwrap()), requests: Arc::default() };
         let (requests, mut silent) = (server.requests.clone(), Vec::new());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let (head, body) = read_request(&stream);
-                let response = respond(&body);
+                // Its client may have been killed.
+                let Some((head, body)) = read_request(&stream) else { continue };
+                let response = respond(&head, &body);
                 requests.lock().unwrap().push((head, body));
                 let _ = stream.write_all(response.as_bytes());
                 silent.extend((response == SILENCE || response.ends_with(STAYS_OPEN)).then_some(stream));
@@ -63,13 +69,14 @@ impl ModelServer {
     }
 }
 
-fn read_request(stream: &TcpStream) -> (String, Value) {
+fn read_request(stream: &TcpStream) -> Option<(String, Value)> {
     let mut reader = BufReader::new(stream);
-    let head: Vec<String> = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
     let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
-    reader.read_exact(&mut body).unwrap();
-    (head.join("\n"), serde_json::from_slice(&body).unwrap_or_default())
+    reader.read_exact(&mut body).ok()?;
+    head.first()?;
+    Some((head.join("\n"), serde_json::from_slice(&body).unwrap_or_default()))
 }
 
 pub(crate) fn failure(status: u16, headers: &str, message: &str) -> String {

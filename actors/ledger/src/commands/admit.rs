@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{
     directory,
     end::{self, Ending},
-    lease, remote_shares, rollback,
+    keyed_sessions, lease, remote_shares, rollback, signals,
 };
 use crate::{
     defects::{Defect, planted},
@@ -21,7 +21,7 @@ use crate::{
         budget::Account,
         json,
     },
-    tables::{AgentRow, Sql, Tx},
+    tables::{AgentRow, Placement, Sql, Tx},
 };
 
 /// How far ahead of this node's clock a sender's may be, and still be taken to show the same time.
@@ -54,14 +54,17 @@ pub(super) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Op
                 }
                 Ok(seq)
             }
+            Kind::Signal => signals::take(tx, mail)?,
             _ => take_cancel(tx, mail)?,
         },
         (Err(refusal), _) => Err(refusal),
     };
     if let Err(refusal) = admitted {
         // Its sender will be told that it never ran, so a delayed copy must not get in under new settings.
+        // And the mail that follows it must not wait for it.
+        let is_remembered = opens_work || mail.kind == Kind::Signal;
         let first_from_member = matches!(facts.seen, Seen::Never) && facts.sender == Membership::Current;
-        if opens_work && first_from_member && !refusal.is_temporary() && mail.sender.node != tx.settings.node {
+        if is_remembered && first_from_member && !refusal.is_temporary() && mail.sender.node != tx.settings.node {
             let seq = tx.store_mail(mail, Some(refusal))?;
             // Its hash is enough for that, however large it is and however far off its expiry.
             keep_only_hash(tx, seq, mail)?;
@@ -72,7 +75,7 @@ pub(super) fn admit(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<Op
 }
 
 /// Keeps of a stored mail only what tells a copy of it from new mail, until it expires.
-fn keep_only_hash(tx: &Tx<'_>, seq: i64, mail: &Verified<Envelope>) -> Sql<()> {
+pub(super) fn keep_only_hash(tx: &Tx<'_>, seq: i64, mail: &Verified<Envelope>) -> Sql<()> {
     tx.prune_mail(seq, Digest::of(&[&mail.signed().bytes]), mail.expires)
 }
 
@@ -96,6 +99,7 @@ fn gather(tx: &Tx<'_>, mail: &Verified<Envelope>, agent: Option<&AgentRow>) -> S
     Ok(Facts {
         now: tx.now,
         is_stale: mail.sender.node != here && is_stale(tx, mail)?,
+        has_overtaken: mail.sender.node != here && has_overtaken(tx, mail)?,
         operator: tx.settings.operator,
         hosted,
         seen: tx.seen(mail)?,
@@ -104,6 +108,11 @@ fn gather(tx: &Tx<'_>, mail: &Verified<Envelope>, agent: Option<&AgentRow>) -> S
         sent: tx.delegation(mail.task)?.map(|task| Parties { from: task.reply_to(here), to: task.recipient }),
         held: tx.job(mail.task)?.map(|job| Parties { from: job.sender, to: local(job.id.agent) }),
     })
+}
+
+fn has_overtaken(tx: &Tx<'_>, mail: &Envelope) -> Sql<bool> {
+    let Some(earlier) = admission::predecessor(mail) else { return Ok(false) };
+    Ok(tx.now < earlier.expires && !tx.has_arrived(earlier.mail, mail.sender.key)?)
 }
 
 /// Whether a mail is old, although a clock that was set back says that it has yet to expire.
@@ -137,6 +146,12 @@ fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Res
         Ok(account) => account,
         Err(refusal) => return Ok(Err(refusal)),
     };
+    let mut options = admission::options(mail).unwrap_or_default();
+    let seat = match options.session.take().map(|key| keyed_sessions::find_seat(tx, mail, key)).transpose()? {
+        Some(Ok(seat)) => Some(seat),
+        Some(Err(refusal)) => return Ok(Err(refusal)),
+        None => None,
+    };
     let has_room = tx.claim_room(key, limits.mailbox)?;
     if !has_room {
         return Ok(Err(Refusal::MailboxFull));
@@ -151,8 +166,17 @@ fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Res
         tx.store_ceiling(root, &tx.settings.ceiling)?;
     }
     log_opened(tx, mail)?;
-    tx.insert_job(mail, seq, mail.expires.min(tx.now + limits.timeout))?;
-    let options = admission::options(mail).unwrap_or_default();
+    let placement = Placement {
+        keyed_session: seat.as_ref().map(|seat| seat.session),
+        is_in_line: seat.as_ref().is_some_and(|seat| seat.behind.is_some()),
+        compensates: !is_remote && mail.parent().map_or(Ok(false), |parent| tx.compensates(parent))?,
+    };
+    tx.insert_job(mail, seq, mail.expires.min(tx.now + limits.timeout), placement)?;
+    if let Some(seat) = &seat {
+        keyed_sessions::take_seat(tx, mail, seat)?;
+        // A session stays in one workspace, as a follow-up does.
+        options.workspace = options.workspace.or(seat.previous);
+    }
     remote_shares::receive(tx, mail, &options)?;
     lease::assign(tx, mail, key, &options)?;
 

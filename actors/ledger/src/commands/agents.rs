@@ -228,6 +228,9 @@ pub(super) fn remove(tx: &mut Tx<'_>, key: PublicKey) -> Sql<()> {
         );
         end::finish(tx, &job, Ending::error(Outcome::Undeliverable, error.ran(job.started)))?;
     }
+    for session in tx.sessions_of(key)? {
+        tx.delete_session(session)?;
+    }
     for child in tx.agents_spawned_by(key)? {
         remove(tx, child.member.id.key)?;
     }

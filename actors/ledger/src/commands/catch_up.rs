@@ -118,7 +118,11 @@ fn repeat(tx: &mut Tx<'_>, peer: NodeId) -> Sql<()> {
         let Some((_, signed)) = tx.signed_mail(seq)? else { continue };
         let Ok(mail) = signed.claim() else { continue };
         let is_task = mail.kind == Kind::Task;
-        if is_task && tx.delegation(mail.task)?.is_none_or(|sent| sent.outcome.is_some()) {
+        let is_over = tx.delegation(mail.task)?.is_none_or(|sent| sent.outcome.is_some());
+        if is_over && mail.kind == Kind::Signal {
+            // It would wait for its task, which is not repeated.
+            tx.dequeue(peer, Item::Mail(signed).digest())?;
+        } else if is_over && is_task {
             // It is over. The cancel ends a job that the backup has as open, and keeps a late copy from running.
             end::send_cancel(tx, mail.task, mail.sender, mail.recipient.member, mail.expires)?;
         } else {

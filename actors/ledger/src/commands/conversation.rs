@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use rhizo_schemas::{Error, ErrorCode, EventKind, Message, ModelResponse, Outcome, Spend, TaskId, text::clip};
+use rhizo_schemas::{
+    Error, ErrorCode, EventKind, Message, ModelResponse, Outcome, SessionId, Spend, TaskId, text::clip,
+};
 
 use super::{admit::may_continue, spend};
 use crate::{
     command::{Command, Query},
-    job::{Job, JobRow},
-    rules::transcript,
+    defects::{Defect, planted},
+    job::Job,
+    rules::{outcome, transcript},
     tables::{Sql, StoredRetries, Tx},
 };
 
-/// Loads a job's conversation, or begins it with the task: after an earlier conversation, if the task continues one.
+/// Loads a job's conversation, or begins it with the task: after an earlier conversation, if the task continues one
+/// or is in a keyed session.
 pub struct OpenConversation {
     pub job: Arc<Job>,
     /// The task, as the model is to read it.
@@ -33,34 +37,63 @@ impl Command for OpenConversation {
 
     fn apply(self, tx: &mut Tx<'_>) -> Sql<Self::Answer> {
         let session = self.job.row.session;
-        let (first, mut messages) = tx.transcript(session)?;
+        let (first, messages) = tx.transcript(session)?;
         if !messages.is_empty() {
             return Ok(Ok(Conversation { first, messages }));
         }
-        if let Some(task) = self.job.options.continues {
-            let Some(earlier) = continued(tx, &self.job)? else {
-                let message = format!("this sender has given this agent no task {task} to continue");
-                return Ok(Err(Error::new(ErrorCode::UnknownTask, message)));
-            };
-            if earlier.open {
-                let message = format!("task {task} is still open; wait for it, or interrupt it");
-                return Ok(Err(Error::new(ErrorCode::InvalidInput, message)));
-            }
-            (_, messages) = tx.transcript(earlier.session)?;
-            for (_, call) in transcript::unanswered(&messages).map(|open| open.calls).unwrap_or_default() {
-                messages.push(Message::tool(call.id, &self.interrupted, true, Vec::new()));
-            }
+        let earlier = match earlier_session(tx, &self.job)? {
+            Ok(earlier) => earlier,
+            Err(error) => return Ok(Err(error)),
+        };
+        let mut conversation =
+            earlier.map_or(Ok(Conversation { first, messages }), |it| go_on_from(tx, session, it))?;
+        let mut own = Vec::new();
+        for (_, call) in transcript::unanswered(&conversation.messages).map(|open| open.calls).unwrap_or_default() {
+            own.push(Message::tool(call.id, &self.interrupted, true, Vec::new()));
         }
-        messages.push(Message::user(self.task));
-        tx.append_transcript(session, &messages)?;
-        Ok(Ok(Conversation { first, messages }))
+        own.push(Message::user(self.task));
+        tx.append_transcript(session, &own)?;
+        if let Some(keyed) = self.job.row.keyed_session {
+            tx.set_transcript_of_session(keyed, session)?;
+        }
+        conversation.messages.extend(own);
+        Ok(Ok(conversation))
     }
 }
 
-/// The job whose conversation this one goes on with, if it names one and may continue that.
-fn continued(tx: &Tx<'_>, job: &Job) -> Sql<Option<JobRow>> {
-    let Some(task) = job.options.continues else { return Ok(None) };
-    Ok(tx.job(task)?.filter(|earlier| may_continue(tx, earlier, job.row.sender.member, job.row.id.agent)))
+/// The session whose conversation a job goes on with, if any.
+fn earlier_session(tx: &Tx<'_>, job: &Job) -> Sql<Result<Option<SessionId>, Error>> {
+    if let Some(keyed) = job.row.keyed_session {
+        // Its successor may have the conversation by now.
+        if tx.open_job(job.task())?.is_none() {
+            return Ok(Err(outcome::task_has_ended()));
+        }
+        return tx.transcript_of_session(keyed).map(Ok);
+    }
+    let Some(task) = job.options.continues else { return Ok(Ok(None)) };
+    Ok(match tx.job(task)?.filter(|earlier| may_continue(tx, earlier, job.row.sender.member, job.row.id.agent)) {
+        Some(earlier) if !earlier.open => Ok(Some(earlier.session)),
+        Some(_) => {
+            Err(Error::new(ErrorCode::InvalidInput, format!("task {task} is still open; wait for it, or interrupt it")))
+        }
+        None => Err(Error::new(
+            ErrorCode::UnknownTask,
+            format!("this sender has given this agent no task {task} to continue"),
+        )),
+    })
+}
+
+/// Has a session's conversation begin with what an earlier one's model was last sent.
+fn go_on_from(tx: &Tx<'_>, session: SessionId, earlier: SessionId) -> Sql<Conversation> {
+    let (mut first, messages) = tx.transcript(earlier)?;
+    if !messages.is_empty() {
+        let last = first + messages.len() as u32 - 1;
+        if planted(Defect::CutSharedConversation) {
+            first = last;
+        }
+        tx.store_follow_up(session, earlier, first, last)?;
+    }
+    Ok(Conversation { first, messages })
 }
 
 /// Answers with what a conversation was first told of where it works. A new conversation is told `now`.
@@ -76,8 +109,8 @@ impl Command for OpenSurroundings {
         if let Some(first) = tx.surroundings(self.job.row.session)? {
             return Ok(first);
         }
-        let inherited = match continued(tx, &self.job)? {
-            Some(earlier) => tx.surroundings(earlier.session)?,
+        let inherited = match tx.earlier_session(self.job.row.session)? {
+            Some(earlier) => tx.surroundings(earlier)?,
             None => None,
         };
         let first = inherited.unwrap_or(self.now);
@@ -138,6 +171,10 @@ impl Command for Compact {
     type Answer = ();
 
     fn apply(self, tx: &mut Tx<'_>) -> Sql<()> {
+        // A follow-up may already point to what the summary would replace.
+        if tx.open_job(self.job.task())?.is_none() {
+            return Ok(());
+        }
         tx.append_message(self.job.row.session, &self.summary, true)?;
         tx.log(self.job.row.root, self.job.task(), EventKind::Compacted {})
     }

@@ -3,12 +3,19 @@
 use std::time::Duration;
 
 use rhizo_schemas::{
-    Address, ApprovalEnd, Budget, Envelope, Error, ErrorCode, EventKind, Identity, Kind, MAX_MAIL_BYTES, Outcome,
-    PublicKey, Remarks, Spend, TaskId, TaskReport, Timestamp, Verified,
+    Address, ApprovalEnd, Budget, Compensation, Envelope, Error, ErrorCode, EventKind, Identity, Kind, MAX_MAIL_BYTES,
+    Outcome, PublicKey, Remarks, Spend, TaskId, TaskReport, Timestamp, Verified,
 };
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{admit, approve, lease, remote_shares, send::post, spend};
+use super::{
+    Resume, approve,
+    compensate::{self, Undoing},
+    keyed_sessions, lease, remote_shares,
+    send::{post, sign_and_post},
+    spend, waits,
+};
 use crate::{
     command::{Command, Query},
     effect::Effect,
@@ -25,9 +32,9 @@ const AFTERLIFE: Duration = Duration::from_secs(60 * 60);
 const MAX_RESULT_BYTES: usize = MAX_MAIL_BYTES - 1024;
 
 /// How a job ends.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Ending {
-    outcome: Outcome,
+    pub(super) outcome: Outcome,
     body: String,
     error: Option<Error>,
 }
@@ -79,13 +86,15 @@ impl Command for FinishJob {
 
     fn apply(self, tx: &mut Tx<'_>) -> Sql<()> {
         match tx.open_job(self.task)? {
+            // Its sender would take no result now, so the job must not count as completed either.
+            Some(job) if job.expires <= tx.now => expire(tx),
             Some(job) => finish_with(tx, &job, self.ending, self.presigned),
             None => Ok(()),
         }
     }
 }
 
-/// Ends an open job: cancels its open children, then replies.
+/// Ends an open job: cancels its open children, and replies once any compensations have run.
 pub(super) fn finish(tx: &mut Tx<'_>, job: &JobRow, ending: Ending) -> Sql<()> {
     finish_with(tx, job, ending, None)
 }
@@ -94,6 +103,7 @@ fn finish_with(tx: &mut Tx<'_>, job: &JobRow, ending: Ending, presigned: Option<
     let task = job.id.task;
     let is_remote = job.sender.member.node != tx.settings.node;
     spend::charge_unanswered(tx, task, None)?;
+    let grants = if ending.outcome == Outcome::Completed { None } else { tx.first_grants(task)? };
     tx.close_job(job.id)?;
     for approval in tx.take_approvals(task)? {
         approve::close(tx, approval, ApprovalEnd::Withdrawn, None)?;
@@ -104,20 +114,41 @@ fn finish_with(tx: &mut Tx<'_>, job: &JobRow, ending: Ending, presigned: Option<
     if job.note || is_remote {
         tx.log(job.root, task, EventKind::WorkEnded { outcome: ending.outcome, error: ending.error.clone() })?;
     }
-    let mut remarks = Remarks { branch: lease::release_left(tx, task)?, kept: None };
+    lease::release_left(tx, task)?;
+    if let Undoing::Over(compensations) = compensate::begin(tx, job, &ending, grants)? {
+        reply(tx, job, &ending, compensations, presigned)?;
+    }
+    if job.compensates {
+        compensate::conclude(tx, job, ending.error.as_ref())?;
+    }
+    job.keyed_session.map_or(Ok(()), |session| keyed_sessions::pass_turn(tx, session))
+}
+
+/// Sends the reply of a job that has ended, unless that was a note.
+pub(super) fn reply(
+    tx: &mut Tx<'_>,
+    job: &JobRow,
+    ending: &Ending,
+    compensations: Vec<Compensation>,
+    presigned: Option<Verified<Envelope>>,
+) -> Sql<()> {
     if job.note {
         return Ok(());
     }
+    let task = job.id.task;
+    let mut remarks = Remarks { branch: tx.lease(task)?.and_then(|lease| lease.branch), kept: None, compensations };
     // Its last request and its cancelled children have been charged to it just now.
     let mut spend = tx.job(task)?.map_or(job.spend, |job| job.spend);
-    if is_remote {
+    if job.sender.member.node != tx.settings.node {
         (spend, remarks.kept) = remote_shares::close(tx, job)?;
     }
     match presigned {
-        Some(reply) if reply.budget == Budget::Settled(spend) && remarks == Remarks::default() => post(tx, &reply),
+        Some(reply) if reply.budget == Budget::Settled(spend) && remarks == Remarks::default() => {
+            post(tx, &reply).map(drop)
+        }
         _ => {
             let reply = ending.reply(tx.settings, tx.now, job, spend);
-            sign_and_post(tx, &Envelope { options: json::text(&remarks), ..reply })
+            sign_and_post(tx, &Envelope { options: json::text(&remarks), ..reply }).map(drop)
         }
     }
 }
@@ -162,10 +193,14 @@ pub(super) fn take_reply(tx: &mut Tx<'_>, reply: &Envelope, seq: i64, outcome: O
             tx.charge_job(parent, spend)?;
         }
     }
+    let remarks = outcome::remarks(reply);
+    if !remarks.compensations.is_empty() {
+        tx.store_compensations(task.task, &remarks.compensations)?;
+    }
     // This node's own word that it has given up says nothing of what the other has spent, unless the task never ran.
     let never_ran = || outcome::of_reply(reply).is_err_and(|error| error.may_have_run == Some(false));
     if task.recipient.node != tx.settings.node && (reply.sender.node == task.recipient.node || never_ran()) {
-        remote_shares::settle(tx, task.root, task.task, spend, outcome::remarks(reply).kept.unwrap_or_default())?;
+        remote_shares::settle(tx, task.root, task.task, spend, remarks.kept.unwrap_or_default())?;
     }
     if task.outcome.is_none() && tx.now < task.deadline {
         let error = if outcome == Outcome::Completed { None } else { outcome::of_reply(reply).err() };
@@ -194,9 +229,16 @@ fn withdraw(tx: &mut Tx<'_>, task: &DelegationRow, outcome: Outcome, error: Erro
 
 /// Notes have no sender to cancel them, so they end with their root.
 fn stop_tree(tx: &mut Tx<'_>, root: TaskId, outcome: Outcome, error: &Error) -> Sql<()> {
-    while let Some(job) = tx.first_open_job_under(root)? {
+    while let Some(job) = tx.first_stoppable_job_under(root)? {
         let outcome = if outcome == Outcome::Undeliverable { Outcome::Cancelled } else { outcome };
         finish(tx, &job, Ending::error(outcome, error.clone().ran(job.started)))?;
+    }
+    // Only compensations are left, and nobody would think of resuming a tree that has ended.
+    if tx.is_paused(root)? && tx.first_open_job_under(root)?.is_some() {
+        tx.set_paused(root, false)?;
+        tx.hold(root)?;
+        // It fails for a tree of another fleet, which then goes on at that fleet's next start.
+        let _ = Resume(root).apply(tx)?;
     }
     Ok(())
 }
@@ -204,7 +246,7 @@ fn stop_tree(tx: &mut Tx<'_>, root: TaskId, outcome: Outcome, error: &Error) -> 
 pub(super) fn send_cancel(tx: &mut Tx<'_>, task: TaskId, from: Identity, to: Identity, deadline: Timestamp) -> Sql<()> {
     let expires = deadline.max(tx.now) + AFTERLIFE;
     let heading = Heading { kind: Kind::Cancel, task, sender: from, recipient: to.into(), expires };
-    sign_and_post(tx, &tx.settings.envelope(tx.now, heading))
+    sign_and_post(tx, &tx.settings.envelope(tx.now, heading)).map(drop)
 }
 
 /// Cancels a task that `by` sent. The operator may cancel any task that this node sent or holds.
@@ -244,10 +286,10 @@ pub(super) fn give_up(tx: &mut Tx<'_>, task: &DelegationRow, error: Error) -> Sq
     let ending = Ending::error(Outcome::Undeliverable, error);
     let heading = ending.heading(task.task, Identity::of_node(here), task.reply_to(here), task.deadline.max(tx.now));
     let bare = tx.settings.envelope(tx.now, heading);
-    sign_and_post(tx, &Envelope { budget: Budget::Settled(Spend::default()), body: ending.body, ..bare })
+    sign_and_post(tx, &Envelope { budget: Budget::Settled(Spend::default()), body: ending.body, ..bare }).map(drop)
 }
 
-/// Ends whatever is past its deadline, and sets the alarm for the next.
+/// Ends whatever is past its deadline, wakes the waits that are due, and sets the alarm for the next.
 pub struct Expire;
 
 impl Command for Expire {
@@ -271,6 +313,7 @@ pub(super) fn expire(tx: &mut Tx<'_>) -> Sql<()> {
             Ending::error(Outcome::Failed, Error::new(ErrorCode::DeadlineExceeded, message).ran(job.started)),
         )?;
     }
+    waits::wake_due(tx)?;
     tx.expire_outbox()?;
     if let Some(next) = tx.next_deadline()? {
         tx.emit(Effect::Deadline(next));
@@ -287,18 +330,5 @@ fn time_out(tx: &mut Tx<'_>, task: &DelegationRow) -> Sql<()> {
         let message =
             format!("the node of `{to}` did not accept the task before its deadline; check that it is running");
         withdraw(tx, task, Outcome::Undeliverable, Error::new(ErrorCode::Undeliverable, message))
-    }
-}
-
-/// Signs inside the transaction, for mail that could not be signed ahead.
-fn sign_and_post(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
-    let key = if mail.sender.is_node() {
-        tx.settings.key.clone()
-    } else {
-        tx.settings.key.derive(&tx.salt(mail.sender.key)?)
-    };
-    match tx.settings.sign(mail, &key) {
-        Ok(signed) => post(tx, &signed),
-        Err(refusal) => admit::log_refusal(tx, Some(mail), refusal),
     }
 }

@@ -15,7 +15,10 @@ use super::{
 use crate::{
     command::{Command, Query},
     effect::Effect,
-    rules::admission::{self, Membership},
+    rules::{
+        admission::{self, Membership},
+        budget::show_chain,
+    },
     tables::{Sql, Tx},
 };
 
@@ -164,6 +167,11 @@ fn take_ack(tx: &mut Tx<'_>, ack: &Verified<Ack>) -> Sql<Vec<i64>> {
                     ". Its deadline is {}, and this node's clock reads {}; check the clocks with `rhizo doctor` on both nodes",
                     task.deadline, tx.now
                 );
+            }
+            if refusal == Refusal::OwnSession
+                && let Ok(mail) = tx.mail_of(task.task, task.mail)?
+            {
+                message += &format!(". Chain: {}", show_chain(&mail.chain, Some(&tx.label(task.recipient)?)));
             }
             // Around a rollback, a task is sent again that may have run. A node whose clock was ahead may have run
             // one and forgotten it.

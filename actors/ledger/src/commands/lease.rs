@@ -196,13 +196,12 @@ impl Command for EndLease {
     }
 }
 
-/// Has the workspace of a job that ends released, if its session has not. Returns its branch.
-pub(super) fn release_left(tx: &mut Tx<'_>, task: TaskId) -> Sql<Option<String>> {
-    let Some(lease) = tx.lease(task)? else { return Ok(None) };
-    if lease.leased {
+/// Has the workspace of a job that ends released, if its session has not.
+pub(super) fn release_left(tx: &mut Tx<'_>, task: TaskId) -> Sql<()> {
+    if tx.lease(task)?.is_some_and(|lease| lease.leased) {
         tx.emit(Effect::ReleaseWorkspace(task));
     }
-    Ok(lease.branch)
+    Ok(())
 }
 
 /// At start: releases what a crash has left leased.

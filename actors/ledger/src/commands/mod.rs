@@ -9,12 +9,14 @@ mod agents;
 mod approve;
 mod calls;
 mod catch_up;
+mod compensate;
 mod conversation;
 mod directory;
 mod end;
 mod exchange;
 mod extensions;
 mod journal;
+mod keyed_sessions;
 mod lease;
 mod nodes;
 mod processes;
@@ -23,13 +25,16 @@ mod recover;
 mod remote_shares;
 mod rollback;
 mod send;
+mod signals;
 mod spend;
 mod start;
 mod steer;
+mod steps;
+mod waits;
 
 pub use self::{
-    agents::*, approve::*, calls::*, catch_up::*, conversation::*, directory::*, end::*, exchange::*, extensions::*,
-    journal::*, lease::*, nodes::*, processes::*, prune::*, recover::*, rollback::*, send::*, spend::*, start::*,
-    steer::*,
+    agents::*, approve::*, calls::*, catch_up::*, compensate::*, conversation::*, directory::*, end::*, exchange::*,
+    extensions::*, journal::*, keyed_sessions::*, lease::*, nodes::*, processes::*, prune::*, recover::*, rollback::*,
+    send::*, signals::*, spend::*, start::*, steer::*, steps::*, waits::*,
 };
 pub(crate) use self::{end::report_ended_tasks, recover::follow_clock, start::start_new_jobs};

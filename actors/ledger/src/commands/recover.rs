@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rhizo_schemas::{EventKind, Name, PublicKey, Roster, RosterNode, Timestamp, Verified};
 use serde_json::Value;
 
-use super::{agents, end, exchange, lease, rollback, spend};
+use super::{agents, end, exchange, lease, rollback, spend, waits};
 use crate::{
     command::Command,
     defects::{Defect, planted},
@@ -65,6 +65,15 @@ fn apply_planted_defects(tx: &Tx<'_>) -> Sql<()> {
     if planted(Defect::ForgetFilesSeen) {
         tx.forget_files_seen()?;
     }
+    if planted(Defect::ForgetWaits) {
+        tx.forget_waits()?;
+    }
+    if planted(Defect::ForgetCompensations) {
+        tx.forget_compensations()?;
+    }
+    if planted(Defect::ForgetSessionState) {
+        tx.forget_session_state()?;
+    }
     if planted(Defect::ForgetRetries) {
         tx.forget_retries()?;
     }
@@ -91,6 +100,12 @@ pub(crate) fn follow_clock(tx: &mut Tx<'_>, from: Timestamp) -> Sql<()> {
     tracing::warn!("this machine's clock has gone back from {from} to {}, and the node follows it", tx.now);
     tx.store_setback(from)?;
     tx.end_future_periods()?;
+    for task in tx.restart_future_waits()? {
+        waits::wake(tx, task)?;
+    }
+    if let Some(next) = tx.next_deadline()? {
+        tx.emit(Effect::Deadline(next));
+    }
     tx.emit(Effect::AlarmsChanged);
     tx.restart_future_alarms(from)
 }

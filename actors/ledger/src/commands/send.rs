@@ -8,7 +8,7 @@ use rhizo_schemas::{
 };
 use serde_json::Value;
 
-use super::{admit, directory, lease, remote_shares};
+use super::{admit, directory, lease, remote_shares, waits};
 use crate::{
     command::{Command, Query},
     job::Job,
@@ -131,6 +131,9 @@ impl Command for SendMail {
         if let Err(error) = lease::check_given(tx, from, parent, to, &request.options.mail)? {
             return Ok(Err(error.ran(false)));
         }
+        if let Err(error) = waits::check_delay(tx, parent.map(|job| job.row.deadline), request.options.timeout) {
+            return Ok(Err(error));
+        }
         if let Some(mail) = presigned.filter(|mail| mail.recipient.member == to && tx.now < mail.expires) {
             let posted = admit::admit(tx, &mail)?;
             return record(tx, &request, &mail, posted);
@@ -141,7 +144,7 @@ impl Command for SendMail {
             && let Some(parent) = parent
             && let Some(root) = tx.job(parent.row.root)?
         {
-            mail.expires = request.expiry(tx.now, root.expires);
+            mail.expires = request.expiry(tx.now, root.expires.max(parent.row.deadline));
         }
         let posted = if to.node == tx.settings.node {
             send_here(tx, &mail, &key)?
@@ -198,6 +201,11 @@ fn record(
         Ok(_) => {}
         Err(refusal) => return Ok(Err(admit::account(tx, mail)?.explain(refusal, mail, &request.to))),
     }
+    if mail.recipient.member.node != tx.settings.node
+        && let Some(key) = &request.options.mail.session
+    {
+        tx.store_session_key(mail.task, key)?;
+    }
     tx.store_request(&request.key, mail.task)?;
     if request.options.never_asks {
         tx.store_unattended(mail.root(), true)?;
@@ -234,6 +242,10 @@ fn decided(tx: &Tx<'_>, request: &TaskRequest) -> Sql<Option<Result<TaskId, Erro
 /// Applies the sender's share of the rules to a task or note for another node, and queues it.
 fn send_away(tx: &mut Tx<'_>, mut mail: Envelope, request: &TaskRequest, key: &SecretKey) -> Sql<Result<i64, Refusal>> {
     let to = mail.recipient.member;
+    if let Some(key) = &request.options.mail.session {
+        let after = tx.last_unaccepted(mail.sender.key, to.key, key)?;
+        mail.options = json::text(&Options { after, ..request.options.mail.clone() });
+    }
     let account = admit::account(tx, &mail)?;
     mail.budget = Budget::Share(account.remaining());
     let account = if tx.membership(to)? != Membership::Current {
@@ -256,15 +268,37 @@ fn send_away(tx: &mut Tx<'_>, mut mail: Envelope, request: &TaskRequest, key: &S
     queue(tx, &signed).map(Ok)
 }
 
-/// Sends a reply or a cancel, to this node or another.
-pub(super) fn post(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<()> {
+/// Signs inside the transaction, for mail that could not be signed ahead.
+pub(super) fn sign(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<Result<Verified<Envelope>, Refusal>> {
+    let key = if mail.sender.is_node() {
+        tx.settings.key.clone()
+    } else {
+        tx.settings.key.derive(&tx.salt(mail.sender.key)?)
+    };
+    let signed = tx.settings.sign(mail, &key);
+    if let Err(refusal) = signed {
+        admit::log_refusal(tx, Some(mail), refusal)?;
+    }
+    Ok(signed)
+}
+
+/// Signs and [posts](post) a reply, a cancel or a signal.
+pub(super) fn sign_and_post(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<Result<(), Refusal>> {
+    match sign(tx, mail)? {
+        Ok(signed) => post(tx, &signed),
+        Err(refusal) => Ok(Err(refusal)),
+    }
+}
+
+/// Sends a reply, a cancel or a signal, to this node or another.
+pub(super) fn post(tx: &mut Tx<'_>, mail: &Verified<Envelope>) -> Sql<Result<(), Refusal>> {
     let node = mail.recipient.member.node;
     if node == tx.settings.node {
-        admit::admit(tx, mail).map(drop)
+        Ok(admit::admit(tx, mail)?.map(drop))
     } else if tx.membership(Identity::of_node(node))? == Membership::Current {
-        queue(tx, mail).map(drop)
+        queue(tx, mail).map(|_| Ok(()))
     } else {
-        Ok(())
+        Ok(Err(Refusal::WrongRecipient))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Starting, restarting, pausing and resuming work.
 
+use std::collections::BTreeSet;
+
 use rhizo_schemas::{Envelope, Error, ErrorCode, EventKind, Link, Name, Options, Outcome, TaskId, text::clip};
 use serde_json::Value;
 
@@ -11,7 +13,7 @@ use crate::{
     command::Command,
     defects::{Defect, planted},
     effect::Effect,
-    job::{Job, JobRef, JobRow, WorkspaceSpec},
+    job::{Job, JobRef, JobRow, Rest, WorkspaceSpec},
     rules::{admission, authority::Grants, json},
     tables::{Sql, Tx},
 };
@@ -43,7 +45,7 @@ pub enum JobStart {
     Started(Box<Job>),
     /// Nothing has changed, since the job has a workspace and may not lease it.
     NeedsLease,
-    /// The job has ended, is overdue or is held, or its agent is absent.
+    /// The job has ended, is overdue, rests or is held, or its agent is absent.
     Skipped,
 }
 
@@ -68,7 +70,12 @@ pub(crate) fn start_new_jobs(tx: &mut Tx<'_>, mut take_slot: impl FnMut(JobRef) 
     // The agents have yet to hear of their new settings.
     let is_fleet_new = tx.pending.effects.iter().any(|effect| matches!(effect, Effect::FleetChanged));
     // No job overtakes one of the same agent's that was queued.
-    let mut queueing = Vec::new();
+    let mut queueing = BTreeSet::new();
+    for effect in &tx.pending.effects {
+        if let Effect::QueueJob(job) = effect {
+            queueing.insert(job.agent);
+        }
+    }
     for job in std::mem::take(&mut tx.pending.new_jobs) {
         if !is_fleet_new
             && !queueing.contains(&job.agent)
@@ -79,7 +86,7 @@ pub(crate) fn start_new_jobs(tx: &mut Tx<'_>, mut take_slot: impl FnMut(JobRef) 
         {
             tx.emit(Effect::RunJob(started));
         } else {
-            queueing.push(job.agent);
+            queueing.insert(job.agent);
             tx.emit(Effect::QueueJob(job));
         }
     }
@@ -89,7 +96,8 @@ pub(crate) fn start_new_jobs(tx: &mut Tx<'_>, mut take_slot: impl FnMut(JobRef) 
 fn startable(tx: &Tx<'_>, task: TaskId) -> Sql<Option<JobRow>> {
     let Some(row) = tx.open_job(task)? else { return Ok(None) };
     let is_absent = tx.agent(row.id.agent)?.is_some_and(|agent| agent.absent);
-    if row.deadline <= tx.now || is_absent || tx.is_held(row.root)? { Ok(None) } else { Ok(Some(row)) }
+    let is_ready = row.rest == Rest::Awake && row.deadline > tx.now;
+    if !is_ready || is_absent || tx.is_held(row.root)? { Ok(None) } else { Ok(Some(row)) }
 }
 
 /// Starts a job, or fails it if its mail is damaged.
@@ -104,10 +112,14 @@ fn start(tx: &mut Tx<'_>, row: JobRow, worker: Worker, workspace: Option<Workspa
     };
     let Worker { name: agent, mut grants } = worker;
     grants.cap_at(&tx.ceiling(row.root)?);
+    if (row.started || row.compensates)
+        && let Some(first) = tx.first_grants(task)?
+    {
+        grants.narrow_to(&first);
+    }
+    let mut shutdown = None;
     if row.started {
-        if let Some(first) = tx.first_grants(task)? {
-            grants.narrow_to(&first);
-        }
+        shutdown = tx.take_shutdown(task)?;
         spend::charge_unanswered(tx, task, None)?;
     }
     tx.mark_started(task, Some(&grants))?;
@@ -123,14 +135,14 @@ fn start(tx: &mut Tx<'_>, row: JobRow, worker: Worker, workspace: Option<Workspa
 
     let mut options = admission::options(&mail).unwrap_or_default();
     let earlier = earlier_options(tx, &options)?;
-    let first = earlier.last().map_or(task, |(first, _)| *first);
+    let first = row.keyed_session.or(earlier.last().map(|(first, _)| *first)).unwrap_or(task);
     if options.method.is_none() && mail.sender == tx.settings.operator {
         options.method = earlier.into_iter().find_map(|(_, earlier)| earlier.method);
     }
     let from = tx.label(mail.sender)?;
     let mut chain = mail.chain;
     chain.push(Link { task, agent, note: row.note });
-    Ok(Some(Box::new(Job { row, from, input, options, first, chain, workspace, grants })))
+    Ok(Some(Box::new(Job { row, from, input, options, first, chain, workspace, grants, shutdown })))
 }
 
 /// Checks that a stored mail is this job's, and reads its input.
@@ -178,6 +190,17 @@ impl Command for CountCrash {
         let error = Error::failed(format!("its session crashed {MAX_CRASHES} times, the last with: {reason}"));
         end::finish(tx, &job, Ending::error(Outcome::Failed, error.ran(job.started)))?;
         Ok(None)
+    }
+}
+
+/// Notes what each of these running jobs is doing, as the last command before a graceful stop.
+pub struct NoteShutdown(pub Vec<TaskId>);
+
+impl Command for NoteShutdown {
+    type Answer = ();
+
+    fn apply(self, tx: &mut Tx<'_>) -> Sql<()> {
+        self.0.into_iter().try_for_each(|task| tx.mark_shut_down(task))
     }
 }
 

@@ -3,6 +3,7 @@
 mod audit;
 mod clock;
 mod cost;
+mod keyed_sessions;
 mod overview;
 mod reader;
 mod tasks;
@@ -12,6 +13,7 @@ pub use self::{
     audit::{Audit, AuditProblem},
     clock::ClockReport,
     cost::{Costs, Gauge},
+    keyed_sessions::{KeyedSession, SessionFilter},
     overview::{Activity, AgentStatus, Edge, ExtensionStatus, NodeStatus, WaitsFor},
     reader::Reader,
     tasks::{TaskDetails, TaskFilter, TaskRef, TaskState, TaskSummary},

@@ -6,7 +6,7 @@ use rhizo_schemas::{Approval, Identity, NodeId, PublicKey, TaskId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    job::JobRow,
+    job::{JobRow, Rest},
     tables::{Db, Sql, Waiting, select_jobs},
 };
 
@@ -40,11 +40,11 @@ pub struct Activity {
     pub agent: String,
     /// What the task waits for.
     pub waits_for: WaitsFor,
-    /// Which approval, call or reply; or the model whose provider has failed, and how.
+    /// Which approval, call, reply, signal or task; or the model whose provider has failed, and how.
     pub detail: String,
     /// When the wait began.
     pub since: Timestamp,
-    /// When a provider is tried again.
+    /// When a provider is tried again, or a timer or a timeout is due.
     pub until: Option<Timestamp>,
 }
 
@@ -71,7 +71,13 @@ pub enum WaitsFor {
     Provider,
     /// Its agent to have room.
     Slot,
-    /// Nothing: it computes or sleeps.
+    /// The task before it in its keyed session.
+    Session,
+    /// A signal.
+    Signal,
+    /// The end of a durable sleep, or of a step's backoff.
+    Timer,
+    /// Nothing that the ledger knows of: it computes, or waits for something of its own.
     Nothing,
 }
 
@@ -201,6 +207,9 @@ pub(super) fn activities(db: Db<'_>) -> Sql<Vec<Activity>> {
             activity.wait_for_person(approval);
         } else if let Some(waiting) = retries.get(&task) {
             activity.wait_for_provider(waiting);
+        } else if let (Rest::InLine, Some(session)) = (job.rest, job.keyed_session) {
+            activity.waits_for = WaitsFor::Session;
+            activity.detail = db.front_of_session(session)?.map(|it| it.id.task.to_string()).unwrap_or_default();
         } else if job.started {
             activity.find_own_wait(db)?;
         } else {
@@ -229,7 +238,7 @@ impl Activity {
         self.until = Some(waiting.until);
     }
 
-    /// Finds what a running session has itself asked for: a call, a reply or a response.
+    /// Finds what a running session has itself asked for: a call, a reply, a response, a signal or a timer.
     fn find_own_wait(&mut self, db: Db<'_>) -> Sql<()> {
         let task = self.task;
         let call = "SELECT operation, since FROM calls WHERE task = ? AND result IS NULL ORDER BY since LIMIT 1";
@@ -244,6 +253,10 @@ impl Activity {
             db.first("SELECT reservation ->> 'at' FROM reservations WHERE task = ?", &[&task])?
         {
             self.wait(WaitsFor::Model, String::new(), since);
+        } else if let Some(wait) = db.open_waits_of(task)?.into_iter().next() {
+            let waits_for = if wait.signal.is_some() { WaitsFor::Signal } else { WaitsFor::Timer };
+            self.wait(waits_for, wait.signal.unwrap_or_default(), wait.since);
+            self.until = wait.due;
         }
         Ok(())
     }

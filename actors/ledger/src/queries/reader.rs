@@ -6,9 +6,11 @@ use rhizo_schemas::{
     Approval, Digest, Error, Event, MailId, MeshId, Message, PublicKey, TaskId, Timestamp, fleet::Allowance,
 };
 
+use serde_json::{Map, Value};
+
 use super::{
-    Activity, AgentStatus, Audit, ClockReport, Costs, Edge, ExtensionStatus, Gauge, NodeStatus, TaskDetails,
-    TaskFilter, TaskRef, TaskSummary, clock, cost, overview, tasks,
+    Activity, AgentStatus, Audit, ClockReport, Costs, Edge, ExtensionStatus, Gauge, KeyedSession, NodeStatus,
+    SessionFilter, TaskDetails, TaskFilter, TaskRef, TaskSummary, clock, cost, keyed_sessions, overview, tasks,
 };
 use crate::{
     store::Store,
@@ -137,6 +139,22 @@ impl Reader {
         self.read(|db| tasks::latest(db, only_open))
     }
 
+    /// Keyed sessions, the newest first.
+    pub fn sessions(&self, filter: &SessionFilter) -> Result<Vec<KeyedSession>, Error> {
+        self.read(|db| keyed_sessions::list(db, filter))
+    }
+
+    /// The keyed session that this sender has with this agent under this key.
+    pub fn session(&self, agent: &str, from: &str, key: &str) -> Result<Option<KeyedSession>, Error> {
+        let sessions = self.read(|db| keyed_sessions::with_key(db, agent, key))?;
+        Ok(sessions.into_iter().find(|session| session.from == from))
+    }
+
+    /// The state of the keyed session with this id.
+    pub fn session_state(&self, id: TaskId) -> Result<Map<String, Value>, Error> {
+        self.read(|db| keyed_sessions::state(db, id))
+    }
+
     /// All events of one tree.
     pub fn events(&self, root: TaskId) -> Result<Vec<Event>, Error> {
         self.read(|db| db.all_events(root))
@@ -246,8 +264,6 @@ impl Reader {
 
     /// Whether this mail is stored.
     pub fn has_mail(&self, id: MailId, sender: PublicKey) -> Result<bool, Error> {
-        self.read(|db| {
-            Ok(db.first::<bool>("SELECT 1 FROM mail WHERE id = ? AND sender = ?", &[&id, &sender])?.is_some())
-        })
+        self.read(|db| db.has_arrived(id, sender))
     }
 }

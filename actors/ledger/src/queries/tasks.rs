@@ -9,7 +9,7 @@ use rhizo_schemas::{
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::tables::{Db, Json, Sql, damaged, operator_key, select_events};
+use crate::tables::{Db, Sql, damaged, operator_key, select_events};
 
 /// Where a task stands. In JSON it is `queued`, `running`, `paused`, or the outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -201,7 +201,8 @@ fn last_end(db: Db<'_>, root: TaskId, task: TaskId) -> Sql<Option<Event>> {
 }
 
 pub(super) fn is_open(db: Db<'_>, task: TaskId) -> Sql<bool> {
-    Ok(db.open_job(task)?.is_some() || db.delegation(task)?.is_some_and(|sent| sent.outcome.is_none()))
+    let is_at_work = db.open_job(task)?.is_some() || db.runner_of(task)?.is_some();
+    Ok(is_at_work || db.delegation(task)?.is_some_and(|sent| sent.outcome.is_none()))
 }
 
 pub(super) fn keyed(db: Db<'_>, key: &str) -> Sql<Option<TaskId>> {
@@ -250,9 +251,7 @@ pub(super) fn latest(db: Db<'_>, only_open: bool) -> Sql<Option<TaskId>> {
 }
 
 pub(super) fn transcript(db: Db<'_>, task: TaskId) -> Sql<Vec<Message>> {
-    let session = db.job(task)?.map(|job| job.session);
-    let rows = db.all("SELECT message FROM transcript WHERE session = ? AND place > 0 ORDER BY place", &[&session])?;
-    Ok(rows.into_iter().map(|Json(message)| message).collect())
+    db.job(task)?.map_or(Ok(Vec::new()), |job| db.whole_transcript(job.session))
 }
 
 pub(super) fn details(db: Db<'_>, TaskRef { task, root }: TaskRef) -> Sql<Result<TaskDetails, Error>> {

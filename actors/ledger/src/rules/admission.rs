@@ -1,7 +1,8 @@
-//! Mail rules 2 to 8. Rule 1 is the type: only `Verified` mail is judged.
+//! Mail rules 2 to 9. Rule 1 is the type: only `Verified` mail is judged.
 
 use rhizo_schemas::{
-    Address, Budget, Envelope, ErrorCode, Identity, Kind, Options, Outcome, Refusal, Timestamp, Verified,
+    Address, After, Budget, Envelope, Error, ErrorCode, Identity, Kind, Options, Outcome, Refusal, SignalOptions,
+    Timestamp, Verified,
 };
 
 use super::json;
@@ -10,12 +11,17 @@ use crate::defects::{Defect, planted};
 /// A cancel has nothing to say, and one for an unknown task is kept until it expires.
 const MAX_CANCEL_TEXT_BYTES: usize = 256;
 
+pub(crate) const MAX_SIGNAL_BYTES: usize = 64 << 10;
+const MAX_NAME_BYTES: usize = 256;
+
 /// What the ledger knows that bears on one mail.
 #[derive(Debug)]
 pub(crate) struct Facts {
     pub(crate) now: Timestamp,
     /// Whether the mail had expired before the clock was set back, and is not to be taken for new.
     pub(crate) is_stale: bool,
+    /// Whether the mail must follow another, which has neither arrived nor expired.
+    pub(crate) has_overtaken: bool,
     pub(crate) operator: Identity,
     /// Whether the recipient is a current agent of this node.
     pub(crate) hosted: bool,
@@ -79,6 +85,7 @@ pub(crate) fn judge(mail: &Verified<Envelope>, facts: &Facts) -> Result<Admissio
     // The sender comes first: only a member's refusal is stored, and so still holds if the clock is set back.
     facts.sender.check()?;
     require(facts.now < mail.expires && !facts.is_stale, Refusal::Expired)?;
+    require(!facts.has_overtaken, Refusal::Overtook)?;
     match mail.kind {
         _ if mail.sender.is_node() => judge_system_mail(mail, facts),
         Kind::Task | Kind::Note => judge_work(mail, facts),
@@ -86,13 +93,18 @@ pub(crate) fn judge(mail: &Verified<Envelope>, facts: &Facts) -> Result<Admissio
             require(answered(mail, facts)?.to == mail.sender || planted(Defect::AnyReplier), Refusal::WrongReplier)
         }
         Kind::Cancel => judge_cancel(mail, facts),
+        Kind::Signal => judge_signal(mail, facts),
     }?;
     Ok(Admission::New)
 }
 
 /// Rules 4 and 5.
 fn judge_work(mail: &Envelope, facts: &Facts) -> Result<(), Refusal> {
-    let Options { exec, workspace, method, .. } = options(mail)?;
+    let Options { exec, workspace, method, session, continues, compensates, .. } = options(mail)?;
+    require(compensates.is_none(), Refusal::Malformed)?;
+    if let Some(key) = session {
+        require(mail.kind == Kind::Task && continues.is_none() && check_name("", &key).is_ok(), Refusal::Malformed)?;
+    }
     require(method.is_none() || mail.sender == facts.operator, Refusal::NotAddressable)?;
     require(workspace.is_none() || mail.sender.node == facts.operator.node, Refusal::NotAddressable)?;
     require(facts.may_address && (!exec || mail.sender == facts.operator), Refusal::NotAddressable)?;
@@ -124,6 +136,14 @@ fn judge_cancel(mail: &Envelope, facts: &Facts) -> Result<(), Refusal> {
     require(mail.sender == task.from.member || mail.sender == facts.operator, Refusal::WrongCanceller)
 }
 
+/// Rule 9. A signal from another node follows its task, so a task that is not here will never be.
+fn judge_signal(mail: &Envelope, facts: &Facts) -> Result<(), Refusal> {
+    let task = facts.held.as_ref().ok_or(Refusal::WrongSignaller)?;
+    require(task.to == mail.recipient.member, Refusal::WrongRecipient)?;
+    let may_signal = mail.sender == task.from.member || mail.sender == facts.operator;
+    require(may_signal || planted(Defect::AnySignaller), Refusal::WrongSignaller)
+}
+
 /// Whether the parts fit the kind. Mail from another node is checked before it reaches the ledger.
 pub(crate) fn well_formed(mail: &Envelope) -> Result<(), Refusal> {
     let body = json::parse(&mail.body, ErrorCode::InvalidInput).map_err(|_| Refusal::Malformed)?;
@@ -133,6 +153,10 @@ pub(crate) fn well_formed(mail: &Envelope) -> Result<(), Refusal> {
             mail.chain.is_empty() && mail.body.len() + mail.options.len() <= MAX_CANCEL_TEXT_BYTES
         }
         (Kind::Note, Budget::Share(_)) => body.is_string(),
+        (Kind::Signal, Budget::None) => {
+            let is_named = check_name("", &signal_options(mail)?.name).is_ok();
+            is_named && mail.chain.is_empty() && mail.body.len() + mail.options.len() <= 2 * MAX_SIGNAL_BYTES
+        }
         _ => false,
     };
     require(fits, Refusal::Malformed)
@@ -140,6 +164,27 @@ pub(crate) fn well_formed(mail: &Envelope) -> Result<(), Refusal> {
 
 pub(crate) fn options(mail: &Envelope) -> Result<Options, Refusal> {
     serde_json::from_str(&mail.options).map_err(|_| Refusal::Malformed)
+}
+
+pub(crate) fn signal_options(mail: &Envelope) -> Result<SignalOptions, Refusal> {
+    serde_json::from_str(&mail.options).map_err(|_| Refusal::Malformed)
+}
+
+/// The mail that this one must follow.
+pub(crate) fn predecessor(mail: &Envelope) -> Option<After> {
+    match mail.kind {
+        Kind::Task => options(mail).ok()?.after,
+        Kind::Signal => signal_options(mail).ok()?.after,
+        _ => None,
+    }
+}
+
+/// Bounds a name or a key that a user has chosen. `what` says which, such as "a step's name".
+pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorCode::InvalidInput, format!("{what} must be 1 to {MAX_NAME_BYTES} bytes long")).ran(false))
 }
 
 fn require(holds: bool, otherwise: Refusal) -> Result<(), Refusal> {

@@ -71,6 +71,7 @@ impl Account {
             (Refusal::NotAddressable, _) => {
                 "this sender may not address it. `mesh.members` lists those that it may".into()
             }
+            (Refusal::OwnSession, _) => format!("{refusal}. Use another `session`, or do the work here"),
             (Refusal::Expired, _) => "its deadline has already passed".into(),
             _ => refusal.to_string(),
         };

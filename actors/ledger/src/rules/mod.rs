@@ -1,6 +1,6 @@
 //! Decisions, as pure functions. Nothing here reads the tables or the clock.
 
-pub(crate) mod admission;
+pub mod admission;
 pub mod authority;
 pub(crate) mod budget;
 pub mod json;

@@ -1,6 +1,8 @@
 //! What a task's end means to its sender.
 
-use rhizo_schemas::{Envelope, Error, ErrorCode, Kind, Outcome, Remarks, TaskId, TaskReport};
+use rhizo_schemas::{
+    Compensation, CompensationOutcome, Envelope, Error, ErrorCode, Kind, Outcome, Remarks, TaskId, TaskReport,
+};
 use serde_json::Value;
 
 use super::json;
@@ -22,6 +24,19 @@ pub(crate) fn of_reply(reply: &Envelope) -> Result<Value, Error> {
 
 pub(crate) fn remarks(reply: &Envelope) -> Remarks {
     serde_json::from_str(&reply.options).unwrap_or_default()
+}
+
+/// Puts compensations into a report. Many callers see only the error, so that tells of any that did not complete.
+pub(crate) fn add_compensations(report: &mut TaskReport, compensations: Vec<Compensation>) {
+    let mut unfinished = compensations.iter().filter(|it| it.outcome != CompensationOutcome::Completed);
+    if let Some(error) = &mut report.error
+        && let Some(first) = unfinished.next()
+    {
+        let count = 1 + unfinished.count();
+        error.message += &format!("; {count} of its {} compensations did not complete", compensations.len());
+        error.message += &format!(", such as `{}`", first.operation);
+    }
+    report.compensations = compensations;
 }
 
 /// What an agent that delegated to `to` gets: a failure becomes `TaskFailed`, unless a limit caused it.

@@ -1,8 +1,8 @@
 //! The sender's side of tasks.
 
 use rhizo_schemas::{
-    Address, Digest, Envelope, Error, Identity, Kind, NodeId, Outcome, PublicKey, SessionId, Spend, TaskId, TaskReport,
-    Timestamp,
+    Address, After, Compensation, Digest, Envelope, Error, Identity, Kind, NodeId, Outcome, PublicKey, SessionId,
+    Spend, TaskId, TaskReport, Timestamp,
 };
 use rusqlite::Row;
 
@@ -179,6 +179,24 @@ impl Tx<'_> {
         self.first(sql, &[&self.now])
     }
 
+    pub(crate) fn store_session_key(&self, task: TaskId, key: &str) -> Sql<()> {
+        self.run("UPDATE delegations SET session_key = ? WHERE task = ?", &[&key, &task]).map(drop)
+    }
+
+    /// The latest task that a sender has sent under a session's key, and that the other node has yet to accept.
+    pub(crate) fn last_unaccepted(&self, sender: PublicKey, recipient: PublicKey, key: &str) -> Sql<Option<After>> {
+        let sql = "SELECT id, deadline FROM delegations JOIN mail ON seq = mail
+                   WHERE session_key = ? AND delegations.sender = ? AND recipient = ? AND NOT accepted AND outcome IS NULL
+                   ORDER BY mail DESC LIMIT 1";
+        Ok(self.first(sql, &[&key, &sender, &recipient])?.map(|(mail, expires)| After { mail, expires }))
+    }
+
+    /// Keeps how a task's compensations have ended, by the first reply that says so.
+    pub(crate) fn store_compensations(&self, task: TaskId, ended: &[Compensation]) -> Sql<()> {
+        let sql = "UPDATE delegations SET compensations = ? WHERE task = ? AND compensations IS NULL";
+        self.run(sql, &[&Json(ended), &task]).map(drop)
+    }
+
     pub(crate) fn mark_accepted(&self, task: TaskId) -> Sql<()> {
         self.run("UPDATE delegations SET accepted = 1 WHERE task = ?", &[&task]).map(drop)
     }
@@ -214,9 +232,12 @@ impl Tx<'_> {
         })
     }
 
-    /// How a task ended, if it has.
+    /// How a task ended, if it has and its compensations on this node have too.
     pub(crate) fn report(&self, task: DelegationRow) -> Sql<Option<TaskReport>> {
         let Some(stored) = task.outcome else { return Ok(None) };
+        if stored != Outcome::Completed && self.runner_of(task.task)?.is_some() {
+            return Ok(None);
+        }
         // The root's account also holds what was spent on notes.
         let spend =
             if task.parent.is_none() { self.account(task.root)?.map(|account| account.spend) } else { task.spend };
@@ -235,6 +256,10 @@ impl Tx<'_> {
         let outcome = if stored == Outcome::Completed && end.is_err() { Outcome::Failed } else { stored };
         let mut report = TaskReport::new(task.task, outcome, end, spend.unwrap_or_default().into());
         report.branch = branch;
+        if stored != Outcome::Completed {
+            let ended = self.first("SELECT compensations FROM delegations WHERE task = ?", &[&task.task])?.flatten();
+            outcome::add_compensations(&mut report, ended.map(|Json(ended)| ended).unwrap_or_default());
+        }
         Ok(Some(report))
     }
 }

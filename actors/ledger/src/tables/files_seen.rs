@@ -19,6 +19,14 @@ impl Tx<'_> {
         .map(drop)
     }
 
+    /// Forgets what a conversation has seen, once neither its first task nor its keyed session is left.
+    pub(super) fn forget_conversations_files(&self, first: TaskId) -> Sql<()> {
+        if self.job(first)?.is_some() || self.is_session_id(first)? {
+            return Ok(());
+        }
+        self.run("DELETE FROM files_seen WHERE task = ?", &[&first]).map(drop)
+    }
+
     /// Only a planted defect does this.
     pub(crate) fn forget_files_seen(&self) -> Sql<()> {
         self.run("DELETE FROM files_seen", &[]).map(drop)

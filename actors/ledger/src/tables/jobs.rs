@@ -9,9 +9,16 @@ use super::{
 };
 use crate::{
     effect::Effect,
-    job::{JobRef, JobRow},
+    job::{JobRef, JobRow, Rest, Shutdown},
     rules::authority::Grants,
 };
+
+/// Where a new job stands among the others.
+pub(crate) struct Placement {
+    pub(crate) keyed_session: Option<TaskId>,
+    pub(crate) is_in_line: bool,
+    pub(crate) compensates: bool,
+}
 
 impl FromRow for JobRef {
     fn from_row(row: &Row<'_>) -> Sql<Self> {
@@ -24,7 +31,7 @@ macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
             "SELECT task, mail, agent, session, sender_node, sender, reply_to, note, root, deadline, expires, started,
-                    crashes, spend, open FROM jobs ",
+                    crashes, spend, open, rest, keyed_session, compensates FROM jobs ",
             $rest
         )
     };
@@ -48,6 +55,9 @@ impl FromRow for JobRow {
             crashes: column(row, 12)?,
             spend: column::<Option<Json<Spend>>>(row, 13)?.map(|spend| spend.0).unwrap_or_default(),
             open: column(row, 14)?,
+            rest: column(row, 15)?,
+            keyed_session: column(row, 16)?,
+            compensates: column(row, 17)?,
         })
     }
 }
@@ -69,6 +79,11 @@ impl Db<'_> {
         self.first(select_jobs!("WHERE open AND root = ? LIMIT 1"), &[&root])
     }
 
+    /// The first open job of a tree that ends with its root. Compensations do not.
+    pub(crate) fn first_stoppable_job_under(&self, root: TaskId) -> Sql<Option<JobRow>> {
+        self.first(select_jobs!("WHERE open AND root = ? AND NOT compensates LIMIT 1"), &[&root])
+    }
+
     pub(crate) fn has_open_note_under(&self, root: TaskId) -> Sql<bool> {
         Ok(self.first::<bool>("SELECT 1 FROM jobs WHERE open AND note AND root = ?", &[&root])?.is_some())
     }
@@ -87,11 +102,14 @@ impl Db<'_> {
     }
 
     pub(crate) fn runnable_jobs_of(&self, agent: PublicKey) -> Sql<Vec<JobRef>> {
-        self.all("SELECT task, mail, agent FROM jobs WHERE open AND agent = ? AND root NOT IN held", &[&agent])
+        self.all(
+            "SELECT task, mail, agent FROM jobs WHERE open AND agent = ? AND NOT rest AND root NOT IN held",
+            &[&agent],
+        )
     }
 
     pub(crate) fn agents_with_runnable_jobs(&self) -> Sql<Vec<PublicKey>> {
-        self.all("SELECT DISTINCT agent FROM jobs WHERE open AND root NOT IN held ORDER BY agent", &[])
+        self.all("SELECT DISTINCT agent FROM jobs WHERE open AND NOT rest AND root NOT IN held ORDER BY agent", &[])
     }
 }
 
@@ -113,21 +131,34 @@ impl Tx<'_> {
     }
 
     /// Inserts a job whose [room](Self::claim_room) is claimed already.
-    pub(crate) fn insert_job(&mut self, mail: &Envelope, seq: i64, deadline: Timestamp) -> Sql<()> {
+    pub(crate) fn insert_job(&mut self, mail: &Envelope, seq: i64, deadline: Timestamp, at: Placement) -> Sql<()> {
         let task = mail.task;
         let agent = mail.recipient.member.key;
-        let from = mail.sender;
-        let session = self.id(SessionId::new);
-        let reply_to = mail.reply_to.and_then(|reply| reply.session);
-        let note = mail.kind == Kind::Note;
-        let root = mail.root();
+        let rest = if at.is_in_line { Rest::InLine } else { Rest::Awake };
         self.run(
             "INSERT INTO jobs (task, mail, agent, session, sender_node, sender, reply_to, note, root, deadline, expires,
-                               started, crashes, open)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 1)",
-            &[&task, &seq, &agent, &session, &from.node, &from.key, &reply_to, &note, &root, &deadline, &mail.expires],
+                               rest, keyed_session, compensates)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            &[
+                &task,
+                &seq,
+                &agent,
+                &self.id(SessionId::new),
+                &mail.sender.node,
+                &mail.sender.key,
+                &mail.reply_to.and_then(|reply| reply.session),
+                &(mail.kind == Kind::Note),
+                &mail.root(),
+                &deadline,
+                &mail.expires,
+                &rest,
+                &at.keyed_session,
+                &at.compensates,
+            ],
         )?;
-        self.pending.new_jobs.push(JobRef { task, mail: seq, agent });
+        if !at.is_in_line {
+            self.pending.new_jobs.push(JobRef { task, mail: seq, agent });
+        }
         self.emit(Effect::Deadline(deadline));
         Ok(())
     }
@@ -136,6 +167,38 @@ impl Tx<'_> {
     pub(crate) fn mark_started(&self, task: TaskId, grants: Option<&Grants>) -> Sql<()> {
         let sql = "UPDATE jobs SET started = 1, grants = coalesce(grants, ?) WHERE task = ?";
         self.run(sql, &[&grants.map(Json), &task]).map(drop)
+    }
+
+    pub(crate) fn store_first_grants(&self, task: TaskId, grants: Option<&Grants>) -> Sql<()> {
+        self.run("UPDATE jobs SET grants = ? WHERE task = ?", &[&grants.map(Json), &task]).map(drop)
+    }
+
+    pub(crate) fn set_rest(&self, task: TaskId, rest: Rest) -> Sql<()> {
+        self.run("UPDATE jobs SET rest = ? WHERE task = ?", &[&rest, &task]).map(drop)
+    }
+
+    /// Whether a job is part of a compensation.
+    pub(crate) fn compensates(&self, task: TaskId) -> Sql<bool> {
+        Ok(self.first("SELECT compensates FROM jobs WHERE task = ?", &[&task])?.unwrap_or(false))
+    }
+
+    /// Notes what a running job is doing as its node is shut down.
+    pub(crate) fn mark_shut_down(&self, task: TaskId) -> Sql<()> {
+        let sql = "UPDATE jobs SET was_waiting = NOT EXISTS (SELECT 1 FROM calls WHERE task = ?1 AND result IS NULL)
+                       AND (EXISTS (SELECT 1 FROM waits WHERE task = ?1 AND +open)
+                            OR EXISTS (SELECT 1 FROM delegations WHERE parent = ?1 AND outcome IS NULL)
+                            OR EXISTS (SELECT 1 FROM approvals WHERE task = ?1 AND decision IS NULL))
+                   WHERE task = ?1 AND open AND NOT rest";
+        self.run(sql, &[&task]).map(drop)
+    }
+
+    /// Takes what [`mark_shut_down`](Self::mark_shut_down) has noted.
+    pub(crate) fn take_shutdown(&self, task: TaskId) -> Sql<Option<Shutdown>> {
+        let Some(was_waiting) = self.first("SELECT was_waiting FROM jobs WHERE task = ?", &[&task])?.flatten() else {
+            return Ok(None);
+        };
+        self.run("UPDATE jobs SET was_waiting = NULL WHERE task = ?", &[&task])?;
+        Ok(Some(if was_waiting { Shutdown::WhileWaiting } else { Shutdown::AtWork }))
     }
 
     pub(crate) fn first_grants(&self, task: TaskId) -> Sql<Option<Grants>> {
@@ -163,6 +226,9 @@ impl Tx<'_> {
         self.run("DELETE FROM processes WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM notices WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM retries WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM waits WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM signals WHERE task = ?", &[&job.task])?;
+        self.run("DELETE FROM steps WHERE task = ?", &[&job.task])?;
         self.run("DELETE FROM requests WHERE scope = ?", &[&job.task])?;
         self.emit(Effect::JobEnded(job));
         self.wake_methods();

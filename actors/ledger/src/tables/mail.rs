@@ -1,6 +1,6 @@
 //! Stored mail.
 
-use rhizo_schemas::{Digest, Envelope, Error, ErrorCode, MailId, Refusal, Signed, TaskId, Verified};
+use rhizo_schemas::{Digest, Envelope, Error, ErrorCode, MailId, PublicKey, Refusal, Signed, TaskId, Verified};
 
 use super::{Db, Sql, Tx, sql::Json};
 use crate::rules::admission::{Membership, Seen};
@@ -14,6 +14,11 @@ impl Db<'_> {
     pub(crate) fn signed_mail(&self, seq: i64) -> Sql<Option<(MailId, Signed<Envelope>)>> {
         let row = self.first("SELECT id, bytes, signature FROM mail WHERE seq = ? AND forget_at IS NULL", &[&seq])?;
         Ok(row.map(|(id, bytes, signature)| (id, Signed::from_parts(bytes, signature))))
+    }
+
+    /// Whether this sender's mail of this id has arrived, whatever became of it.
+    pub(crate) fn has_arrived(&self, id: MailId, sender: PublicKey) -> Sql<bool> {
+        Ok(self.first::<bool>("SELECT 1 FROM mail WHERE id = ? AND sender = ?", &[&id, &sender])?.is_some())
     }
 
     /// The number of the newest mail.

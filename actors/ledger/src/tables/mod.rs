@@ -4,11 +4,13 @@ mod accounts;
 mod approvals;
 mod cancels;
 mod clock;
+mod compensations;
 mod delegations;
 mod events;
 mod extensions;
 mod files_seen;
 mod jobs;
+mod keyed_sessions;
 mod mail;
 mod members;
 mod memo;
@@ -20,8 +22,11 @@ mod retention;
 mod retries;
 mod rollback;
 mod roots;
+mod signals;
 mod sql;
+mod transcripts;
 mod tx;
+mod waits;
 mod workspaces;
 
 pub(crate) use self::{
@@ -29,13 +34,14 @@ pub(crate) use self::{
     delegations::{DelegationRow, RequestKey, Settlement, operator_key, select_delegations},
     events::select_events,
     extensions::Alarm,
-    jobs::select_jobs,
+    jobs::{Placement, select_jobs},
     mail::damaged,
     members::{AgentRow, MemberRow, select_members},
     progress::CallState,
     rollback::{Asked, RollbackRow},
     sql::{Db, Json, Sql},
     tx::{Memory, Pending, Tx},
+    waits::WaitRow,
 };
 pub use self::{
     approvals::Denial,

@@ -67,11 +67,12 @@ impl Tx<'_> {
         self.run("DELETE FROM outbox WHERE expires <= ?", &[&self.now]).map(drop)
     }
 
-    /// When the next task, job or entry of the outbox expires.
+    /// When the next task, job or entry of the outbox expires, or the next wait is due.
     pub(crate) fn next_deadline(&self) -> Sql<Option<Timestamp>> {
         let sql = "SELECT min(at) FROM (
                        SELECT min(deadline) AS at FROM delegations WHERE outcome IS NULL
                        UNION ALL SELECT min(deadline) FROM jobs WHERE open
+                       UNION ALL SELECT min(due) FROM waits WHERE open
                        UNION ALL SELECT min(expires) FROM outbox)";
         Ok(self.first(sql, &[])?.flatten())
     }

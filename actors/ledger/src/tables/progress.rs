@@ -1,7 +1,7 @@
-//! What lets a session resume: its calls, its passes' journals and images, and its transcript.
+//! What lets a session resume: its calls and steps, and its passes' journals and images.
 
-use rhizo_schemas::{Image, Message, SessionId, TaskId, Timestamp};
-use serde::de::DeserializeOwned;
+use rhizo_schemas::{Image, TaskId, Timestamp};
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Sql, Tx, sql::Json};
 
@@ -35,6 +35,22 @@ impl Tx<'_> {
         let sql = "INSERT OR REPLACE INTO calls (task, key, result, operation, since)
                    SELECT task, ?, ?, NULL, NULL FROM jobs WHERE task = ? AND open";
         self.run(sql, &[&key, &result, &task]).map(drop)
+    }
+
+    pub(crate) fn step<T: DeserializeOwned>(&self, task: TaskId, name: &str) -> Sql<Option<T>> {
+        let row = self.first("SELECT state FROM steps WHERE task = ? AND name = ?", &[&task, &name])?;
+        Ok(row.map(|Json(step)| step))
+    }
+
+    pub(crate) fn store_step(&self, task: TaskId, name: &str, step: &impl Serialize) -> Sql<()> {
+        self.run("INSERT OR REPLACE INTO steps (task, name, state) VALUES (?, ?, ?)", &[&task, &name, &Json(step)])
+            .map(drop)
+    }
+
+    /// Forgets the try that was made under a key, so that the key can be used for the next.
+    pub(crate) fn forget_try(&self, task: TaskId, key: &str) -> Sql<()> {
+        self.run("DELETE FROM calls WHERE task = ? AND key = ?", &[&task, &key])?;
+        self.run("DELETE FROM requests WHERE scope = ? AND key = ?", &[&task, &key]).map(drop)
     }
 
     pub(crate) fn journal(&self, task: TaskId, pass: &str) -> Sql<Vec<String>> {
@@ -97,39 +113,5 @@ impl Tx<'_> {
         let rows =
             self.all("SELECT image FROM images WHERE task = ? AND execution = ? ORDER BY place", &[&task, &execution]);
         Ok(rows?.into_iter().map(|Json(image)| image).collect())
-    }
-
-    /// The messages that a model is still sent, and the place of the first.
-    pub(crate) fn transcript(&self, session: SessionId) -> Sql<(u32, Vec<Message>)> {
-        let sql = "SELECT place, message FROM transcript WHERE session = ?1
-                   AND place >= (SELECT coalesce(max(place), 1) FROM transcript WHERE session = ?1 AND opens) ORDER BY place";
-        let rows: Vec<(u32, Json<Message>)> = self.all(sql, &[&session])?;
-        Ok((rows.first().map_or(1, |row| row.0), rows.into_iter().map(|(_, message)| message.0).collect()))
-    }
-
-    /// What a conversation's system prompt says of where it works. It stands at place 0, before every message.
-    pub(crate) fn surroundings(&self, session: SessionId) -> Sql<Option<String>> {
-        self.first("SELECT message ->> 'text' FROM transcript WHERE session = ? AND place = 0", &[&session])
-    }
-
-    pub(crate) fn store_surroundings(&self, session: SessionId, text: &str) -> Sql<()> {
-        let message = Json(Message::user(text));
-        self.run(
-            "INSERT INTO transcript (session, place, message, opens)
-                   VALUES (?, 0, ?, 0)",
-            &[&session, &message],
-        )
-        .map(drop)
-    }
-
-    pub(crate) fn append_transcript(&self, session: SessionId, messages: &[Message]) -> Sql<()> {
-        messages.iter().try_for_each(|message| self.append_message(session, message, false))
-    }
-
-    /// With `opens`, the message stands for all before it.
-    pub(crate) fn append_message(&self, session: SessionId, message: &Message, opens: bool) -> Sql<()> {
-        let sql = "INSERT INTO transcript (session, place, message, opens)
-                   SELECT ?1, coalesce(max(place), 0) + 1, ?2, ?3 FROM transcript WHERE session = ?1";
-        self.run(sql, &[&session, &Json(message), &opens]).map(drop)
     }
 }

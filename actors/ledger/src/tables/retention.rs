@@ -23,18 +23,21 @@ impl Tx<'_> {
 
     /// Deletes all of a task but its mail. `account` names what it could spend.
     pub(crate) fn delete_task(&self, task: TaskId, account: &str) -> Sql<()> {
+        if let Some(job) = self.job(task)? {
+            self.prune_transcript(job.session)?;
+        }
         for sql in [
-            "DELETE FROM transcript WHERE session = (SELECT session FROM jobs WHERE task = ?)",
             "DELETE FROM jobs WHERE task = ?",
             "DELETE FROM delegations WHERE task = ?",
             "DELETE FROM allowances WHERE origin = ?",
             "DELETE FROM workspaces WHERE task = ?",
             "DELETE FROM loans WHERE task = ?",
-            "DELETE FROM files_seen WHERE task = ?",
+            "DELETE FROM sent_signals WHERE task = ?",
             "DELETE FROM held_jobs WHERE task = ?",
         ] {
             self.run(sql, &[&task])?;
         }
+        self.forget_conversations_files(task)?;
         self.run("DELETE FROM accounts WHERE name = ?", &[&account])?;
         self.run("DELETE FROM lent WHERE account = ?", &[&account]).map(drop)
     }

@@ -7,7 +7,7 @@ use rusqlite::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::rules::json;
+use crate::{job::Rest, rules::json};
 
 pub(crate) type Sql<T> = rusqlite::Result<T>;
 
@@ -121,6 +121,7 @@ stored! {
     [u8; 64]: |bytes| bytes.as_slice(), |value| FromSql::column_result(value);
     Timestamp: |time| time.millis().cast_signed(), |value| Ok(value.as_i64()?.cast_unsigned().into());
     Name: |name| name.as_str(), |value| value.as_str()?.parse().map_err(FromSqlError::other);
+    Rest: |rest| *rest as u8, |value| [Rest::Awake, Rest::Parked, Rest::InLine].get(usize::from(u8::column_result(value)?)).copied().ok_or(FromSqlError::InvalidType);
     Outcome: |outcome| outcome.as_str(), |value| serde_json::from_value(value.as_str()?.into()).map_err(FromSqlError::other);
 }
 

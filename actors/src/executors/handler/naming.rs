@@ -1,49 +1,88 @@
-//! A handler's call is named by what it asks, so a handler that starts again may ask in any order.
+//! A handler's call is named by what it asks, or by its step, so a handler that starts again may ask in any order.
 
 use std::collections::BTreeMap;
 
-use rhizo_ledger::rules::json;
-use rhizo_schemas::Digest;
+use rhizo_ledger::{
+    commands::{step_conflict, step_key},
+    rules::json,
+};
+use rhizo_schemas::{Digest, Error};
 use serde_json::Value;
+
+use crate::{
+    handles::{Naming, StepOptions},
+    session::steps,
+};
 
 pub(super) struct Call {
     /// Names it in the record. The same request again has the next number.
     pub(super) name: String,
     /// Its key in the pipeline, unless the record has one for its name.
     pub(super) key: String,
+    pub(super) step: Option<StepOptions>,
     pub(super) operation: String,
     pub(super) input: Value,
 }
 
-/// How often each distinct request has been made.
 #[derive(Default)]
-pub(super) struct Names(BTreeMap<Digest, u32>);
+pub(super) struct Names {
+    /// How often each distinct request has been made.
+    requests: BTreeMap<Digest, u32>,
+    /// What each step has asked for in this run, and how often.
+    steps: BTreeMap<String, (Digest, u32)>,
+}
 
 impl Names {
-    pub(super) fn name(&mut self, key: Option<String>, operation: &str, input: Value) -> Call {
-        let mut request = input.clone();
-        if let Some(fields) = request.as_object_mut() {
-            fields.retain(|field, _| !bounds(operation).contains(&field.as_str()));
-        }
+    pub(super) fn name(&mut self, naming: Naming, operation: &str, input: Value) -> Result<Call, Error> {
+        let key = match naming {
+            Naming::Step(step) => return self.name_step(step, operation, input),
+            Naming::Key(key) => Some(key),
+            Naming::ByRequest => None,
+        };
         let target = format!("{operation} {}", key.as_deref().unwrap_or_default());
-        let request = json::fingerprint(&target, &request);
-        let count = self.0.entry(request).or_default();
+        // A changed handler must not write an old value anew, over the writes that have followed it.
+        let identifying = if operation == "session.set" { &input["key"] } else { &input };
+        let request = steps::fingerprint(&target, operation, identifying);
+        let count = self.requests.entry(request).or_default();
         let number = *count;
         *count += 1;
-        Call {
+        Ok(Call {
             name: format!("{request}.{number}"),
             key: key.unwrap_or_else(|| format!("call:{}.{number}", json::fingerprint(operation, &input))),
+            step: None,
             operation: operation.into(),
             input,
+        })
+    }
+
+    fn name_step(&mut self, step: StepOptions, operation: &str, input: Value) -> Result<Call, Error> {
+        let request = steps::fingerprint(operation, operation, &input);
+        let (first, count) = self.steps.entry(step.name.clone()).or_insert((request, 0));
+        if *first != request {
+            return Err(step_conflict(&step.name));
         }
+        let key = step_key(&step.name);
+        let name = format!("{key}#{count}");
+        *count += 1;
+        Ok(Call { name, key, step: Some(step), operation: operation.into(), input })
     }
 }
 
-/// The fields of an input that only limit the call, and so do not make it another one.
-pub(super) fn bounds(operation: &str) -> &'static [&'static str] {
-    match operation {
-        "mesh.delegate" | "mesh.start" => &["timeout_ms", "budget_usd"],
-        "shell.run" | "shell.wait" => &["timeout_ms"],
-        _ => &[],
+impl Call {
+    /// What the call acts on. A new effect on the same target may be this one under another name.
+    pub(super) fn target(&self) -> String {
+        let field = |name| json::plain(&self.input[name]);
+        match self.operation.as_str() {
+            "mesh.delegate" | "mesh.start" | "mesh.send" => format!("mail {}", field("to")),
+            "mesh.receive" => format!("signal {}", field("name")),
+            "mesh.compensate" => format!("compensation {}", field("operation")),
+            "session.set" => format!("state {}", field("key")),
+            operation => operation.into(),
+        }
+    }
+
+    /// Whether a new version of the handler may have effects on other targets before this one, or in its place.
+    pub(super) fn is_movable(&self) -> bool {
+        self.step.is_some() || ["mesh.receive", "mesh.compensate", "session.set"].contains(&self.operation.as_str())
     }
 }

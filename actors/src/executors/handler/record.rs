@@ -12,11 +12,8 @@ use rhizo_schemas::{Digest, Error, ErrorCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{
-    Answer,
-    naming::{Call, bounds},
-};
-use crate::session::Session;
+use super::{Answer, naming::Call};
+use crate::session::{Session, steps::bounds};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -43,6 +40,19 @@ pub(super) struct Asked {
 pub(super) struct Effect {
     pub(super) operation: String,
     pub(super) input: String,
+    /// What the call acts on.
+    #[serde(default)]
+    pub(super) target: String,
+    /// Whether effects on other targets may come before it, or in its place.
+    #[serde(default)]
+    pub(super) is_movable: bool,
+}
+
+impl Effect {
+    /// Whether a new effect has to wait until this one has been asked for again.
+    pub(super) fn holds_back(&self, new: &Self) -> bool {
+        !self.is_movable || self.target == new.target
+    }
 }
 
 /// An effect that no step lists: the task was begun by the first release, or before its handler was `replay_safe`.

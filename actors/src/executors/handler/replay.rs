@@ -1,10 +1,10 @@
 //! Takes a handler through its record again.
 //!
 //! Each answer waits until the steps before it have been repeated, so concurrent calls end in the order that they did.
-//! A new effect waits until every effect in the record has been asked for again.
+//! A new effect waits until each effect in the record that it could stand for has been asked for again.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     future::poll_fn,
     sync::Mutex,
     task::{Poll, Waker},
@@ -62,6 +62,8 @@ struct State {
     repeated: Vec<bool>,
     /// The first step that has been neither repeated nor skipped.
     next: usize,
+    /// The steps whose answers have been asked for and not yet given. They keep their order even if others are skipped.
+    expected: BTreeSet<usize>,
     waiters: BTreeMap<u64, Waiter>,
     waiters_made: u64,
     /// The new effects that were held back, in order.
@@ -84,13 +86,13 @@ impl Drop for Waiting<'_> {
     }
 }
 
-/// Ends the waits of a handler's spawned tasks when the handler ends.
-pub(super) struct Open<'a>(&'a Replay);
+/// Keeps later answers behind one that is on its way.
+pub(super) struct Expected<'a>(&'a Replay, usize);
 
-impl Drop for Open<'_> {
+impl Drop for Expected<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
-        state.has_ended = true;
+        state.expected.remove(&self.1);
         state.wake();
     }
 }
@@ -112,8 +114,16 @@ impl Replay {
         Self { state: Mutex::new(state), patience: MARGIN + 2 * took, has_spawned }
     }
 
-    pub(super) fn open(&self) -> Open<'_> {
-        Open(self)
+    /// Ends the waits of a handler's spawned tasks, since the handler has ended.
+    pub(super) fn close(&self) {
+        let mut state = lock(&self.state);
+        state.has_ended = true;
+        state.wake();
+    }
+
+    pub(super) fn expect(&self, step: usize) -> Expected<'_> {
+        lock(&self.state).expected.insert(step);
+        Expected(self, step)
     }
 
     /// How long the handler may take to repeat its calls.
@@ -124,7 +134,10 @@ impl Replay {
     /// Whether nothing can be held back any more.
     pub(super) fn is_over(&self) -> bool {
         let state = lock(&self.state);
-        state.next == state.repeated.len() && state.owed.is_empty() && !state.owes_unlisted()
+        state.next == state.repeated.len()
+            && state.expected.is_empty()
+            && state.owed.is_empty()
+            && !state.owes_unlisted()
     }
 
     /// Counts the call of this name as repeated, if the record has it.
@@ -154,17 +167,21 @@ impl Replay {
         poll_fn(|cx| lock(&self.state).poll(id, cx.waker())).await
     }
 
-    /// Whether the handler waits for nothing but these gates, so that more time cannot help.
-    pub(super) fn is_stuck(&self, watch: &Watch) -> bool {
+    /// How many of a watch's wakers are held at these gates. With spawned tasks that says nothing, so there is no count.
+    pub(super) fn wakers_of(&self, watch: &Watch) -> Option<usize> {
+        if self.has_spawned {
+            return None;
+        }
         let state = lock(&self.state);
-        !self.has_spawned && watch.waits_only_for(state.waiters.values().filter_map(|waiter| waiter.waker.as_ref()))
+        Some(state.waiters.values().filter(|waiter| waiter.waker.as_ref().is_some_and(|it| watch.gave(it))).count())
     }
 
     /// Gives up on the steps before the first answer that waits. Returns whether one does.
     pub(super) fn skip_to_next_answer(&self) -> bool {
         let mut state = lock(&self.state);
         let Some(step) = state.first_waiting_answer() else { return false };
-        state.next = step;
+        state.next = state.next.max(step);
+        state.expected.retain(|expected| *expected >= step);
         state.advance();
         true
     }
@@ -174,6 +191,7 @@ impl Replay {
         let mut state = lock(&self.state);
         let was_waiting = state.first_waiting_answer().is_some();
         state.next = state.repeated.len();
+        state.expected.clear();
         state.advance();
         was_waiting
     }
@@ -181,9 +199,10 @@ impl Replay {
     /// The error to end with, if a new effect is held back for one that the handler has not asked for again.
     pub(super) fn divergence(&self) -> Option<Error> {
         let state = lock(&self.state);
-        let Effect { operation, input } = state.held.iter().find(|effect| !state.allows(effect))?;
-        let namesake = state.owed.values().find(|had| had.operation == *operation);
-        let had = match namesake.or(state.owed.values().next()) {
+        let new = state.held.iter().find(|effect| !state.allows(effect))?;
+        let Effect { operation, input, .. } = new;
+        let in_the_way = || state.owed.values().filter(|had| had.holds_back(new));
+        let had = match in_the_way().find(|had| had.operation == *operation).or(in_the_way().next()) {
             Some(had) => format!("`{}` with {}", had.operation, had.input),
             None => "a call whose input was not kept".into(),
         };
@@ -243,15 +262,16 @@ impl State {
 
     fn is_open(&self, gate: &Gate) -> bool {
         match gate {
-            Gate::Answer(step) => *step <= self.next,
-            Gate::NewAnswer => self.next == self.repeated.len(),
+            Gate::Answer(step) => *step <= self.next && self.expected.first().is_none_or(|first| first >= step),
+            Gate::NewAnswer => self.next == self.repeated.len() && self.expected.is_empty(),
             Gate::NewEffect(effect) => self.allows(effect),
         }
     }
 
     /// Not every call of `mesh` leaves a row, so one that is not among the unlisted may still be a repeat.
     fn allows(&self, new: &Effect) -> bool {
-        self.owed.is_empty() && (new.operation.starts_with("mesh.") || !self.owes_unlisted())
+        !self.owed.values().any(|had| had.holds_back(new))
+            && (new.operation.starts_with("mesh.") || !self.owes_unlisted())
     }
 
     fn owes_unlisted(&self) -> bool {
@@ -264,7 +284,7 @@ impl State {
             Gate::NewAnswer => Some(self.repeated.len()),
             Gate::NewEffect(_) => None,
         };
-        self.waiters.values().filter_map(step).filter(|step| *step > self.next).min()
+        self.waiters.values().filter(|waiter| !self.is_open(&waiter.gate)).filter_map(step).min()
     }
 
     fn advance(&mut self) {

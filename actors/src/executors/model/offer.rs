@@ -72,6 +72,9 @@ impl Offer {
             "mesh.discard" | "mesh.merge" => session.env.fleet().has_worktrees && may_delegate,
             "mesh.members" => !session.profile.authority.is_alone(),
             "mesh.send" => true,
+            // These are for code that was written to last. A model that is told of them can still call them.
+            "mesh.compensate" | "mesh.receive" | "mesh.signal" => false,
+            "session.get" | "session.keys" | "session.set" => session.job.row.keyed_session.is_some(),
             // Its instructions list the skills that it has.
             "skills.load" => session.profile.template.model.instructions.contains("`skills.load`"),
             "user.ask" => session.env.ports.approver.is_some(),

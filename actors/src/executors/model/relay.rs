@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{course::EMPTY_RESPONSE, size::BYTES_PER_RESERVED_TOKEN};
 use crate::{
     ports::{ModelResponse, Piece, Progress, TokenCount},
-    runtime::{Delta, DeltaKind, Env, Meter},
+    runtime::{Delta, DeltaKind, Env, Meter, TextSoFar},
     session::Session,
     sync::lock,
 };
@@ -25,6 +25,7 @@ struct Relay {
     root: TaskId,
     task: TaskId,
     agent: String,
+    text: Arc<TextSoFar>,
     need: Need,
     began: Instant,
     state: Mutex<State>,
@@ -55,6 +56,7 @@ impl Relaying {
             root: session.job.row.root,
             task: session.job.task(),
             agent: session.profile.name.to_string(),
+            text: session.text(),
             need,
             began: Instant::now(),
             state: Mutex::default(),
@@ -115,7 +117,7 @@ impl Relay {
         state.bytes += words.len();
         state.until_first_piece.get_or_insert(self.began.elapsed());
         state.has_text |= matches!(piece, Piece::Text(_));
-        if !is_shown || self.env.deltas.get().is_none() {
+        if !is_shown {
             return;
         }
         let (kind, held): (fn(String) -> DeltaKind, _) = match piece {
@@ -135,6 +137,9 @@ impl Relay {
     }
 
     fn send(&self, kind: DeltaKind) {
+        if !matches!(kind, DeltaKind::Reasoning(_)) {
+            self.text.send_modify(|so_far| so_far.push(kind.clone()));
+        }
         if let Some(observers) = self.env.deltas.get() {
             // Nobody may be listening.
             let _ =

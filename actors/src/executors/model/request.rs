@@ -13,6 +13,7 @@ use rhizo_schemas::{
     fleet::{Cache, Price},
 };
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::{
     course::EMPTY_RESPONSE,
@@ -24,7 +25,7 @@ use super::{
 use crate::{
     fleet::Choice,
     ports::{Message, ModelError, ModelInfo, ModelRequest, ModelResponse, TokenCount, ToolSpec},
-    session::Session,
+    session::{Session, spans},
 };
 
 pub(super) struct Asker<'a> {
@@ -176,7 +177,7 @@ impl Asker<'_> {
         request.progress = relay.progress(purpose == Purpose::Converse);
         let began = Instant::now();
         let sent_at = session.env.clock.now();
-        let answer = session.unless_cancelled(choice.model.respond(&fit_for(&choice.info, request))).await?;
+        let answer = session.unless_cancelled(respond(session, choice, request)).await?;
         let charge = |tokens: Option<TokenCount>| {
             let Some(tokens) = tokens else { return relay.cost_so_far() };
             let estimated = choice.info.is_price_assumed && tokens.nano_usd.is_none();
@@ -230,6 +231,19 @@ impl Asker<'_> {
         self.session.env.commit(RecordResponse { job, model, spend, response: kept }).await?;
         Ok(response)
     }
+}
+
+/// Sends one request, in a span of its own.
+async fn respond(session: &Session, choice: &Choice, request: &ModelRequest) -> Result<ModelResponse, ModelError> {
+    let span = spans::of_request(session, choice, request.max_output_tokens);
+    let answer = choice.model.respond(&fit_for(&choice.info, request)).instrument(span.clone()).await;
+    if let Some(tokens) = answer.as_ref().map_or_else(|error| error.tokens, |response| response.tokens) {
+        spans::record_usage(&span, tokens);
+    }
+    if answer.as_ref().is_err_and(|error| !error.truncated) {
+        spans::record_failure(&span, ErrorCode::ModelFailed);
+    }
+    answer
 }
 
 /// Raises an assumed price by as much as the provider's last bill was above it.

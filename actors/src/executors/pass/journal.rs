@@ -31,7 +31,10 @@ pub(super) fn asked(outputs: &[Output]) -> Digest {
     let mut parts = Vec::new();
     for output in outputs {
         match output {
-            Output::Call { operation, input, .. } => parts.push(Digest::of(&[operation.as_bytes(), input.as_bytes()])),
+            Output::Call { operation, input, step, .. } => {
+                parts.push(Digest::of(&[operation.as_bytes(), input.as_bytes()]));
+                parts.extend(step.as_ref().map(|step| Digest::of(&[step.as_bytes()])));
+            }
             Output::SetTimer(_, delay) => parts.push(Digest::of(&[&delay.as_millis().to_le_bytes()])),
             _ => {}
         }

@@ -9,11 +9,11 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use rhizo_ledger::{
-    commands::{CallEnd, StoredResult},
+    commands::{CallEnd, StepCall, StoredResult, step_key},
     rules::{json, outcome},
 };
 use rhizo_schemas::{
-    CallVerdict, Error, ErrorCode, PassStatus,
+    CallVerdict, Error, ErrorCode, PassStatus, Timestamp,
     fleet::{Bytes, Span},
 };
 use serde_json::Value;
@@ -26,12 +26,17 @@ use self::{
 };
 use crate::{
     fleet::Nature,
+    handles::StepOptions,
     ports::Input,
     rules::pending_calls::{PendingCalls, ScriptEnd},
-    session::{self, Execution, Session, Stopwatch},
+    session::{
+        self, Execution, Session, Stopwatch, spans,
+        steps::{self, StepUse},
+        waits,
+    },
 };
 
-/// A wait for a timer this far off is journalled, so that a restart does not begin it again.
+/// A wait for a timer this far off is journalled, so that a restart does not begin it again. It holds no slot.
 const DURABLE_TIMER: Duration = Duration::from_secs(1);
 
 /// A model's result is cut to what it can be shown, so `limits.pass.result` gives way to the most that may be parsed.
@@ -49,7 +54,7 @@ pub(crate) struct Script {
 /// Runs a script in a Pass actor, a child of this session.
 pub(super) async fn run(session: &Arc<Session>, script: Script) -> Ended {
     let key = script.key.clone();
-    let span = tracing::debug_span!(parent: &session.span, "pass", %key);
+    let span = spans::under(&session.span, || tracing::debug_span!(parent: &session.span, "pass", %key));
     session.in_pass_actor(run_here(session.clone(), script).instrument(span)).await.unwrap_or_else(|| {
         let crash = Error::new(ErrorCode::SandboxCrashed, "the actor of the pass crashed");
         record(session, key, Err(crash.into()), Default::default(), Vec::new())
@@ -140,11 +145,14 @@ impl Pass {
                 None => {}
             }
             self.dispatch(true).await?;
-            if self.busy == self.asking {
-                let now = self.session.env.clock.now();
-                self.sandbox.rest(self.pending.next_timer().is_some_and(|due| due.since(now) >= DURABLE_TIMER));
+            let now = self.session.env.clock.now();
+            let has_long_timer = self.pending.next_timer().is_some_and(|due| due.since(now) >= DURABLE_TIMER);
+            let is_idle = self.busy == self.asking;
+            if is_idle {
+                self.sandbox.rest(has_long_timer);
             }
-            let News { inputs, denied } = self.news().await?;
+            let News { inputs, denied } =
+                if is_idle && has_long_timer { self.sleep().await? } else { self.news().await? };
             self.sandbox.step(inputs, denied, &mut self.pending).await?;
         }
     }
@@ -199,7 +207,11 @@ impl Pass {
     /// The keys of the calls that still wait for a reply.
     fn open_waits(&self) -> Vec<String> {
         let waits = self.pending.calls_from(0).filter(|(_, operation, _)| self.weight(operation) == Weight::Waiting);
-        waits.map(|(id, ..)| self.key_of(id)).collect()
+        let key = |id| match self.step_of(id) {
+            Some(Ok(step)) => step_key(&step.name),
+            _ => self.key_of(id),
+        };
+        waits.map(|(id, ..)| key(id)).collect()
     }
 
     /// Signals what is still open and sees it out, so that none runs on unseen. The pipeline bounds how long that takes.
@@ -214,6 +226,14 @@ impl Pass {
 
     fn key_of(&self, id: u32) -> String {
         format!("{}/{id}", self.execution.key)
+    }
+
+    /// What the script has said of a call that is a step.
+    fn step_of(&self, id: u32) -> Option<Result<StepOptions, Error>> {
+        Some(serde_json::from_str(self.pending.step(id)?).map_err(|error| {
+            let message = format!("the options after a call's input are {{step, retry?}}: {error}");
+            Error::new(ErrorCode::InvalidInput, message)
+        }))
     }
 
     fn weight(&self, operation: &str) -> Weight {
@@ -255,14 +275,15 @@ impl Pass {
 
     fn launch(&mut self, id: u32, weight: Weight) -> Result<(), Error> {
         let Some((operation, input)) = self.pending.call(id) else { return Ok(()) };
-        if self.execution.catalog.has_effects(operation) {
+        let step = self.step_of(id);
+        if step.is_some() || self.execution.catalog.has_effects(operation) {
             self.sandbox.commit_journal()?;
         }
         let execution = self.execution.clone();
         let key = self.key_of(id);
         let operation = operation.to_owned();
         let input = Self::parse(input, execution.limits.arguments, "arguments");
-        self.flying.push(async move { (id, weight, session::call(&execution, key, &operation, input).await) }.boxed());
+        self.flying.push(async move { (id, weight, call(&execution, key, operation, input, step).await) }.boxed());
         self.busy += u32::from(weight != Weight::Waiting);
         self.asking += u32::from(weight == Weight::Asking);
         Ok(())
@@ -277,6 +298,40 @@ impl Pass {
         news.inputs.push(Input::answer(id, answer));
     }
 
+    /// Waits for [`news`](Self::news) without a slot, and then for a slot.
+    async fn sleep(&mut self) -> Result<News, Error> {
+        let slot = self.session.slot.clone();
+        let away = slot.step_away();
+        let mut news = self.news().await?;
+        drop(away);
+        let mut holding = std::pin::pin!(slot.hold());
+        loop {
+            // A call that is queuing for the slot too is ahead in line, so it must go on being polled.
+            tokio::select! {
+                biased;
+                () = self.execution.cancelled.cancelled() => return Ok(news),
+                () = &mut holding => return Ok(news),
+                Some(landed) = self.flying.next() => self.land(landed, &mut news),
+                () = self.sandbox.is_in_the_way() => self.sandbox.give_way()?,
+            }
+        }
+    }
+
+    /// Whether the pass is all of its task, and could be rebuilt as it is.
+    fn may_park(&self) -> bool {
+        !self.pending.observer.is_for_model
+            && !self.pending.were_timers_moved
+            && self.queued.is_empty()
+            && self.sandbox.can_be_rebuilt()
+    }
+
+    /// Returns only if the pass has news after all.
+    async fn park(&mut self, timer: Option<Timestamp>) -> Result<(), Error> {
+        self.sandbox.commit_journal()?;
+        waits::leave(&self.session, timer).await;
+        Ok(())
+    }
+
     /// Waits for a call or a timer.
     async fn news(&mut self) -> Result<News, Error> {
         let mut news = News::default();
@@ -284,6 +339,9 @@ impl Pass {
             let now = self.session.env.clock.now();
             self.pending.set_time(now);
             let timer = self.pending.next_timer();
+            let open_calls = self.flying.len();
+            let may_park = self.may_park();
+            let session = self.session.clone();
             let mut next = tokio::select! {
                 biased;
                 () = self.execution.cancelled.cancelled() => return Err(outcome::task_has_ended()),
@@ -291,6 +349,9 @@ impl Pass {
                 () = self.stopwatch.expired() => return Err(out_of_time(self.execution.limits.timeout)),
                 () = sleep(timer.unwrap_or(now).since(now)), if timer.is_some() => None,
                 () = self.sandbox.is_in_the_way() => self.sandbox.give_way().map(|()| None)?,
+                () = waits::until_idle(&session, timer, |waits| waits == open_calls), if may_park => {
+                    self.park(timer).await.map(|()| None)?
+                }
             };
             while let Some(landed) = next.take().or_else(|| self.flying.next().now_or_never().flatten()) {
                 self.land(landed, &mut news);
@@ -298,6 +359,25 @@ impl Pass {
             news.inputs.extend(self.pending.timers_due(self.session.env.clock.now()).map(Input::Timer));
         }
         Ok(news)
+    }
+}
+
+/// Makes one of a script's calls, as a step if the script has named one.
+async fn call(
+    execution: &Arc<Execution>,
+    key: String,
+    operation: String,
+    input: Result<Value, Error>,
+    step: Option<Result<StepOptions, Error>>,
+) -> CallEnd {
+    match (input, step) {
+        (Ok(input), Some(Ok(options))) => {
+            let fingerprint = Some(steps::fingerprint(&operation, &operation, &input));
+            let step = StepUse { options, asker: key, call: StepCall { operation, input }, fingerprint };
+            Box::pin(steps::call(execution, step)).await
+        }
+        (_, Some(Err(error))) => session::call(execution, key, &operation, Err(error)).await,
+        (input, _) => session::call(execution, key, &operation, input).await,
     }
 }
 

@@ -149,6 +149,10 @@ impl ResumableSandbox {
         self.journal.commit(&self.session.env)
     }
 
+    pub(super) fn can_be_rebuilt(&self) -> bool {
+        self.journal.is_whole()
+    }
+
     /// Resolves when another pass waits for memory that this one holds, and has had for its turn.
     pub(super) async fn is_in_the_way(&self) {
         match &self.sandbox {

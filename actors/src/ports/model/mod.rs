@@ -44,6 +44,11 @@ pub trait Model: Send + Sync {
     fn provider(&self) -> Option<(String, u32)> {
         None
     }
+
+    /// What tracing spans give as `gen_ai.provider.name` and `gen_ai.request.model`.
+    fn identity(&self) -> Option<(String, String)> {
+        None
+    }
 }
 
 /// What a model is asked.
