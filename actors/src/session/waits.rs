@@ -18,6 +18,9 @@ use crate::ports::{WaitSeen, WaitStage};
 /// How long a session that only waits stays in memory, in case the wait is short.
 const PARK_AFTER: Duration = Duration::from_secs(60);
 
+/// Between two looks at a session that has more to do. It starts short, since that may be just a wake-up on its way.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+
 /// Past so many such sessions, the next is parked at once.
 const MAX_IDLE: usize = 256;
 
@@ -105,12 +108,14 @@ pub(crate) async fn until_idle(session: &Session, timer: Option<Timestamp>, only
             if count == 0 && timer.is_none() {
                 return std::future::pending().await;
             }
+            let mut pause = FIRST_PAUSE;
             loop {
                 until_worth_leaving(session, due).await;
                 if session.calls.is_empty() && only_waits(count) {
                     return;
                 }
-                sleep(PARK_AFTER).await;
+                sleep(pause).await;
+                pause = PARK_AFTER.min(4 * pause);
             }
         };
         tokio::select! {
