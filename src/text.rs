@@ -4,7 +4,7 @@
 //! assert_eq!(rhizo::text::one_line("done\n\u{1b}[2J"), "done \\u{1b}[2J");
 //! ```
 
-pub use rhizo_schemas::text::clip;
+pub use rhizo_schemas::text::{clip, suggest};
 
 /// Whether a terminal would act on a character: it is a control character, or one that reorders text.
 pub fn is_active(character: char) -> bool {

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Error, ErrorCode, KeyedSession, Project, Records, SessionFilter,
     service::{Request, block_on, errand},
-    text::{clip, one_line},
+    text::{clip, one_line, suggest},
 };
 
 pub(super) fn sessions(project: &Project, args: Sessions, json: bool) -> Result<Status, Error> {
@@ -37,11 +37,17 @@ pub(super) fn sessions(project: &Project, args: Sessions, json: bool) -> Result<
 }
 
 fn find(records: &Records, SessionName { agent, key, from }: &SessionName) -> Result<KeyedSession, Error> {
-    records.session_of(from, agent, key)?.ok_or_else(|| {
-        let message =
-            format!("`{agent}` has no session `{}` from `{from}`; `rhizo sessions` lists them", clip(key, 80));
-        Error::new(ErrorCode::InvalidInput, message)
-    })
+    if let Some(session) = records.session_of(from, agent, key)? {
+        return Ok(session);
+    }
+    let agents = records.agents()?;
+    let message = if agents.iter().any(|known| known.name == *agent) {
+        let advice = "`rhizo sessions` lists them, and --from names another sender";
+        format!("`{agent}` has no session `{}` from `{from}`; {advice}", clip(key, 80))
+    } else {
+        format!("no agent is named `{agent}`; {}", suggest(agent, agents.iter().map(|known| known.name.as_str())))
+    };
+    Err(Error::new(ErrorCode::InvalidInput, message))
 }
 
 fn list(records: &Records, Sessions { agent, limit, before, .. }: Sessions, json: bool) -> Result<(), Error> {

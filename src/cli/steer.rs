@@ -11,7 +11,7 @@ use super::{
     run::typed,
 };
 use crate::{
-    Error, ErrorCode, Project, Records, TaskId, TaskRef, TaskReport, TaskState,
+    Error, ErrorCode, Project, Records, TaskId, TaskRef, TaskReport, TaskState, WaitsFor,
     project::Needs,
     service::{Client, Connection, Interrupts, Presence, Request, Role, Started, Work, block_on, errand, greet},
 };
@@ -122,8 +122,12 @@ pub(super) fn cancel(project: &Project, typed: &str, json: bool) -> Result<Statu
     if !asked.is_running && records.has_unsent_mail()? {
         output::warn("other nodes learn of it once this one runs: `rhizo up -d`");
     }
-    if !asked.is_running && was_open && records.is_open(task)? {
-        output::warn(&format!("its compensations have yet to run: `rhizo up -d`, or `rhizo resume {task}`"));
+    if was_open && records.is_open(task)? {
+        output::warn(&if asked.is_running {
+            format!("its compensations go on; `rhizo wait {task}` waits for them, and `rhizo ps` shows them")
+        } else {
+            format!("its compensations have yet to run: `rhizo up -d`, or `rhizo resume {task}`")
+        });
     }
     match was_open {
         _ if json => output::print_json(&json!({ "task": task, "cancelled": was_open })),
@@ -141,7 +145,11 @@ pub(super) fn signal(project: &Project, Signal { task, name, value, id }: Signal
     })?;
     let records = project.records()?;
     let TaskRef { task, root, .. } = records.find(&task)?;
+    let awaited = records.activities()?.into_iter().find(|it| it.task == task && it.waits_for == WaitsFor::Signal);
     let asked = block_on(errand::<()>(project, Request::Signal { task, name: name.clone(), value, key: id }))?;
+    if let Some(other) = awaited.filter(|awaited| awaited.detail != name) {
+        output::warn(&format!("the task waits for `{}`; `{name}` is kept until it asks for that", other.detail));
+    }
     if !asked.is_running && records.is_open(task)? {
         output::warn(&format!("nothing is running; the task gets it after `rhizo up -d`, or `rhizo resume {root}`"));
     }

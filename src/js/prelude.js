@@ -147,7 +147,10 @@ function installPrelude(emit, builtInNames) {
       try {
         text = toJson(input);
         // `list.map(operation)` passes an index here.
-        if (hasSteps && typeof options === "object" && options !== null) step = toJson(options);
+        if (hasSteps && typeof options === "string") throw new TypeError(`name a step with {step: ${toJson(options)}}`);
+        if (hasSteps && typeof options === "object" && options !== null) {
+          step = toJson("step" in options ? { ...options, step: options.step ?? null } : options);
+        }
       } catch (cause) {
         pending.cancel(work);
         reject(hostError(toJson({ code: "InvalidInput", message: `\`${path}\`: ${show(cause)}`, may_have_run: false }), work.site));
@@ -210,8 +213,11 @@ function installPrelude(emit, builtInNames) {
     emit("clear", String(id), "");
   }
 
-  /** @param {number} delay */
+  /** @param {unknown} delay */
   function sleep(delay) {
+    if (hasSteps && (typeof delay === "string" || typeof delay === "object") && Number.isNaN(Number(delay))) {
+      throw new TypeError("`sleep` takes a number of milliseconds");
+    }
     const { promise, resolve } = Promise.withResolvers();
     return pending.watch(promise, startTimer("sleep", () => resolve(undefined), delay).work);
   }

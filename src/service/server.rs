@@ -8,7 +8,7 @@ use std::{
 
 use rhizo_schemas::{
     Error, ErrorCode,
-    fleet::{Dollars, Limits},
+    fleet::{Dollars, Limits, Span},
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -197,7 +197,12 @@ impl Server {
         let is_too_dear =
             options.mail.nano_usd.zip(limits.cost_usd).is_some_and(|(asked, most)| asked > Dollars(most).nano());
         if self.watch.is_some() && (is_too_long || is_too_dear) {
-            let message = "that timeout or budget is over the service's own; raise it under [limits] in the fleet file";
+            let limit = if is_too_long {
+                format!("`timeout` of {}", Span(limits.timeout))
+            } else {
+                format!("`cost_usd` of {}", limits.dollars())
+            };
+            let message = format!("that is over the service's own {limit}; raise it under [limits] in the fleet file");
             return Err(Error::new(ErrorCode::InvalidConfig, message));
         }
         if request.to.is_none() && !options.mail.exec {

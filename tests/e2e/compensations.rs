@@ -91,6 +91,20 @@ async fn one_that_fails_or_hangs_is_reported_and_keeps_no_other_from_running() {
 }
 
 #[tokio::test]
+async fn a_cancel_while_they_run_leaves_a_failed_task_its_own_error() {
+    let undone = Log::new();
+    let mesh = start(fleet(&undone).limits(|limits| limits.compensation = Duration::from_secs(2))).await;
+    let task = mesh.delegate("trip", ["slow"]).start().await.unwrap();
+    task.signal("visa", false).await.unwrap();
+    undone.reaches(1).await;
+    task.cancel().await.unwrap();
+    let report = task.wait().await.unwrap();
+    assert_eq!((report.outcome, outcomes(&report)), (Outcome::Failed, vec![CompensationOutcome::Failed]));
+    assert!(report.error.unwrap().message.starts_with("no visa"));
+    assert!(mesh.records().audit().unwrap().problems.is_empty());
+}
+
+#[tokio::test]
 async fn they_outlast_a_crash_of_the_task_and_one_of_their_own() {
     let (state, undone) = (TempDir::new().unwrap(), Log::new());
     let mesh = start_in(&state, fleet(&undone)).await;
@@ -118,6 +132,7 @@ async fn one_that_could_never_be_made_is_refused_at_once_and_a_sender_reads_how_
         ("{operation: 't.undoo', input: ''}", ErrorCode::UnknownOperation),
         ("{operation: 't.undo', input: 5}", ErrorCode::InvalidInput),
         ("{operation: 'files.write', input: {}}", ErrorCode::UnknownOperation),
+        ("{operation: 'mesh.delegate', input: {to: 'trap'}}", ErrorCode::UnknownAgent),
     ] {
         assert_eq!(eval(&mesh, &format!("await mesh.compensate({call})")).await.unwrap_err().code, code, "{call}");
     }

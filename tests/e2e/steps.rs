@@ -154,8 +154,82 @@ async fn a_step_that_was_renamed_is_not_paid_again() {
     until_waiting(&mesh, WaitsFor::Signal, 1).await;
     drop(mesh);
     let mesh = start_in(&state, tools(&calls).agent(version("refund"))).await;
-    assert_eq!(mesh.task(task).result::<()>().await.unwrap_err().code, ErrorCode::ReplayDiverged);
+    let error = mesh.task(task).result::<()>().await.unwrap_err();
+    assert_eq!(error.code, ErrorCode::ReplayDiverged);
+    assert!(error.message.contains("the step `refund`") && error.message.contains("the step `pay`"), "{error}");
     assert_eq!(calls.all().len(), 1);
+}
+
+#[tokio::test]
+async fn a_closure_that_was_renamed_does_not_run_again_and_a_compensation_may_be_added() {
+    let version = |name: &'static str, undoes_more: bool, runs: &Log<()>| {
+        let runs = runs.clone();
+        let agent = handler(move |cx| {
+            let runs = runs.clone();
+            async move {
+                if undoes_more {
+                    cx.compensate("mesh.send", json!({ "to": "operator", "text": "undone" })).await?;
+                }
+                cx.compensate("t.safe", json!({})).await?;
+                let build = || {
+                    runs.push(());
+                    async { Ok(()) }
+                };
+                cx.step(name).run(build).await?;
+                cx.receive::<()>("go").await
+            }
+        });
+        tools(&Calls::new()).agent(agent)
+    };
+    for (name, ends) in [("build", Ok(())), ("compile", Err(ErrorCode::ReplayDiverged))] {
+        let state = TempDir::new().unwrap();
+        let runs = Log::new();
+        let mesh = start_in(&state, version("build", false, &runs)).await;
+        let task = mesh.delegate("a", ()).start().await.unwrap().id();
+        until_waiting(&mesh, WaitsFor::Signal, 1).await;
+        drop(mesh);
+        let mesh = start_in(&state, version(name, true, &runs)).await;
+        // A task that has failed by now takes no signal.
+        let _ = mesh.task(task).signal("go", ()).await;
+        assert_eq!(mesh.task(task).result::<()>().await.map_err(|error| error.code), ends);
+        assert_eq!(runs.all().len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_closure_cannot_use_its_context_and_a_named_sleep_sleeps_each_time() {
+    let calls = Calls::new();
+    let agent = handler(async |cx| {
+        let mut times = BTreeSet::new();
+        for _ in 0..3 {
+            cx.step("poll").sleep(Duration::from_millis(20)).await?;
+            times.insert(cx.now().await?);
+        }
+        let inner = || async { Ok(cx.call::<Value>("t.safe", json!({})).await?) };
+        let refused = cx.step("outer").run(inner).await.unwrap_err();
+        Ok((times.last().unwrap().since(*times.first().unwrap()), refused.message))
+    });
+    let mesh = start(tools(&calls).agent(agent)).await;
+    let (slept, message): (Duration, String) = mesh.delegate("a", ()).result().await.unwrap();
+    assert!(slept >= Duration::from_millis(40), "{slept:?}");
+    assert!(message.contains("the step `outer` used its `Context`") && calls.all().is_empty(), "{message}");
+}
+
+#[tokio::test]
+async fn a_script_that_names_a_step_or_a_time_wrongly_is_told_so_and_calls_nothing() {
+    let calls = Calls::new();
+    let mesh = start(tools(&calls).agent(evaluator())).await;
+    for (source, says) in [
+        ("await t.safe({}, 'pay')", "{step: \"pay\"}"),
+        ("await t.safe({}, {step: undefined})", "{step: NAME"),
+        ("await t.safe({}, {step: 'pay', retry: 3})", "retry?: {attempts"),
+        ("await sleep('2s')", "milliseconds"),
+        ("await sleep({ms: 2000})", "milliseconds"),
+    ] {
+        let error = eval(&mesh, source).await.unwrap_err();
+        assert!(error.message.contains(says), "{source}: {error}");
+    }
+    assert!(calls.all().is_empty());
 }
 
 #[tokio::test]

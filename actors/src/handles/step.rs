@@ -72,13 +72,16 @@ impl Step {
     }
 
     /// Sleeps as [`Context::sleep`] does. A new version of the handler can then put other sleeps before this one.
+    ///
+    /// Unlike other steps, a sleep whose name is used again sleeps again.
     pub async fn sleep(&self, span: Duration) -> Result<(), Error> {
         self.context.0.sleep(Some(self.options.name.clone()), span).await
     }
 
     /// Runs a closure, and records its result. If a crash cuts the closure off, it runs again.
     ///
-    /// The closure must not use the [`Context`], since a replay does not run it.
+    /// Inside the closure the [`Context`] refuses all calls, since a replay does not run it.
+    /// Write one that captures something as `move || async move { … }`, since it may be called more than once.
     ///
     /// ```
     /// # async fn example(cx: rhizo::Context) -> Result<(), rhizo::Error> {

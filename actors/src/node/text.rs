@@ -43,6 +43,7 @@ pub struct TaskText {
 
 struct Reading {
     _held: TextSoFar,
+    #[expect(clippy::disallowed_types, reason = "only an embedder reads a task's text, and no simulation does")]
     so_far: watch::Receiver<Vec<DeltaKind>>,
     read: usize,
     /// `None` once the task has ended.

@@ -109,12 +109,18 @@ async fn try_until_over<F: Future<Output = Tried>>(
         if failures > 0 {
             waits::wait(session, cancelled, backoff, None, wait_after(failures).or(Some(Default::default()))).await?;
         }
-        let Tried { end, is_replay_safe } = try_once(call, turn.clone()).await;
+        let Tried { mut end, is_replay_safe } = try_once(call, turn.clone()).await;
         let error = end.answer.as_ref().err();
         let never_ran = error.is_some_and(|error| error.may_have_run == Some(false));
         let is_repeatable = is_replay_safe || never_ran || planted(Defect::RetryUnsafeStep);
         let is_retried = is_repeatable && error.is_some_and(may_pass) && wait_after(failures + 1).is_some();
         let shown = error.map(|error| session.env.redactor().error(error.clone()));
+        if let Err(error) = &mut end.answer
+            && !is_repeatable
+            && wait_after(failures + 1).is_some()
+        {
+            error.message += "; it may have run, so it was not tried again";
+        }
         let ending = EndTry { task, name: name.clone(), end, is_repeatable, is_retried, shown };
         if let Some(end) = session.env.commit(ending).await? {
             return Ok(end);

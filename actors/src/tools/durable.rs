@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rhizo_ledger::{
     UndoCall,
-    commands::{AddCompensation, SendSignal},
-    rules::admission::check_name,
+    commands::{AddCompensation, CheckRecipient, SendSignal},
+    rules::{admission::check_name, json::plain},
 };
 use rhizo_schemas::{Error, ErrorCode, Retry, fleet::Span};
 use schemars::JsonSchema;
@@ -92,7 +92,11 @@ async fn compensate(call: CallContext, Compensate { operation, input, retry }: C
     }
     // A call that could never be made is refused now, while there is nothing to undo.
     let catalog = session.catalog_for(&operation).await;
-    if let Err(error) = catalog.authorise(&operation).and_then(|found| found.tool.bind(input.clone())) {
+    let mut checked = catalog.authorise(&operation).and_then(|found| found.tool.bind(input.clone())).map(drop);
+    if checked.is_ok() && ["mesh.delegate", "mesh.start", "mesh.send"].contains(&operation.as_str()) {
+        checked = session.env.query(CheckRecipient { sender: session.profile.id, to: plain(&input["to"]) }).await?;
+    }
+    if let Err(error) = checked {
         return Err(Error::new(error.code, format!("the compensation `{operation}`: {}", error.message)).ran(false));
     }
     let undo = UndoCall { operation, input, retry };

@@ -186,3 +186,17 @@ pub(super) fn members(tx: &Tx<'_>, sender: PublicKey) -> Sql<Vec<Member>> {
     }
     Ok(members)
 }
+
+/// Refuses a name under which a sender would find no agent.
+pub struct CheckRecipient {
+    pub sender: Identity,
+    pub to: String,
+}
+
+impl Query for CheckRecipient {
+    type Answer = Result<(), Error>;
+
+    fn read(&self, tx: &Tx<'_>) -> Sql<Self::Answer> {
+        Ok(resolve(tx, self.sender, &self.to)?.map(drop))
+    }
+}

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     command::{Command, Query},
     effect::Effect,
-    job::JobRow,
+    job::{JobRow, Rest},
     rules::{json, outcome},
     settings::{Heading, Settings},
     tables::{DelegationRow, Settlement, Sql, Tx},
@@ -211,12 +211,21 @@ pub(super) fn take_reply(tx: &mut Tx<'_>, reply: &Envelope, seq: i64, outcome: O
         tx.mark_accepted(task.task)?;
         time_out(tx, &DelegationRow { accepted: true, ..task.clone() })?;
     }
-    // `cancelled` only confirms what the sender asked for.
-    if outcome == Outcome::Cancelled { Ok(()) } else { tx.log(task.root, task.task, EventKind::LateReply { outcome }) }
+    // `cancelled` only confirms what the sender asked for, and `withdraw` has reported a failure that was being undone.
+    let was_reported = task.recipient.node == tx.settings.node && !remarks.compensations.is_empty();
+    if outcome == Outcome::Cancelled || was_reported {
+        return Ok(());
+    }
+    tx.log(task.root, task.task, EventKind::LateReply { outcome })
 }
 
 /// Ends an open task on its sender's word, and tells its recipient to stop.
 fn withdraw(tx: &mut Tx<'_>, task: &DelegationRow, outcome: Outcome, error: Error) -> Sql<()> {
+    // A task that has failed, and waits only for its compensations, keeps its own error.
+    let (outcome, error) = match tx.undoing(task.task)? {
+        Some(Ending { outcome: Outcome::Failed, error: Some(own), .. }) => (Outcome::Failed, own),
+        _ => (outcome, error),
+    };
     let error = error.ran(task.recipient.node != tx.settings.node || tx.job(task.task)?.is_some_and(|job| job.started));
     tx.store_outcome(task, outcome, Settlement::Sender(&error))?;
     tx.log(task.root, task.task, EventKind::TaskEnded { outcome, error: Some(error.clone()) })?;
@@ -324,7 +333,13 @@ pub(super) fn expire(tx: &mut Tx<'_>) -> Sql<()> {
 fn time_out(tx: &mut Tx<'_>, task: &DelegationRow) -> Sql<()> {
     let to = tx.label(task.recipient)?;
     if task.accepted {
-        let message = format!("`{to}` did not reply before the deadline; allow more time, or send a smaller task");
+        let is_in_line = tx.open_job(task.task)?.is_some_and(|job| job.rest == Rest::InLine);
+        let why = match tx.open_waits_of(task.task)?.into_iter().next().and_then(|wait| wait.signal) {
+            Some(signal) => format!("it was waiting for the signal `{signal}`"),
+            None if is_in_line => "it was waiting for its turn in its session".into(),
+            None => "allow more time, or send a smaller task".into(),
+        };
+        let message = format!("`{to}` did not reply before the deadline; {why}");
         withdraw(tx, task, Outcome::Failed, Error::new(ErrorCode::DeadlineExceeded, message))
     } else {
         let message =

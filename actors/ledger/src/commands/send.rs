@@ -219,8 +219,9 @@ fn decided(tx: &Tx<'_>, request: &TaskRequest) -> Sql<Option<Result<TaskId, Erro
     if let Some((earlier, task)) = tx.request(*scope, key)? {
         let conflict = || {
             let key = clip(key.split_once(':').map_or(key, |(_, typed)| typed), 80);
-            let message =
-                format!("the key `{key}` already names task {task}, with another input or recipient; use a new key");
+            let message = format!(
+                "the key `{key}` already names task {task}, with another input, recipient or session; use a new key"
+            );
             Error::new(ErrorCode::KeyConflict, message).ran(false)
         };
         if scope.is_none() && request.kind == Kind::Task && tx.delegation(task)?.is_none() {

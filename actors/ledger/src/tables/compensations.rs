@@ -63,6 +63,11 @@ impl Tx<'_> {
     }
 
     /// The task whose compensations this job has run, and how that task ended.
+    /// How a job has ended, while its compensations run.
+    pub(crate) fn undoing<T: DeserializeOwned>(&self, task: TaskId) -> Sql<Option<T>> {
+        Ok(self.first("SELECT ending FROM undoings WHERE task = ?", &[&task])?.map(|Json(ending)| ending))
+    }
+
     pub(crate) fn take_undoing<T: DeserializeOwned>(&self, runner: TaskId) -> Sql<Option<(TaskId, T)>> {
         let row = self.first("DELETE FROM undoings WHERE runner = ? RETURNING task, ending", &[&runner])?;
         Ok(row.map(|(task, Json(ending))| (task, ending)))

@@ -29,7 +29,7 @@ impl Db<'_> {
 
     /// A job's open waits: those for signals first, and then by when they are due.
     pub(crate) fn open_waits_of(&self, task: TaskId) -> Sql<Vec<WaitRow>> {
-        let sql = "SELECT signal, since, due, open FROM waits WHERE task = ? AND +open ORDER BY signal IS NULL, due";
+        let sql = "SELECT signal, since, due, open FROM waits WHERE task = ? AND +open ORDER BY signal IS NULL, iif(signal IS NULL, due, -since)";
         Ok(self.all::<Columns>(sql, &[&task])?.into_iter().map(WaitRow::from).collect())
     }
 }

@@ -16,14 +16,14 @@ use rhizo_ledger::{
     defects::{Defect, planted},
     rules::{admission::check_name, outcome},
 };
-use rhizo_schemas::{Error, text::elide};
+use rhizo_schemas::{Error, ErrorCode, text::elide};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
     Answer,
     naming::{Call, Names},
-    record::{self, Asked, Effect},
+    record::{self, Asked, CLOSURE, Effect},
     replay::{Gate, Had, Replay},
     watch::{Parts, Watch},
 };
@@ -40,6 +40,11 @@ use crate::{
 
 /// What is kept of an effect's input, to name it in an error.
 const MAX_SHOWN_BYTES: usize = 3000;
+
+tokio::task_local! {
+    /// The name of the step whose closure is running.
+    static IN_CLOSURE: String;
+}
 
 pub(in crate::executors) struct Calls {
     session: Arc<Session>,
@@ -126,6 +131,12 @@ impl Calls {
     }
 
     fn name(&self, naming: Naming, operation: &str, input: Value) -> Result<Call, Error> {
+        if let Ok(step) = IN_CLOSURE.try_with(Clone::clone) {
+            let message = format!(
+                "the closure of the step `{step}` used its `Context`, which a replay would skip; make that call outside it"
+            );
+            return Err(Error::new(ErrorCode::InvalidInput, message).ran(false));
+        }
         lock(&self.names).name(naming, operation, input)
     }
 
@@ -168,7 +179,7 @@ impl Calls {
     async fn record_new(&self, replay: &Replay, call: &Call, is_operation: bool) -> Result<String, Error> {
         let session = &self.session;
         let has_effects = is_operation && session.catalog_for(&call.operation).await.has_effects(&call.operation);
-        let effect = if has_effects { Some(self.effect_of(call)) } else { None };
+        let effect = if has_effects || call.operation == CLOSURE { Some(self.effect_of(call)) } else { None };
         let adopted = replay.adopt(call);
         if let Some(effect) = &effect
             && adopted.is_none()
@@ -193,6 +204,7 @@ impl Calls {
         Effect {
             operation: call.operation.clone(),
             input: elide(&input, MAX_SHOWN_BYTES).into_owned(),
+            step: call.step.as_ref().map(|step| step.name.clone()),
             target: call.target(),
             is_movable: call.is_movable(),
         }
@@ -209,7 +221,11 @@ impl Calls {
                 waits::wait(session, &session.cancelled, key, None, Some(span)).await.map(|_| Value::Null)
             }
             (Work::Closure(mut closure), Some(options)) => {
-                let try_once = |_, _| closure().map(|answer| Tried { end: closure_end(answer), is_replay_safe: true });
+                let step = options.name.clone();
+                let try_once = |_, _| {
+                    let running = IN_CLOSURE.scope(step.clone(), closure());
+                    running.map(|answer| Tried { end: closure_end(answer), is_replay_safe: true })
+                };
                 Box::pin(steps::run(session, &session.cancelled, step_use(options, call), try_once)).await.answer
             }
             (_, Some(options)) => {
@@ -269,7 +285,12 @@ impl HandlerHost for Calls {
             }
             None => Naming::ByRequest,
         };
-        self.answer(self.name(naming, "sleep", Value::Null)?, Work::Sleep(span)).await.map(drop)
+        let mut call = self.name(naming, "sleep", Value::Null)?;
+        if call.step.is_some() {
+            // Each use of the name is a wait of its own, so that a loop does not spin.
+            call.key.clone_from(&call.name);
+        }
+        self.answer(call, Work::Sleep(span)).await.map(drop)
     }
 
     async fn draw(&self, draw: Draw) -> Answer {
@@ -278,6 +299,6 @@ impl HandlerHost for Calls {
     }
 
     async fn run<'a>(&'a self, step: StepOptions, closure: Box<Closure<'a>>) -> Answer {
-        self.answer(self.name(Naming::Step(step), "closure", Value::Null)?, Work::Closure(closure)).await
+        self.answer(self.name(Naming::Step(step), CLOSURE, Value::Null)?, Work::Closure(closure)).await
     }
 }

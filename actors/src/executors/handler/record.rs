@@ -15,6 +15,9 @@ use serde_json::{Value, json};
 use super::{Answer, naming::Call};
 use crate::session::{Session, steps::bounds};
 
+/// Stands for the operation of a step that runs a closure.
+pub(super) const CLOSURE: &str = "closure";
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Step {
@@ -40,6 +43,8 @@ pub(super) struct Asked {
 pub(super) struct Effect {
     pub(super) operation: String,
     pub(super) input: String,
+    #[serde(default)]
+    pub(super) step: Option<String>,
     /// What the call acts on.
     #[serde(default)]
     pub(super) target: String,
@@ -52,6 +57,15 @@ impl Effect {
     /// Whether a new effect has to wait until this one has been asked for again.
     pub(super) fn holds_back(&self, new: &Self) -> bool {
         !self.is_movable || self.target == new.target
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let Self { operation, input, step, .. } = self;
+        match step {
+            Some(step) if operation == CLOSURE => format!("the step `{step}`"),
+            Some(step) => format!("the step `{step}`, `{operation}` with {input}"),
+            None => format!("`{operation}` with {input}"),
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use rhizo_schemas::{Error, ErrorCode};
 
 use super::{
     naming::Call,
-    record::{Effect, Record, Step, Unlisted},
+    record::{CLOSURE, Effect, Record, Step, Unlisted},
     watch::Watch,
 };
 use crate::sync::lock;
@@ -200,15 +200,15 @@ impl Replay {
     pub(super) fn divergence(&self) -> Option<Error> {
         let state = lock(&self.state);
         let new = state.held.iter().find(|effect| !state.allows(effect))?;
-        let Effect { operation, input, .. } = new;
         let in_the_way = || state.owed.values().filter(|had| had.holds_back(new));
-        let had = match in_the_way().find(|had| had.operation == *operation).or(in_the_way().next()) {
-            Some(had) => format!("`{}` with {}", had.operation, had.input),
+        let had = match in_the_way().find(|had| had.operation == new.operation).or(in_the_way().next()) {
+            Some(had) => had.describe(),
             None => "a call whose input was not kept".into(),
         };
         let message = format!(
-            "the resumed handler asked for `{operation}` with {input}, but before the restart it had asked for {had}. \
-             The new call was not made; check what the earlier one did before sending the task again"
+            "the resumed handler asked for {}, but its earlier run had asked for {had}. \
+             The new call was not made; check what the earlier one did before sending the task again",
+            new.describe()
         );
         Some(Error::new(ErrorCode::ReplayDiverged, message))
     }
@@ -268,10 +268,10 @@ impl State {
         }
     }
 
-    /// Not every call of `mesh` leaves a row, so one that is not among the unlisted may still be a repeat.
+    /// Not every call of `mesh` leaves a row, so one that is not among the unlisted may still be a repeat. No closure is.
     fn allows(&self, new: &Effect) -> bool {
         !self.owed.values().any(|had| had.holds_back(new))
-            && (new.operation.starts_with("mesh.") || !self.owes_unlisted())
+            && (new.operation.starts_with("mesh.") || new.operation == CLOSURE || !self.owes_unlisted())
     }
 
     fn owes_unlisted(&self) -> bool {

@@ -230,9 +230,11 @@ impl Pass {
 
     /// What the script has said of a call that is a step.
     fn step_of(&self, id: u32) -> Option<Result<StepOptions, Error>> {
-        Some(serde_json::from_str(self.pending.step(id)?).map_err(|error| {
-            let message = format!("the options after a call's input are {{step, retry?}}: {error}");
-            Error::new(ErrorCode::InvalidInput, message)
+        let options = json::parse(self.pending.step(id)?, ErrorCode::InvalidInput);
+        let options = options.and_then(|options| json::from_value(options, ErrorCode::InvalidInput, "this"));
+        Some(options.map_err(|error| {
+            let form = "{step: NAME, retry?: {attempts, delay_ms?, max_delay_ms?}}";
+            Error::new(error.code, format!("the options after a call's input are {form}: {}", error.message))
         }))
     }
 
