@@ -61,20 +61,24 @@ async fn counters(folder: &Path) -> Result<Mesh, Error> {
 
 /// Compares a process on a ledger with a million idle sessions to one on a ledger with one.
 pub(crate) async fn idle_sessions(folder: &Path) -> Outcome {
-    let mut figures = json!({});
-    for (name, count) in [("one", 1), ("million", 1_000_000)] {
-        let state = folder.join(name);
-        let mesh = counters(&state).await?;
+    let ledgers = [("one", 1), ("million", 1_000_000)];
+    for (name, count) in ledgers {
+        let mesh = counters(&folder.join(name)).await?;
         for_each(count, async |key| mesh.delegate("counter", ()).session(key.to_string()).await.map(drop)).await?;
         mesh.shutdown().await?;
-        let mut runs = Vec::new();
-        for _ in 0..21 {
-            let output = Command::new(std::env::current_exe()?).arg("one-session").arg(&state).output()?;
-            runs.push(serde_json::from_slice::<Value>(&output.stdout)?);
-        }
+    }
+    // In turn, so that both meet the machine in the same state.
+    let mut runs = Vec::new();
+    for (name, _) in ledgers.repeat(21) {
+        let output = Command::new(std::env::current_exe()?).arg("one-session").arg(folder.join(name)).output()?;
+        runs.push((name, serde_json::from_slice::<Value>(&output.stdout)?));
+    }
+    let mut figures = json!({});
+    for (name, _) in ledgers {
         for figure in ["start_ms", "peak_megabytes"] {
+            let own = runs.iter().filter(|(ledger, _)| *ledger == name);
             figures[format!("{figure}_{name}")] =
-                median(runs.iter().filter_map(|run| run[figure].as_f64()).collect()).into();
+                median(own.filter_map(|(_, run)| run[figure].as_f64()).collect()).into();
         }
     }
     Ok(figures)

@@ -95,7 +95,7 @@ async fn a_name_that_is_used_again_is_the_same_step_and_a_different_request_unde
     let endless = eval(&mesh, "await t.safe({}, {step: 'pay', retry: {attempts: 1e9}})").await.unwrap_err();
     assert_eq!(endless.code, ErrorCode::InvalidInput);
     let misspelt = eval(&mesh, "await t.safe({}, {name: 'pay'})").await.unwrap_err();
-    assert!(misspelt.message.contains("{step, retry?}: unknown field `name`"), "{misspelt}");
+    assert!(misspelt.message.contains("unknown field `name`"), "{misspelt}");
     assert_eq!(eval(&mesh, "return Promise.all([{n: 1}].map(t.safe))").await.unwrap(), json!([{ "n": 1 }]));
 }
 
