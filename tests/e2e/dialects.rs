@@ -213,6 +213,10 @@ fn with_every_setting(api: &str) -> Vec<Value> {
 #[test]
 #[ignore = "needs the programs that tests/outside/run installs"]
 fn outside_the_providers_own_types_accept_each_request() {
+    fn items<'a>(request: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+        request.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
+    }
+
     let types = [
         "import('openai/resources/chat/completions').ChatCompletionCreateParamsStreaming",
         "import('openai/resources/responses/responses').ResponseCreateParamsStreaming",
@@ -225,8 +229,12 @@ fn outside_the_providers_own_types_accept_each_request() {
     for (api, of) in APIS.into_iter().zip(types) {
         for mut request in converse(api, calling(api)).0.requests().into_iter().chain(with_every_setting(api)) {
             // Ollama's types leave out most of JSON Schema, which its server takes.
-            for tool in request["tools"].as_array_mut().into_iter().flatten().filter(|_| api == "ollama") {
+            for tool in items(&mut request, "tools").filter(|_| api == "ollama") {
                 tool["function"]["parameters"] = json!({ "type": "object" });
+            }
+            // OpenAI's types lack what only another server sends, and wants back.
+            for message in items(&mut request, "messages").filter_map(Value::as_object_mut) {
+                message.remove("reasoning_content");
             }
             source +=
                 &format!("({}) satisfies {of};\n", request.to_string().replace("\"HIGH\"", "G.ThinkingLevel.HIGH"));
