@@ -91,6 +91,7 @@ pub use rhizo_schemas::{
     Decision, Error, ErrorCode, Event, EventKind, MailId, Name, Outcome, PassReport, PassStatus, Refusal, Retry,
     Review, SessionId, TaskId, TaskReport, Timestamp, Usage,
     fleet::{Access, Allowance, Backend, Expose, Limits, PassLimits, Workspace},
+    recording::Recording,
 };
 /// The release whose `JsonSchema` a typed input needs. Derive it with `#[schemars(crate = "rhizo::schemars")]`.
 pub use schemars;

@@ -14,7 +14,7 @@ use rhizo_ledger::{
         TaskSummary, Trace,
     },
 };
-use rhizo_schemas::{Approval, Error, ErrorCode, Event, MeshId, Message, TaskId, Timestamp};
+use rhizo_schemas::{Approval, Error, ErrorCode, Event, MeshId, Message, TaskId, Timestamp, recording::Recording};
 use serde_json::{Map, Value};
 
 use crate::state::{self, LEDGER};
@@ -153,6 +153,14 @@ impl Records {
     /// The whole conversation of a task's model. A handler or a script has none.
     pub fn transcript(&self, task: TaskId) -> Result<Vec<Message>, Error> {
         self.reader.transcript(self.reader.locate(task)?.task)
+    }
+
+    /// A task that has ended, with all that its models, tools and person answered, for a simulation to replay.
+    ///
+    /// It fails, and says why, for a task that was cancelled, that left this node, or whose calls took more than
+    /// [`Limits::recording`](crate::Limits::recording).
+    pub fn recording(&self, task: TaskId) -> Result<Recording, Error> {
+        self.reader.recording(self.reader.locate(task)?)
     }
 
     /// The whole tree that a task is part of.

@@ -34,5 +34,5 @@ pub use self::{
     node::{Deltas, Events, Node, NodeConfig, TaskText},
     runtime::{Delta, DeltaKind, OnCall},
     sync::panic_message,
-    tools::shell_module,
+    tools::{modules as own_modules, shell_module},
 };

@@ -5,7 +5,7 @@ use std::fmt;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, id::hex_id};
+use crate::{Digest, id::hex_id, stand_in_keys};
 
 hex_id!(
     /// An Ed25519 public key.
@@ -25,7 +25,7 @@ pub type NodeId = PublicKey;
 impl PublicKey {
     /// Whether this is a curve point that only the holder of a secret can sign for.
     pub fn is_sound(&self) -> bool {
-        VerifyingKey::from_bytes(&self.0).is_ok_and(|key| !key.is_weak())
+        stand_in_keys::are_in_use() || VerifyingKey::from_bytes(&self.0).is_ok_and(|key| !key.is_weak())
     }
 
     /// The X25519 form of this key, to encrypt for its holder. `None` unless it is [sound](Self::is_sound).
@@ -40,6 +40,9 @@ impl PublicKey {
     }
 
     pub(crate) fn signed(&self, message: &[u8], signature: &[u8; 64]) -> bool {
+        if stand_in_keys::are_in_use() {
+            return *signature == stand_in_keys::signature(&self.0, message);
+        }
         let signature = Signature::from_bytes(signature);
         VerifyingKey::from_bytes(&self.0).is_ok_and(|key| key.verify_strict(message, &signature).is_ok())
     }
@@ -47,27 +50,49 @@ impl PublicKey {
 
 /// An Ed25519 signing key. `Debug` shows only its public half.
 #[derive(Clone)]
-pub struct SecretKey(SigningKey);
+pub struct SecretKey(Secret);
+
+#[derive(Clone)]
+enum Secret {
+    Real(SigningKey),
+    StandIn { seed: [u8; 32], public: PublicKey },
+}
 
 impl SecretKey {
     /// The key with this seed.
     pub fn from_seed(seed: [u8; 32]) -> Self {
-        Self(SigningKey::from_bytes(&seed))
+        if stand_in_keys::are_in_use() {
+            return Self(Secret::StandIn { seed, public: PublicKey(stand_in_keys::public_half(&seed)) });
+        }
+        Self(Secret::Real(SigningKey::from_bytes(&seed)))
     }
 
     /// The public half.
     pub fn public(&self) -> PublicKey {
-        PublicKey(self.0.verifying_key().to_bytes())
+        match &self.0 {
+            Secret::Real(key) => PublicKey(key.verifying_key().to_bytes()),
+            Secret::StandIn { public, .. } => *public,
+        }
+    }
+
+    fn seed(&self) -> &[u8; 32] {
+        match &self.0 {
+            Secret::Real(key) => key.as_bytes(),
+            Secret::StandIn { seed, .. } => seed,
+        }
     }
 
     /// An agent's own key. Deriving it lets one transaction create the agent, with no key file to lose.
     pub fn derive(&self, salt: &[u8]) -> Self {
-        Self::from_seed(*Digest::of(&[b"rhizo agent key", self.0.as_bytes(), salt]).as_bytes())
+        Self::from_seed(*Digest::of(&[b"rhizo agent key", self.seed(), salt]).as_bytes())
     }
 
     /// The X25519 secret that goes with [`PublicKey::for_encryption`].
     pub fn for_decryption(&self) -> [u8; 32] {
-        self.0.to_scalar_bytes()
+        match &self.0 {
+            Secret::Real(key) => key.to_scalar_bytes(),
+            Secret::StandIn { seed, .. } => *seed,
+        }
     }
 
     /// Signs a TLS handshake, and nothing else.
@@ -78,17 +103,22 @@ impl SecretKey {
     /// Several are verified together, at half the cost. What strict verification adds is against keys and nonces that
     /// were chosen badly, and these are its own.
     pub(crate) fn has_signed(&self, messages: &[&[u8]], signatures: &[[u8; 64]]) -> bool {
+        let Secret::Real(key) = &self.0 else {
+            return messages.iter().map(|message| self.sign(message)).eq(signatures.iter().copied());
+        };
         let signatures: Vec<_> = signatures.iter().map(Signature::from_bytes).collect();
         match (messages, &signatures[..]) {
             ([], []) => true,
-            ([message], [signature]) => self.0.verify(message, signature).is_ok(),
-            _ => ed25519_dalek::verify_batch(messages, &signatures, &vec![self.0.verifying_key(); messages.len()])
-                .is_ok(),
+            ([message], [signature]) => key.verify(message, signature).is_ok(),
+            _ => ed25519_dalek::verify_batch(messages, &signatures, &vec![key.verifying_key(); messages.len()]).is_ok(),
         }
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
-        self.0.sign(message).to_bytes()
+        match &self.0 {
+            Secret::Real(key) => key.sign(message).to_bytes(),
+            Secret::StandIn { public, .. } => stand_in_keys::signature(&public.0, message),
+        }
     }
 }
 

@@ -16,12 +16,14 @@ mod mail;
 mod manifest;
 mod membership;
 mod name;
+pub mod recording;
 mod refusal;
 mod report;
 mod retry;
 mod rollback;
 pub mod scenario;
 mod signed;
+mod stand_in_keys;
 mod task;
 pub mod text;
 mod time;
@@ -45,6 +47,7 @@ pub use report::{CallSummary, CallVerdict, PassReport, PassStatus};
 pub use retry::Retry;
 pub use rollback::{CatchUp, CatchUpStep, Mark};
 pub use signed::{Signable, Signed, Verified, Verifier};
+pub use stand_in_keys::StandInKeys;
 pub use task::{Compensation, CompensationOutcome, Outcome, Spend, TaskOptions, TaskReport, Usage};
 pub use time::Timestamp;
 pub use transcript::{Image, Message, ModelResponse, TokenCount, ToolCall};
@@ -54,4 +57,5 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("../sql/0001_ledger.sql"),
     include_str!("../sql/0002_safety.sql"),
     include_str!("../sql/0003_durable.sql"),
+    include_str!("../sql/0004_recording.sql"),
 ];

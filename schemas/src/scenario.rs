@@ -18,6 +18,13 @@ use crate::{
 pub struct ScenarioFile {
     /// The fleet file.
     pub fleet: String,
+    /// The fleet file of a second version, as which nodes are restarted while they have open tasks.
+    pub upgrade: Option<String>,
+    /// A file from `rhizo sim --from`, which answers for all models and tools, and for the person.
+    pub recording: Option<String>,
+    /// A hash of each part of the fleet file that only real tools obey, as it was when the recording was made.
+    #[serde(default)]
+    pub recorded_settings: BTreeMap<String, String>,
     /// Each node's agents. The first node owns the mesh, and hosts any agent not listed.
     #[serde(default)]
     #[schemars(with = "BTreeMap<Name, Vec<String>>")]
@@ -30,9 +37,12 @@ pub struct ScenarioFile {
     pub tasks: Vec<TaskTable>,
     /// The kinds of fault that seeds draw. Default: all.
     pub random_faults: Option<Vec<FaultKind>>,
-    /// How long they go on. Default "10s".
+    /// The kinds that are left out of those.
+    #[serde(default)]
+    pub skip_faults: Vec<FaultKind>,
+    /// Has them strike for so long from the start. Default: throughout the run.
     pub fault_window: Option<Span>,
-    /// How soon after the last fault all work must end. Default "1h".
+    /// How soon after the last fault or long timer all work must end. Default "1h".
     pub settle: Option<Span>,
     /// Faults at given times.
     #[serde(default)]
@@ -43,7 +53,9 @@ pub struct ScenarioFile {
     /// Stand-ins for models, by their agent's name.
     #[serde(default)]
     pub models: BTreeMap<String, ModelStubTable>,
-    /// What must hold of the tools' effects.
+    /// What the stubs' scripts find in `task.state` at the start of each run. Default: an empty table.
+    pub state: Option<Value>,
+    /// What must hold in every run, or happen in some.
     #[serde(default)]
     pub expect: Vec<ExpectTable>,
 }
@@ -156,14 +168,20 @@ pub enum FaultKind {
     Eviction,
     /// A node is shut down gracefully, and started again. No seed draws this unless it is named.
     Shutdown,
-    /// The operator cancels one of its tasks. No seed draws this unless it is named.
+    /// The operator cancels one of its tasks whose `outcomes` allow that.
     Cancel,
+    /// The person takes from a minute to three days to answer.
+    LatePerson,
+    /// The person never answers a script or a handler.
+    AbsentPerson,
+    /// A node is killed, and started again as the second version of the fleet, if there is one.
+    Upgrade,
 }
 
 impl FaultKind {
     /// Whether a seed draws it without being asked to. The others change what a correct fleet does.
     pub fn strikes_by_default(self) -> bool {
-        !matches!(self, Self::BorrowedRoot | Self::Restore | Self::ModelOutage | Self::Shutdown | Self::Cancel)
+        !matches!(self, Self::BorrowedRoot | Self::Restore | Self::ModelOutage | Self::Shutdown)
     }
 
     /// Every kind.
@@ -200,6 +218,9 @@ impl FaultKind {
         Self::Eviction,
         Self::Shutdown,
         Self::Cancel,
+        Self::LatePerson,
+        Self::AbsentPerson,
+        Self::Upgrade,
     ];
 }
 
@@ -217,7 +238,7 @@ pub struct FaultTable {
     pub at: Option<Moment>,
     /// What.
     pub kind: FaultKind,
-    /// The node of a `crash`, `shutdown`, `clock_skew`, `revoke_node`, `prune`, `reload` or `restore`.
+    /// The node of a `crash`, `shutdown`, `upgrade`, `clock_skew`, `revoke_node`, `prune`, `reload` or `restore`.
     pub node: Option<String>,
     /// The sending end of a `partition`.
     pub from: Option<String>,
@@ -236,7 +257,7 @@ pub struct FaultTable {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ToolStubTable {
-    /// JavaScript that sees the call's input as `task.input`, and returns its result or throws.
+    /// JavaScript that sees `task.input`, `task.key` and `task.state`, and returns the call's result or throws.
     pub script: Option<String>,
     /// The answer to each call in turn.
     pub steps: Option<Vec<ToolStep>>,
@@ -290,14 +311,19 @@ pub struct ModelCall {
     pub input: Value,
 }
 
-/// What must hold of one tool's effects, in every run. Executions under one idempotency key count once.
+/// What must hold in every run, or happen in some. It has an `effect` or a `script`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExpectTable {
     /// What to call it when it fails.
     pub name: Option<String>,
-    /// The tool.
-    pub effect: String,
+    /// JavaScript that sees `task.state`, `task.effects` and `task.reports`, and returns whether they are right.
+    pub script: Option<String>,
+    /// Asks only that the tool takes effect, or that the script returns true, in some seed.
+    #[serde(default)]
+    pub sometimes: bool,
+    /// The tool whose effects are counted. Executions under one idempotency key count once.
+    pub effect: Option<String>,
     /// No two have the same value in this field of their input.
     pub unique: Option<String>,
     /// There are no more than this many.

@@ -1,6 +1,6 @@
 //! Decides which faults strike.
 //!
-//! Each occasion has a name: its kind of fault, its site, and how many came before it there. Its luck is a hash
+//! Each occasion has a name: its burst, its kind of fault, its site, and how many came before it there. Its luck is a hash
 //! of the seed and that name. So taking one fault away leaves the others where they were, as far as the run
 //! allows, which is what lets a failure be shrunk.
 
@@ -10,7 +10,9 @@ use std::{
     time::Duration,
 };
 
-use crate::{FaultKind, world::lock};
+use tokio::time::Instant;
+
+use crate::{FaultKind, bursts::Burst, world::lock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Site {
@@ -24,6 +26,7 @@ pub(crate) enum Site {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FaultId {
+    pub(crate) burst: u8,
     pub(crate) kind: FaultKind,
     pub(crate) site: Site,
     pub(crate) nth: u32,
@@ -35,6 +38,11 @@ pub(crate) struct Luck(u64);
 impl Luck {
     fn of(parts: [u64; 4]) -> Self {
         parts.into_iter().fold(Self(0), |mut luck, part| Self(luck.next() ^ part))
+    }
+
+    /// The luck that decides where a seed's bursts begin.
+    pub(crate) fn of_plan(seed: u64) -> Self {
+        Self::of([seed, u64::MAX, u64::MAX, u64::MAX])
     }
 
     fn next(&mut self) -> u64 {
@@ -68,8 +76,10 @@ fn highest_rate(kind: FaultKind) -> u64 {
     match kind {
         Panic => 20,
         CrashBeforeCommit | CrashAfterCommit | FailedCommit => 100,
+        // A cancel ends all that a task could have shown.
+        Cancel => 50,
         RemoveAgent | RevokeNode => 150,
-        Crash | Shutdown | Cancel | Partition | ClockSkew | JoinNode | ForgedMail => 700,
+        Crash | Shutdown | Upgrade | Partition | ClockSkew | JoinNode | ForgedMail => 700,
         _ => 400,
     }
 }
@@ -85,7 +95,9 @@ pub(crate) struct Dice {
 
 #[derive(Default)]
 struct State {
-    active: bool,
+    /// The latest burst, and when it ends.
+    burst: Option<(Burst, Instant)>,
+    /// The occasions for each fault since that burst began, and all the draws that are no fault.
     counts: BTreeMap<(Option<FaultKind>, Site), u32>,
     forced: Vec<FaultId>,
 }
@@ -99,9 +111,11 @@ impl Dice {
         Self { seed, rates: kinds.iter().copied().filter_map(rate).collect(), only, state: Mutex::default() }
     }
 
-    /// Turns random faults on or off.
-    pub(crate) fn set_active(&self, active: bool) {
-        lock(&self.state).active = active;
+    /// Lets random faults strike for as long as this burst lasts.
+    pub(crate) fn begin(&self, burst: Burst) {
+        let mut state = lock(&self.state);
+        state.burst = Some((burst, Instant::now() + burst.length));
+        state.counts.retain(|(kind, _), _| kind.is_none());
     }
 
     pub(crate) fn force_next(&self, id: FaultId) {
@@ -120,9 +134,12 @@ impl Dice {
         if let Some(place) = state.forced.iter().position(|forced| forced.kind == kind) {
             return Some((state.forced.remove(place), luck));
         }
-        let id = FaultId { kind, site, nth };
-        let allowed = state.active && self.only.as_ref().is_none_or(|only| only.contains(&id));
-        (allowed && luck.below(1_000_000) < *self.rates.get(&kind)?).then_some((id, luck))
+        let (burst, _) = state.burst.as_mut().filter(|(_, end)| Instant::now() < *end)?;
+        let is_drawn = luck.below(1_000_000) < self.rates.get(&kind).copied().unwrap_or(0) && !burst.is_narrow;
+        let is_aimed = burst.aimed.take_if(|aimed| *aimed == kind).is_some();
+        let id = FaultId { burst: burst.number, kind, site, nth };
+        let is_kept = self.only.as_ref().is_none_or(|only| only.contains(&id));
+        (is_kept && (is_aimed || is_drawn)).then_some((id, luck))
     }
 
     /// Luck that is no fault, such as a link's latency.
@@ -131,6 +148,7 @@ impl Dice {
     }
 
     fn next(&self, state: &mut State, kind: Option<FaultKind>, site: Site) -> (u32, Luck) {
+        let burst = if kind.is_some() { state.burst.map_or(0, |(burst, _)| burst.number) } else { 0 };
         let count = state.counts.entry((kind, site)).or_default();
         *count += 1;
         let (tag, a, b) = match site {
@@ -140,7 +158,7 @@ impl Dice {
             Site::Actor(node, actor) => (3, node, actor),
             Site::Link(from, to) => (4, from, to),
         };
-        let place = tag << 48 | (a as u64) << 24 | b as u64;
+        let place = u64::from(burst) << 56 | tag << 48 | (a as u64) << 24 | b as u64;
         (*count, Luck::of([self.seed, kind.map_or(u64::MAX, |kind| kind as u64), place, (*count).into()]))
     }
 }

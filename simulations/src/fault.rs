@@ -1,12 +1,17 @@
 //! Faults that happen at a time: scripted by the user, or drawn from the seed.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use rhizo_schemas::{Name, RosterNode};
+use rhizo_schemas::{Name, Outcome, RosterNode};
 use tokio::time::sleep;
 
 use crate::{
-    FaultKind,
+    FaultKind, SimTask,
+    bursts::Burst,
     dice::{FaultId, Luck, Site},
     history::What,
     network, operator, restore,
@@ -17,10 +22,10 @@ use crate::{
 const CHANCES: u32 = 3;
 
 /// The longest that a drawn fault lasts.
-pub(crate) const LONGEST: Duration = Duration::from_secs(30);
+const LONGEST: Duration = Duration::from_secs(30);
 
 /// The longest that a drawn outage lasts. A correct agent waits for longer.
-pub(crate) const LONGEST_OUTAGE: Duration = Duration::from_secs(20 * 60);
+const LONGEST_OUTAGE: Duration = Duration::from_secs(20 * 60);
 
 /// A fault to script with [`Sim::fault`](crate::Sim::fault).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +45,12 @@ pub enum Fault {
         /// How long it stays down.
         lasting: Duration,
     },
-    /// Has the operator cancel one of the tasks that it has sent, as the seed chooses.
+    /// Kills a node, and starts it again as the fleet's [second version](crate::Sim::upgrade).
+    Upgrade {
+        /// The node.
+        node: String,
+    },
+    /// Has the operator cancel one of its open tasks whose outcomes allow that, as the seed chooses.
     Cancel,
     /// Drops all frames in one direction.
     Partition {
@@ -102,7 +112,7 @@ pub enum Fault {
 pub(crate) fn needs_occasion(kind: FaultKind) -> bool {
     use FaultKind::{
         Cancel, ClockSkew, Crash, JoinNode, ModelOutage, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode,
-        Shutdown,
+        Shutdown, Upgrade,
     };
     !matches!(
         kind,
@@ -118,6 +128,7 @@ pub(crate) fn needs_occasion(kind: FaultKind) -> bool {
             | ModelOutage
             | Shutdown
             | Cancel
+            | Upgrade
     )
 }
 
@@ -126,6 +137,7 @@ impl Fault {
         match self {
             Self::Crash { .. } => FaultKind::Crash,
             Self::Shutdown { .. } => FaultKind::Shutdown,
+            Self::Upgrade { .. } => FaultKind::Upgrade,
             Self::Cancel => FaultKind::Cancel,
             Self::Partition { .. } => FaultKind::Partition,
             Self::ClockSkew { .. } => FaultKind::ClockSkew,
@@ -158,6 +170,7 @@ impl Fault {
             | Self::ClockSkew { node, .. }
             | Self::RevokeNode { node }
             | Self::Prune { node }
+            | Self::Upgrade { node }
             | Self::Restore { node, .. }
             | Self::Reload { node } => vec![node],
             Self::Partition { from, to, .. } => vec![from, to],
@@ -166,32 +179,41 @@ impl Fault {
     }
 }
 
-/// The timed faults of this run, scripted and drawn.
-pub(crate) fn schedule(world: &World) -> Vec<(Duration, FaultId, Fault)> {
-    let scripted = world
-        .sim
-        .scripted
-        .iter()
-        .zip(0..)
-        .map(|((at, fault), nth)| (*at, FaultId { kind: fault.kind(), site: Site::Script, nth }, fault.clone()));
-    let mut faults: Vec<_> = scripted.collect();
-    for kind in FaultKind::ALL.iter().filter(|kind| !needs_occasion(**kind)) {
-        for (id, mut luck) in (0..CHANCES).filter_map(|_| world.dice.roll(*kind, Site::Mesh)) {
+/// Sets going the faults that the scenario has at given times.
+pub(crate) fn start_scripted(world: &Arc<World>) {
+    for ((at, fault), nth) in world.sim.scripted.iter().zip(0..) {
+        set_going(world, *at, FaultId { burst: 0, kind: fault.kind(), site: Site::Script, nth }, fault.clone());
+    }
+}
+
+pub(crate) fn set_going(world: &Arc<World>, after: Duration, id: FaultId, fault: Fault) {
+    world.patience.allow(after + fault.lasting());
+    world.bursts.keep_track_of(strike(world.clone(), after, id, fault));
+}
+
+/// The timed faults of a burst that begins now, each with its delay. The one that is aimed strikes this node at once.
+pub(crate) fn draw_for(world: &World, burst: Burst, node: Option<usize>) -> Vec<(Duration, FaultId, Fault)> {
+    let mut faults = Vec::new();
+    for &kind in FaultKind::ALL.iter().filter(|kind| !needs_occasion(**kind) && world.sim.can_draw(**kind)) {
+        for (id, mut luck) in (0..CHANCES).filter_map(|_| world.dice.roll(kind, Site::Mesh)) {
+            let is_aimed = burst.aimed == Some(kind) && id.nth == 1;
             // Work may last milliseconds or minutes, so each order of magnitude gets its share.
-            let at = luck.span(Duration::from_millis(1), world.sim.fault_window);
-            faults.extend(draw(world, *kind, &mut luck).map(|fault| (at, id, fault)));
+            let after = if is_aimed { Duration::ZERO } else { luck.span(Duration::from_millis(1), burst.length) };
+            let node = if is_aimed { node } else { None };
+            faults.extend(draw(world, kind, node, &mut luck).map(|fault| (after, id, fault)));
         }
     }
     faults
 }
 
-fn draw(world: &World, kind: FaultKind, luck: &mut Luck) -> Option<Fault> {
+fn draw(world: &World, kind: FaultKind, node: Option<usize>, luck: &mut Luck) -> Option<Fault> {
     let names: Vec<&String> = world.machines.iter().map(|machine| &machine.name).collect();
-    let node = luck.pick(&names)?.to_string();
+    let node = node.map_or_else(|| luck.pick(&names), |node| names.get(node))?.to_string();
     let lasting = luck.span(Duration::from_millis(10), LONGEST);
     Some(match kind {
         FaultKind::Crash => Fault::Crash { node, lasting },
         FaultKind::Shutdown => Fault::Shutdown { node, lasting },
+        FaultKind::Upgrade => Fault::Upgrade { node },
         FaultKind::Cancel => Fault::Cancel,
         FaultKind::Partition => {
             let others: Vec<_> = names.iter().filter(|other| ***other != node).collect();
@@ -211,7 +233,7 @@ fn draw(world: &World, kind: FaultKind, luck: &mut Luck) -> Option<Fault> {
 }
 
 /// Carries out a timed fault, and returns when it is over.
-pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: Fault) {
+async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: Fault) {
     sleep(at).await;
     let place = |name: &str| world.machines.iter().position(|machine| machine.name == name).unwrap_or(0);
     let seconds = |span: Duration| format!("{:.3}s", span.as_secs_f64());
@@ -226,6 +248,11 @@ pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: 
             world.fired(id, Some(place(&node)), format!("shut down, for {}", seconds(lasting)));
             world.machines[place(&node)].shut_down(lasting).await;
             sleep(lasting).await;
+        }
+        Fault::Upgrade { node } => {
+            if world.machines[place(&node)].upgrade() {
+                world.fired(id, Some(place(&node)), "killed, to start as the second version".into());
+            }
         }
         Fault::Cancel => cancel_a_task(&world, id).await,
         Fault::Partition { from, to, lasting } => {
@@ -285,13 +312,21 @@ pub(crate) async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: 
 }
 
 async fn cancel_a_task(world: &World, id: FaultId) {
-    let mut sent = Vec::new();
+    let may_end_so =
+        |task: &SimTask| task.outcomes.as_ref().is_none_or(|allowed| allowed.contains(&Outcome::Cancelled));
+    let allowed: Vec<bool> = world.sim.tasks.iter().flat_map(SimTask::repeated).map(may_end_so).collect();
+    let mut open = BTreeMap::new();
     for seen in lock(&world.history).iter() {
-        if let (Some(home), What::Acknowledged { number, task }) = (seen.node, &seen.what) {
-            sent.push((home, *number, *task));
+        match (seen.node, &seen.what) {
+            (Some(home), &What::Acknowledged { number, task }) if allowed[number] => {
+                open.insert(number, (home, number, task));
+            }
+            (_, What::Answered { number, .. }) => _ = open.remove(number),
+            _ => {}
         }
     }
-    let Some(&(home, number, task)) = world.dice.luck(Site::Mesh).pick(&sent) else { return };
+    let open = Vec::from_iter(open.into_values());
+    let Some(&(home, number, task)) = world.dice.luck(Site::Mesh).pick(&open) else { return };
     world.fired(id, Some(home), format!("the operator cancels its task {}", number + 1));
     operator::cancel(world, home, task).await;
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rhizo_actors::ports::{CallSeen, ExtensionSeen, HandlerCall, SessionSeen, TokenCount, WaitSeen};
+use rhizo_actors::ports::{CallRefused, CallSeen, ExtensionSeen, HandlerCall, SessionSeen, TokenCount, WaitSeen};
 use rhizo_schemas::{Approval, Decision, Digest, Error, Kind, TaskId, TaskReport};
 use serde_json::Value;
 
@@ -107,6 +107,10 @@ pub(crate) enum What {
     /// A tool was executed.
     Called(CallSeen),
     CallEnded(CallSeen, Result<Value, Error>),
+    /// A call has ended with an error, and its tool has had no effect in this run of its task.
+    Refused(CallRefused),
+    /// A fault has led the run beyond its recording.
+    NotCovered(String),
     /// Something was wrong on sight.
     Broken(Violation),
 }

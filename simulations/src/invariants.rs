@@ -27,3 +27,7 @@ pub(crate) const TIMERS: &str = "timers end on time";
 pub(crate) const SIGNALS: &str = "signals take effect once";
 pub(crate) const COMPENSATIONS: &str = "failed work is compensated";
 pub(crate) const KEYED_SESSIONS: &str = "keyed sessions take turns and keep their state";
+pub(crate) const UPGRADES: &str = "open tasks survive the upgrade";
+pub(crate) const RECORDINGS: &str = "a recording has every effect";
+pub(crate) const AS_RECORDED: &str = "the run is as recorded";
+pub(crate) const DETERMINISTIC: &str = "a seed gives one run";

@@ -3,8 +3,11 @@
 //!
 //! Programs should use `rhizo::sim`, which adds the JavaScript engine and the `files` module.
 
+mod bursts;
 mod checkers;
 mod dice;
+mod expectations;
+mod failure;
 mod fault;
 mod history;
 mod hostile;
@@ -12,29 +15,39 @@ mod invariants;
 mod machine;
 mod network;
 mod operator;
+mod patience;
 mod person;
 mod play;
+mod prepare;
 mod probe;
+mod replay;
 mod restore;
 mod run;
 mod shell;
 mod shrink;
 mod sim;
 mod stand_ins;
+mod state;
 mod stubs;
+mod summary;
 mod sweep;
 mod task;
 mod timeline;
+mod unfinished;
 mod workspaces;
 mod world;
 
 pub use rhizo_schemas::scenario::FaultKind;
 
 pub use self::{
+    failure::Failure,
     fault::Fault,
+    prepare::check,
+    replay::stubs as recorded_stubs,
     run::{Effect, Run, Violation},
-    sim::{Adapters, Sim, check, is_built_in, new},
+    sim::{Adapters, Sim, expect_script, is_built_in, new},
     stubs::{ModelStub, ToolStub, model_of_file},
-    sweep::{Failure, Sweep, run_and_keep},
-    task::SimTask,
+    summary::Sweep,
+    sweep::run_and_keep,
+    task::{SimTask, stand_in_task},
 };

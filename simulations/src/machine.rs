@@ -9,7 +9,7 @@ use std::{
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rhizo_actors::{
-    Node, NodeConfig,
+    Fleet, Node, NodeConfig,
     ports::{Clock, Entropy, INJECTED, Transport},
 };
 use rhizo_ledger::{Reader, Store};
@@ -39,6 +39,8 @@ pub(crate) struct Machine {
 struct State {
     node: Option<Node>,
     config: Option<NodeConfig>,
+    /// The second version of the fleet, until the node runs that.
+    upgrade: Option<Fleet>,
     random: ChaCha8Rng,
     skew_ms: i64,
     /// Set by a fault that stops the node: how long it stays down.
@@ -54,6 +56,7 @@ impl Machine {
         let state = Mutex::new(State {
             node: None,
             config: None,
+            upgrade: None,
             random,
             skew_ms: 0,
             downtime: None,
@@ -87,6 +90,17 @@ impl Machine {
         }
     }
 
+    /// Has the node start again as the second version. Returns false if it runs that already.
+    pub(crate) fn upgrade(&self) -> bool {
+        {
+            let state = &mut *lock(&self.state);
+            let Some((config, fleet)) = state.config.as_mut().zip(state.upgrade.take()) else { return false };
+            config.fleet = fleet;
+        }
+        self.crash(Duration::from_secs(1));
+        true
+    }
+
     pub(crate) async fn shut_down(&self, downtime: Duration) {
         if let Some(node) = self.node() {
             self.stay_down(downtime);
@@ -115,7 +129,8 @@ impl Machine {
         let node = lock(&self.state).node.take();
         node.inspect(Node::kill);
         let config = lock(&self.state).config.take();
-        drop(config);
+        let upgrade = lock(&self.state).upgrade.take();
+        drop((config, upgrade));
     }
 
     pub(crate) async fn reload(&self) {
@@ -149,14 +164,16 @@ impl Machine {
 }
 
 /// Runs the machine's node for the rest of the run.
-pub(crate) async fn keep_running(world: Arc<World>, place: usize, config: NodeConfig) {
+pub(crate) async fn keep_running(world: Arc<World>, place: usize, config: NodeConfig, upgrade: Option<Fleet>) {
     let machine = &world.machines[place];
-    lock(&machine.state).config = Some(config.clone());
+    lock(&machine.state).config = Some(config);
+    lock(&machine.state).upgrade = upgrade;
     loop {
+        let Some(config) = lock(&machine.state).config.clone() else { return };
         if let Err(error) = open_disk(&world, place) {
             world.broken(Some(place), RUNTIME, format!("its disk cannot be opened: {error}"));
         }
-        let reason = match Node::start(config.clone()).await {
+        let reason = match Node::start(config).await {
             Ok(node) => {
                 lock(&machine.state).node = Some(node.clone());
                 world.see(Some(place), What::Up);

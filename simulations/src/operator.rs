@@ -19,6 +19,9 @@ pub(crate) async fn see_through(world: Arc<World>, number: usize, task: SimTask)
     let machine = &world.machines[home];
     let see = |what| world.see(Some(home), what);
     see(What::Asked { number, to: task.to.clone(), input: task.input.clone() });
+    if task.is_stand_in {
+        world.stands_in_for("the task");
+    }
     let restores = machine.restores();
     let sending = machine.persist(|node| {
         let mut delegation = node.delegate(&task.to, &task.input).key(number.to_string());
@@ -27,6 +30,9 @@ pub(crate) async fn see_through(world: Arc<World>, number: usize, task: SimTask)
         }
         if let Some(key) = &task.session {
             delegation = delegation.session(key);
+        }
+        if let Some(schema) = world.sim.recorded.as_ref().and_then(|it| it.recording.task.schema.as_ref()) {
+            delegation = delegation.schema(schema.clone());
         }
         async move {
             // A backup may be older than the key, which then no longer keeps the task from running twice.
@@ -41,6 +47,7 @@ pub(crate) async fn see_through(world: Arc<World>, number: usize, task: SimTask)
         Err(refusal) => return see(What::Answered { number, answer: Err(refusal) }),
     };
     see(What::Acknowledged { number, task: id });
+    world.patience.allow_timer(task.timeout.unwrap_or_default());
     let waiting = async {
         let answer = machine.persist(|node| async move { node.task(id).wait().await }).await;
         see(What::Answered { number, answer });

@@ -6,53 +6,80 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::{join, join_all};
-use rhizo_actors::{NodeConfig, assembly};
+use futures_util::future::join_all;
+use rhizo_actors::{Fleet, NodeConfig, assembly};
 use rhizo_ledger::Reader;
-use rhizo_schemas::{Error, ErrorCode, RosterNode};
+use rhizo_schemas::{Error, ErrorCode, RosterNode, StandInKeys};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     Adapters, Run, Sim, SimTask,
+    bursts::{self, Bursts, Scout},
     checkers::{TIMER_SLACK, judge},
     dice::{Dice, FaultId},
     fault,
-    history::What,
+    history::{Seen, What},
     hostile::{self, HOSTILE, Hostile},
     invariants::{LIVENESS, RUNTIME},
     machine::{self, Machine, Ports},
-    network, operator, person,
+    network, operator,
+    patience::Patience,
+    person,
+    prepare::last_cue,
     probe::NodeProbe,
+    replay::Replay,
     shell,
-    sim::{is_built_in, last_cue},
+    sim::is_built_in,
     stand_ins::StubbedModel,
-    workspaces,
+    unfinished, workspaces,
     world::{World, key, lock},
 };
 
-/// Plays a seed on the calling thread. With `only`, no other random fault strikes.
-pub(crate) fn play(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Run, Error> {
-    play_and_keep(sim, seed, only).map(|(run, _)| run)
+/// One seed in so many signs with Ed25519. The others use [`StandInKeys`], which cost far less.
+const REAL_KEYS_IN: u64 = 32;
+
+/// Which random faults strike in a run.
+#[derive(Clone, Copy)]
+pub(crate) enum Faults<'a> {
+    None,
+    /// All that its seed draws.
+    Drawn(&'a Scout),
+    /// Of those, only these.
+    Only(&'a Scout, &'a BTreeSet<FaultId>),
+}
+
+/// Plays a seed of a prepared simulation, on the calling thread.
+pub(crate) fn play(sim: &Sim, seed: u64, faults: Faults<'_>) -> Result<Run, Error> {
+    play_and_keep(sim, seed, faults).map(|(run, _)| run)
 }
 
 /// Each node's name and ledger.
 pub(crate) type Ledgers = Vec<(String, Reader)>;
 
-pub(crate) fn play_and_keep(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<(Run, Ledgers), Error> {
+pub(crate) fn play_and_keep(sim: &Sim, seed: u64, faults: Faults<'_>) -> Result<(Run, Ledgers), Error> {
+    let has_real_keys = seed % REAL_KEYS_IN == REAL_KEYS_IN - 1;
+    let _keys = if has_real_keys { None } else { Some(StandInKeys::on_this_thread()) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.map_err(|error| Error::new(ErrorCode::Stopped, error))?.block_on(async {
-        let world = build(sim, seed, only)?;
+        let world = build(sim, seed, faults)?;
         connect(&world).await;
         *lock(&world.began) = Some(Instant::now());
-        stir(&world).await;
-        let run = judge(&world);
+        world.cut_short.run_until_cancelled(stir(&world)).await;
+        let run = judge(&world).await;
         // The nodes hold the world through their ports, and the world holds the nodes.
         world.machines.iter().for_each(Machine::unplug);
-        Ok((run, world.machines.iter().map(|machine| (machine.name.clone(), machine.records())).collect()))
+        let ledger =
+            |machine: &Machine| if has_real_keys { machine.records() } else { machine.records().with_stand_in_keys() };
+        Ok((run, world.machines.iter().map(|machine| (machine.name.clone(), ledger(machine))).collect()))
     })
 }
 
-fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<World>, Error> {
+fn build(sim: &Sim, seed: u64, faults: Faults<'_>) -> Result<Arc<World>, Error> {
+    let (bursts, only) = match faults {
+        Faults::None => (Bursts::default(), None),
+        Faults::Drawn(scout) => (Bursts::plan(sim, seed, scout), None),
+        Faults::Only(scout, only) => (Bursts::plan(sim, seed, scout), Some(only.clone())),
+    };
     let Adapters { engine, built_ins } = (sim.adapters)(sim.workspace.as_deref());
     let owner = key(seed, "the owner");
     let mut kinds = sim.random_faults.iter().copied().chain(sim.scripted.iter().map(|(_, fault)| fault.kind()));
@@ -60,6 +87,11 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         sim: sim.clone(),
         seed,
         dice: Dice::new(seed, &sim.random_faults, only),
+        bursts,
+        patience: Patience::new(),
+        replay: sim.recorded.clone().map(Replay::new),
+        cut_short: Default::default(),
+        states: Mutex::new(sim.states.make()),
         machines: sim
             .placement()
             .into_iter()
@@ -76,15 +108,17 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
         history: Mutex::default(),
     });
     for (place, machine) in world.machines.iter().enumerate() {
-        let fleet = assembly::simulated(sim.fleet.clone(), |agent, provider, info| {
-            Arc::new(StubbedModel { world: world.clone(), node: place, agent: agent.into(), provider, info })
-        });
+        let simulated = |fleet: &Fleet| {
+            assembly::simulated(fleet.clone(), |agent, provider, info| {
+                Arc::new(StubbedModel::new(world.clone(), place, agent, provider, info))
+            })
+        };
         let ports = Arc::new(Ports { world: world.clone(), place });
         let mut config = NodeConfig::new(
             world.owner.public(),
             machine.key.clone(),
             machine.store.clone(),
-            fleet,
+            simulated(&sim.fleet),
             ports.clone(),
             ports.clone(),
         );
@@ -106,7 +140,7 @@ fn build(sim: &Sim, seed: u64, only: Option<BTreeSet<FaultId>>) -> Result<Arc<Wo
             Ok(())
         }));
         lock(&world.roster).push(RosterNode::new(machine.key.public(), config.name.clone()));
-        tokio::spawn(machine::keep_running(world.clone(), place, config));
+        tokio::spawn(machine::keep_running(world.clone(), place, config, sim.upgrade.as_ref().map(simulated)));
     }
     if let Some(hostile) = &world.hostile {
         lock(&world.roster).push(RosterNode::new(world.network.add_ghost(hostile.node.clone()), HOSTILE.parse()?));
@@ -131,50 +165,14 @@ async fn connect(world: &Arc<World>) {
 
 async fn stir(world: &Arc<World>) {
     let sim = &world.sim;
-    world.dice.set_active(true);
-    let faults: Vec<_> = fault::schedule(world)
-        .into_iter()
-        .map(|(at, id, fault)| tokio::spawn(fault::strike(world.clone(), at, id, fault)))
-        .collect();
+    world.patience.allow(last_cue(sim));
+    fault::start_scripted(world);
+    bursts::start(world);
     hostile::begin(world);
-    let tasks =
-        || sim.tasks.iter().flat_map(|task| std::iter::repeat_n(task, task.count as usize)).cloned().enumerate();
-    let operators: Vec<_> = tasks()
-        .map(|(number, task)| {
-            let world = world.clone();
-            tokio::spawn(async move {
-                sleep(task.at).await;
-                operator::see_through(world, number, task).await;
-            })
-        })
-        .collect();
-
-    sleep(sim.fault_window).await;
-    world.dice.set_active(false);
-    let settling = async {
-        join(join_all(faults), join_all(operators)).await;
-        quiet(world).await;
-        let accepted: BTreeSet<usize> = lock(&world.history)
-            .iter()
-            .filter_map(|seen| if let What::Acknowledged { number, .. } = seen.what { Some(number) } else { None })
-            .collect();
-        join_all(
-            tasks()
-                .filter(|(number, _)| accepted.contains(number))
-                .filter(|(_, task)| world.machines[world.home_of(&task.to)].restores() == 0)
-                .map(|(number, task)| {
-                    operator::see_through(world.clone(), number, SimTask { cues: Vec::new(), ..task })
-                }),
-        )
-        .await;
-    };
-    let longest =
-        if sim.random_faults.contains(&crate::FaultKind::ModelOutage) { fault::LONGEST_OUTAGE } else { fault::LONGEST };
-    let patience = last_cue(sim).saturating_sub(sim.fault_window) + longest + sim.settle;
-    if timeout(patience, settling).await.is_err() {
-        let stuck: Vec<String> = world.machines.iter().filter_map(unfinished).collect();
-        let stuck = if stuck.is_empty() { "the operator has no answer".into() } else { stuck.join("; ") };
-        world.broken(None, LIVENESS, format!("{}s after the last fault, {stuck}", sim.settle.as_secs()));
+    tokio::select! {
+        biased;
+        () = work(world) => {}
+        () = world.patience.run_out(sim.settle) => world.broken(None, LIVENESS, unfinished::describe(world)),
     }
     (0..world.machines.len()).for_each(|node| network::check_disk(world, node));
     if sim.tools.contains_key(shell::RUN) || assembly::first_with_own_workspace(&sim.fleet).is_some() {
@@ -183,28 +181,40 @@ async fn stir(world: &Arc<World>) {
     if lock(&world.history).iter().any(|seen| matches!(&seen.what, What::Extension(run, _) if !run.timers.is_empty())) {
         sleep(TIMER_SLACK + Duration::from_secs(60)).await;
     }
+    if let Some(replay) = &world.replay {
+        replay.settle(world);
+    }
     world.see(None, What::Settled);
+}
+
+/// Sends the tasks, and returns once they and all faults are over, and the operator has asked for each outcome again.
+async fn work(world: &Arc<World>) {
+    let tasks = || world.sim.tasks.iter().flat_map(SimTask::repeated).cloned().enumerate();
+    let send = |(number, task): (usize, SimTask)| {
+        let world = world.clone();
+        tokio::spawn(async move {
+            sleep(task.at).await;
+            operator::see_through(world, number, task).await;
+        })
+    };
+    join_all(tasks().map(send)).await;
+    world.bursts.finish().await;
+    quiet(world).await;
+
+    let number_of = |seen: &Seen| if let What::Acknowledged { number, .. } = seen.what { Some(number) } else { None };
+    let accepted: BTreeSet<usize> = lock(&world.history).iter().filter_map(number_of).collect();
+    let is_known = |(number, task): &(usize, SimTask)| {
+        accepted.contains(number) && world.machines[world.home_of(&task.to)].restores() == 0
+    };
+    let ask_again = |(number, task)| operator::see_through(world.clone(), number, SimTask { cues: Vec::new(), ..task });
+    join_all(tasks().filter(is_known).map(ask_again)).await;
 }
 
 /// Waits until every node is up, with no open work and an empty outbox.
 async fn quiet(world: &World) {
     let mut pause = Duration::from_millis(10);
-    while world.machines.iter().any(|machine| unfinished(machine).is_some()) {
+    while !world.machines.iter().all(unfinished::is_idle) {
         sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_secs(10));
-    }
-}
-
-fn unfinished(machine: &Machine) -> Option<String> {
-    match machine.records().unfinished() {
-        _ if machine.node().is_none() => Some(format!("{} is down", machine.name)),
-        _ if matches!(machine.records().rollback(), Ok(Some(_))) => {
-            Some(format!("{} has yet to get over its restore", machine.name))
-        }
-        Ok((0, 0)) => None,
-        Ok((outbox, open)) => {
-            Some(format!("{} has {open} open tasks and {outbox} entries in its outbox", machine.name))
-        }
-        Err(error) => Some(error.message),
+        pause = (pause * 2).min(world.sim.settle / 100).max(pause);
     }
 }

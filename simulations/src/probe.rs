@@ -9,9 +9,12 @@ use std::{
 use futures_util::FutureExt;
 use rhizo_actors::{
     panic_message,
-    ports::{ActorKind, CallSeen, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen, WaitSeen},
+    ports::{
+        ActorKind, CallRefused, CallSeen, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen, WaitSeen,
+    },
 };
-use rhizo_schemas::TaskId;
+use rhizo_schemas::{ErrorCode, TaskId};
+use tokio::time::sleep;
 
 use crate::{
     FaultKind,
@@ -85,7 +88,10 @@ impl Probe for NodeProbe {
         let running = self.catching(running, session.agent.clone());
         async move {
             world.see(place, What::Started(session.clone()));
-            let result = running.await;
+            let result = match &world.replay {
+                Some(replay) => replay.session(&world, &session, running).await,
+                None => running.await,
+            };
             let SessionSeen { task, agent, from, note, .. } = session;
             world.see(place, What::Returned { task, agent, from, note, result: result.clone() });
             result
@@ -100,9 +106,24 @@ impl Probe for NodeProbe {
             world.see(place, What::HandlerAsked(call.clone()));
             let answer = running.await;
             world.see(place, What::HandlerTold(call, answer.clone()));
+            // A handler that retries for ever is stopped a moment after its cancel, and that moment has to come.
+            if answer.as_ref().is_err_and(|error| error.code == ErrorCode::Cancelled) {
+                sleep(Duration::from_millis(50)).await;
+            }
             answer
         }
         .boxed()
+    }
+
+    fn refused(&self, call: CallRefused) {
+        self.world.see(Some(self.place), What::Refused(call.clone()));
+        if let Some(replay) = &self.world.replay {
+            replay.refused(&self.world, &call);
+        }
+    }
+
+    fn timer(&self, delay: Duration) {
+        self.world.patience.allow_timer(delay);
     }
 
     fn wait(&self, wait: WaitSeen) {
@@ -123,7 +144,7 @@ impl Probe for NodeProbe {
     }
 
     fn call(&self, call: CallSeen, running: Running) -> Running {
-        let running = self.catching(running, call.operation.clone());
-        stand_ins::execute(self.world.clone(), self.place, call, running).boxed()
+        let operation = call.operation.clone();
+        self.catching(stand_ins::execute(self.world.clone(), self.place, call, running).boxed(), operation)
     }
 }

@@ -1,19 +1,22 @@
 //! A finished run: what happened, and whether it should have.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
-    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
-use rhizo_schemas::{Digest, Error, TaskId, TaskReport, fleet::Access};
+use rhizo_actors::ports::CallSeen;
+use rhizo_schemas::{Digest, Error, TaskId, TaskReport, fleet::Access, text::suggest};
 use serde_json::Value;
 
 use crate::{
     FaultKind,
     dice::{FaultId, Site},
     history::{Seen, What},
+    invariants::DETERMINISTIC,
+    state::{self, States},
     timeline,
     world::{World, lock},
 };
@@ -58,6 +61,13 @@ pub struct Effect {
     pub at: Duration,
 }
 
+impl Effect {
+    pub(crate) fn new(call: &CallSeen, at: Duration) -> Self {
+        let CallSeen { operation, input, key, agent, task, .. } = call.clone();
+        Self { operation, input, key, agent, task, at }
+    }
+}
+
 /// What one seed did.
 #[derive(Clone, Debug)]
 pub struct Run {
@@ -69,6 +79,13 @@ pub struct Run {
     pub(crate) violation: Option<Violation>,
     /// Whether the history ends at the entry that broke a guarantee.
     pub(crate) was_cut: bool,
+    /// Whether it has reached each of the user's expectations, as far as they were judged.
+    pub(crate) reached: Vec<bool>,
+    pub(crate) stand_ins: BTreeSet<String>,
+    states: Arc<States>,
+    operations: Arc<BTreeMap<String, Access>>,
+    /// Whether the expectation being judged has found an effect. `None` until it asks for one.
+    found_effects: Arc<Mutex<Option<bool>>>,
 }
 
 impl Run {
@@ -91,15 +108,33 @@ impl Run {
             hash,
             violation: None,
             was_cut: false,
+            reached: Vec::new(),
+            stand_ins: std::mem::take(&mut lock(&world.used).stand_ins),
+            states: Arc::new(std::mem::take(&mut *lock(&world.states))),
+            operations: world.sim.operations.clone(),
+            found_effects: Arc::default(),
         }
     }
 
-    pub(crate) fn broken_invariant(&self, world: &World) -> Option<Violation> {
-        world.sim.invariants.iter().find_map(|(name, holds)| {
-            let verdict = catch_unwind(AssertUnwindSafe(|| holds(self)))
-                .unwrap_or_else(|panic| Err(rhizo_actors::panic_message(&*panic)));
-            verdict.err().map(|detail| Violation::new(name, detail))
-        })
+    /// Runs an invariant, and says whether it had anything to judge: it has found an effect, or asked for none.
+    pub(crate) fn finds_effects(&self, invariant: impl FnOnce() -> Result<(), String>) -> Result<bool, String> {
+        *lock(&self.found_effects) = None;
+        invariant()?;
+        Ok(lock(&self.found_effects).unwrap_or(true))
+    }
+
+    /// This run as a failure that ends where it departs from the first run of its seed, if it does.
+    pub(crate) fn unless_same_as(mut self, first: &Self) -> Option<Self> {
+        if self.hash == first.hash {
+            return None;
+        }
+        let (place, difference) = timeline::first_difference(first, &self);
+        let advice = "Something reads the real clock, draws its own randomness, follows a hash map's order, or keeps state \
+                      from one run to the next. Use `cx.now()`, `cx.random()`, a `BTreeMap` or `Sim::state`";
+        self.violation = Some(Violation::new(DETERMINISTIC, format!("{difference}\n{advice}")));
+        self.history.truncate(place + 1);
+        self.was_cut = true;
+        Some(self)
     }
 
     /// Its seed.
@@ -117,24 +152,45 @@ impl Run {
         &self.answers
     }
 
+    /// What the run met that its recording lacks, if a fault led it that far. It has ended there.
+    pub fn not_covered(&self) -> Option<&str> {
+        if let What::NotCovered(what) = &self.history.last()?.what { Some(what) } else { None }
+    }
+
     /// Every execution of this tool, in order. One that only reads has none.
+    ///
+    /// # Panics
+    /// If the simulation has no such tool. In an invariant, that fails the run.
+    #[track_caller]
     pub fn effects(&self, operation: &str) -> Vec<Effect> {
-        let effects = self.history.iter().filter_map(|seen| match &seen.what {
-            What::Called(call) if call.operation == operation && call.access == Access::Write => {
-                Some((call.clone(), seen.at))
-            }
-            _ => None,
-        });
+        let known = self.operations.keys().map(String::as_str);
+        assert!(
+            self.operations.contains_key(operation),
+            "there is no tool `{operation}`; {}",
+            suggest(operation, known)
+        );
+        let effects: Vec<Effect> = self.all_effects().filter(|effect| effect.operation == operation).collect();
+        *lock(&self.found_effects).get_or_insert_default() |= !effects.is_empty();
         effects
-            .map(|(call, at)| Effect {
-                operation: call.operation,
-                input: call.input,
-                key: call.key,
-                agent: call.agent,
-                task: call.task,
-                at,
-            })
-            .collect()
+    }
+
+    pub(crate) fn all_effects(&self) -> impl Iterator<Item = Effect> {
+        self.history.iter().filter_map(|seen| match &seen.what {
+            What::Called(call) if call.access == Access::Write => Some(Effect::new(call, seen.at)),
+            _ => None,
+        })
+    }
+
+    /// The [state](crate::Sim::state) of this type, as the run's fakes have left it. That of scripts is a [`Value`].
+    ///
+    /// # Panics
+    /// If the simulation has no such state. In an invariant, that fails the run.
+    #[track_caller]
+    pub fn state<S: 'static>(&self) -> &S {
+        match self.states.get() {
+            Some(state) => state,
+            None => panic!("{}", state::missing::<S>()),
+        }
     }
 
     /// The kind of each fault that struck, in order.

@@ -2,14 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Run, Sim, dice::FaultId, play::play};
+use crate::{
+    Run, Sim,
+    bursts::Scout,
+    dice::FaultId,
+    play::{Faults, play},
+};
 
 /// Shrinking is a courtesy, so it is bounded.
 const MAX_TRIES: u32 = 300;
 
-pub(crate) fn shrink(sim: &Sim, failing: Run) -> Run {
-    let mut shrinker = Shrinker { sim, best: failing, tries: 0 };
-    // Whole kinds first: that removes the most, and disturbs the rest the least.
+pub(crate) fn shrink(sim: &Sim, scout: &Scout, failing: Run) -> Run {
+    let mut shrinker = Shrinker { sim, scout, best: failing, tries: 0 };
+    // Whole bursts and whole kinds first: that removes the most, and disturbs the rest the least.
+    for burst in BTreeSet::from_iter(shrinker.best.drawn_faults().map(|fault| fault.burst)) {
+        shrinker.try_without(|_, fault| fault.burst == burst);
+    }
     for kind in BTreeSet::from_iter(shrinker.best.faults()) {
         shrinker.try_without(|_, fault| fault.kind == kind);
     }
@@ -30,6 +38,7 @@ pub(crate) fn shrink(sim: &Sim, failing: Run) -> Run {
 
 struct Shrinker<'a> {
     sim: &'a Sim,
+    scout: &'a Scout,
     best: Run,
     tries: u32,
 }
@@ -48,8 +57,9 @@ impl Shrinker<'_> {
         }
         self.tries += 1;
         let invariant = |run: &Run| run.violation().map(|violation| violation.invariant.clone());
-        let smaller =
-            play(self.sim, self.best.seed(), Some(kept)).ok().filter(|run| invariant(run) == invariant(&self.best));
+        let smaller = play(self.sim, self.best.seed(), Faults::Only(self.scout, &kept))
+            .ok()
+            .filter(|run| invariant(run) == invariant(&self.best));
         smaller.map(|run| self.best = run).is_some()
     }
 }

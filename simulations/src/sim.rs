@@ -7,21 +7,26 @@ use std::{
     time::Duration,
 };
 
-use rhizo_actors::{Flaw, Fleet, Module, Outline, assembly, ports::Engine};
-use rhizo_schemas::{Name, fleet::BUILT_IN_MODULES, text::suggest};
+use rhizo_actors::{Fleet, Module, Outline, assembly, ports::Engine};
+use rhizo_schemas::{
+    Name,
+    fleet::{Access, BUILT_IN_MODULES},
+    recording::Recording,
+};
+use serde_json::json;
 
-use crate::{Fault, FaultKind, ModelStub, Run, SimTask, ToolStub, hostile::HOSTILE};
-
-pub(crate) type Invariant = Arc<dyn Fn(&Run) -> Result<(), String> + Send + Sync>;
+use crate::{
+    Fault, FaultKind, ModelStub, Run, SimTask, ToolStub,
+    expectations::{Expectation, Test},
+    replay::Recorded,
+    state::Makers,
+};
 
 /// The modules that act on the runtime itself. They have no stubs, and no faults of their own.
 pub(crate) const OWN_MODULES: [&str; 4] = ["catalog", "mesh", "session", "user"];
 
 /// tokio's timers reach about two years.
-const MAX_SPAN: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-
-/// A run's whole history is held in memory.
-const MAX_TASKS: u64 = 100_000;
+pub(crate) const MAX_SPAN: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// The adapters of one run.
 #[derive(Default)]
@@ -36,20 +41,27 @@ type MakeAdapters = Arc<dyn Fn(Option<&Path>) -> Adapters + Send + Sync>;
 
 /// Begins a simulation. `adapters` is called for each run, with the workspace.
 pub fn new(fleet: Fleet, adapters: impl Fn(Option<&Path>) -> Adapters + Send + Sync + 'static) -> Sim {
+    let mut states = Makers::default();
+    states.add(|| ());
+    states.add(|| json!({}));
     Sim {
         outline: assembly::outline(&fleet),
         fleet,
+        upgrade: None,
         adapters: Arc::new(adapters),
         workspace: None,
         nodes: Vec::new(),
         tasks: Vec::new(),
         random_faults: FaultKind::ALL.iter().copied().filter(|kind| kind.strikes_by_default()).collect(),
-        fault_window: Duration::from_secs(10),
+        fault_window: None,
         settle: Duration::from_secs(60 * 60),
         scripted: Vec::new(),
         models: BTreeMap::new(),
         tools: BTreeMap::new(),
-        invariants: Vec::new(),
+        recorded: None,
+        states,
+        expectations: Vec::new(),
+        operations: Arc::default(),
     }
 }
 
@@ -68,18 +80,24 @@ pub fn new(fleet: Fleet, adapters: impl Fn(Option<&Path>) -> Adapters + Send + S
 #[must_use = "nothing runs until `check`, `sweep` or `run`"]
 pub struct Sim {
     pub(crate) fleet: Fleet,
+    pub(crate) upgrade: Option<Fleet>,
+    /// That of `fleet`, with the agents that only its upgrade has.
     pub(crate) outline: Outline,
     pub(crate) adapters: MakeAdapters,
     pub(crate) workspace: Option<PathBuf>,
     nodes: Vec<(String, Vec<String>)>,
     pub(crate) tasks: Vec<SimTask>,
     pub(crate) random_faults: BTreeSet<FaultKind>,
-    pub(crate) fault_window: Duration,
+    pub(crate) fault_window: Option<Duration>,
     pub(crate) settle: Duration,
     pub(crate) scripted: Vec<(Duration, Fault)>,
     pub(crate) models: BTreeMap<String, ModelStub>,
     pub(crate) tools: BTreeMap<String, ToolStub>,
-    pub(crate) invariants: Vec<(String, Invariant)>,
+    pub(crate) recorded: Option<Arc<Recorded>>,
+    pub(crate) states: Makers,
+    pub(crate) expectations: Vec<Expectation>,
+    /// Every operation of a run, and the grant that it needs. [`prepare`](crate::prepare::prepare) finds them.
+    pub(crate) operations: Arc<BTreeMap<String, Access>>,
 }
 
 impl std::fmt::Debug for Sim {
@@ -88,11 +106,7 @@ impl std::fmt::Debug for Sim {
     }
 }
 
-/// Finds the first thing that would keep a simulation from running, by its place in a scenario file.
-pub fn check(sim: &Sim) -> Result<(), Flaw> {
-    sim.flaw()
-}
-
+/// The mesh and its work.
 impl Sim {
     /// Adds a node that hosts these agents. The first owns the mesh, and also hosts any agent not placed.
     ///
@@ -108,17 +122,46 @@ impl Sim {
         self
     }
 
-    /// Sets the kinds of fault that seeds draw from. Default: all.
+    /// Lets `files` read this folder. What it writes stays in memory, and all nodes see it.
+    pub fn workspace(self, folder: impl Into<PathBuf>) -> Self {
+        Self { workspace: Some(folder.into()), ..self }
+    }
+
+    /// Each node's name and agents.
+    pub(crate) fn placement(&self) -> Vec<(String, BTreeSet<String>)> {
+        let mut nodes: Vec<(String, BTreeSet<_>)> =
+            self.nodes.iter().map(|(name, agents)| (name.clone(), agents.iter().cloned().collect())).collect();
+        if nodes.is_empty() {
+            nodes.push((Name::local().to_string(), BTreeSet::new()));
+        }
+        let is_placed = |agent: &&String| nodes.iter().any(|(_, hosted)| hosted.contains(*agent));
+        let unplaced: Vec<_> = self.outline.agents.keys().filter(|agent| !is_placed(agent)).cloned().collect();
+        nodes[0].1.extend(unplaced);
+        nodes
+    }
+}
+
+/// Faults.
+impl Sim {
+    /// Sets the kinds of fault that seeds draw from. Default: all that [strike by default](FaultKind::strikes_by_default).
     pub fn random_faults(self, kinds: impl IntoIterator<Item = FaultKind>) -> Self {
         Self { random_faults: kinds.into_iter().collect(), ..self }
     }
 
-    /// How long random faults go on. Default 10 seconds.
-    pub fn fault_window(self, fault_window: Duration) -> Self {
-        Self { fault_window, ..self }
+    /// Leaves these out of the kinds that seeds draw from.
+    pub fn skip_faults(mut self, kinds: impl IntoIterator<Item = FaultKind>) -> Self {
+        for kind in kinds {
+            self.random_faults.remove(&kind);
+        }
+        self
     }
 
-    /// How soon after the last fault every task must end and every outbox drain. Default an hour.
+    /// Has random faults strike for this long from the start. By default they strike throughout a run.
+    pub fn fault_window(self, fault_window: Duration) -> Self {
+        Self { fault_window: Some(fault_window), ..self }
+    }
+
+    /// How soon after the last fault, or timer of a minute or more, all work must end. Default an hour.
     pub fn settle(self, settle: Duration) -> Self {
         Self { settle, ..self }
     }
@@ -129,7 +172,33 @@ impl Sim {
         self
     }
 
-    /// Stands in for an agent's model. No real model is ever called, so each that is asked needs one.
+    /// Gives the fleet a second version, as which seeds restart nodes that have open tasks.
+    pub fn upgrade(self, fleet: Fleet) -> Self {
+        Self { upgrade: Some(fleet), ..self }
+    }
+
+    /// Whether a fault of this kind can be drawn, and would find something to strike.
+    pub(crate) fn can_draw(&self, kind: FaultKind) -> bool {
+        let is_possible = match kind {
+            FaultKind::Upgrade => self.upgrade.is_some(),
+            FaultKind::Partition => self.nodes.len() > 1,
+            _ => true,
+        };
+        is_possible && self.random_faults.contains(&kind)
+    }
+}
+
+/// What stands for the world.
+impl Sim {
+    /// Has a recording answer for all models and tools, and for the person. Unless a task is added, it sends its own.
+    ///
+    /// A run without faults fails at the first step that differs from the recording. A seed whose faults lead beyond it
+    /// ends as [not covered](Run::not_covered).
+    pub fn replay(self, recording: Recording) -> Self {
+        Self { recorded: Some(Arc::new(Recorded::new(recording))), ..self }
+    }
+
+    /// Stands in for an agent's model. No real model is ever called: one without a stub calls what it is offered at random.
     pub fn model(mut self, agent: impl Into<String>, stub: ModelStub) -> Self {
         self.models.insert(agent.into(), stub);
         self
@@ -137,120 +206,52 @@ impl Sim {
 
     /// Stands in for a tool, or adds one. A Rust tool of the fleet that has no stub really runs.
     pub fn tool(mut self, name: impl Into<String>, stub: ToolStub) -> Self {
-        let name = name.into();
-        if !is_built_in(&name) && !self.outline.tools.contains(&name) {
-            self.fleet = self.fleet.tool(stub.tool(&name));
-            self.outline.tools.push(name.clone());
-        }
-        self.tools.insert(name, stub);
+        self.tools.insert(name.into(), stub);
         self
     }
 
-    /// Lets `files` read this folder. What it writes stays in memory, and all nodes see it.
-    pub fn workspace(self, folder: impl Into<PathBuf>) -> Self {
-        Self { workspace: Some(folder.into()), ..self }
+    /// Gives each run a new value of this type, for [fakes](ToolStub::fake) to change and invariants to [read](Run::state).
+    pub fn state<S: Send + Sync + 'static>(mut self, make: impl Fn() -> S + Send + Sync + 'static) -> Self {
+        self.states.add(make);
+        self
     }
+}
 
+/// What is expected.
+impl Sim {
     /// Adds something that must hold at the end of every run. `Err` says how it did not.
     pub fn invariant(
         mut self,
         name: impl Into<String>,
         holds: impl Fn(&Run) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
-        self.invariants.push((name.into(), Arc::new(holds)));
+        self.expectations.push(Expectation { name: name.into(), test: Test::Always(Arc::new(holds)) });
         self
     }
 
-    /// Each node's name and agents.
-    pub(crate) fn placement(&self) -> Vec<(String, BTreeSet<String>)> {
-        let mut nodes: Vec<(String, BTreeSet<_>)> =
-            self.nodes.iter().map(|(name, agents)| (name.clone(), agents.iter().cloned().collect())).collect();
-        if nodes.is_empty() {
-            nodes.push((Name::local().to_string(), BTreeSet::new()));
-        }
-        let unplaced: Vec<_> = self
-            .outline
-            .agents
-            .keys()
-            .filter(|agent| nodes.iter().all(|node| !node.1.contains(*agent)))
-            .cloned()
-            .collect();
-        nodes[0].1.extend(unplaced);
-        nodes
-    }
-
-    /// Finds the first thing that would keep the simulation from running.
-    fn flaw(&self) -> Result<(), Flaw> {
-        let flaw =
-            |path: &[&str], message: String| Err(Flaw { path: path.iter().map(|&key| key.into()).collect(), message });
-        assembly::check(&self.fleet, (self.adapters)(None).engine.is_some())?;
-        let nodes = self.placement();
-        let known = |kind: &str, path: &[&str], name: &str, names: &[&str]| {
-            if names.contains(&name) {
-                Ok(())
-            } else {
-                flaw(path, format!("no {kind} is named `{name}`; {}", suggest(name, names.iter().copied())))
-            }
-        };
-        let (agents, node_names): (Vec<&str>, Vec<&str>) =
-            (self.fleet.names().collect(), nodes.iter().map(|node| node.0.as_str()).collect());
-        for (place, (name, hosted)) in nodes.iter().enumerate() {
-            if name.parse::<Name>().is_err() || name == HOSTILE || node_names[..place].contains(&name.as_str()) {
-                return flaw(&["nodes", name], "a node needs a valid name of its own".into());
-            }
-            hosted.iter().try_for_each(|agent| known("agent", &["nodes", name], agent, &agents))?;
-        }
-        if self.tasks.is_empty() {
-            return flaw(&["tasks"], "there is no task, so nothing would be tested".into());
-        }
-        for (place, task) in self.tasks.iter().enumerate() {
-            known("agent", &["tasks", &place.to_string(), "to"], &task.to, &agents)?;
-        }
-        for (place, (_, fault)) in self.scripted.iter().enumerate() {
-            let path = ["faults", &place.to_string()];
-            fault.nodes().into_iter().try_for_each(|node| known("node", &path, node, &node_names))?;
-            match fault {
-                Fault::RemoveAgent { agent } => known("agent", &path, agent, &agents)?,
-                Fault::RevokeNode { node } if *node == nodes[0].0 => {
-                    return flaw(&path, "the first node owns the mesh, and cannot be revoked".into());
-                }
-                Fault::Next(kind) if !crate::fault::needs_occasion(*kind) => {
-                    return flaw(&path, format!("`{kind}` needs its own settings"));
-                }
-                _ => {}
-            }
-        }
-        let modelled: Vec<&str> =
-            self.outline.agents.iter().filter(|agent| agent.1.has_model).map(|agent| agent.0.as_str()).collect();
-        self.models.keys().try_for_each(|agent| known("agent with a model", &["models", agent], agent, &modelled))?;
-        if let Some(name) =
-            self.tools.keys().find(|name| name.split_once('.').is_some_and(|(module, _)| OWN_MODULES.contains(&module)))
-        {
-            return flaw(
-                &["tools", name],
-                "`mesh`, `catalog`, `session` and `user` are what is being tested, and cannot be stubbed".into(),
-            );
-        }
-        if last_cue(self).saturating_add(self.settle).saturating_add(self.fault_window) > MAX_SPAN {
-            return flaw(&["settle"], "a run may span at most a year of virtual time".into());
-        }
-        if self.tasks.iter().map(|task| u64::from(task.count)).sum::<u64>() > MAX_TASKS {
-            return flaw(&["tasks"], format!("a run may have at most {MAX_TASKS} tasks from the operator"));
-        }
-        match &self.workspace {
-            Some(folder) if !folder.is_dir() => flaw(&["workspace"], format!("{} is not a folder", folder.display())),
-            _ => Ok(()),
-        }
+    /// Adds something that must be true of at least one seed of a sweep, so that a sweep which never gets there fails.
+    pub fn sometimes(
+        mut self,
+        name: impl Into<String>,
+        happened: impl Fn(&Run) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.expectations.push(Expectation { name: name.into(), test: Test::Sometimes(Arc::new(happened)) });
+        self
     }
 }
 
-/// When the operator has sent all that it will, and the last scripted fault is over.
-pub(crate) fn last_cue(sim: &Sim) -> Duration {
-    let faults = sim.scripted.iter().map(|(at, fault)| at.saturating_add(fault.lasting()));
-    faults.chain(sim.tasks.iter().map(SimTask::last_cue)).max().unwrap_or_default()
+/// Adds the script of an `[[expect]]`.
+pub fn expect_script(mut sim: Sim, name: String, source: String, only_sometimes: bool) -> Sim {
+    sim.expectations.push(Expectation { name, test: Test::Script { source, only_sometimes } });
+    sim
 }
 
 /// Whether this tool is of one of Rhizo's own modules.
 pub fn is_built_in(tool: &str) -> bool {
     tool.split_once('.').is_some_and(|(module, _)| BUILT_IN_MODULES.contains(&module))
+}
+
+/// Whether this tool acts on the runtime itself.
+pub(crate) fn is_own(tool: &str) -> bool {
+    tool.split_once('.').is_some_and(|(module, _)| OWN_MODULES.contains(&module))
 }

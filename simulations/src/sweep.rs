@@ -1,96 +1,45 @@
 //! Running seeds, on all cores.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    ops::Range,
-    panic::resume_unwind,
-    sync::Mutex,
-    thread,
+use std::{collections::BTreeMap, ops::Range, panic::resume_unwind, sync::Mutex, thread};
+
+use rhizo_schemas::{Digest, Error, ErrorCode};
+
+use crate::{
+    Failure, Run, Sim, Sweep,
+    bursts::Scout,
+    play::{Faults, Ledgers, play, play_and_keep},
+    prepare::prepare,
+    shrink::shrink,
+    world::lock,
 };
 
-use rhizo_schemas::{Digest, Error};
+/// About so many seeds of a sweep are run twice, and at most one in four.
+const REPEATED_SEEDS: u64 = 8;
 
-use crate::{FaultKind, Run, Sim, Violation, check, history::What, play::play, shrink::shrink, timeline, world::lock};
-
-/// A seed that broke an invariant.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Failure {
-    /// The seed. It gives the same failure every time.
-    pub seed: u64,
-    /// What broke.
-    pub violation: Violation,
-    /// How many faults had struck by then.
-    pub faults: usize,
-    /// The same seed with as few of those faults as still break it. Only a sweep's first failure has one.
-    pub shrunk: Option<Run>,
-}
-
-impl Failure {
-    fn of(run: &Run) -> Option<Self> {
-        Some(Self { seed: run.seed(), violation: run.violation()?.clone(), faults: run.faults().len(), shrunk: None })
-    }
-
-    /// The faults of the shrunk run, a line each.
-    pub fn shrunk_faults(&self) -> Vec<String> {
-        let lines = |run: &Run| {
-            run.history
-                .iter()
-                .filter(|seen| matches!(seen.what, What::Fault(..)))
-                .filter_map(|seen| timeline::line(run, seen))
-                .collect()
-        };
-        self.shrunk.as_ref().map(lines).unwrap_or_default()
-    }
-
-    /// The failure's whole report. `replay` is the command or the code that runs its seed again.
-    pub fn report(&self, replay: &str) -> String {
-        let head = format!(
-            "Seed {} broke \"{}\": {}\n\nReplay it: {replay}",
-            self.seed, self.violation.invariant, self.violation.detail
-        );
-        let Some(run) = &self.shrunk else { return head };
-        let faults = match self.shrunk_faults() {
-            faults if faults.is_empty() => "It breaks with no fault at all.".into(),
-            faults => format!("Faults, shrunk from {} to {}:\n{}", self.faults, faults.len(), faults.join("\n")),
-        };
-        format!("{head}\n\n{faults}\n\nTimeline:\n{}\n\n```mermaid\n{}\n```", run.timeline(), run.mermaid())
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.report(&format!("sim.check({}..{})", self.seed, self.seed.saturating_add(1))))
-    }
-}
-
-/// What a range of seeds did.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Sweep {
-    /// How many were run.
-    pub seeds: u64,
-    /// In order of seed.
-    pub failures: Vec<Failure>,
-    /// How often each kind of fault struck.
-    pub faults: BTreeMap<FaultKind, u64>,
-    /// A hash of every run's trace.
-    pub trace_hash: String,
+/// What the seeds that have ended amount to.
+struct Played {
+    sweep: Sweep,
+    hashes: BTreeMap<u64, String>,
+    to_repeat: BTreeMap<u64, Run>,
 }
 
 impl Sim {
-    /// Runs these seeds as a test.
+    /// Runs these seeds as a test, and prints their summary.
     ///
     /// # Panics
     /// If one fails, with the invariant, the seed, the shrunk faults and a timeline.
+    /// And if something that must happen [sometimes](Self::sometimes) never does.
     #[track_caller]
     pub fn check(&self, seeds: Range<u64>) {
-        match self.sweep(seeds).map(|sweep| sweep.failures.into_iter().next()) {
-            Ok(None) => {}
-            Ok(Some(failure)) => panic!("{failure}"),
+        let sweep = match self.sweep(seeds) {
+            Ok(sweep) => sweep,
             Err(error) => panic!("the simulation cannot run: {error}"),
+        };
+        if let Some(failure) = sweep.failures.first() {
+            panic!("{failure}");
         }
+        assert!(sweep.passed(), "{sweep}");
+        println!("{sweep}");
     }
 
     /// Runs these seeds on all cores. First it runs one without random faults, and goes no further if that fails.
@@ -100,60 +49,95 @@ impl Sim {
 
     /// Runs these seeds as [`sweep`](Self::sweep) does, and calls `progress` after each.
     pub fn sweep_with(&self, seeds: Range<u64>, progress: &(dyn Fn() + Sync)) -> Result<Sweep, Error> {
-        check(self)?;
+        let sim = prepare(self)?;
         if seeds.is_empty() {
-            return Err(Error::new(
-                rhizo_schemas::ErrorCode::InvalidConfig,
-                "the range holds no seed, so nothing would be tested",
-            ));
+            return Err(Error::new(ErrorCode::InvalidConfig, "the range holds no seed, so nothing would be tested"));
         }
-        let calm = on_threads(1, || play(self, seeds.start, Some(BTreeSet::new()))).remove(0)?;
-        if let Some(failure) = Failure::of(&calm) {
-            let trace_hash = calm.trace_hash();
-            return Ok(Sweep {
-                seeds: 1,
-                failures: vec![Failure { shrunk: Some(calm), ..failure }],
-                faults: BTreeMap::new(),
-                trace_hash,
-            });
-        }
-        let waiting = Mutex::new(seeds);
-        let played = Mutex::new((BTreeMap::new(), BTreeMap::new()));
-        let work = || {
-            while let Some(seed) = { lock(&waiting).next() } {
-                let run = play(self, seed, None)?;
-                let (runs, faults) = &mut *lock(&played);
-                run.faults().into_iter().for_each(|kind| *faults.entry(kind).or_default() += 1);
-                runs.insert(seed, (run.trace_hash(), Failure::of(&run)));
-                progress();
-            }
-            Ok(())
-        };
-        on_threads(thread::available_parallelism().map_or(1, Into::into), work)
-            .into_iter()
-            .collect::<Result<(), Error>>()?;
-        let (runs, faults) = std::mem::take(&mut *lock(&played));
-        let (hashes, failures): (Vec<String>, Vec<_>) = runs.into_values().unzip();
-        let mut failures: Vec<Failure> = failures.into_iter().flatten().collect();
-        if let Some(first) = failures.first_mut() {
-            first.shrunk = Some(on_threads(1, || play(self, first.seed, None).map(|run| shrink(self, run))).remove(0)?);
-        }
-        let trace_hash =
-            if let [one] = &hashes[..] { one.clone() } else { Digest::of(&[hashes.concat().as_bytes()]).to_string() };
-        Ok(Sweep { seeds: hashes.len() as u64, failures, faults, trace_hash })
+        on_threads(1, || sweep(&sim, seeds.clone(), progress)).remove(0)
     }
 
     /// Runs one seed on this thread, which must not be inside a tokio runtime.
     pub fn run(&self, seed: u64) -> Result<Run, Error> {
-        check(self)?;
-        play(self, seed, None)
+        run_and_keep(self, seed).map(|(run, _)| run)
     }
 }
 
 /// Runs one seed, and also returns each node's name and ledger.
-pub fn run_and_keep(sim: &Sim, seed: u64) -> Result<(Run, crate::play::Ledgers), Error> {
-    check(sim)?;
-    crate::play::play_and_keep(sim, seed, None)
+pub fn run_and_keep(sim: &Sim, seed: u64) -> Result<(Run, Ledgers), Error> {
+    let sim = prepare(sim)?;
+    play_and_keep(&sim, seed, Faults::Drawn(&scout(&sim)?))
+}
+
+/// Every seed has the same scout, so that it means the same in any range.
+fn scout(sim: &Sim) -> Result<Scout, Error> {
+    if sim.fault_window.is_some() || sim.random_faults.is_empty() {
+        return Ok(Scout::default());
+    }
+    Ok(Scout::of(&play(sim, 0, Faults::None)?.history))
+}
+
+fn sweep(sim: &Sim, seeds: Range<u64>, progress: &(dyn Fn() + Sync)) -> Result<Sweep, Error> {
+    let calm = play(sim, seeds.start, Faults::None)?;
+    if calm.violation().is_some() {
+        return Ok(ended_by(sim, calm));
+    }
+    let scout = if seeds.start == 0 { Scout::of(&calm.history) } else { scout(sim)? };
+    let Played { mut sweep, hashes, to_repeat } = play_all(sim, seeds, &scout, progress)?;
+
+    // These come last, so that a clock has had time to move on.
+    if let Some(differing) = play(sim, calm.seed(), Faults::None)?.unless_same_as(&calm) {
+        return Ok(ended_by(sim, differing));
+    }
+    for (seed, first) in to_repeat {
+        if let Some(differing) = play(sim, seed, Faults::Drawn(&scout))?.unless_same_as(&first) {
+            return Ok(ended_by(sim, differing));
+        }
+    }
+
+    sweep.failures.sort_by_key(|failure| failure.seed);
+    if let Some(first) = sweep.failures.first_mut() {
+        first.shrunk = Some(shrink(sim, &scout, play(sim, first.seed, Faults::Drawn(&scout))?));
+    }
+    // One seed is a replay, which cannot show all that happens in some.
+    if sweep.seeds > 1 {
+        let wanted = sim.expectations.iter().filter(|it| it.is_for_some_seed()).map(|it| it.name.clone());
+        sweep.never = wanted.filter(|name| sweep.expectations[name] == 0).collect();
+    }
+    let hashes = Vec::from_iter(hashes.into_values());
+    sweep.trace_hash =
+        if let [one] = &hashes[..] { one.clone() } else { Digest::of(&[hashes.concat().as_bytes()]).to_string() };
+    Ok(sweep)
+}
+
+fn play_all(sim: &Sim, seeds: Range<u64>, scout: &Scout, progress: &(dyn Fn() + Sync)) -> Result<Played, Error> {
+    let first = seeds.start;
+    let stride = ((seeds.end - first) / REPEATED_SEEDS).max(4);
+    let waiting = Mutex::new(seeds);
+    let played = Mutex::new(Played { sweep: Sweep::new(sim), hashes: BTreeMap::new(), to_repeat: BTreeMap::new() });
+    let work = || {
+        while let Some(seed) = { lock(&waiting).next() } {
+            let run = play(sim, seed, Faults::Drawn(scout))?;
+            let mut played = lock(&played);
+            played.sweep.count(sim, &run);
+            played.hashes.insert(seed, run.trace_hash());
+            if (seed - first).is_multiple_of(stride) {
+                played.to_repeat.insert(seed, run);
+            }
+            progress();
+        }
+        Ok(())
+    };
+    let cores = thread::available_parallelism().map_or(1, Into::into);
+    on_threads(cores, work).into_iter().collect::<Result<(), Error>>()?;
+    Ok(played.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner))
+}
+
+/// The sweep of one run whose failure leaves nothing to shrink, and makes all other seeds meaningless.
+fn ended_by(sim: &Sim, run: Run) -> Sweep {
+    let mut sweep = Sweep { trace_hash: run.trace_hash(), ..Sweep::default() };
+    sweep.count(sim, &run);
+    sweep.failures = Vec::from_iter(Failure::of(&run).map(|failure| Failure { shrunk: Some(run), ..failure }));
+    sweep
 }
 
 /// Threads of its own also keep a run out of whatever runtime its caller is in.

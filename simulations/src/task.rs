@@ -19,6 +19,13 @@ pub struct SimTask {
     pub(crate) count: u32,
     pub(crate) result: Option<Value>,
     pub(crate) outcomes: Option<Vec<Outcome>>,
+    /// Whether the simulator has made it up.
+    pub(crate) is_stand_in: bool,
+}
+
+/// The task for a fleet that was given none.
+pub fn stand_in_task(to: &str) -> SimTask {
+    SimTask { is_stand_in: true, ..SimTask::new(to, "Do a small job.") }
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +47,7 @@ impl SimTask {
             count: 1,
             result: None,
             outcomes: None,
+            is_stand_in: false,
         }
     }
 
@@ -72,6 +80,11 @@ impl SimTask {
         self.cues.push((at, cue));
         self.cues.sort_by_key(|(at, _)| *at);
         self
+    }
+
+    /// The task, as often as it is sent.
+    pub(crate) fn repeated(&self) -> impl Iterator<Item = &Self> {
+        std::iter::repeat_n(self, self.count as usize)
     }
 
     pub(crate) fn last_cue(&self) -> Duration {

@@ -25,7 +25,7 @@ enum Step<'a> {
 }
 
 /// The random end of an id, which tells tasks apart.
-fn short(task: TaskId) -> String {
+pub(crate) fn short(task: TaskId) -> String {
     task.to_string().split_off(26)
 }
 
@@ -73,6 +73,12 @@ fn describe<'a>(run: &Run, seen: &'a Seen) -> Option<(Step<'a>, String)> {
         What::Decided(approval, decision) if *decision != Decision::Deny => {
             (Step::Note(Some("operator")), format!("allows {} {}", approval.operation, value(&approval.input)))
         }
+        What::Refused(call) => {
+            let fate = if call.error.may_have_run == Some(false) { "is refused" } else { "has an unknown outcome" };
+            let text = format!("{} {} {fate}: {}", call.operation, value(&call.input), result(Err(&call.error)));
+            (Step::Note(Some(&call.agent)), text)
+        }
+        What::NotCovered(what) => (Step::Note(None), format!("NOT COVERED: {what}")),
         What::CallEnded(call, Err(error)) => {
             (Step::Note(Some(&call.agent)), format!("{} gave {}", call.operation, result(Err(error))))
         }
@@ -102,6 +108,43 @@ pub(crate) fn line(run: &Run, seen: &Seen) -> Option<String> {
     let width = run.nodes.iter().map(String::len).max().unwrap_or(0);
     let text = text.replace(char::is_control, " ");
     Some(format!("{:>9.3}s  {:width$}  {who}{text}", seen.at.as_secs_f64(), node(run, seen)))
+}
+
+/// Where in its history a second run of a seed departs from the first, and how.
+pub(crate) fn first_difference(first: &Run, second: &Run) -> (usize, String) {
+    let whole = |seen: &Seen| format!("{seen:?}");
+    // A frame differs only because something in it does.
+    let steps = |run: &'_ Run| {
+        let entries = run.history.iter().enumerate().filter(|(_, seen)| !matches!(seen.what, What::Frame(_)));
+        entries.map(|(place, seen)| (place, whole(seen), brief(run, seen))).collect::<Vec<_>>()
+    };
+    match steps(first).into_iter().zip(steps(second)).find(|(one, other)| one.1 != other.1) {
+        Some(((_, one, one_brief), (place, other, other_brief))) => {
+            let (one, other) = if one_brief == other_brief { parting(&one, &other) } else { (one_brief, other_brief) };
+            (place, format!("run twice, it first differs at\n    {one}\n    {other}"))
+        }
+        None => (second.history.len(), "run twice, it differs in what its nodes have logged or sent".into()),
+    }
+}
+
+fn brief(run: &Run, seen: &Seen) -> String {
+    match &seen.what {
+        What::HandlerAsked(call) => format!("{} {}", call.operation, value(&call.input)),
+        What::Called(call) | What::CallEnded(call, _) => {
+            format!("{}: {} {}", call.agent, call.operation, value(&call.input))
+        }
+        _ => line(run, seen).unwrap_or_default().trim().into(),
+    }
+}
+
+/// The parts of two texts from a little before the first byte in which they differ.
+pub(crate) fn parting(one: &str, other: &str) -> (String, String) {
+    let same = one.bytes().zip(other.bytes()).take_while(|(one, other)| one == other).count();
+    let part = |text: &str| match text.floor_char_boundary(same.saturating_sub(60)) {
+        0 => clip(text, 200).into_owned(),
+        start => format!("…{}", clip(&text[start..], 200)),
+    };
+    (part(one), part(other))
 }
 
 /// The entries worth showing. `None` stands where some were left out.

@@ -17,7 +17,7 @@ pub(crate) struct Simulated {
 impl Simulated {
     async fn work(&self, what: &str) -> Result<(), Error> {
         let site = Site::Node(self.node);
-        sleep(self.world.dice.luck(site).span(Duration::from_millis(10), Duration::from_secs(2))).await;
+        sleep(self.world.latency(self.node, Duration::from_millis(10), Duration::from_secs(2))).await;
         let failure =
             self.world.strikes(FaultKind::FailingTool, site, self.node, || format!("a workspace cannot be {what}"));
         failure.map_or(Ok(()), |_| Err(Error::failed(format!("simulated: the workspace cannot be {what}"))))

@@ -6,17 +6,22 @@ use std::{
     time::Duration,
 };
 
-use rhizo_actors::ports::Engine;
-use rhizo_schemas::{Digest, RosterNode, SecretKey};
+use rhizo_actors::ports::{Engine, Model};
+use rhizo_schemas::{ApprovalId, Digest, RosterNode, SecretKey, TaskId};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Sim, Violation,
+    bursts::Bursts,
     dice::{Dice, FaultId, Luck, Site},
     history::{Seen, What},
     hostile::Hostile,
     machine::Machine,
     network::Network,
+    patience::Patience,
+    replay::Replay,
+    state::States,
 };
 
 pub(crate) struct World {
@@ -24,6 +29,12 @@ pub(crate) struct World {
     pub(crate) seed: u64,
     pub(crate) owner: SecretKey,
     pub(crate) dice: Dice,
+    pub(crate) bursts: Bursts,
+    pub(crate) patience: Patience,
+    pub(crate) replay: Option<Replay>,
+    /// Cancelled when the run has left its recording, and so cannot go on.
+    pub(crate) cut_short: CancellationToken,
+    pub(crate) states: Mutex<States>,
     pub(crate) machines: Vec<Machine>,
     pub(crate) network: Network,
     pub(crate) hostile: Option<Hostile>,
@@ -46,15 +57,35 @@ impl World {
         self.machines.iter().position(|machine| machine.hosts.contains(agent)).unwrap_or(0)
     }
 
+    /// The scenario's time.
+    pub(crate) fn now(&self) -> Duration {
+        lock(&self.began).map_or(Duration::ZERO, |began| began.elapsed())
+    }
+
     pub(crate) fn see(&self, node: Option<usize>, what: What) {
-        let began = *lock(&self.began);
-        if began.is_some() || matches!(what, What::Broken(_)) {
-            lock(&self.history).push(Seen { at: began.map_or(Duration::ZERO, |began| began.elapsed()), node, what });
+        let has_begun = lock(&self.began).is_some();
+        if has_begun || matches!(what, What::Broken(_)) {
+            lock(&self.history).push(Seen { at: self.now(), node, what });
         }
     }
 
     pub(crate) fn fired(&self, id: FaultId, node: Option<usize>, how: String) {
         self.see(node, What::Fault(id, how));
+    }
+
+    /// How long something outside the mesh takes. In a replay that is fixed, so that only a fault changes an order.
+    pub(crate) fn latency(&self, node: usize, shortest: Duration, longest: Duration) -> Duration {
+        if self.replay.is_some() { shortest } else { self.dice.luck(Site::Node(node)).span(shortest, longest) }
+    }
+
+    /// Whether any fault has struck so far.
+    pub(crate) fn has_met_a_fault(&self) -> bool {
+        lock(&self.history).iter().any(|seen| matches!(seen.what, What::Fault(..)))
+    }
+
+    /// Notes for the summary that the simulator has made something up.
+    pub(crate) fn stands_in_for(&self, what: impl Into<String>) {
+        lock(&self.used).stand_ins.insert(what.into());
     }
 
     /// Rolls for a fault, and records it if it strikes.
@@ -101,10 +132,19 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Which steps a run has reached.
+/// How far a run's stubs and stand-ins have come.
 #[derive(Default)]
 pub(crate) struct Used {
     pub(crate) turns: BTreeSet<(String, usize)>,
+    /// How many responses the conversation of each task had before that task.
+    pub(crate) earlier_turns: BTreeMap<TaskId, usize>,
+    /// Each agent's model of the user's own.
+    pub(crate) models: BTreeMap<String, Arc<dyn Model>>,
+    pub(crate) stand_ins: BTreeSet<String>,
+    /// How many tasks the stand-ins of models have delegated.
+    pub(crate) delegated: usize,
+    /// When the person gets to each request that they are late for. `None` means never.
+    pub(crate) put_off: BTreeMap<ApprovalId, Option<Instant>>,
     /// The outages of models that are under way.
     pub(crate) outages: u32,
     /// For each tool, the step that each idempotency key got.

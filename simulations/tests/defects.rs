@@ -43,7 +43,7 @@ fn workload(pay: Tool) -> Sim {
     rhizo_sim::new(fleet, |_| Adapters::default())
         .node("a", ["lead"])
         .node("b", ["payer"])
-        .task(SimTask::new("lead", ()))
+        .task(SimTask::new("lead", ()).timeout(Duration::from_secs(8 * 60 * 60)))
 }
 
 struct Replaced;
@@ -226,6 +226,16 @@ fn has_diverged(run: &rhizo_sim::Run) -> bool {
     run.tasks().iter().flatten().flat_map(|report| &report.error).any(|error| error.code == ErrorCode::ReplayDiverged)
 }
 
+/// One task with two effects.
+fn payments() -> Sim {
+    let payer = Agent::handler("payer", async |cx: Context, (): ()| {
+        cx.call::<u32>("bank.pay", 1).await?;
+        cx.call::<u32>("bank.pay", 2).await
+    });
+    let fleet = Fleet::new().tool(pay()).agent(payer.grant("bank", Access::Write).replay_safe());
+    rhizo_sim::new(fleet, |_| Adapters::default()).task(SimTask::new("payer", ()))
+}
+
 fn pay() -> Tool {
     Tool::new("bank.pay", "", async |_, n: u32| Ok(n))
 }
@@ -239,6 +249,7 @@ fn broken(sim: &Sim, seed: u64) -> Option<String> {
 #[track_caller]
 fn is_caught(defect: Defect, invariant: &str) {
     let sim = match defect {
+        Defect::RecordOverEarlierCall => payments(),
         Defect::PendingCountsAsAllowed => workload(pay().confirm()),
         Defect::BorrowedPermission => workload(pay().confirm()).random_faults([FaultKind::BorrowedRoot]),
         Defect::ForgetLostProcesses => builds(),
@@ -340,6 +351,11 @@ fn without_that_defect_no_seed_borrows_one() {
     let faults = FaultKind::ALL.iter().copied().filter(|kind| *kind != FaultKind::Restore);
     let sim = workload(pay().confirm()).random_faults(faults);
     assert_eq!((0..50).find_map(|seed| Some((seed, broken(&sim, seed)?))), None);
+}
+
+#[test]
+fn recording_a_call_over_an_earlier_one() {
+    is_caught(Defect::RecordOverEarlierCall, "a recording has every effect");
 }
 
 #[test]

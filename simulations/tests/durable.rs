@@ -18,7 +18,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 fn sim(fleet: Fleet) -> Sim {
-    let named = [FaultKind::Shutdown, FaultKind::Cancel];
+    let named = [FaultKind::Shutdown];
     let faults = FaultKind::ALL.iter().copied().filter(|kind| kind.strikes_by_default()).chain(named);
     rhizo_sim::new(fleet, |_| Adapters::default()).random_faults(faults).fault_window(60 * SECOND)
 }

@@ -173,6 +173,7 @@ impl Host {
                 Output::SetTimer(id, Duration::from_millis(u64::max(millis, 1)))
             }
             "clear" => Output::ClearTimer(label.parse().map_err(|_| unreadable())?),
+            "state" => Output::State(text),
             "return" => Output::Returned(text),
             "fail" => {
                 let mut error: Error = serde_json::from_str(&text).map_err(|_| unreadable())?;

@@ -102,6 +102,7 @@ function installPrelude(emit, builtInNames) {
       // The host cuts more of the middle, once secrets are masked.
       if (message.length > 65536) message = `${message.slice(0, 32768)}…${message.slice(-32768)}`;
       line = lineOf(thrown, "line");
+      reportState();
       if (code === "GuestThrew" && (thrown instanceof ReferenceError || thrown instanceof TypeError)) {
         hint = hints().hidden(thrown, script, [...builtInNames.split(" "), ...ownModules]);
       }
@@ -116,16 +117,21 @@ function installPrelude(emit, builtInNames) {
   /** @param {unknown} error */
   const failUncaught = (error) => fail("GuestThrew", error);
 
+  /** @type {(key: string, value: unknown) => unknown} */
+  const refuseHollow = (_, value) => {
+    // These would silently become {}.
+    if (value instanceof Promise) throw new TypeError("it holds a promise; await it");
+    if (value instanceof Map || value instanceof Set) throw new TypeError("it holds a Map or a Set; make an array of it");
+    return value;
+  };
+
+  /** A simulation's stub hands on what it leaves in `task.state`, also if it throws. @type {() => unknown} */
+  let reportState = () => undefined;
+
   /** @param {unknown} returned */
   function finish(returned) {
-    /** @type {(key: string, value: unknown) => unknown} */
-    const refuseHollow = (_, value) => {
-      // These would silently become {}.
-      if (value instanceof Promise) throw new TypeError("it holds a promise; await it");
-      if (value instanceof Map || value instanceof Set) throw new TypeError("it holds a Map or a Set; make an array of it");
-      return value;
-    };
     try {
+      reportState();
       emit("return", "", toJson(returned ?? null, refuseHollow));
     } catch (error) {
       fail("ResultNotJson", error, "; return only what JSON can hold");
@@ -276,10 +282,10 @@ function installPrelude(emit, builtInNames) {
   }
 
   /**
-   * @param {{task: string | null, modules: string[], probed: string[], seed: number[], edition: number}} setting
+   * @param {{task: string | null, modules: string[], probed: string[], seed: number[], edition: number, reportsState: boolean}} setting
    * @param {string} source
    */
-  function start({ task, modules, probed, seed, edition }, source) {
+  function start({ task, modules, probed, seed, edition, reportsState }, source) {
     state.set(seed);
     script = source;
     probedPaths = probed;
@@ -291,6 +297,7 @@ function installPrelude(emit, builtInNames) {
     }
     modules.forEach(define);
     if (task !== null) Reflect.set(globalThis, "task", parse(task));
+    if (reportsState) reportState = () => emit("state", "", toJson(Reflect.get(globalThis, "task").state ?? null, refuseHollow));
     let run;
     try {
       run = compile(source);

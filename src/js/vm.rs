@@ -205,6 +205,7 @@ impl Vm {
                 self.host.as_mut(&mut self.store).seed = start.seed;
                 let setting = json!({
                     "task": start.task, "modules": modules, "probed": start.probed, "seed": seed, "edition": start.edition,
+                    "reportsState": start.reports_state,
                 });
                 ("start", setting.to_string(), start.source.as_str())
             }

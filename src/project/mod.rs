@@ -14,10 +14,12 @@
 mod binding;
 mod console;
 mod diagnosis;
+mod expectations;
 mod extensions;
 mod init;
 mod load;
 mod recipes;
+mod recording;
 mod rules;
 mod scenario;
 mod state_folder;
@@ -43,6 +45,7 @@ pub use self::{
     extensions::{EnableOptions, ExtensionEntry},
     init::Starter,
     load::{LoadOptions, Needs},
+    recording::RecordedFiles,
     rules::RuleMatch,
 };
 pub(crate) use self::{

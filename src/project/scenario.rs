@@ -2,22 +2,24 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use rhizo_actors::Fleet;
+use rhizo_actors::{Fleet, assembly};
 use rhizo_schemas::{
     Error, ErrorCode,
     fleet::{Access, McpTable, Source, Span},
-    scenario::{ExpectTable, FaultKind, FaultTable, ScenarioFile, TaskTable, ToolStep, ToolStubTable},
-    text::suggest,
+    recording::Recording,
+    scenario::{FaultKind, FaultTable, ScenarioFile, TaskTable, ToolStep, ToolStubTable},
 };
-use serde_json::Value;
 
-use super::Project;
+use super::{
+    Project, expectations,
+    recording::{SCENARIO, hash_of},
+};
 use crate::{
     disk::real_path,
     extensions::package::Package,
     mcp,
     settings::{Layer, Overrides, Settings, import},
-    sim::{self, Fault, ModelStub, Run, Sim, SimTask, ToolStub},
+    sim::{self, Fault, ModelStub, Sim, SimTask, ToolStub},
     typed_files::{is_script, read_source, read_text},
 };
 
@@ -25,70 +27,28 @@ use crate::{
 impl Project {
     /// The simulation that a scenario file, or a plain fleet file, describes.
     ///
-    /// `task` is sent to the fleet's entry, in place of the scenario's tasks. A fleet file needs one.
+    /// `task` is sent to the fleet's entry, in place of the scenario's tasks. Without it, a fleet file gets a stand-in.
+    ///
+    /// ```no_run
+    /// # fn the_fleet_still_does_that_job() -> Result<(), rhizo::Error> {
+    /// rhizo::Project::open(".")?.simulation("tests/recorded/scenario.toml", None)?.check(0..100);
+    /// # Ok(()) }
+    /// ```
     pub fn simulation(&self, file: impl AsRef<Path>, task: Option<&str>) -> Result<Sim, Error> {
-        load(self, file.as_ref(), task)
-    }
-}
-
-fn load(project: &Project, path: &Path, task: Option<&str>) -> Result<Sim, Error> {
-    let source = read_source(path)?;
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let is_scenario = ["fleet", "tasks", "nodes", "faults"].iter().any(|key| source.has(key));
-    let (mut file, fleet_path) = if is_scenario {
-        let file = source.parse::<ScenarioFile>()?.value;
-        let fleet_path = folder.join(&file.fleet);
-        if !fleet_path.is_file() {
-            return Err(source.error(&["fleet"], format!("there is no file {}", fleet_path.display())));
-        }
-        (file, fleet_path)
-    } else if task.is_some() {
-        (ScenarioFile::default(), path.to_owned())
-    } else {
-        source.parse::<rhizo_schemas::fleet::FleetFile>()?;
-        return Err(Error::new(
-            ErrorCode::InvalidConfig,
-            "a fleet file names no task; add --task TEXT, or write a scenario",
-        ));
-    };
-    if let Some(text) = task {
-        file.tasks = vec![TaskTable { input: Some(text.into()), ..TaskTable::default() }];
-    }
-    let scenario = Scenario { source, folder };
-    let settings = settings(project, &fleet_path)?;
-    let tools = file
-        .tools
-        .iter()
-        .map(|(name, table)| Ok((name, labelled(scenario.tool(name, table)?, name, &settings, project))))
-        .collect::<Result<BTreeMap<_, _>, Error>>()?;
-    let own_tools = tools.iter().filter(|(name, _)| !rhizo_sim::is_built_in(name));
-    let own_tools = own_tools.fold(Fleet::new(), |fleet, (name, stub)| fleet.tool(stub.tool(name)));
-    let no_agents = || Error::new(ErrorCode::InvalidConfig, format!("{} has no agents", fleet_path.display()));
-    let entry = settings.entry().ok_or_else(no_agents)?;
-    let fleet = settings.fleet_over(own_tools, &project.root)?;
-    let extensions =
-        file.extensions.iter().map(|path| Package::read(&folder.join(path))).collect::<Result<Vec<_>, _>>()?;
-    let fleet =
-        extensions.iter().map(Package::with_all_capabilities).fold(fleet, rhizo_actors::assembly::with_extension);
-
-    let mut sim =
-        tools.into_iter().fold(sim::new(fleet).workspace(&project.root), |sim, (name, stub)| sim.tool(name, stub));
-    sim = file.nodes.iter().fold(sim, |sim, (name, agents)| sim.node(name.as_str(), agents));
-    sim = file.tasks.iter().fold(sim, |sim, table| sim.task(self::task(table, &entry)));
-    sim = scenario.add_faults(sim, &file)?;
-    sim = scenario.add_checks(sim, &file)?;
-    for (agent, table) in file.models {
-        let stub = match (&table.script, table.steps) {
-            (Some(script), None) => ModelStub::script(scenario.script(&["models", &agent, "script"], script)?),
-            (None, Some(steps)) => rhizo_sim::model_of_file(steps),
-            _ => return Err(scenario.source.error(&["models", &agent], ONE_OF)),
+        let path = &if file.as_ref().is_dir() { file.as_ref().join(SCENARIO) } else { file.as_ref().to_owned() };
+        let source = read_source(path)?;
+        let is_scenario = ["fleet", "tasks", "nodes", "faults", "recording"].iter().any(|key| source.has(key));
+        let mut file = if is_scenario {
+            source.parse::<ScenarioFile>()?.value
+        } else {
+            ScenarioFile { fleet: path.file_name().unwrap_or_default().to_string_lossy().into(), ..Default::default() }
         };
-        sim = sim.model(agent, stub);
+        if let Some(text) = task {
+            file.tasks = vec![TaskTable { input: Some(text.into()), ..TaskTable::default() }];
+        }
+        let scenario = Scenario { project: self, source, folder: path.parent().unwrap_or(Path::new("")), file };
+        scenario.simulation(!is_scenario && task.is_none())
     }
-    rhizo_sim::check(&sim).map_err(|flaw| {
-        scenario.source.error(&flaw.path.iter().map(String::as_str).collect::<Vec<_>>(), flaw.message)
-    })?;
-    Ok(sim)
 }
 
 const ONE_OF: &str = "give it either a `script` or `steps`";
@@ -107,7 +67,7 @@ fn settings(project: &Project, path: &Path) -> Result<Settings, Error> {
         }
     }
     Ok(Settings {
-        user: None,
+        user: Some(Layer::for_simulation(&project.root)?),
         project: Some(layer),
         imported,
         instructions: None,
@@ -158,11 +118,102 @@ fn task(table: &TaskTable, entry: &str) -> SimTask {
 }
 
 struct Scenario<'a> {
+    project: &'a Project,
     source: Source,
     folder: &'a Path,
+    file: ScenarioFile,
+}
+
+/// One version of the fleet.
+struct Version {
+    fleet: Fleet,
+    entry: String,
+    /// The scenario's stubs of tools, with the labels that this version gives them.
+    tools: BTreeMap<String, ToolStub>,
 }
 
 impl Scenario<'_> {
+    fn simulation(&self, needs_a_task: bool) -> Result<Sim, Error> {
+        let file = &self.file;
+        let recording = file.recording.as_ref().map(|path| self.recording(path)).transpose()?;
+        let Version { fleet, entry, tools } = self.version("fleet", &file.fleet, recording.as_ref())?;
+        self.check_recorded_settings()?;
+        let mut sim = sim::new(fleet).workspace(&self.project.root);
+        if let Some(path) = &file.upgrade {
+            sim = sim.upgrade(self.version("upgrade", path, recording.as_ref())?.fleet);
+        }
+        if let Some(recording) = recording {
+            sim = sim.replay(recording);
+        }
+        if let Some(state) = file.state.clone() {
+            sim = sim.state(move || state.clone());
+        }
+        if needs_a_task {
+            sim = sim.task(rhizo_sim::stand_in_task(&entry));
+        }
+        sim = tools.into_iter().fold(sim, |sim, (name, stub)| sim.tool(name, stub));
+        sim = file.nodes.iter().fold(sim, |sim, (name, agents)| sim.node(name.as_str(), agents));
+        sim = file.tasks.iter().fold(sim, |sim, table| sim.task(task(table, &entry)));
+        sim = self.add_faults(self.add_models(sim)?)?;
+        let writers = rhizo_sim::check(&sim).map_err(|flaw| {
+            self.source.error(&flaw.path.iter().map(String::as_str).collect::<Vec<_>>(), flaw.message)
+        })?;
+        self.add_expectations(sim, &writers)
+    }
+
+    fn recording(&self, path: &str) -> Result<Recording, Error> {
+        let wrong = |problem: String| self.source.error(&["recording"], format!("`{path}`: {problem}"));
+        let text = read_text(&self.folder.join(path)).map_err(wrong)?;
+        serde_json::from_str(&text).map_err(|error| wrong(error.to_string()))
+    }
+
+    fn check_recorded_settings(&self) -> Result<(), Error> {
+        let fleet = read_source(&self.folder.join(&self.file.fleet))?;
+        let mut recorded = self.file.recorded_settings.iter();
+        let Some((part, _)) = recorded.find(|(part, hash)| hash_of(&fleet, part) != **hash) else { return Ok(()) };
+        let message = "this part of the fleet file has changed since the recording, and a replay cannot tell what that \
+                       does; record the task again, or delete this line";
+        Err(self.source.error(&["recorded_settings", part], message))
+    }
+
+    /// Reads the fleet file that the scenario has under this key.
+    fn version(&self, key: &str, path: &str, recording: Option<&Recording>) -> Result<Version, Error> {
+        let project = self.project;
+        let path = self.folder.join(path);
+        if !path.is_file() {
+            return Err(self.source.error(&[key], format!("there is no file {}", path.display())));
+        }
+        let settings = settings(project, &path)?;
+        let mut tools = BTreeMap::new();
+        for (name, table) in &self.file.tools {
+            tools.insert(name.clone(), labelled(self.tool(name, table)?, name, &settings, project));
+        }
+        let mut all_tools = recording.map(rhizo_sim::recorded_stubs).unwrap_or_default();
+        all_tools.extend(tools.clone());
+        let own_tools = all_tools.iter().filter(|(name, _)| !rhizo_sim::is_built_in(name));
+        let own_tools = own_tools.fold(Fleet::new(), |fleet, (name, stub)| fleet.tool(stub.tool(name)));
+        let no_agents = || Error::new(ErrorCode::InvalidConfig, format!("{} has no agents", path.display()));
+        let entry = settings.entry().ok_or_else(no_agents)?;
+        let mut fleet = settings.fleet_over(own_tools, &project.root)?;
+        for extension in &self.file.extensions {
+            fleet =
+                assembly::with_extension(fleet, Package::read(&self.folder.join(extension))?.with_all_capabilities());
+        }
+        Ok(Version { fleet, entry, tools })
+    }
+
+    fn add_models(&self, mut sim: Sim) -> Result<Sim, Error> {
+        for (agent, table) in &self.file.models {
+            let stub = match (&table.script, &table.steps) {
+                (Some(script), None) => ModelStub::script(self.script(&["models", agent, "script"], script)?),
+                (None, Some(steps)) => rhizo_sim::model_of_file(steps.clone()),
+                _ => return Err(self.source.error(&["models", agent], ONE_OF)),
+            };
+            sim = sim.model(agent, stub);
+        }
+        Ok(sim)
+    }
+
     fn script(&self, key: &[&str], path: &str) -> Result<String, Error> {
         let real = real_path(&self.folder.join(path));
         let text = if is_script(&real) { read_text(&real) } else { Err(NOT_A_SCRIPT.into()) };
@@ -188,10 +239,12 @@ impl Scenario<'_> {
         Ok(if table.replay_safe { stub.replay_safe() } else { stub })
     }
 
-    fn add_faults(&self, mut sim: Sim, file: &ScenarioFile) -> Result<Sim, Error> {
+    fn add_faults(&self, mut sim: Sim) -> Result<Sim, Error> {
+        let file = &self.file;
         if let Some(kinds) = &file.random_faults {
             sim = sim.random_faults(kinds.iter().copied());
         }
+        sim = sim.skip_faults(file.skip_faults.iter().copied());
         if let Some(Span(window)) = file.fault_window {
             sim = sim.fault_window(window);
         }
@@ -206,26 +259,18 @@ impl Scenario<'_> {
         Ok(sim)
     }
 
-    fn add_checks(&self, mut sim: Sim, file: &ScenarioFile) -> Result<Sim, Error> {
-        let stubs =
-            file.tools.iter().filter(|(_, stub)| stub.access != Some(Access::Read)).map(|(name, _)| name.as_str());
-        let writers: Vec<&str> = stubs
-            .chain(["files.write", "files.edit", "mesh.delegate", "mesh.start", "mesh.send", "mesh.spawn"])
-            .collect();
-        for (place, expect) in file.expect.iter().cloned().enumerate() {
-            let wrong = |message: String| Err(self.source.error(&["expect", &place.to_string()], message));
-            if !writers.contains(&expect.effect.as_str()) {
-                return wrong(format!(
-                    "`{}` is no tool with effects; {}",
-                    expect.effect,
-                    suggest(&expect.effect, writers)
-                ));
-            }
-            if expect.unique.is_none() && expect.at_most.is_none() {
-                return wrong("give it `unique` or `at_most`".into());
-            }
-            let name = expect.name.clone().unwrap_or_else(|| format!("the effects of `{}`", expect.effect));
-            sim = sim.invariant(name, move |run| holds(&expect, run));
+    fn add_expectations(&self, mut sim: Sim, writers: &[String]) -> Result<Sim, Error> {
+        for (place, table) in self.file.expect.iter().enumerate() {
+            let key = ["expect", &place.to_string()];
+            sim = match (&table.effect, &table.script) {
+                (Some(effect), None) => expectations::add_for_effect(sim, table, effect, writers)
+                    .map_err(|problem| self.source.error(&key, problem))?,
+                (None, Some(script)) if table.unique.is_none() && table.at_most.is_none() => {
+                    let name = table.name.clone().unwrap_or_else(|| script.clone());
+                    rhizo_sim::expect_script(sim, name, self.script(&key, script)?, table.sometimes)
+                }
+                _ => return Err(self.source.error(&key, "give it either an `effect` with its bounds, or a `script`")),
+            };
         }
         Ok(sim)
     }
@@ -235,7 +280,7 @@ impl Scenario<'_> {
 fn fault(table: FaultTable) -> Result<Fault, &'static str> {
     use FaultKind::{
         Cancel, ClockSkew, Crash, JoinNode, ModelOutage, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode,
-        Shutdown,
+        Shutdown, Upgrade,
     };
     let FaultTable { kind, node, from, to, agent, lasting, by_ms, at: _ } = table;
     match (kind, node, (from, to), agent, lasting, by_ms) {
@@ -254,7 +299,8 @@ fn fault(table: FaultTable) -> Result<Fault, &'static str> {
         (RevokeNode, Some(node), (None, None), None, None, None) => Ok(Fault::RevokeNode { node }),
         (Prune, Some(node), (None, None), None, None, None) => Ok(Fault::Prune { node }),
         (Reload, Some(node), (None, None), None, None, None) => Ok(Fault::Reload { node }),
-        (RevokeNode | Prune | Reload, ..) => Err("`node`"),
+        (Upgrade, Some(node), (None, None), None, None, None) => Ok(Fault::Upgrade { node }),
+        (RevokeNode | Prune | Reload | Upgrade, ..) => Err("`node`"),
         (ModelOutage, None, (None, None), None, Some(Span(lasting)), None) => Ok(Fault::ModelOutage { lasting }),
         (ModelOutage, ..) => Err("`for`"),
         (JoinNode, None, (None, None), None, None, None) => Ok(Fault::JoinNode),
@@ -262,19 +308,4 @@ fn fault(table: FaultTable) -> Result<Fault, &'static str> {
         (_, None, (None, None), None, None, None) => Ok(Fault::Next(kind)),
         _ => Err("only `at`"),
     }
-}
-
-fn holds(expect: &ExpectTable, run: &Run) -> Result<(), String> {
-    let inputs: BTreeMap<String, Value> =
-        run.effects(&expect.effect).into_iter().map(|effect| (effect.key, effect.input)).collect();
-    if let Some(most) = expect.at_most.filter(|most| inputs.len() > *most as usize) {
-        return Err(format!("`{}` took effect {} times, and {most} is the most", expect.effect, inputs.len()));
-    }
-    let Some(field) = &expect.unique else { return Ok(()) };
-    let mut seen = std::collections::BTreeSet::new();
-    inputs.values().try_for_each(|input| match input.get(field) {
-        Some(value) if seen.insert(value.to_string()) => Ok(()),
-        Some(value) => Err(format!("`{}` took effect twice with {field} = {value}", expect.effect)),
-        None => Err(format!("`{}` was called without `{field}`: {input}", expect.effect)),
-    })
 }

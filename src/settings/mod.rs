@@ -49,6 +49,14 @@ impl Layer {
         Ok(Self { path: workspace.join("rhizo.toml"), file: source.parse::<FleetFile>()?.value, source, typo: None })
     }
 
+    /// Stands for the user's settings in a simulation, where an agent that relies on them still needs a model.
+    pub(crate) fn for_simulation(workspace: &Path) -> Result<Self, Error> {
+        let text = "model = 'stand-in'\n[models.stand-in]\napi = 'openai-chat'\nname = 'stand-in'\n\
+                    base_url = 'http://localhost'\nprice = { input = 0, output = 0 }";
+        let source = Source::new("the simulation", text);
+        Ok(Self { path: workspace.join("rhizo.toml"), file: source.parse::<FleetFile>()?.value, source, typo: None })
+    }
+
     /// A path in this file, from the file's folder.
     pub(crate) fn beside(&self, path: &str) -> PathBuf {
         self.path.parent().unwrap_or(Path::new(".")).join(path)

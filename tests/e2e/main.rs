@@ -58,6 +58,8 @@ mod settings;
 mod shell;
 mod sim_api;
 mod sim_cli;
+mod sim_coverage;
+mod sim_recording;
 mod skills;
 mod spans;
 mod starter;

@@ -11,17 +11,21 @@ use serde_json::{Value, json};
 
 const MS: Duration = Duration::from_millis(1);
 
-/// A model, a script and a handler, on two nodes, with a tool.
-fn mixed() -> Sim {
+/// A model, a script and a handler, with a tool.
+fn mixed_fleet() -> Fleet {
     let script =
         "await sleep(Math.random() * 50); return Promise.race([mesh.delegate({to: 'payer', input: 1}), sleep(9000)])";
     let payer = Agent::handler("payer", async |cx: Context, n: u32| cx.call::<u32>("bank.pay", n).await);
-    let fleet = Fleet::new()
+    Fleet::new()
         .tool(Tool::new("bank.pay", "", async |_, n: u32| Ok(n)).confirm())
         .agent(Agent::model("lead", unreachable_model()))
         .agent(Agent::script("middle", script))
-        .agent(payer.grant("bank", Access::Write).remote());
-    sim::new(fleet)
+        .agent(payer.grant("bank", Access::Write).remote())
+}
+
+/// That fleet on two nodes.
+fn mixed() -> Sim {
+    sim::new(mixed_fleet())
         .node("a", ["lead"])
         .node("b", ["payer"])
         .model("lead", delegating_model())
@@ -66,7 +70,7 @@ fn two_hundred_seeds_replay_in_one_process_on_parallel_threads_and_in_another_pr
 
 #[test]
 fn a_sweep_draws_every_kind_of_fault_and_holds() {
-    let sweep = mixed().sweep(0..100).unwrap();
+    let sweep = mixed().upgrade(mixed_fleet()).sweep(0..200).unwrap();
     assert!(sweep.failures.is_empty(), "{}", sweep.failures[0]);
     let unasked = FaultKind::ALL.iter().copied().filter(|kind| kind.strikes_by_default());
     assert_eq!(Vec::from_iter(sweep.faults.into_keys()), Vec::from_iter(unasked));
@@ -95,10 +99,6 @@ fn a_stub_that_is_not_played_exactly_fails_the_test() {
             .ends_with("has 2 steps, and was called 1 times")
     );
     assert_eq!(violation(mixed().tool("bank.pay", ToolStub::steps([paid()]))), "");
-
-    let unstubbed =
-        sim::new(Fleet::new().agent(Agent::model("lead", unreachable_model()))).task(SimTask::new("lead", "go"));
-    assert!(violation(unstubbed).contains("never calls a real model"));
 }
 
 #[test]
@@ -110,11 +110,10 @@ fn a_panic_a_wrong_result_and_a_task_that_never_ends_each_fail_the_test() {
         violation(alone(Agent::script("a", "2"))),
         "tasks end as expected: the task for `a` gave 2 instead of 1"
     );
-    assert!(violation(alone(Agent::script("a", "await sleep(2 * 3600e3); return 1"))).starts_with("liveness: "));
-    assert_eq!(
-        violation(alone(Agent::script("a", "await sleep(2 * 3600e3); return 1")).settle(MS * 3 * 3_600_000)),
-        ""
-    );
+    let naps = || Agent::script("a", "for (let nap = 0; nap < 200; nap++) await sleep(30e3); return 1");
+    assert!(violation(alone(naps())).starts_with("liveness: "));
+    assert_eq!(violation(alone(naps()).settle(MS * 3 * 3_600_000)), "");
+    assert_eq!(violation(alone(Agent::script("a", "await sleep(2 * 3600e3); return 1"))), "");
     assert_eq!(violation(alone(Agent::script("a", "1")).invariant("mine", |_| panic!("asserted"))), "mine: asserted");
 }
 

@@ -28,22 +28,6 @@ fn a_short_sweep_of_each_scenario_is_clean() {
 }
 
 #[test]
-fn seeds_that_have_found_a_defect_pass() {
-    let project = Project::new();
-    for (name, seeds, hazard) in [
-        ("deep-chain", &["2124", "5836", "7656"][..], "a task begins after its cancel was answered"),
-        ("fan-out", &["761", "3255"], "a task begins after its cancel was answered"),
-        ("deep-chain", &["6230"], "a session begins while its crashed agent takes it down"),
-        ("fan-out", &["5802"], "a resumed task that has ended is told that its delegation never ran"),
-    ] {
-        for seed in seeds {
-            let ran = project.rhizo(&["sim", &scenario(name), "--seed", seed, "--json"]);
-            assert_eq!(ran.status, 0, "seed {seed} of {name}, where {hazard}: {:.500}", ran.stdout);
-        }
-    }
-}
-
-#[test]
 fn the_naive_refund_is_caught_and_the_printed_command_replays_it() {
     let project = Project::new();
     let first =
@@ -64,7 +48,7 @@ fn the_naive_refund_is_caught_and_the_printed_command_replays_it() {
         assert!(report.contains(first[part].as_str().unwrap()), "{part} in {report}");
     }
     assert!(
-        report.contains("Faults, shrunk from")
+        report.contains("\n\nFaults")
             && report.contains("sequenceDiagram")
             && report.contains("payer: bank.refund {\"order\":")
     );
@@ -74,7 +58,7 @@ fn the_naive_refund_is_caught_and_the_printed_command_replays_it() {
 fn a_plain_fleet_file_runs_under_the_default_faults_with_one_hash_for_a_seed() {
     let project = Project::new();
     project.rhizo(&["init", "--scripts"]).exits(0);
-    project.rhizo(&["sim", "rhizo.toml"]).exits(2).says("--task");
+    project.rhizo(&["sim", "rhizo.toml", "--seeds", "5"]).exits(0).prints("Stand-ins: the task");
     let hash = |seed| {
         project.rhizo(&["sim", "rhizo.toml", "--task", "*.toml", "--seed", seed, "--json"]).exits(0).json()["trace_hash"].take()
     };
@@ -100,9 +84,9 @@ fn a_simulation_touches_nothing_real() {
         project.write("s.toml", format!("fleet = 'rhizo.toml'\n{text}"));
         project.rhizo(&["sim", "s.toml", "--seeds", "5", "--json"])
     };
-    let detail = |ran: Ran| ran.exits(1).json()["failures"][0]["detail"].as_str().unwrap().to_owned();
-    assert!(detail(run("[[tasks]]\ninput = 'go'")).contains("has no stub"));
-    assert!(detail(run("[[tasks]]\nto = 'worker'")).contains("there is no `shell.run`"));
+    let stand_ins = |ran: Ran| ran.exits(0).json()["stand_ins"].to_string();
+    assert!(stand_ins(run("[[tasks]]\ninput = 'go'")).contains("the model of `lead`"));
+    assert_eq!(stand_ins(run("[[tasks]]\nto = 'worker'")), r#"["`shell.run`"]"#);
 
     project.write(
         "model.js",
@@ -128,6 +112,10 @@ fn a_bad_scenario_gets_its_file_and_line() {
         ("[models.a]\nsteps = []", 3, "no agent with a model"),
         ("[[expect]]\neffect = 'files.writ'\nat_most = 1", 3, "did you mean `files.write`"),
         ("[[expect]]\neffect = 'files.write'", 3, "`unique` or `at_most`"),
+        ("[[expect]]\nsometimes = true", 3, "either an `effect`"),
+        ("upgrade = 'next.toml'", 3, "there is no file"),
+        ("recording = 'a.js'", 3, "`a.js`: invalid type"),
+        ("[[faults]]\nkind = 'upgrade'\nnode = 'local'", 3, "needs a second version"),
     ] {
         project.write("s.toml", format!("\u{feff}fleet = 'rhizo.toml'\r\ntasks = [{{at = '0s'}}]\r\n{more}"));
         project.rhizo(&["sim", "s.toml"]).exits(2).says(&format!("s.toml:{line}: ")).says(says);

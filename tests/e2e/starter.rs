@@ -267,6 +267,28 @@ fn do_the_job(language: Language, variables: &[(&str, String)]) {
     );
     assert!(project.git(&["branch", "--no-merged"]).is_empty() && project.report(&["gc"])["kept"] == json!([]));
     project.rhizo(&["audit", "verify"]).exits(0);
+
+    let asked = server.requests().len();
+    project.record_job();
+    let sweep = project.report(&["sim", "tests/job/scenario.toml", "--seeds", "40"]);
+    assert!(sweep["outcomes"]["completed"].as_u64() > Some(5) && sweep["not_covered"].as_u64() > Some(0), "{sweep}");
+    assert!(sweep["effects"]["files.edit"].as_u64() > Some(20) && server.requests().len() == asked, "{sweep}");
+}
+
+#[test]
+fn the_team_is_simulated_as_init_writes_it_with_stand_ins() {
+    let server = model_for(NODE, Arc::default());
+    let project = NODE.project();
+    project.init(&server);
+    let asked = server.requests().len();
+    let summary = project.rhizo(&["sim", "rhizo.toml"]).exits(0).stdout;
+    let stand_ins =
+        "`shell.run`, the model of `coder`, the model of `lead`, the model of `reviewer`, the person, the task";
+    assert!(
+        summary.contains(&format!("Stand-ins: {stand_ins}\n")) && summary.contains("effect files.write"),
+        "{summary}"
+    );
+    assert!(server.requests().len() == asked && project.git(&["status", "--porcelain"]) == "?? rhizo.toml\n");
 }
 
 #[test]

@@ -81,6 +81,8 @@ pub enum Defect {
     ShareSessionKeys,
     /// A follow-up points to too little of the conversation that it goes on with.
     CutSharedConversation,
+    /// A task's record keeps only its latest call.
+    RecordOverEarlierCall,
 }
 
 #[cfg(feature = "planted-defects")]

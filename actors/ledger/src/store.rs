@@ -3,7 +3,7 @@
 use std::{
     fmt::Display,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -31,7 +31,15 @@ impl Store {
 
     /// An empty database in memory.
     pub fn memory() -> Result<Self, Error> {
-        Self::open(Connection::open_in_memory(), None)
+        // Copying an empty ledger costs far less than its migrations, and a simulation needs one for each node of each seed.
+        static EMPTY: LazyLock<Result<Store, Error>> =
+            LazyLock::new(|| Store::open(Connection::open_in_memory(), None));
+        let copy = |empty: Db<'_>| {
+            let mut connection = Connection::open_in_memory()?;
+            rusqlite::backup::Backup::new(empty.0, &mut connection)?.step(-1)?;
+            Ok(connection)
+        };
+        Self::open(Ok(EMPTY.clone()?.with(copy)?), None)
     }
 
     fn open(connection: Sql<Connection>, path: Option<&Path>) -> Result<Self, Error> {

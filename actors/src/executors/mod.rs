@@ -25,7 +25,7 @@ use crate::{
     fleet::Executor,
     ports::SessionSeen,
     schema::Schema,
-    session::{Session, hooks, runs_once},
+    session::{Session, hooks, recording, runs_once},
     sync::panic_message,
 };
 
@@ -56,6 +56,8 @@ pub(crate) async fn run(session: &Arc<Session>) -> Result<Value, Error> {
             agent: agent.name.to_string(),
             from: job.from.clone(),
             session: job.options.session.clone(),
+            workspace: job.options.workspace,
+            continues: job.options.continues,
             input: job.input.clone(),
         };
         running = probe.session(seen, running);
@@ -98,12 +100,14 @@ async fn checked(session: Arc<Session>) -> Result<Value, Error> {
             format!("`{name}` has no model, and so no conversation to continue"),
         ));
     }
+    recording::mask(&session, || session.job.input.clone());
     let ended = drive(session.clone()).await;
     // A model's turn that ends well is settled in its loop, where a note can still prolong it.
     if ended.is_err() || !matches!(session.profile.template.executor, Executor::Model(_)) {
         hooks::settle(&session, 0, ended.as_ref()).await;
     }
     let result = ended?;
+    recording::mask(&session, || result.clone());
     match options.schema.clone().and_then(|schema| Schema::raw(schema).check(&result, "the result").err()) {
         Some(problem) => Err(Error::new(
             ErrorCode::InvalidOutput,

@@ -6,7 +6,10 @@ use std::sync::{
 };
 
 use async_trait::async_trait;
-use rhizo_ledger::commands::{AppendMessage, MembersFor, RaiseReservation, RecordOutsideRun, Wanted};
+use rhizo_ledger::{
+    commands::{AppendMessage, MembersFor, RaiseReservation, RecordOutsideRun, Wanted},
+    rules::transcript::OUTSIDE_MEMENTO,
+};
 use rhizo_schemas::{Error, ErrorCode, EventKind, Spend, fleet::Dollars, text::clip};
 use serde_json::Value;
 
@@ -25,7 +28,6 @@ use crate::{
     sync::lock,
 };
 
-const MEMENTO: &str = "outside";
 const MAX_OUTPUT_BYTES: usize = 16 * 1024;
 
 /// Past so many entries of one run, the log gets no more.
@@ -119,7 +121,7 @@ async fn assign(session: &Arc<Session>, run: Arc<Run>) -> Result<Assignment, Err
         task,
         earlier: earlier.iter().map(as_text).collect(),
         memento: match earlier.last() {
-            Some(Message::Assistant(response)) => response.opaque.get(MEMENTO).cloned().unwrap_or_default(),
+            Some(Message::Assistant(response)) => response.opaque.get(OUTSIDE_MEMENTO).cloned().unwrap_or_default(),
             _ => Value::Null,
         },
         folder: session.job.grants.folders.last().cloned().unwrap_or_default(),
@@ -138,7 +140,7 @@ fn as_text(message: &Message) -> String {
 
 fn response(text: String, memento: Value) -> ModelResponse {
     let mut response = ModelResponse::text(text);
-    response.opaque.insert(MEMENTO.into(), memento);
+    response.opaque.insert(OUTSIDE_MEMENTO.into(), memento);
     response
 }
 

@@ -82,6 +82,7 @@ impl Script<'_> {
             seed: self.env.settings.random(),
             engine: engine.version().into(),
             edition: Start::EDITION,
+            reports_state: false,
         })];
         let mut sandbox = engine.open(limits).await?;
         let mut time_left = COMPUTING;

@@ -19,8 +19,8 @@ use crate::{
 pub struct Outline {
     /// By name.
     pub agents: BTreeMap<String, AgentOutline>,
-    /// The names of its tools.
-    pub tools: Vec<String>,
+    /// The grant that each of its tools needs, by name.
+    pub tools: BTreeMap<String, Access>,
     /// Its limits.
     pub limits: Limits,
 }
@@ -40,6 +40,8 @@ pub struct AgentOutline {
     pub allowance: Allowance,
     /// Whether a model or an outside agent drives it.
     pub has_model: bool,
+    /// The JSON Schema of its input, if it has one.
+    pub input: Option<serde_json::Value>,
 }
 
 /// Finds the first thing that would keep a fleet from working.
@@ -105,14 +107,16 @@ pub fn outline(fleet: &Fleet) -> Outline {
             runs_once: agent.runs_once(),
             allowance: agent.limits.allowance(),
             has_model: agent.converses(),
+            input: agent.input.as_ref().map(|schema| schema.json().clone()),
         };
         (agent.name.clone(), outline)
     });
-    Outline {
-        agents: agents.collect(),
-        tools: fleet.modules().iter().flat_map(|module| module.tools.iter().map(|tool| module.path_of(tool))).collect(),
-        limits: fleet.limits,
-    }
+    Outline { agents: agents.collect(), tools: operations(&fleet.modules()), limits: fleet.limits }
+}
+
+/// The grant that each tool of these modules needs, by name.
+pub fn operations(modules: &[Module]) -> BTreeMap<String, Access> {
+    modules.iter().flat_map(|module| module.tools.iter().map(|tool| (module.path_of(tool), tool.access))).collect()
 }
 
 /// Puts these tools into the modules that their names start with, unless they are there already.

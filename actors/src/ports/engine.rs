@@ -75,6 +75,9 @@ pub struct Start {
     /// [`Start::EDITION`] when the pass first began. A journal replays only under the rules that wrote it.
     #[serde(default)]
     pub edition: u32,
+    /// Whether the script's end is preceded by [`Output::State`]. Only a simulation's stubs have that.
+    #[serde(skip)]
+    pub reports_state: bool,
 }
 
 impl Input {
@@ -126,6 +129,8 @@ pub enum Output {
     Log(String),
     /// It wrote more than the engine holds, so lines are missing here.
     LogsCut,
+    /// It leaves this JSON text in `task.state`.
+    State(String),
     /// It returned this JSON text.
     Returned(String),
     /// It threw.

@@ -17,7 +17,8 @@ pub use self::{
     engine::{Engine, Input, Memory, Output, Sandbox, Start, Step, Stepped},
     model::{Model, ModelError, ModelInfo, ModelRequest, Piece, Progress, Tariff, ToolSpec},
     probe::{
-        ActorKind, CallSeen, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen, WaitSeen, WaitStage,
+        ActorKind, CallRefused, CallSeen, ExtensionSeen, HandlerCall, INJECTED, Probe, Running, SessionSeen, WaitSeen,
+        WaitStage,
     },
     process::{Exit, Process, Tail},
     workspaces::{ChangedFile, Changes, Checkout, Combined, Leased, Workspaces},

@@ -35,6 +35,12 @@ pub trait Probe: Send + Sync {
         running
     }
 
+    /// Is told of each call that ends without its tool: refused, unknown, or cut off by an earlier crash.
+    fn refused(&self, _call: CallRefused) {}
+
+    /// A task has begun to wait for a timer that is due after this long.
+    fn timer(&self, _delay: std::time::Duration) {}
+
     /// Is told of each stage of a durable wait.
     fn wait(&self, _wait: WaitSeen) {}
 
@@ -125,6 +131,10 @@ pub struct SessionSeen {
     pub from: String,
     /// The key of its keyed session.
     pub session: Option<String>,
+    /// The task in whose workspace it is to work.
+    pub workspace: Option<TaskId>,
+    /// The task that it goes on from.
+    pub continues: Option<TaskId>,
     /// Its input.
     pub input: Value,
 }
@@ -171,4 +181,19 @@ pub struct CallSeen {
     pub step: Option<String>,
     /// The task whose work the call undoes.
     pub compensates: Option<TaskId>,
+}
+
+/// A call that has ended without its tool.
+#[derive(Clone, Debug)]
+pub struct CallRefused {
+    /// The task that it was made for, or whose work it was to undo.
+    pub task: TaskId,
+    /// Its caller.
+    pub agent: String,
+    /// What was called.
+    pub operation: String,
+    /// Its input, or null if that could not be read.
+    pub input: Value,
+    /// What the caller is told.
+    pub error: Error,
 }

@@ -73,6 +73,7 @@ impl<O: Observer> PendingCalls<O> {
             match output {
                 Output::Log(line) => self.observer.logged(line),
                 Output::LogsCut => self.observer.logs_cut(),
+                Output::State(_) => {}
                 _ if self.end.is_some() => {}
                 Output::Call { id, operation, input, step } => {
                     if let Some(step) = step {

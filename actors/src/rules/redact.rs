@@ -46,6 +46,11 @@ impl Redactor {
         self.hooks.push(hook);
     }
 
+    /// Whether there is nothing to mask.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.secrets.is_empty() && self.hooks.is_empty()
+    }
+
     pub(crate) fn text(&self, mut text: String) -> String {
         for secret in &self.secrets {
             if text.contains(secret) {
@@ -86,7 +91,7 @@ impl Redactor {
 
     pub(crate) fn value(&self, value: Value) -> Value {
         match value {
-            _ if self.secrets.is_empty() && self.hooks.is_empty() => value,
+            _ if self.is_idle() => value,
             Value::String(text) => self.text(text).into(),
             Value::Number(number) if self.secrets.contains(&number.to_string()) => MASK.into(),
             Value::Array(items) => items.into_iter().map(|item| self.value(item)).collect(),

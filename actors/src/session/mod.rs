@@ -6,6 +6,7 @@ mod messages;
 mod person;
 mod pipeline;
 pub(crate) mod processes;
+pub(crate) mod recording;
 pub(crate) mod spans;
 mod state;
 pub(crate) mod steps;

@@ -3,6 +3,7 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
+    time::Duration,
 };
 
 use futures_util::FutureExt;
@@ -16,11 +17,19 @@ use rhizo_schemas::{
     fleet::{Bytes, Span},
 };
 use serde_json::Value;
-use tokio::{sync::oneshot, time::sleep};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep},
+};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use super::{Execution, GRACE, Session, person, spans, stopwatch::Running};
+use super::{
+    Execution, GRACE, Session, person,
+    recording::{self, Begun, Named},
+    spans,
+    stopwatch::Running,
+};
 use crate::{
     catalog::Operation,
     fleet::{ApprovalNeed, Invoke, Nature, Tool},
@@ -37,7 +46,8 @@ pub(crate) async fn call(
     input: Result<Value, Error>,
 ) -> CallEnd {
     let session = &execution.session;
-    let call = Call::new(execution.clone(), key, operation);
+    let (begun, _open) = recording::begin(session, operation, input.as_ref().ok());
+    let call = Call::new(execution.clone(), key, operation, begun);
     let admitted = match call.admit(input) {
         Ok(admitted) => admitted,
         Err(refusal) => return detach(session, call.refuse(refusal)).await,
@@ -65,7 +75,8 @@ pub(crate) async fn call_directly(session: &Arc<Session>, key: String, operation
 /// Asks a person about something that an outside agent will do by itself.
 pub(crate) async fn confirm(session: &Arc<Session>, key: String, operation: &str, input: Value) -> Result<(), Error> {
     let execution = Execution::new(session, key.clone(), session.catalog(|_| false).await, None);
-    let call = Call::new(Arc::new(execution), key, operation);
+    let (begun, _open) = recording::begin(session, operation, None);
+    let call = Call::new(Arc::new(execution), key, operation, begun);
     let approval = Some(person::request(session, &call.context, ApprovalNeed::Confirm, input));
     let end = match call.begin(Ok(CallConditions { replay_safe: false, approval }), None).await {
         Beginning::Run(_) => call.finish(CallEnd::ran(Ok(Value::Null))).await?,
@@ -151,10 +162,11 @@ struct Call {
     context: CallContext,
     /// The name of the step that the call is a try of.
     step: Option<String>,
+    begun: Begun,
 }
 
 impl Call {
-    fn new(execution: Arc<Execution>, mut key: String, operation: &str) -> Self {
+    fn new(execution: Arc<Execution>, mut key: String, operation: &str, begun: Begun) -> Self {
         let step = step_name(&key).map(String::from);
         if planted(Defect::NewKeyForEachTry) && step.is_some() {
             key += &hex::encode(execution.session.env.settings.random::<8>());
@@ -163,6 +175,7 @@ impl Call {
             context: CallContext::new(execution.clone(), key, operation, execution.cancelled.clone()),
             execution,
             step,
+            begun,
         }
     }
 
@@ -244,18 +257,20 @@ impl Call {
     /// Runs a read, or a call whose effects in the ledger are their own record.
     async fn run_unrecorded(self, Admitted { operation, invoke, .. }: Admitted) -> CallEnd {
         let _time = self.time(Some(&operation.tool));
+        let began = Instant::now();
         let end = match operation.tool.nature {
             Nature::Outside => self.execute(&operation.tool, invoke).await,
             Nature::Ledger | Nature::Wait => CallEnd::ran(invoke(self.context.clone()).await),
         };
+        self.record(&end, began.elapsed());
         self.tell_host(end)
     }
 
     /// Records that today's rules refuse the call, unless it ran before a restart.
     async fn refuse(self, refusal: Error) -> CallEnd {
         match self.begin(Err(refusal), None).await {
-            Beginning::Ended(end) => self.tell_host(end),
-            Beginning::Replayed(end) => end,
+            Beginning::Ended(end) => self.end_unrun(end),
+            Beginning::Replayed(end) => self.end_again(end),
             Beginning::Stopped(error) => CallEnd::ran(Err(error)),
             Beginning::Run(_) => lost(),
         }
@@ -268,17 +283,20 @@ impl Call {
         }
         let mut started = match self.begin(Ok(conditions.clone()), Some(&operation.tool)).await {
             Beginning::Run(started) => started,
-            Beginning::Ended(end) => return self.tell_host(end),
-            Beginning::Replayed(end) => return end,
+            Beginning::Ended(end) => return self.end_unrun(end),
+            Beginning::Replayed(end) => return self.end_again(end),
             Beginning::Stopped(error) => return CallEnd::ran(Err(error)),
         };
         if let (Some(request), Some(decision)) = (conditions.approval, started.decision.take()) {
             self.context.decision = Some(Arc::new((request.approval, decision)));
         }
+        let began = Instant::now();
         let mut end = self.execute(&operation.tool, invoke).await;
         if let Err(error) = &mut end.answer {
             error.may_have_run.get_or_insert(true);
         }
+        // Queued first, so that no call is finished in the ledger and missing from the recording.
+        self.record(&end, began.elapsed());
         match self.finish(end).await {
             Ok(end) => self.tell_host(end),
             Err(stopped) => CallEnd::ran(Err(stopped)),
@@ -374,6 +392,29 @@ impl Call {
             return Err(Error::new(ErrorCode::InvalidOutput, message));
         }
         Ok(value)
+    }
+
+    fn record(&self, end: &CallEnd, took: Duration) {
+        let CallContext { key, operation, .. } = &self.context;
+        let tool = self.execution.catalog.snapshot.get(operation).map(|operation| &operation.tool);
+        self.begun.record(self.session(), Named { key, operation, tool }, &end.answer, took);
+    }
+
+    /// Ends a call whose tool is not to run.
+    fn end_unrun(&self, end: CallEnd) -> CallEnd {
+        self.record(&end, Duration::ZERO);
+        if let Err(error) = &end.answer {
+            self.begun.show_refusal(self.session(), &self.context.operation, error);
+        }
+        self.tell_host(end)
+    }
+
+    /// Ends a call that had ended before a restart. The recording of one that a crash cut off may not have been committed.
+    fn end_again(&self, end: CallEnd) -> CallEnd {
+        if end.answer.as_ref().is_err_and(|error| error.code == ErrorCode::OutcomeUnknown) {
+            self.record(&end, Duration::ZERO);
+        }
+        end
     }
 
     /// Passes a call that has just ended by the host's hook. A panic there changes nothing.

@@ -19,7 +19,7 @@ use rhizo_schemas::{
 use tokio::sync::oneshot;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{SessionMsg, hooks, processes::ProcessesLink, waits::OpenWaits};
+use super::{SessionMsg, hooks, processes::ProcessesLink, recording::CallCounts, waits::OpenWaits};
 use crate::{
     catalog::Catalog,
     fleet::{Extension, Module, Profile},
@@ -65,6 +65,7 @@ pub(crate) struct Session {
     pub(super) gone: CancellationToken,
 
     pub(crate) calls: TaskTracker,
+    pub(super) call_counts: CallCounts,
     /// Resolves when the latest of the calls that run in order has ended.
     pub(super) last_in_order: Mutex<Option<oneshot::Receiver<()>>>,
     /// The uses of one step take turns.
@@ -110,6 +111,7 @@ impl Session {
             cancelled: links.cancelled,
             gone: links.gone,
             calls: TaskTracker::new(),
+            call_counts: CallCounts::default(),
             last_in_order: Mutex::default(),
             step_turns: Turns::default(),
             open_waits: OpenWaits::default(),

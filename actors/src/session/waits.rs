@@ -86,10 +86,18 @@ async fn listen(session: &Session, wait: &Wait) -> Result<Option<Value>, Error> 
             }
             WaitState::Open(due) => {
                 show(WaitStage::Committed);
+                show_timer(session, due);
                 let _listed = Listed::new(&session.open_waits, &wait.key, due);
                 changed.await;
             }
         }
+    }
+}
+
+/// Tells a simulation when a timer is due, so that it does not take the session for stuck until then.
+pub(crate) fn show_timer(session: &Session, due: Option<Timestamp>) {
+    if let Some((probe, due)) = session.env.ports.probe.as_ref().zip(due) {
+        probe.timer(due.since(session.env.clock.now()));
     }
 }
 

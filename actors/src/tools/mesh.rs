@@ -22,6 +22,7 @@ use crate::{
     fleet::{Module, Nature, Tool},
     handles::{CallContext, check_options},
     runtime::MailboxMsg,
+    session::recording,
 };
 
 const PAGE_BYTES: usize = 16 * 1024;
@@ -187,6 +188,8 @@ async fn post(
 ) -> Result<TaskId, Error> {
     let session = session(call);
     session.env.fleet().check_input(&to, input)?;
+    // Its recipient may never start.
+    recording::mask(session, || input.clone());
     let sender = Sender::Session(session.job.clone(), call.key.clone());
     let request = Arc::new(TaskRequest::new(sender, kind, to, input, options));
     session.ask_mailbox(|reply| MailboxMsg::Send(request.clone(), tracing::Span::none(), reply)).await

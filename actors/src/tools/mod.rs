@@ -22,7 +22,8 @@ use crate::{
 #[serde(deny_unknown_fields)]
 struct Nothing {}
 
-pub(crate) fn modules() -> [Module; 4] {
+/// The modules that every node has.
+pub fn modules() -> [Module; 4] {
     [mesh::module(), catalog::module(), keyed_session::module(), user::module()]
 }
 

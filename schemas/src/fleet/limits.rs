@@ -34,6 +34,8 @@ pub struct Limits {
     pub mailbox: u32,
     /// The bytes of memory for all of a node's runs of JavaScript together. Default 1 GiB.
     pub script_memory: u64,
+    /// The bytes of calls and their answers that are kept, so that the task can be replayed. Default 4 MiB.
+    pub recording: u64,
     /// For each run of JavaScript.
     pub pass: PassLimits,
     /// For all the agents of a node together.
@@ -54,6 +56,7 @@ impl Default for Limits {
             compensation: Duration::from_secs(10 * 60),
             mailbox: 10_000,
             script_memory: 1 << 30,
+            recording: 4 << 20,
             pass: PassLimits::default(),
             mesh: Allowance::default(),
         }
@@ -106,6 +109,7 @@ impl Limits {
                 .map(|(key, time)| (key, quoted(time))),
             )
             .chain([("script_memory", format!("\"{}\"", Bytes(self.script_memory)))])
+            .chain([("recording", format!("\"{}\"", Bytes(self.recording)))])
             .chain(pass.sizes().map(|(key, size, ..)| (key, format!("\"{}\"", Bytes(size)))))
             .collect()
     }
@@ -160,6 +164,8 @@ pub struct LimitsTable {
     pub mailbox: Option<NonZeroU32>,
     /// Memory for all of a node's runs of JavaScript together. Default "1GiB".
     pub script_memory: Option<Bytes>,
+    /// The calls and answers that are kept for `rhizo sim --from`. Default "4MiB"; "0B" keeps none.
+    pub recording: Option<Bytes>,
     /// For each run of JavaScript.
     pub pass: PassTable,
     /// For all the agents of a node together.
@@ -181,6 +187,7 @@ impl LimitsTable {
             compensation: self.compensation.map_or(base.compensation, |span| span.0),
             mailbox: self.mailbox.map_or(base.mailbox, NonZeroU32::get),
             script_memory: self.script_memory.map_or(base.script_memory, |bytes| bytes.0),
+            recording: self.recording.map_or(base.recording, |bytes| bytes.0),
             pass: self.pass.over(base.pass),
             mesh: self.mesh.over(base.mesh),
         }
@@ -201,6 +208,7 @@ impl LimitsTable {
             above("compensation", Span(new.compensation), Span(base.compensation)),
             above("mailbox", new.mailbox, base.mailbox),
             above("script_memory", Bytes(new.script_memory), Bytes(base.script_memory)),
+            above("recording", Bytes(new.recording), Bytes(base.recording)),
         ]
         .into_iter()
         .flatten()

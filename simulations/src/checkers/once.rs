@@ -48,7 +48,7 @@ impl Delegated {
 }
 
 impl Once {
-    pub(super) fn take(&mut self, seen: &Seen, authority: &Authority<'_>) -> Verdict {
+    pub(super) fn take(&mut self, seen: &Seen, authority: &Authority<'_>, is_upgraded: bool) -> Verdict {
         let upsets = self.upsets.entry(seen.node).or_default();
         match &seen.what {
             what if what.is_upset() => *upsets += 1,
@@ -69,7 +69,7 @@ impl Once {
                     format!("task {task} ran after its sender was told that it had not")
                 })?;
                 let runs_once = authority.template(seen.node, agent).is_some_and(|template| template.runs_once);
-                require(earlier.is_none() || !runs_once, NO_BLIND_REPLAY, || {
+                require(earlier.is_none() || !runs_once || is_upgraded, NO_BLIND_REPLAY, || {
                     format!("the handler of `{agent}` began task {task} twice")
                 })?;
                 if let Some(parent) = session.parent

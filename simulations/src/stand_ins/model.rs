@@ -8,24 +8,24 @@ use rhizo_schemas::TaskId;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{MILLISECOND, run_script};
+use super::{MILLISECOND, improvised, run_stub};
 use crate::{
     FaultKind,
     dice::{Luck, Site},
     history::What,
     invariants::STUBS,
     shell,
-    stubs::{Answers, response},
+    stubs::{Responses, response},
     world::{World, lock},
 };
 
 pub(crate) struct StubbedModel {
-    pub(crate) world: Arc<World>,
-    pub(crate) node: usize,
-    pub(crate) agent: String,
+    world: Arc<World>,
+    node: usize,
+    agent: String,
     /// Its place among its agent's models. The models at one place share a provider.
-    pub(crate) provider: usize,
-    pub(crate) info: ModelInfo,
+    provider: usize,
+    info: ModelInfo,
 }
 
 #[async_trait]
@@ -45,8 +45,9 @@ impl Model for StubbedModel {
             world.see(Some(*node), What::Prompted { results, notes });
         }
         let mut luck = world.dice.luck(Site::Node(*node));
-        let lasting = luck.span(20 * MILLISECOND, 500 * MILLISECOND);
-        let tokens = billed(request, &mut luck);
+        let lasting = world.latency(*node, 20 * MILLISECOND, 500 * MILLISECOND);
+        // The real run has kept to its budget, with a cache that a replay lacks.
+        let tokens = if world.replay.is_some() { TokenCount::new(1, 1) } else { billed(request, &mut luck) };
         let Some(task) = request.task else { return Err(ModelError::permanent("the request names no task")) };
         let price = info.price(task.made_at(), tokens.input);
         let dollars =
@@ -61,12 +62,18 @@ impl Model for StubbedModel {
         if let Some(error) = self.fault(task, &mut luck) {
             return Err(error);
         }
-        let mut response = self.answer(request).await.map_err(|problem| {
-            world.broken(Some(*node), STUBS, format!("the model of `{agent}` {problem}"));
-            ModelError::permanent(problem)
-        })?;
-        response.tokens = Some(tokens);
-        Ok(response)
+        match self.answer(task, request).await {
+            Ok(mut response) => {
+                response.tokens = Some(tokens);
+                Ok(response)
+            }
+            Err(mut error) => {
+                world.see(Some(*node), What::ModelRefused { task, provider: *provider, wait: None });
+                error.accepted = false;
+                error.tokens = None;
+                Err(error)
+            }
+        }
     }
 
     fn info(&self) -> ModelInfo {
@@ -94,6 +101,14 @@ fn billed(request: &ModelRequest, luck: &mut Luck) -> TokenCount {
 }
 
 impl StubbedModel {
+    pub(crate) fn new(world: Arc<World>, node: usize, agent: &str, provider: usize, mut info: ModelInfo) -> Self {
+        // A recording has no summaries, so its conversations must never need one.
+        if world.replay.is_some() {
+            info.context_window = None;
+        }
+        Self { world, node, agent: agent.into(), provider, info }
+    }
+
     fn fault(&self, task: TaskId, luck: &mut Luck) -> Option<ModelError> {
         let Self { world, node, agent, provider, .. } = self;
         let refuse = |what: &str, wait: Option<Duration>| {
@@ -123,25 +138,40 @@ impl StubbedModel {
         if strikes(FaultKind::CutStream, "a cut stream") { Some(cut) } else { None }
     }
 
-    async fn answer(&self, request: &ModelRequest) -> Result<ModelResponse, String> {
-        match &self.world.sim.models.get(&self.agent).ok_or("has no stub, and a simulation never calls a real model")?.0
-        {
-            Answers::Steps(steps) => {
-                let turn = request.messages.iter().filter(|message| matches!(message, Message::Assistant(_))).count();
-                lock(&self.world.used).turns.insert((self.agent.clone(), turn));
-                steps
-                    .get(turn)
-                    .cloned()
-                    .ok_or_else(|| format!("was asked again after the last of its {} steps", steps.len()))
-            }
-            Answers::Script(source) => {
-                let step = run_script(&self.world, source, &json!(request.messages))
-                    .await
-                    .map_err(|error| format!("has a stub that failed: {error}"))?;
-                serde_json::from_value(step)
-                    .map(response)
-                    .map_err(|error| format!("has a stub that returned no step: {error}"))
-            }
+    async fn answer(&self, task: TaskId, request: &ModelRequest) -> Result<ModelResponse, ModelError> {
+        let Self { world, node, agent, .. } = self;
+        let turn = request.messages.iter().filter(|message| matches!(message, Message::Assistant(_))).count();
+        let own_turn = turn.saturating_sub(*lock(&world.used).earlier_turns.entry(task).or_insert(turn));
+        if let Some(replay) = &world.replay {
+            return replay.respond(world, task, own_turn).await;
         }
+        let Some(stub) = world.sim.models.get(agent) else {
+            world.stands_in_for(format!("the model of `{agent}`"));
+            return Ok(improvised::respond(world, *node, agent, request, own_turn));
+        };
+        let response = match &stub.0 {
+            Responses::Steps(steps) => {
+                lock(&world.used).turns.insert((agent.clone(), turn));
+                let past_the_end = || format!("was asked again after the last of its {} steps", steps.len());
+                steps.get(turn).cloned().ok_or_else(past_the_end)
+            }
+            Responses::Script(source) => {
+                match run_stub(world, agent, source, json!({ "input": request.messages })).await {
+                    Ok(step) => serde_json::from_value(step)
+                        .map(response)
+                        .map_err(|error| format!("has a stub that returned no step: {error}")),
+                    Err(error) => Err(format!("has a stub that failed: {error}")),
+                }
+            }
+            Responses::Function(respond) => Ok(respond(request)),
+            Responses::Model(make) => {
+                let model = lock(&world.used).models.entry(agent.clone()).or_insert_with(|| make()).clone();
+                return model.respond(request).await;
+            }
+        };
+        response.map_err(|problem| {
+            world.broken(Some(*node), STUBS, format!("the model of `{agent}` {problem}"));
+            ModelError::permanent(problem)
+        })
     }
 }

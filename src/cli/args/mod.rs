@@ -254,9 +254,9 @@ pub(super) enum Command {
     /// Offer the fleet to an MCP client
     #[command(subcommand, after_help = "Example:\n  rhizo mcp serve --as lead")]
     Mcp(Mcp),
-    /// Run a fleet on virtual time under seeded faults, and check its guarantees
+    /// Run a fleet on virtual time under seeded faults, or record a real task to run so
     #[command(
-        after_help = "Examples:\n  rhizo sim rhizo.toml --task \"*.md\"\n  rhizo sim refunds.toml --seeds 1000\n  rhizo sim refunds.toml --seed 17"
+        after_help = "Examples:\n  rhizo sim --from nightly-17 --out tests/nightly\n  rhizo sim rhizo.toml\n  rhizo sim refunds.toml --seeds 1000\n  rhizo sim refunds.toml --seed 17"
     )]
     Sim(Simulate),
     /// Check the ledger

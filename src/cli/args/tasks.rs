@@ -77,8 +77,14 @@ pub(in crate::cli) struct Exec {
 #[derive(Args)]
 pub(in crate::cli) struct Simulate {
     /// A scenario, or a fleet file
-    #[arg(conflicts_with = "fleet")]
-    pub(in crate::cli) file: PathBuf,
+    #[arg(conflicts_with = "fleet", required_unless_present = "from")]
+    pub(in crate::cli) file: Option<PathBuf>,
+    /// Record this real task as a scenario: its id, the start of its id, or its --id key
+    #[arg(long, value_name = "TASK", requires = "out", conflicts_with_all = ["file", "task", "seed", "seeds"])]
+    pub(in crate::cli) from: Option<String>,
+    /// The folder to write that scenario into
+    #[arg(long, value_name = "DIR", requires = "from")]
+    pub(in crate::cli) out: Option<PathBuf>,
     /// The task for the fleet's entry, in place of a scenario's tasks
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub(in crate::cli) task: Option<String>,

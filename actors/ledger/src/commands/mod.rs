@@ -21,6 +21,7 @@ mod lease;
 mod nodes;
 mod processes;
 mod prune;
+mod record;
 mod recover;
 mod remote_shares;
 mod rollback;
@@ -34,7 +35,7 @@ mod waits;
 
 pub use self::{
     agents::*, approve::*, calls::*, catch_up::*, compensate::*, conversation::*, directory::*, end::*, exchange::*,
-    extensions::*, journal::*, keyed_sessions::*, lease::*, nodes::*, processes::*, prune::*, recover::*, rollback::*,
-    send::*, signals::*, spend::*, start::*, steer::*, steps::*, waits::*,
+    extensions::*, journal::*, keyed_sessions::*, lease::*, nodes::*, processes::*, prune::*, record::*, recover::*,
+    rollback::*, send::*, signals::*, spend::*, start::*, steer::*, steps::*, waits::*,
 };
 pub(crate) use self::{end::report_ended_tasks, recover::follow_clock, start::start_new_jobs};

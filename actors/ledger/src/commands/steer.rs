@@ -5,6 +5,7 @@ use rhizo_schemas::{Error, ErrorCode, EventKind, Message, TaskId, text::clip};
 use super::directory;
 use crate::{
     command::Command,
+    rules::transcript::STEERING,
     settings::TemplateKind,
     tables::{Sql, Tx},
 };
@@ -56,7 +57,7 @@ impl Command for Steer {
         if has_answered && !tx.is_held(job.root)? {
             return Ok(Steered::TaskIsEnding);
         }
-        tx.insert_notice(task, &format!("Note from operator:\n{text}"), true)?;
+        tx.insert_notice(task, &format!("{STEERING}{text}"), true)?;
         tx.log(job.root, task, EventKind::Steered { preview: clip(&text, 100).into() })?;
         Ok(Steered::Taken)
     }

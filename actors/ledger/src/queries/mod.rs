@@ -6,6 +6,7 @@ mod cost;
 mod keyed_sessions;
 mod overview;
 mod reader;
+mod recording;
 mod tasks;
 mod trace;
 

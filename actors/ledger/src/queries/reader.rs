@@ -3,14 +3,16 @@
 use std::{collections::BTreeMap, path::Path};
 
 use rhizo_schemas::{
-    Approval, Digest, Error, Event, MailId, MeshId, Message, PublicKey, TaskId, Timestamp, fleet::Allowance,
+    Approval, Digest, Error, Event, MailId, MeshId, Message, PublicKey, StandInKeys, TaskId, Timestamp,
+    fleet::Allowance, recording::Recording,
 };
 
 use serde_json::{Map, Value};
 
 use super::{
     Activity, AgentStatus, Audit, ClockReport, Costs, Edge, ExtensionStatus, Gauge, KeyedSession, NodeStatus,
-    SessionFilter, TaskDetails, TaskFilter, TaskRef, TaskSummary, clock, cost, keyed_sessions, overview, tasks,
+    SessionFilter, TaskDetails, TaskFilter, TaskRef, TaskSummary, clock, cost, keyed_sessions, overview, recording,
+    tasks,
 };
 use crate::{
     store::Store,
@@ -19,32 +21,45 @@ use crate::{
 
 /// A view of a ledger that changes nothing, and for which its writer never waits. Clones share a connection.
 #[derive(Clone)]
-pub struct Reader(Store);
+pub struct Reader {
+    store: Store,
+    has_stand_in_keys: bool,
+}
 
 impl Reader {
+    fn new(store: Store) -> Self {
+        Self { store, has_stand_in_keys: false }
+    }
+
+    /// Views the ledger of a simulation that ran with [`StandInKeys`], from any thread.
+    pub fn with_stand_in_keys(self) -> Self {
+        Self { has_stand_in_keys: true, ..self }
+    }
+
     /// Opens a ledger's file, whether or not a node is using it.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Store::reader(path).map(Self)
+        Store::reader(path).map(Self::new)
     }
 
     /// Views an open ledger. A ledger in memory has only one connection, which this shares with the writer.
     pub fn of(store: &Store) -> Result<Self, Error> {
-        store.for_reading().map(Self)
+        store.for_reading().map(Self::new)
     }
 
     /// Whether reading may wait for a disk.
     pub fn blocks(&self) -> bool {
-        self.0.blocks()
+        self.store.blocks()
     }
 
     /// Lets go of the ledger's file. Reading fails from then on.
     pub fn close(&self) -> Result<(), Error> {
-        if self.blocks() { self.0.close() } else { Ok(()) }
+        if self.blocks() { self.store.close() } else { Ok(()) }
     }
 
     /// Reads in one snapshot, so that a running node's commits cannot tear an answer.
     fn read<T>(&self, query: impl FnOnce(Db<'_>) -> Sql<T>) -> Result<T, Error> {
-        self.0.with(|db| {
+        let _keys = self.has_stand_in_keys.then(StandInKeys::on_this_thread);
+        self.store.with(|db| {
             let _snapshot = db.0.unchecked_transaction()?;
             query(db)
         })
@@ -59,7 +74,7 @@ impl Reader {
     /// Reads the whole file, and fails if it is damaged.
     pub fn check(&self) -> Result<(), Error> {
         match self.read(|db| db.damage())? {
-            Some(damage) => Err(self.0.error(&damage)),
+            Some(damage) => Err(self.store.error(&damage)),
             None => Ok(()),
         }
     }
@@ -87,6 +102,18 @@ impl Reader {
     /// A task's input, result, transcript and events.
     pub fn details(&self, task: TaskRef) -> Result<TaskDetails, Error> {
         self.read(|db| tasks::details(db, task))?
+    }
+
+    /// A task that has ended, with all that a replay of it needs.
+    pub fn recording(&self, task: TaskRef) -> Result<Recording, Error> {
+        self.read(|db| recording::recording(db, task))?
+    }
+
+    /// The operation of each call that a tree has recorded, with its task. `None` if its record is not whole.
+    pub fn recorded_calls(&self, root: TaskId) -> Result<Option<Vec<(TaskId, String)>>, Error> {
+        let sql =
+            "SELECT task, entry ->> '$.call.call.operation' AS name FROM recorded WHERE root = ? AND name IS NOT NULL";
+        self.read(|db| db.recorded_bytes(root)?.map(|_| db.all(sql, &[&root])).transpose())
     }
 
     /// The whole conversation of a task's model.
@@ -162,7 +189,7 @@ impl Reader {
 
     /// The next few events, of one tree or of the whole node, that come after the one numbered `after`.
     pub fn page_of_events(&self, root: Option<TaskId>, after: u64) -> Result<Vec<Event>, Error> {
-        self.0.with(|db| db.events(root, after))
+        self.store.with(|db| db.events(root, after))
     }
 
     /// The number of the event that comes before the last `count`, of one tree or of the whole node.

@@ -264,7 +264,7 @@ pub(super) fn details(db: Db<'_>, TaskRef { task, root }: TaskRef) -> Sql<Result
 }
 
 /// A task's input and result, unless its rows disagree with its signed mail.
-fn input_and_result(db: Db<'_>, task: TaskId) -> Sql<Result<(Value, Value), Error>> {
+pub(super) fn input_and_result(db: Db<'_>, task: TaskId) -> Sql<Result<(Value, Value), Error>> {
     let body = |mail: &Envelope| serde_json::from_str(&mail.body).unwrap_or_default();
     let Some(sent) = db.delegation(task)? else {
         let Some(job) = db.job(task)? else { return Ok(Ok(Default::default())) };
@@ -285,7 +285,7 @@ fn input_and_result(db: Db<'_>, task: TaskId) -> Sql<Result<(Value, Value), Erro
     })
 }
 
-fn verified_mail(db: Db<'_>, seq: Option<i64>) -> Sql<Option<Verified<Envelope>>> {
+pub(super) fn verified_mail(db: Db<'_>, seq: Option<i64>) -> Sql<Option<Verified<Envelope>>> {
     let (Some(seq), Some(mesh)) = (seq, db.first::<PublicKey>("SELECT mesh FROM node", &[])?) else { return Ok(None) };
     Ok(db.signed_mail(seq)?.and_then(|(_, signed)| signed.verify(mesh).ok()))
 }

@@ -2,6 +2,12 @@
 
 use rhizo_schemas::{Message, ToolCall};
 
+/// How a note from the operator to a model at work begins.
+pub(crate) const STEERING: &str = "Note from operator:\n";
+
+/// The key under which an outside agent's answer keeps what its next run needs.
+pub const OUTSIDE_MEMENTO: &str = "outside";
+
 /// The calls of a conversation's latest response that have no result.
 pub struct Unanswered {
     /// The index of that response among the messages.

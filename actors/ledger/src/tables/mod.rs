@@ -18,6 +18,7 @@ mod nodes;
 mod outbox;
 mod processes;
 mod progress;
+mod recorded;
 mod retention;
 mod retries;
 mod rollback;
@@ -38,6 +39,7 @@ pub(crate) use self::{
     mail::damaged,
     members::{AgentRow, MemberRow, select_members},
     progress::CallState,
+    recorded::mask_key,
     rollback::{Asked, RollbackRow},
     sql::{Db, Json, Sql},
     tx::{Memory, Pending, Tx},
@@ -47,6 +49,7 @@ pub use self::{
     approvals::Denial,
     clock::MAX_STEP_BACK,
     extensions::Origin,
+    recorded::{EndedCall, Recorded},
     retries::{StoredRetries, Waiting},
     rollback::Rollback,
     workspaces::WorkspaceLease,

@@ -19,6 +19,12 @@ impl Db<'_> {
         self.messages_from(session, self.first_place(session)?)
     }
 
+    /// The messages of one task, without those of the conversation that it goes on with.
+    pub(crate) fn own_messages(&self, session: SessionId) -> Sql<Vec<Message>> {
+        let sql = "SELECT message FROM transcript WHERE session = ? AND place > 0 ORDER BY place";
+        Ok(self.all(sql, &[&session])?.into_iter().map(|Json(message)| message).collect())
+    }
+
     fn latest_summary(&self, session: SessionId) -> Sql<Option<u32>> {
         Ok(self.first("SELECT max(place) FROM transcript WHERE session = ? AND opens", &[&session])?.flatten())
     }

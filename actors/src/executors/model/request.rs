@@ -25,7 +25,7 @@ use super::{
 use crate::{
     fleet::Choice,
     ports::{Message, ModelError, ModelInfo, ModelRequest, ModelResponse, TokenCount, ToolSpec},
-    session::{Session, spans},
+    session::{Session, recording, spans},
 };
 
 pub(super) struct Asker<'a> {
@@ -227,6 +227,9 @@ impl Asker<'_> {
     ) -> Result<ModelResponse, Error> {
         let job = self.session.job.clone();
         let model = self.models.current().name.clone();
+        for text in response.calls.iter().map(|call| &call.arguments).chain([&response.text]) {
+            recording::mask(self.session, || text.as_str().into());
+        }
         let kept = if purpose == Purpose::Converse { Some(response.clone()) } else { None };
         self.session.env.commit(RecordResponse { job, model, spend, response: kept }).await?;
         Ok(response)

@@ -26,7 +26,7 @@ use crate::{
     },
     ports::{Image, Message, ToolCall},
     rules::output::Shown,
-    session::{self, Execution, Session},
+    session::{self, Execution, Session, recording},
 };
 
 /// The most calls in one response that are run.
@@ -84,11 +84,12 @@ pub(super) async fn run(session: &Arc<Session>, offer: &Offer, window: Option<u3
             earlier.cancelled().await;
         }
         session.unless_held().await;
+        let key = format!("turn:{turn}.{index}");
         let running = async {
             if let Some((_, cap)) = cut.filter(|(cut, _)| *cut == index) {
                 return Err(cut_off(cap));
             }
-            let key = format!("turn:{turn}.{index}");
+            let key = key.clone();
             let input = arguments(index, call)?;
             match offer.paths.get(&call.name) {
                 Some(path) => direct(session, key, call, path, input, room).await,
@@ -100,8 +101,12 @@ pub(super) async fn run(session: &Arc<Session>, offer: &Offer, window: Option<u3
                 }
             }
         };
-        let (Shown { text, failed }, images) =
-            running.await.unwrap_or_else(|error| (shown::failure(&error, budget), Vec::new()));
+        let (Shown { text, failed }, images) = running.await.unwrap_or_else(|error| {
+            if error.may_have_run == Some(false) {
+                recording::record_refusal(session, &key, &call.name, &error);
+            }
+            (shown::failure(&error, budget), Vec::new())
+        });
         let result = Message::tool(&call.id, text, failed, images);
         session.env.submit(AppendMessage { job: session.job.clone(), message: result.clone() });
         result

@@ -341,6 +341,7 @@ impl Pass {
             let now = self.session.env.clock.now();
             self.pending.set_time(now);
             let timer = self.pending.next_timer();
+            waits::show_timer(&self.session, timer);
             let open_calls = self.flying.len();
             let may_park = self.may_park();
             let session = self.session.clone();

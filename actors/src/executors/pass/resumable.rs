@@ -95,6 +95,7 @@ impl ResumableSandbox {
             seed: env.settings.random(),
             engine: self.engine()?.version().into(),
             edition: Start::EDITION,
+            reports_state: false,
         };
         if self.sandbox.is_none() {
             self.open().await?;

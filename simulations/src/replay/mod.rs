@@ -1,0 +1,289 @@
+//! Playing a recording in place of the world, and noticing where a run departs from it.
+//!
+//! Before any fault, a departure fails the run. After one, code may well take another path: a task that is told something
+//! else than in the recording is *surprised*, and the run ends as not covered once it needs an answer that nobody gave.
+
+mod calls;
+mod ids;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::pending,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use rhizo_actors::ports::{ModelError, ModelResponse, Running, SessionSeen};
+use rhizo_schemas::{
+    Error, Outcome, TaskId,
+    recording::{RecordedTask, Recording},
+    text::clip,
+};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
+
+pub(crate) use self::ids::ids_in;
+use self::ids::{Ids, sorted};
+use crate::{
+    SimTask, ToolStub,
+    history::{What, bare},
+    invariants::AS_RECORDED,
+    sim::is_own,
+    stubs::Answers,
+    timeline::parting,
+    world::{World, lock},
+};
+
+/// A recording, as all runs of a simulation share it.
+pub(crate) struct Recorded {
+    pub(crate) recording: Recording,
+    /// Every id that it holds.
+    ids: BTreeSet<String>,
+}
+
+impl Recorded {
+    pub(crate) fn new(recording: Recording) -> Self {
+        let ids = ids_in(&json!(recording).to_string()).into_iter().map(String::from).collect();
+        Self { recording, ids }
+    }
+
+    /// The recorded task, for the operator to send.
+    pub(crate) fn task(&self) -> SimTask {
+        let RecordedTask { agent, input, outcome, result, .. } = &self.recording.task;
+        let task = SimTask::new(agent, input.clone());
+        match outcome {
+            Outcome::Completed => task.result(result.clone()),
+            // That it fails without faults is part of the recording.
+            _ => task.outcomes([Outcome::Completed, Outcome::Failed, Outcome::Cancelled, Outcome::Undeliverable]),
+        }
+    }
+
+    /// The task at a place: first the operator's, and then those under it.
+    fn at(&self, place: usize) -> &RecordedTask {
+        place.checked_sub(1).map_or(&self.recording.task, |place| &self.recording.delegated[place])
+    }
+}
+
+/// A stub for each tool that a recording has called, so that it exists.
+pub fn stubs(recording: &Recording) -> BTreeMap<String, ToolStub> {
+    let tools = recording.tools.iter().filter(|(name, _)| !is_own(name));
+    tools.map(|(name, labels)| (name.clone(), ToolStub::new(Answers::Recorded, *labels))).collect()
+}
+
+pub(crate) struct Replay {
+    recorded: Arc<Recorded>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    ids: Ids,
+    tasks: BTreeMap<TaskId, Playing>,
+}
+
+/// A live task that plays a recorded one.
+struct Playing {
+    place: usize,
+    parent: Option<TaskId>,
+    began: Instant,
+    /// The recorded call that each live one has been given, by key.
+    calls: BTreeMap<String, usize>,
+    /// The first thing that it was told and the recorded task was not.
+    surprise: Option<String>,
+}
+
+/// What tells a task from its siblings.
+struct Asked<'a> {
+    agent: &'a str,
+    input: &'a Value,
+    workspace: Option<TaskId>,
+    continues: Option<TaskId>,
+}
+
+impl Replay {
+    pub(crate) fn new(recorded: Arc<Recorded>) -> Self {
+        Self { recorded, state: Mutex::default() }
+    }
+
+    /// The recorded task that a live one plays.
+    fn played_by(&self, task: TaskId) -> Option<&RecordedTask> {
+        lock(&self.state).tasks.get(&task).map(|playing| self.recorded.at(playing.place))
+    }
+
+    /// When a recorded time after a task's start has come.
+    fn due(&self, task: TaskId, ms: u64) -> Instant {
+        let began = lock(&self.state).tasks.get(&task).map_or_else(Instant::now, |playing| playing.began);
+        began + Duration::from_millis(ms).min(crate::sim::MAX_SPAN)
+    }
+
+    /// Finds the recorded task that a live one plays. The error says how the nearest differs.
+    fn cast(&self, world: &World, task: TaskId, parent: Option<TaskId>, asked: Asked<'_>) -> Result<(), String> {
+        let state = &mut *lock(&self.state);
+        if state.tasks.contains_key(&task) {
+            return Ok(());
+        }
+        let all = if parent.is_some() { 1..1 + self.recorded.recording.delegated.len() } else { 0..1 };
+        let of_agent = all.filter(|place| bare(&self.recorded.at(*place).agent) == bare(asked.agent));
+        let (played, unplayed): (Vec<_>, Vec<_>) =
+            of_agent.partition(|place| state.tasks.values().any(|playing| playing.place == *place));
+        // After a fault, a task may well be sent again.
+        let again = if world.has_met_a_fault() { &played[..] } else { &[] };
+        let live = json!([asked.input, asked.workspace, asked.continues]);
+        let is_same = |place: &&usize| {
+            let RecordedTask { input, workspace, continues, .. } = self.recorded.at(**place);
+            // The operator's task may have gone on from one that is not in the recording.
+            let (recorded, live) =
+                if parent.is_some() { (&json!([input, workspace, continues]), &live) } else { (input, asked.input) };
+            state.ids.unify(recorded, live, &self.recorded.ids)
+        };
+        let Some(&place) = unplayed.iter().chain(again).find(is_same) else {
+            let nearest = unplayed.first().map(|place| state.ids.value(&self.recorded.at(*place).input));
+            let how = if nearest.as_ref() == Some(asked.input) {
+                format!("{} with another `continue` or `workspace` than in the recording", shown(asked.input))
+            } else {
+                contrast(asked.input, nearest.as_ref())
+            };
+            return Err(format!("`{}` was sent {how}", asked.agent));
+        };
+        let recorded = self.recorded.at(place);
+        state.ids.pair(recorded.id, task);
+        state
+            .tasks
+            .insert(task, Playing { place, parent, began: Instant::now(), calls: BTreeMap::new(), surprise: None });
+        world.patience.allow(Duration::from_millis(recorded.ms));
+        Ok(())
+    }
+
+    /// Runs a task's executor, and compares its end with the recorded one.
+    pub(crate) async fn session(&self, world: &World, seen: &SessionSeen, running: Running) -> Result<Value, Error> {
+        let SessionSeen { task, parent, agent, input, workspace, continues, .. } = seen;
+        let asked = Asked { agent, input, workspace: *workspace, continues: *continues };
+        if let Err(difference) = self.cast(world, *task, *parent, asked) {
+            return stop(world, difference).await;
+        }
+        let result = running.await;
+        let Some(recorded) = self.played_by(*task) else { return result };
+        if recorded.was_cut_off() && result.is_ok() {
+            return pending().await;
+        }
+        if result.is_ok()
+            && !world.has_met_a_fault()
+            && let Some(unmade) = self.first_unmade(*task)
+        {
+            return stop(world, format!("`{agent}` has ended without the recorded call {unmade}")).await;
+        }
+        if let Some(difference) = self.other_end(recorded, &result, parent.is_none()) {
+            let parent = lock(&self.state).tasks.get(task).and_then(|playing| playing.parent);
+            self.surprise(world, parent.unwrap_or(*task), format!("`{agent}` {difference}"));
+        }
+        result
+    }
+
+    /// How a task has ended otherwise than in the recording. The result of the operator's is left to the scenario.
+    fn other_end(&self, recorded: &RecordedTask, result: &Result<Value, Error>, is_operators: bool) -> Option<String> {
+        let ids = &mut lock(&self.state).ids;
+        match (result, recorded.error) {
+            (Ok(_), None) if is_operators => None,
+            (Ok(live), None) if ids.unify(&recorded.result, live, &self.recorded.ids) => None,
+            (Ok(live), None) => Some(format!("gave {}", contrast(live, Some(&ids.value(&recorded.result))))),
+            (Ok(_), Some(code)) => Some(format!("completed, and in the recording it ended with {code}")),
+            (Err(error), None) => Some(format!("completed in the recording, and now gave {error}")),
+            (Err(_), Some(_)) => None,
+        }
+    }
+
+    /// Notes that a task has been told something else than in the recording.
+    fn surprise(&self, world: &World, task: TaskId, what: String) {
+        if !world.has_met_a_fault() {
+            return depart(world, what);
+        }
+        if let Some(playing) = lock(&self.state).tasks.get_mut(&task) {
+            playing.surprise.get_or_insert(what);
+        }
+    }
+
+    /// What a task's model said at one of its turns.
+    pub(crate) async fn respond(&self, world: &World, task: TaskId, turn: usize) -> Result<ModelResponse, ModelError> {
+        let Some(recorded) = self.played_by(task) else {
+            return stop(world, "a model was asked outside a task".into()).await;
+        };
+        let agent = &recorded.agent;
+        let surprise = lock(&self.state).tasks.get(&task).and_then(|playing| playing.surprise.clone());
+        if let Some(surprise) = surprise {
+            return stop(world, format!("the model of `{agent}` never learnt that {surprise}")).await;
+        }
+        let mut response = match (recorded.responses.get(turn), recorded.error) {
+            (Some(response), _) => response.clone(),
+            (None, _) if recorded.was_cut_off() => pending().await,
+            (None, Some(code)) => return Err(ModelError::permanent(format!("in the recording it ended with {code}"))),
+            (None, None) => {
+                return stop(world, format!("the model of `{agent}` was asked for a turn {}", turn + 1)).await;
+            }
+        };
+        // So that tasks end in the order that they did.
+        if turn + 1 == recorded.responses.len() && response.calls.is_empty() {
+            sleep_until(self.due(task, recorded.ms)).await;
+        }
+        let ids = &lock(&self.state).ids;
+        response.text = ids.text(&response.text);
+        for call in &mut response.calls {
+            call.arguments = ids.text(&call.arguments);
+        }
+        Ok(response)
+    }
+
+    /// Whether the operator's task may give this. It may give anything once it has been told something new.
+    pub(crate) fn allows_result(&self, task: TaskId, expected: &Value, result: &Value) -> bool {
+        let state = &mut *lock(&self.state);
+        let is_surprised = state.tasks.get(&task).is_some_and(|playing| playing.surprise.is_some());
+        is_surprised || state.ids.unify(expected, result, &self.recorded.ids)
+    }
+
+    /// At the end of a run without faults, every recorded task must have been sent.
+    pub(crate) fn settle(&self, world: &World) {
+        let played: BTreeSet<usize> = lock(&self.state).tasks.values().map(|playing| playing.place).collect();
+        let mut delegated = self.recorded.recording.delegated.iter().zip(1..);
+        if !world.has_met_a_fault()
+            && let Some((unsent, _)) = delegated.find(|(task, place)| !task.was_cut_off() && !played.contains(place))
+        {
+            depart(
+                world,
+                format!("`{}` was never sent {}, as it was in the recording", unsent.agent, shown(&unsent.input)),
+            );
+        }
+    }
+}
+
+/// Ends the run where it leaves its recording.
+fn depart(world: &World, what: String) {
+    if world.cut_short.is_cancelled() {
+        return;
+    }
+    if world.has_met_a_fault() {
+        world.see(None, What::NotCovered(what));
+    } else {
+        world.broken(None, AS_RECORDED, what);
+    }
+    world.cut_short.cancel();
+}
+
+/// Ends the run, for a caller that has no answer to give.
+async fn stop<T>(world: &World, what: String) -> T {
+    depart(world, what);
+    pending().await
+}
+
+fn shown(value: &Value) -> String {
+    clip(&value.to_string(), 200).into_owned()
+}
+
+/// A live value, and what the recording has in its place.
+fn contrast(live: &Value, recorded: Option<&Value>) -> String {
+    match recorded {
+        Some(recorded) => {
+            let (live, recorded) = parting(&sorted(live), &sorted(recorded));
+            format!("{live}, and the recording has {recorded}")
+        }
+        None => format!("{}, which the recording lacks", shown(live)),
+    }
+}
