@@ -157,6 +157,20 @@ fn a_batch_verifies_only_if_one_key_has_signed_all_of_it() {
 }
 
 #[test]
+fn a_simulations_stand_in_signature_counts_only_on_its_thread_and_only_while_it_runs() {
+    let keys = StandInKeys::on_this_thread();
+    let mail = envelope();
+    let mesh = mail.mesh;
+    let signer = (0..=9).map(key).find(|key| key.public() == mail.sender.key).unwrap();
+    let signed = Signed::new(&mail, &signer);
+    assert!(signed.clone().verify(mesh).is_ok() && Signed::new(&mail, &key(99)).verify(mesh).is_err());
+    let elsewhere = signed.clone();
+    assert!(std::thread::spawn(move || elsewhere.verify(mesh).is_err()).join().unwrap());
+    drop(keys);
+    assert_eq!(signed.verify(mesh).unwrap_err(), Refusal::BadSignature);
+}
+
+#[test]
 fn a_secret_key_does_not_show_in_debug_output() {
     assert_eq!(format!("{:?}", key(7)), format!("SecretKey(for {})", key(7).public()));
 }

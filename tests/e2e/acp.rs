@@ -46,6 +46,16 @@ fn is_gone(project: &Project) -> bool {
 }
 
 #[test]
+fn its_recorded_answer_or_a_stand_in_is_simulated_without_its_program() {
+    let project = fleet("", "");
+    project.run(&["--id", "job", "return Math.random()"]).exits(0);
+    fs::remove_file(project.root().join("agent.mjs")).unwrap();
+    project.record_job();
+    assert!(project.report(&["sim", "tests/job", "--seeds", "20"])["outcomes"]["completed"].as_u64() > Some(5));
+    project.rhizo(&["sim", "rhizo.toml", "--seeds", "40"]).exits(0).prints("the model of `coder`");
+}
+
+#[test]
 fn one_that_answers_and_never_exits_succeeds_and_is_reaped_and_its_work_is_merged() {
     let project = fleet("", "workspace = 'worktree'\nmode = 'auto'");
     project.commit_once();

@@ -115,8 +115,10 @@ impl Spending {
         let (unfinished, most) = self.unfinished.get(task).copied().unwrap_or_default();
         let cut_off = if usage.estimated { unfinished + self.cut_streams } else { 0 };
         let is_within = (billed.output..=billed.output + cut_off * u64::from(most)).contains(&usage.output_tokens);
-        let is_exact = usage.input_tokens + usage.output_tokens == billed.tokens
-            && usage.cost_usd.is_none_or(|dollars| (dollars - billed.dollars).abs() < 1e-6);
+        // An outside agent that reports no cost is charged its estimate.
+        let is_fair =
+            |dollars: f64| dollars > billed.dollars - 1e-6 && (usage.estimated || dollars < billed.dollars + 1e-6);
+        let is_exact = usage.input_tokens + usage.output_tokens == billed.tokens && usage.cost_usd.is_none_or(is_fair);
         let is_right = is_within && (is_exact || cut_off > 0) || billed.requests == 0;
         require(is_right && usage.input_tokens + usage.output_tokens >= billed.tokens, BOOKS, || {
             format!(
