@@ -1,9 +1,6 @@
 //! What the user expects of a run: of its tasks and stubs, of every seed, and of some seed.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rhizo_actors::panic_message;
 use rhizo_schemas::{Error, Outcome, TaskReport, text::clip};
@@ -12,45 +9,25 @@ use serde_json::{Value, json};
 use crate::{
     Run, SimTask, Violation,
     invariants::{EXPECTED, STRIKES, STUBS},
+    sim::Test,
     stand_ins,
     world::World,
 };
 
-type Holds = dyn Fn(&Run) -> Result<(), String> + Send + Sync;
-
-#[derive(Clone)]
-pub(crate) struct Expectation {
-    pub(crate) name: String,
-    pub(crate) test: Test,
-}
-
-#[derive(Clone)]
-pub(crate) enum Test {
-    Always(Arc<Holds>),
-    Sometimes(Arc<dyn Fn(&Run) -> bool + Send + Sync>),
-    Script { source: String, only_sometimes: bool },
-}
-
-impl Expectation {
-    pub(crate) fn is_for_some_seed(&self) -> bool {
-        matches!(self.test, Test::Sometimes(_) | Test::Script { only_sometimes: true, .. })
-    }
-
-    /// Whether the run has reached the expectation, or else how it has broken it.
-    async fn judge(&self, world: &World, run: &Run) -> Result<bool, String> {
-        let caught = |test: &dyn Fn() -> Result<bool, String>| {
-            catch_unwind(AssertUnwindSafe(test)).unwrap_or_else(|panic| Err(panic_message(&*panic)))
-        };
-        match &self.test {
-            Test::Always(holds) => caught(&|| run.finds_effects(|| holds(run))),
-            Test::Sometimes(happened) => caught(&|| Ok(happened(run))),
-            Test::Script { source, only_sometimes } => {
-                match stand_ins::run_script(world, source, for_script(run)).await.0 {
-                    Err(error) => Err(error.message),
-                    Ok(Value::Bool(false)) if !only_sometimes => Err("its script returned false".into()),
-                    Ok(Value::Bool(is_true)) => Ok(is_true),
-                    Ok(other) => Err(format!("its script returned {other}, and must return true or false")),
-                }
+/// Whether the run has reached the expectation, or else how it has broken it.
+async fn judge_one(test: &Test, world: &World, run: &Run) -> Result<bool, String> {
+    let caught = |test: &dyn Fn() -> Result<bool, String>| {
+        catch_unwind(AssertUnwindSafe(test)).unwrap_or_else(|panic| Err(panic_message(&*panic)))
+    };
+    match test {
+        Test::Always(holds) => caught(&|| run.finds_effects(|| holds(run))),
+        Test::Sometimes(happened) => caught(&|| Ok(happened(run))),
+        Test::Script { source, only_sometimes } => {
+            match stand_ins::run_script(world, source, for_script(run)).await.0 {
+                Err(error) => Err(error.message),
+                Ok(Value::Bool(false)) if !only_sometimes => Err("its script returned false".into()),
+                Ok(Value::Bool(is_true)) => Ok(is_true),
+                Ok(other) => Err(format!("its script returned {other}, and must return true or false")),
             }
         }
     }
@@ -80,7 +57,7 @@ pub(crate) async fn judge(world: &World, run: &mut Run) {
         if run.violation.is_some() {
             return;
         }
-        let judged = expectation.judge(world, run).await;
+        let judged = judge_one(&expectation.test, world, run).await;
         run.reached.push(judged != Ok(false));
         run.violation = judged.err().map(|detail| Violation::new(&expectation.name, detail));
     }

@@ -11,6 +11,7 @@ mod failure;
 mod fault;
 mod history;
 mod hostile;
+mod ids;
 mod invariants;
 mod machine;
 mod network;

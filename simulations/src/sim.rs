@@ -15,12 +15,7 @@ use rhizo_schemas::{
 };
 use serde_json::json;
 
-use crate::{
-    Fault, FaultKind, ModelStub, Run, SimTask, ToolStub,
-    expectations::{Expectation, Test},
-    replay::Recorded,
-    state::Makers,
-};
+use crate::{Fault, FaultKind, ModelStub, Run, SimTask, ToolStub, replay::Recorded, state::Makers};
 
 /// The modules that act on the runtime itself. They have no stubs, and no faults of their own.
 pub(crate) const OWN_MODULES: [&str; 4] = ["catalog", "mesh", "session", "user"];
@@ -38,6 +33,27 @@ pub struct Adapters {
 }
 
 type MakeAdapters = Arc<dyn Fn(Option<&Path>) -> Adapters + Send + Sync>;
+
+type Holds = dyn Fn(&Run) -> Result<(), String> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Expectation {
+    pub(crate) name: String,
+    pub(crate) test: Test,
+}
+
+#[derive(Clone)]
+pub(crate) enum Test {
+    Always(Arc<Holds>),
+    Sometimes(Arc<dyn Fn(&Run) -> bool + Send + Sync>),
+    Script { source: String, only_sometimes: bool },
+}
+
+impl Expectation {
+    pub(crate) fn is_for_some_seed(&self) -> bool {
+        matches!(self.test, Test::Sometimes(_) | Test::Script { only_sometimes: true, .. })
+    }
+}
 
 /// Begins a simulation. `adapters` is called for each run, with the workspace.
 pub fn new(fleet: Fleet, adapters: impl Fn(Option<&Path>) -> Adapters + Send + Sync + 'static) -> Sim {

@@ -161,8 +161,12 @@ impl OutsideAgent for Played {
             ..ModelRequest::default()
         };
         assignment.report(|run| run.began = true);
-        let response =
-            self.0.respond(&request).await.map_err(|error| Error::new(ErrorCode::ModelFailed, error.message))?;
+        let response = tokio::select! {
+            biased;
+            () = assignment.context.cancelled() => return Err(Error::new(ErrorCode::Cancelled, "the run was cancelled")),
+            response = self.0.respond(&request) => response,
+        };
+        let response = response.map_err(|error| Error::new(ErrorCode::ModelFailed, error.message))?;
         assignment.report(|run| run.tokens = response.tokens.map(|tokens| (tokens.input, tokens.output)));
         Ok(response.text)
     }

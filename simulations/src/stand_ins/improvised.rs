@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     dice::{Luck, Site},
-    replay::ids_in,
+    ids::ids_in,
     world::{World, lock},
 };
 

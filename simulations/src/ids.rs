@@ -41,7 +41,7 @@ fn fits(bytes: &[u8], shape: &str) -> bool {
 }
 
 /// JSON text in which the order of fields makes no difference.
-pub(super) fn sorted(value: &Value) -> String {
+pub(crate) fn sorted(value: &Value) -> String {
     let mut value = value.clone();
     value.sort_all_objects();
     value.to_string()
@@ -49,16 +49,16 @@ pub(super) fn sorted(value: &Value) -> String {
 
 /// The live id for each recorded one that has been met.
 #[derive(Default)]
-pub(super) struct Ids(BTreeMap<String, String>);
+pub(crate) struct Ids(BTreeMap<String, String>);
 
 impl Ids {
-    pub(super) fn pair(&mut self, recorded: impl ToString, live: impl ToString) {
+    pub(crate) fn pair(&mut self, recorded: impl ToString, live: impl ToString) {
         self.0.insert(recorded.to_string(), live.to_string());
     }
 
     /// Whether two values are the same but for ids. If so, it pairs the new ones, unless the live one is `known` to
     /// the recording, and so was copied from the wrong place.
-    pub(super) fn unify(&mut self, recorded: &Value, live: &Value, known: &BTreeSet<String>) -> bool {
+    pub(crate) fn unify(&mut self, recorded: &Value, live: &Value, known: &BTreeSet<String>) -> bool {
         let texts = [sorted(recorded), sorted(live)];
         let [recorded, live] = [split(&texts[0]), split(&texts[1])];
         if recorded.len() != live.len() || !recorded.iter().step_by(2).eq(live.iter().step_by(2)) {
@@ -79,12 +79,12 @@ impl Ids {
     }
 
     /// A recorded text, with live ids.
-    pub(super) fn text(&self, recorded: &str) -> String {
+    pub(crate) fn text(&self, recorded: &str) -> String {
         split(recorded).into_iter().map(|piece| self.0.get(piece).map_or(piece, String::as_str)).collect()
     }
 
     /// A recorded value, with live ids.
-    pub(super) fn value(&self, recorded: &Value) -> Value {
+    pub(crate) fn value(&self, recorded: &Value) -> Value {
         serde_json::from_str(&self.text(&recorded.to_string())).unwrap_or_else(|_| recorded.clone())
     }
 }
