@@ -117,7 +117,8 @@ impl fmt::Display for Sweep {
             _ => format!("{count} {outcome}"),
         };
         if !self.outcomes.is_empty() {
-            writeln!(f, "Tasks: {}", list(self.outcomes.iter().map(ended)))?;
+            let none = if self.outcomes.contains_key(&Outcome::Completed) { "" } else { "NONE completed, " };
+            writeln!(f, "Tasks: {none}{}", list(self.outcomes.iter().map(ended)))?;
         }
         let effects = self.effects.iter().map(|(name, seeds)| (format!("effect {name}"), seeds));
         let expectations = self.expectations.iter().map(|(name, seeds)| (format!("{name:?}"), seeds));

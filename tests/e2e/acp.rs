@@ -51,7 +51,7 @@ fn its_recorded_answer_or_a_stand_in_is_simulated_without_its_program() {
     project.run(&["--id", "job", "return Math.random()"]).exits(0);
     fs::remove_file(project.root().join("agent.mjs")).unwrap();
     project.record_job();
-    assert!(project.report(&["sim", "tests/job", "--seeds", "20"])["outcomes"]["completed"].as_u64() > Some(0));
+    project.rhizo(&["sim", "tests/job", "--seeds", "20"]).exits(0).prints("20 seeds passed");
     project.rhizo(&["sim", "rhizo.toml", "--seeds", "40"]).exits(0).prints("the model of `coder`");
 }
 
