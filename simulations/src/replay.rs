@@ -287,8 +287,12 @@ impl Replay {
     fn unmade(&self, task: TaskId) -> Vec<(usize, &RecordedCall)> {
         let state = lock(&self.state);
         let Some(playing) = state.tasks.get(&task) else { return Vec::new() };
-        let calls = self.recorded.at(playing.place).calls.iter().enumerate();
-        calls.filter(|(place, _)| !playing.calls.values().any(|given| given == place)).collect()
+        let calls = &self.recorded.at(playing.place).calls;
+        let mut is_given = vec![false; calls.len()];
+        for &place in playing.calls.values() {
+            is_given[place] = true;
+        }
+        calls.iter().enumerate().filter(|(place, _)| !is_given[*place]).collect()
     }
 
     fn first_unmade(&self, task: TaskId) -> Option<String> {
