@@ -27,10 +27,11 @@ impl ApprovalPrompt {
         }
         let text = |key: &str| input[key].as_str().unwrap_or_default();
         match kind {
-            ApprovalKind::Question => Self::new("asks", vec![("question", visible(text("question")))]),
-            ApprovalKind::Notice => {
-                Self::new("(an extension) says", text("text").lines().map(|line| ("notice", visible(line))).collect())
+            ApprovalKind::Question => Self::new("asks", line_rows("question", text("question"))),
+            ApprovalKind::Notice if operation == "note" => {
+                Self::new("has left a note", line_rows("note", text("text")))
             }
+            ApprovalKind::Notice => Self::new("(an extension) says", line_rows("notice", text("text"))),
             ApprovalKind::Install => {
                 Self::new("wants to install an extension, which only you can enable", install_rows(input))
             }
@@ -44,6 +45,11 @@ impl ApprovalPrompt {
     fn new(wish: &str, rows: Vec<(&'static str, String)>) -> Self {
         Self { wish: wish.into(), rows }
     }
+}
+
+/// A row for each line, so that every one of them carries the label.
+fn line_rows(label: &'static str, text: &str) -> Vec<(&'static str, String)> {
+    text.lines().map(|line| (label, visible(line))).collect()
 }
 
 fn command_rows(review: &Review, input: &Value) -> Vec<(&'static str, String)> {

@@ -82,8 +82,9 @@ pub use rhizo_ledger::{
     Rollback,
     commands::{InDoubt, Member},
     queries::{
-        Activity, AgentStatus, Audit, AuditProblem, Costs, Gauge, KeyedSession, NodeStatus, SessionFilter, TaskDetails,
-        TaskFilter, TaskRef, TaskState, TaskSummary, Trace, TraceRow, WaitsFor,
+        Activity, AgentStatus, Audit, AuditProblem, CallEntry, CommandEntry, Costs, Entry, Gauge, KeyedSession,
+        NodeStatus, SessionFilter, TaskDetails, TaskFilter, TaskGroup, TaskRef, TaskState, TaskSummary, Totals, Trace,
+        TraceRow, WaitsFor,
     },
 };
 pub use rhizo_schemas::{

@@ -10,8 +10,8 @@ use std::{
 use rhizo_ledger::{
     Reader, Rollback, Store,
     queries::{
-        Activity, AgentStatus, Audit, Costs, KeyedSession, NodeStatus, SessionFilter, TaskDetails, TaskFilter, TaskRef,
-        TaskSummary, Trace,
+        Activity, AgentStatus, Audit, Costs, Entry, KeyedSession, NodeStatus, SessionFilter, TaskDetails, TaskFilter,
+        TaskRef, TaskSummary, Totals, Trace,
     },
 };
 use rhizo_schemas::{Approval, Error, ErrorCode, Event, MeshId, Message, TaskId, Timestamp, recording::Recording};
@@ -107,6 +107,12 @@ impl Records {
         self.reader.tasks(filter)
     }
 
+    /// How many root tasks stand how, and what they have cost: of the trees that are open or have been at work since
+    /// a time, or else of all.
+    pub fn totals(&self, since: Option<Timestamp>) -> Result<Totals, Error> {
+        self.reader.totals(since)
+    }
+
     /// The task that the operator sent under this [key](crate::Delegation::key).
     ///
     /// A key outlasts its task, so the task may have been pruned. [`find`](Self::find) gives only one that has not.
@@ -140,6 +146,11 @@ impl Records {
         self.reader.is_open(task)
     }
 
+    /// Whether a task has yet to end or, if it is a root, any other work of its tree has.
+    pub fn has_open_work(&self, task: TaskId) -> Result<bool, Error> {
+        Ok(self.is_open(task)? || self.status(task)?.at_work)
+    }
+
     /// The name of the agent of this node that has worked on a task, if one has.
     pub fn worker_of(&self, task: TaskId) -> Result<Option<String>, Error> {
         self.reader.worker_of(task)
@@ -153,6 +164,16 @@ impl Records {
     /// The whole conversation of a task's model. A handler or a script has none.
     pub fn transcript(&self, task: TaskId) -> Result<Vec<Message>, Error> {
         self.reader.transcript(self.reader.locate(task)?.task)
+    }
+
+    /// A task's steps as a person reads them: words, calls with their results, edits as diffs, and commands.
+    pub fn entries(&self, task: TaskId) -> Result<Vec<Entry>, Error> {
+        self.reader.entries(self.reader.locate(task)?)
+    }
+
+    /// The steps of the conversation that a follow-up, or a task of a keyed session, goes on with.
+    pub fn earlier_entries(&self, task: TaskId) -> Result<Vec<Entry>, Error> {
+        self.reader.earlier_entries(self.reader.locate(task)?.task)
     }
 
     /// A task that has ended, with all that its models, tools and person answered, for a simulation to replay.
@@ -194,6 +215,11 @@ impl Records {
     /// The session that a sender, given as `name` or `name@node`, has with an agent under a key.
     pub fn session_of(&self, sender: &str, agent: &str, key: &str) -> Result<Option<KeyedSession>, Error> {
         self.reader.session(agent, sender, key)
+    }
+
+    /// A session's tasks, oldest first, without those that have been pruned.
+    pub fn session_tasks(&self, session: &KeyedSession) -> Result<Vec<TaskId>, Error> {
+        self.reader.session_tasks(session.id)
     }
 
     /// All that a session's tasks have set. Reading it waits for no task.

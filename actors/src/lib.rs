@@ -3,7 +3,7 @@
 //! Nothing here knows of SQL, wasmer, HTTP or the terminal. Programs should depend on `rhizo`, which re-exports the
 //! stable part; the rest of this crate may change in any release.
 //!
-//! Each folder imports only from those before it: `ports`, `rules`, `schema`, `handles`, `fleet`, `catalog`, `runtime`,
+//! Each folder imports only from those before it: `ports`, `rules`, `schema`, `live`, `handles`, `fleet`, `catalog`, `runtime`,
 //! `extensions`, `session`, `tools`, `executors`, `actors`, `node`.
 
 mod actors;
@@ -12,6 +12,7 @@ mod executors;
 mod extensions;
 mod fleet;
 mod handles;
+mod live;
 mod node;
 pub mod ports;
 mod rules;

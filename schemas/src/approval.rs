@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, ErrorCode, TaskId, Timestamp, id::hex_id};
+use crate::{Digest, Error, ErrorCode, TaskId, Timestamp, id::hex_id};
 
 const MAX_ANSWER_BYTES: usize = 64 * 1024;
 
@@ -53,11 +53,24 @@ impl Approval {
         Self { id, kind: ApprovalKind::Confirm, asked_at, root, task, chain, operation, input, review: None }
     }
 
+    /// A hash of all that a person is shown of it. After a restart the same id may stand for another review.
+    pub fn fingerprint(&self) -> Digest {
+        let shown = serde_json::json!([self.id, self.kind, self.chain, self.operation, self.input, self.review]);
+        Digest::of(&[shown.to_string().as_bytes()])
+    }
+
     /// Fails unless it can be ended with this decision.
     pub fn accepts(&self, decision: &Decision) -> Result<(), Error> {
         let problem = match (self.kind, decision, &self.review) {
-            (_, Decision::Answer(text), _) if text.len() > MAX_ANSWER_BYTES => "an answer may be at most 64 KiB".into(),
-            (_, Decision::Deny, _) | (ApprovalKind::Question, Decision::Answer(_), _) => return Ok(()),
+            (_, Decision::Answer(text) | Decision::DenyBecause(text), _) if text.len() > MAX_ANSWER_BYTES => {
+                "an answer or a reason may be at most 64 KiB".into()
+            }
+            (ApprovalKind::Question, Decision::Answer(text), _) if text.trim().is_empty() => {
+                "the answer is empty; say something, or deny the question".into()
+            }
+            (_, Decision::Deny | Decision::DenyBecause(_), _) | (ApprovalKind::Question, Decision::Answer(_), _) => {
+                return Ok(());
+            }
             (ApprovalKind::Question, ..) => "it is a question; answer it or deny it".into(),
             (_, Decision::Answer(_), _) => "it is no question; approve it or deny it".into(),
             (ApprovalKind::Install | ApprovalKind::Notice, Decision::AllowForTask | Decision::AllowAlways, _) => {
@@ -74,7 +87,7 @@ impl Approval {
 }
 
 /// What is wanted of a person.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ApprovalKind {
@@ -86,7 +99,7 @@ pub enum ApprovalKind {
     Question,
     /// To allow this one install of an extension.
     Install,
-    /// To read an extension's `text`. It belongs to no task, and either answer dismisses it.
+    /// To read the `text` of an extension, or of an agent's note. Nothing waits for it, and either answer dismisses it.
     Notice,
 }
 
@@ -135,8 +148,17 @@ pub enum Decision {
     AllowAlways,
     /// Do not run it, or do not answer.
     Deny,
+    /// Deny it, and tell the agent why, or what to do instead.
+    DenyBecause(String),
     /// The answer to a question.
     Answer(String),
+}
+
+impl Decision {
+    /// A denial, with its reason unless that is blank.
+    pub fn denial(reason: &str) -> Self {
+        if reason.trim().is_empty() { Self::Deny } else { Self::DenyBecause(reason.trim().into()) }
+    }
 }
 
 /// How an approval ended, without anything that was said.
@@ -148,7 +170,7 @@ pub enum ApprovalEnd {
     Allowed,
     /// A person allowed it, or an earlier one like it, for the root task.
     AllowedForTask,
-    /// A person allowed it and saved a rule.
+    /// A person allowed it, or another that waited with it, and saved a rule.
     AllowedAlways,
     /// A saved rule allowed it.
     AllowedByRule,
@@ -168,7 +190,7 @@ impl From<&Decision> for ApprovalEnd {
             Decision::Allow => Self::Allowed,
             Decision::AllowForTask => Self::AllowedForTask,
             Decision::AllowAlways => Self::AllowedAlways,
-            Decision::Deny => Self::Denied,
+            Decision::Deny | Decision::DenyBecause(_) => Self::Denied,
             Decision::Answer(_) => Self::Answered,
         }
     }

@@ -172,16 +172,25 @@ pub enum EventKind {
         /// Null unless it ended by itself.
         exit_code: Option<i32>,
     },
-    /// A command has ended, and this is the end of what it wrote.
+    /// A command has ended, and this is what it wrote.
     ProcessOutput {
         /// The start of the command, or the handle of a background process.
         command: String,
         /// Its code.
         exit_code: i32,
-        /// At most 2 KiB.
+        /// The last 2 KiB of its standard output.
         stdout: String,
-        /// At most 2 KiB.
+        /// The last 2 KiB of its standard error.
         stderr: String,
+        /// Both streams as they were printed, without colour codes. Of more than 8 KiB, the middle is cut and marked.
+        #[serde(default)]
+        output: String,
+        /// Whether Rhizo stopped it, since its task or its call was cancelled.
+        #[serde(default)]
+        stopped: bool,
+        /// The `id` of the transcript's call that ran it.
+        #[serde(default)]
+        model_call: Option<String>,
     },
     /// The operator gave a running model a note.
     Steered {
@@ -236,6 +245,9 @@ pub enum EventKind {
         model: Option<String>,
         /// The tools that it called.
         calls: Vec<String>,
+        /// The response's place in its conversation. A summary has none.
+        #[serde(default)]
+        turn: Option<u32>,
     },
     /// An outside agent's run was charged, or a model request that gave no response.
     ModelCharged {

@@ -12,6 +12,7 @@ mod frame;
 mod greeting;
 mod id;
 mod key;
+mod live;
 mod mail;
 mod manifest;
 mod membership;
@@ -36,6 +37,7 @@ pub use frame::{Ack, Frame, Item, MAX_FRAME_BYTES, Verdict};
 pub use greeting::{Enrolment, Greeting, MAX_GREETING_BYTES, Ticket};
 pub use id::{Digest, MailId, SessionId, TaskId};
 pub use key::{Identity, MeshId, NodeId, PublicKey, SecretKey};
+pub use live::{Doing, Live, LiveVersion, OpenCall, OpenResponse, summary_of_input};
 pub use mail::{
     Address, After, Budget, Envelope, Kind, Link, MAX_CHAIN, MAX_MAIL_BYTES, Options, Remarks, Share, SignalOptions,
 };

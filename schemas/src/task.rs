@@ -142,6 +142,9 @@ pub struct Usage {
     pub output_tokens: u64,
     /// US dollars, or null where a price is unknown.
     pub cost_usd: Option<f64>,
+    /// Where `cost_usd` is null: the dollars of the part whose prices are known, if there is such a part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priced_usd: Option<f64>,
     /// Whether some of it is an outside agent's, or was never reported and counts as the most that it could have been.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
@@ -153,11 +156,23 @@ impl Default for Usage {
     }
 }
 
+impl Usage {
+    /// The dollars that are known to be spent: all of them, unless a price is unknown.
+    pub fn known_usd(&self) -> f64 {
+        self.cost_usd.or(self.priced_usd).unwrap_or(0.0)
+    }
+
+    fn set_dollars(&mut self, known_usd: f64, is_whole: bool) {
+        self.cost_usd = if is_whole { Some(known_usd) } else { None };
+        self.priced_usd = if !is_whole && known_usd > 0.0 { Some(known_usd) } else { None };
+    }
+}
+
 impl AddAssign for Usage {
     fn add_assign(&mut self, more: Self) {
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
-        self.cost_usd = self.cost_usd.zip(more.cost_usd).map(|(total, more)| total + more);
+        self.set_dollars(self.known_usd() + more.known_usd(), self.cost_usd.is_some() && more.cost_usd.is_some());
         self.estimated = self.estimated || more.estimated;
     }
 }
@@ -208,12 +223,9 @@ impl Add for Spend {
 
 impl From<Spend> for Usage {
     fn from(spend: Spend) -> Self {
-        let cost_usd = (!spend.unpriced).then_some(spend.nano_usd as f64 / 1e9);
-        Self {
-            input_tokens: spend.input_tokens,
-            output_tokens: spend.output_tokens,
-            cost_usd,
-            estimated: spend.estimated,
-        }
+        let Spend { input_tokens, output_tokens, estimated, .. } = spend;
+        let mut usage = Self { input_tokens, output_tokens, cost_usd: None, priced_usd: None, estimated };
+        usage.set_dollars(spend.nano_usd as f64 / 1e9, !spend.unpriced);
+        usage
     }
 }

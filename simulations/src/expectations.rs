@@ -19,10 +19,12 @@ async fn judge_one(test: &Test, world: &World, run: &Run) -> Result<bool, String
     let caught = |test: &dyn Fn() -> Result<bool, String>| {
         catch_unwind(AssertUnwindSafe(test)).unwrap_or_else(|panic| Err(panic_message(&*panic)))
     };
+    run.begin_expectation();
     match test {
         Test::Always(holds) => caught(&|| run.finds_effects(|| holds(run))),
         Test::Sometimes(happened) => caught(&|| Ok(happened(run))),
         Test::Script { source, only_sometimes } => {
+            run.note_effects_named_in(source);
             match stand_ins::run_script(world, source, for_script(run)).await.0 {
                 Err(error) => Err(error.message),
                 Ok(Value::Bool(false)) if !only_sometimes => Err("its script returned false".into()),

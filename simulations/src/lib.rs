@@ -49,6 +49,7 @@ pub use self::{
     sim::{Adapters, Sim, expect_script, is_built_in, new},
     stubs::{ModelStub, ToolStub, model_of_file},
     summary::Sweep,
-    sweep::run_and_keep,
+    sweep::explain,
     task::{SimTask, stand_in_task},
+    timeline::{TimelineLine, TimelineMark, marked_timeline},
 };

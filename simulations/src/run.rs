@@ -84,8 +84,8 @@ pub struct Run {
     pub(crate) stand_ins: BTreeSet<String>,
     states: Arc<States>,
     operations: Arc<BTreeMap<String, Access>>,
-    /// Whether the expectation being judged has found an effect. `None` until it asks for one.
-    found_effects: Arc<Mutex<Option<bool>>>,
+    /// The tools whose effects the expectation judged last has asked for, each with whether it has any.
+    found_effects: Arc<Mutex<BTreeMap<String, bool>>>,
 }
 
 impl Run {
@@ -118,9 +118,29 @@ impl Run {
 
     /// Runs an invariant, and says whether it had anything to judge: it has found an effect, or asked for none.
     pub(crate) fn finds_effects(&self, invariant: impl FnOnce() -> Result<(), String>) -> Result<bool, String> {
-        *lock(&self.found_effects) = None;
         invariant()?;
-        Ok(lock(&self.found_effects).unwrap_or(true))
+        let found = std::mem::take(&mut *lock(&self.found_effects));
+        Ok(found.is_empty() || found.into_values().any(|has_any| has_any))
+    }
+
+    /// Forgets which effects the last expectation has looked at.
+    pub(crate) fn begin_expectation(&self) {
+        lock(&self.found_effects).clear();
+    }
+
+    /// Notes the effects that a script looks at: those that its source names.
+    pub(crate) fn note_effects_named_in(&self, source: &str) {
+        let named = self.all_effects().filter(|effect| source.contains(&effect.operation));
+        let mut tools: BTreeSet<String> = named.map(|effect| effect.operation).collect();
+        if tools.is_empty() && (source.contains("effects") || source.contains("state")) {
+            tools = self.all_effects().map(|effect| effect.operation).collect();
+        }
+        lock(&self.found_effects).extend(tools.into_iter().map(|tool| (tool, true)));
+    }
+
+    /// The tools whose effects the expectation that has failed was looking at.
+    pub(crate) fn offending_tools(&self) -> BTreeSet<String> {
+        lock(&self.found_effects).keys().cloned().collect()
     }
 
     /// This run as a failure that ends where it departs from the first run of its seed, if it does.
@@ -170,7 +190,7 @@ impl Run {
             suggest(operation, known)
         );
         let effects: Vec<Effect> = self.all_effects().filter(|effect| effect.operation == operation).collect();
-        *lock(&self.found_effects).get_or_insert_default() |= !effects.is_empty();
+        lock(&self.found_effects).insert(operation.into(), !effects.is_empty());
         effects
     }
 

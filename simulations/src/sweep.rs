@@ -58,14 +58,27 @@ impl Sim {
 
     /// Runs one seed on this thread, which must not be inside a tokio runtime.
     pub fn run(&self, seed: u64) -> Result<Run, Error> {
-        run_and_keep(self, seed).map(|(run, _)| run)
+        let sim = prepare(self)?;
+        play(&sim, seed, Faults::Drawn(&scout(&sim)?))
     }
 }
 
-/// Runs one seed, and also returns each node's name and ledger.
-pub fn run_and_keep(sim: &Sim, seed: u64) -> Result<(Run, Ledgers), Error> {
+/// Plays the run that a sweep of this one seed would explain, and also returns each node's name and ledger.
+///
+/// Of a seed that fails, that is the run with the fewest faults which still does.
+pub fn explain(sim: &Sim, seed: u64) -> Result<(Run, Ledgers), Error> {
     let sim = prepare(sim)?;
-    play_and_keep(&sim, seed, Faults::Drawn(&scout(&sim)?))
+    let (calm, ledgers) = play_and_keep(&sim, seed, Faults::None)?;
+    if calm.violation().is_some() {
+        return Ok((calm, ledgers));
+    }
+    let scout = scout(&sim)?;
+    let (run, ledgers) = play_and_keep(&sim, seed, Faults::Drawn(&scout))?;
+    if run.violation().is_none() {
+        return Ok((run, ledgers));
+    }
+    let faults = shrink(&sim, &scout, run).drawn_faults().collect();
+    play_and_keep(&sim, seed, Faults::Only(&scout, &faults))
 }
 
 /// Every seed has the same scout, so that it means the same in any range.

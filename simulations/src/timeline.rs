@@ -164,12 +164,50 @@ fn excerpt(run: &Run) -> Vec<Option<&Seen>> {
     kept
 }
 
+/// Why a line of a timeline stands out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimelineMark {
+    /// A fault strikes.
+    Fault,
+    /// The step is one of those that break the invariant.
+    Offending,
+}
+
+/// A line of a run's timeline.
+#[derive(Clone, Debug)]
+pub struct TimelineLine {
+    /// The line, as a report prints it.
+    pub text: String,
+    /// Why the line stands out, if it does.
+    pub mark: Option<TimelineMark>,
+}
+
+/// A run's timeline, with its faults and its offending steps marked.
+pub fn marked_timeline(run: &Run) -> Vec<TimelineLine> {
+    let entries = excerpt(run);
+    let last = entries.last().copied().flatten();
+    let tools = run.offending_tools();
+    let is_offending = |seen: &Seen| match (&seen.what, last.map(|last| &last.what)) {
+        _ if run.violation.is_none() => false,
+        (What::Called(call), Some(What::Called(broke))) if run.was_cut => call.key == broke.key,
+        _ if run.was_cut => last.is_some_and(|last| std::ptr::eq(last, seen)),
+        (What::Called(call), _) => tools.contains(&call.operation),
+        (What::Answered { .. }, _) => tools.is_empty(),
+        _ => false,
+    };
+    let marked = |entry: Option<&Seen>| TimelineLine {
+        text: entry.and_then(|seen| line(run, seen)).unwrap_or_else(|| format!("{:>10}", "…")),
+        mark: match entry {
+            Some(Seen { what: What::Fault(..), .. }) => Some(TimelineMark::Fault),
+            Some(seen) if is_offending(seen) => Some(TimelineMark::Offending),
+            _ => None,
+        },
+    };
+    entries.iter().copied().map(marked).collect()
+}
+
 pub(crate) fn text(run: &Run) -> String {
-    excerpt(run)
-        .into_iter()
-        .map(|seen| seen.and_then(|seen| line(run, seen)).unwrap_or_else(|| format!("{:>10}", "…")))
-        .collect::<Vec<_>>()
-        .join("\n")
+    marked_timeline(run).into_iter().map(|line| line.text).collect::<Vec<_>>().join("\n")
 }
 
 pub(crate) fn mermaid(run: &Run) -> String {

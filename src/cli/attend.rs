@@ -1,110 +1,210 @@
-//! What `run` does with a call that needs a person: prompts, or points to another terminal.
+//! The person at the terminal: what they type, and the approvals that are put to them, one at a time.
 
-use std::{
-    collections::BTreeSet,
-    io::{self, Write},
+use std::collections::BTreeSet;
+
+use console::style;
+use crossterm::event::{KeyCode, KeyModifiers};
+
+use super::{
+    inbox, output,
+    terminal::{Editor, Keyboard, Pressed, screen},
 };
-
-use tokio::sync::mpsc;
-
-use super::{inbox, output, progress::Progress};
 use crate::{
     Approval, ApprovalId, ApprovalKind, Decision, Records, TaskId,
-    service::{Presence, Request},
+    service::{Decide, Presence},
     text::{clip, one_line},
 };
 
-/// Puts the approvals of one tree to the person at the terminal, one at a time.
-pub(super) struct Prompter {
-    pub(super) presence: Presence,
-    root: TaskId,
-    has_terminal: bool,
-    prompting: Option<Approval>,
-    announced: BTreeSet<ApprovalId>,
-    lines: Option<mpsc::UnboundedReceiver<String>>,
+/// What the person wants.
+pub(super) enum Wish {
+    Decide(Decide),
+    Say(String),
+    /// Escape.
+    Interrupt,
+    /// Ctrl-D.
+    EndInput,
+    /// Ctrl-C, or the terminal has gone.
+    Leave,
+    /// Only the screen has changed.
+    Redraw,
 }
 
-impl Prompter {
+pub(super) struct Attendant {
+    pub(super) presence: Presence,
+    pub(super) editor: Editor,
+    /// What an empty line says that typing would do. Without it, a line is offered only for approvals.
+    pub(super) hint: Option<String>,
+    keyboard: Option<Keyboard>,
+    prompting: Option<Approval>,
+    /// An approval is held back while the person is typing, so that their words cannot become its answer.
+    is_holding_one: bool,
+    announced: BTreeSet<ApprovalId>,
+}
+
+impl Attendant {
     /// Without a `choice`, a person is asked if there is a way to reach one.
-    pub(super) fn new(choice: Option<Presence>, has_service: bool, root: TaskId) -> Self {
-        let has_terminal = output::has_terminal();
-        let presence = choice.unwrap_or(if has_terminal || has_service { Presence::There } else { Presence::Away });
-        Self { presence, root, has_terminal, prompting: None, announced: BTreeSet::new(), lines: None }
+    pub(super) fn new(choice: Option<Presence>, has_service: bool) -> Self {
+        let usual = if output::has_terminal() || has_service { Presence::There } else { Presence::Away };
+        Self {
+            presence: choice.unwrap_or(usual),
+            editor: Editor::default(),
+            hint: None,
+            keyboard: None,
+            prompting: None,
+            is_holding_one: false,
+            announced: BTreeSet::new(),
+        }
     }
 
     pub(super) fn is_prompting(&self) -> bool {
         self.prompting.is_some()
     }
 
-    /// Shows what is new in the tree's part of the inbox.
-    pub(super) fn look(&mut self, records: &Records, progress: &mut Progress) {
+    /// Takes the keyboard if it is to be had, and says whether it has it.
+    pub(super) fn listen(&mut self, take: fn() -> Option<Keyboard>) -> bool {
+        if self.keyboard.is_none() && output::has_terminal() {
+            self.keyboard = take();
+        }
+        self.keyboard.is_some()
+    }
+
+    /// Gives the terminal back, for a question that reads it by itself, or for good.
+    pub(super) fn stop_listening(&mut self) {
+        self.keyboard = None;
+    }
+
+    /// Drops the prompt of a task that is over.
+    pub(super) fn stop_prompting(&mut self) {
+        self.is_holding_one = false;
+        if self.prompting.take().is_some() {
+            self.editor.take();
+        }
+    }
+
+    /// Shows what is new in a tree's part of the inbox.
+    pub(super) fn look(&mut self, records: &Records, root: TaskId) {
         if matches!(self.presence, Presence::Away | Presence::NeverAsk) {
             return;
         }
         let mut waiting = records.approvals().unwrap_or_default();
-        waiting.retain(|approval| approval.root == self.root);
-        if self.prompting.take_if(|shown| !waiting.contains(shown)).is_some() {
-            output::say("\nThat was answered elsewhere, or is no longer wanted.");
+        waiting.retain(|approval| approval.root == root && approval.kind != ApprovalKind::Notice);
+        if self.prompting.as_ref().is_some_and(|shown| !waiting.contains(shown)) {
+            self.stop_prompting();
+            output::say("That was answered elsewhere, or is no longer wanted.");
         }
-        for approval in waiting {
-            if self.has_terminal && !self.is_prompting() {
-                progress.hide();
-                output::say(&inbox::describe(&approval));
-                self.prompt(approval);
-            } else if !self.has_terminal && self.announced.insert(approval.id) {
-                // Not its input, which may hold a secret, and this may be a log.
-                let call = one_line(&format!("{}: {}", approval.chain.join(" → "), clip(&approval.operation, 300)));
-                output::say(&format!("Waiting for you, as {:.8} in `rhizo approvals`: {call}", approval.id));
-            }
+        self.is_holding_one = false;
+        if waiting.is_empty() || self.is_prompting() {
+            return;
         }
-    }
-
-    /// What to ask of the node, once the person has answered or has left. Safe to cancel.
-    pub(super) async fn typed(&mut self) -> Request {
-        loop {
-            let Some(lines) = self.lines.as_mut().filter(|_| self.prompting.is_some()) else {
-                return std::future::pending().await;
-            };
-            let Some((line, approval)) = lines.recv().await.zip(self.prompting.take()) else {
-                self.presence = Presence::Away;
-                return Request::Attend(self.root, self.presence);
-            };
-            match read_decision(&approval, line.trim()) {
-                Some(decision) => return Request::Decide(approval.id, decision),
-                None => self.prompt(approval),
-            }
+        if !self.listen(Keyboard::take_afresh) {
+            waiting.iter().for_each(|approval| self.announce(approval));
+        } else if self.editor.is_empty() {
+            output::say(&format!("\n{}", inbox::describe(&waiting[0])));
+            self.prompting = Some(waiting.swap_remove(0));
+        } else {
+            self.is_holding_one = true;
         }
     }
 
-    fn prompt(&mut self, asked: Approval) {
-        // What was typed before the question was shown is no answer to it.
-        let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
-        let lines = self.lines.get_or_insert_with(read_lines);
-        while lines.try_recv().is_ok() {}
-        let always = if asked.accepts(&Decision::AllowAlways).is_ok() { ", [a]lways" } else { "" };
-        let _ = match asked.kind {
-            ApprovalKind::Question => write!(io::stderr(), "Your answer, or nothing to decline: "),
-            ApprovalKind::Install => write!(io::stderr(), "Allow it? [y]es, [N]o: "),
-            _ => write!(io::stderr(), "Allow it? [y]es, for this [t]ask{always}, [N]o: "),
+    /// Names an approval once, without its input: that may hold a secret, and this may be a log.
+    fn announce(&mut self, approval: &Approval) {
+        if self.announced.insert(approval.id) {
+            let call = one_line(&format!("{}: {}", approval.chain.join(" → "), clip(&approval.operation, 300)));
+            output::say(&format!("Waiting for you, as {:.8} in `rhizo approvals`: {call}", approval.id));
+        }
+    }
+
+    /// Waits for a key. Safe to cancel.
+    pub(super) async fn next(&mut self) -> Wish {
+        let Some(keyboard) = &mut self.keyboard else { return std::future::pending().await };
+        let key = match keyboard.next().await {
+            Pressed::Key(key) => key,
+            Pressed::Paste(text) => {
+                self.editor.paste(&text);
+                return Wish::Redraw;
+            }
+            Pressed::Redraw => return Wish::Redraw,
+            Pressed::Gone => return Wish::Leave,
         };
-        self.prompting = Some(asked);
+        match (key.code, key.modifiers) {
+            (KeyCode::Esc, _) => Wish::Interrupt,
+            (KeyCode::Char('c'), KeyModifiers::CONTROL) if self.editor.is_empty() => Wish::Leave,
+            (KeyCode::Char('d'), KeyModifiers::CONTROL) if self.editor.is_empty() => Wish::EndInput,
+            (KeyCode::Char('c'), KeyModifiers::CONTROL) => {
+                self.editor.take();
+                Wish::Redraw
+            }
+            _ => self.editor.press(key).map_or(Wish::Redraw, |text| self.entered(text)),
+        }
+    }
+
+    fn entered(&mut self, text: String) -> Wish {
+        let Some(approval) = &self.prompting else {
+            if text.trim().is_empty() {
+                return Wish::Redraw;
+            }
+            self.editor.history.add(&text);
+            return Wish::Say(text);
+        };
+        let Some(decision) = read_decision(approval, text.trim()) else {
+            // It may be a reason that lacks its `n`, so it is not thrown away.
+            self.editor.paste(&text);
+            output::say("That is none of the answers. Ctrl-C clears the line.");
+            return Wish::Redraw;
+        };
+        output::say(&format!("{} {}\n", question(approval), if text.trim().is_empty() { "no" } else { &text }));
+        let decide = Decide::on(approval, decision);
+        self.prompting = None;
+        Wish::Decide(decide)
+    }
+
+    /// The prompt and the line that is being typed.
+    pub(super) fn lines(&self) -> Vec<String> {
+        if self.keyboard.is_none() || (self.hint.is_none() && self.prompting.is_none() && self.editor.is_empty()) {
+            return Vec::new();
+        }
+        let size = screen::size();
+        let mut lines = Vec::new();
+        if let Some(approval) = &self.prompting {
+            lines = screen::wrap(&question(approval), size.width);
+        } else if self.is_holding_one {
+            lines.push(
+                style("An approval waits. It is shown once this line is sent or cleared.")
+                    .for_stderr()
+                    .yellow()
+                    .to_string(),
+            );
+        }
+        let prompt = style("> ").for_stderr().cyan().bold().to_string();
+        lines.extend(self.editor.lines(&prompt, size.width, (size.height / 3).max(1)));
+        if let (Some(hint), Some(last)) = (&self.hint, lines.last_mut())
+            && self.editor.is_empty()
+            && !self.is_prompting()
+        {
+            *last += &style(hint).for_stderr().dim().to_string();
+        }
+        lines
     }
 }
 
-fn read_lines() -> mpsc::UnboundedReceiver<String> {
-    let (typed, lines) = mpsc::unbounded_channel();
-    std::thread::spawn(move || io::stdin().lines().map_while(Result::ok).try_for_each(|line| typed.send(line)));
-    lines
+fn question(asked: &Approval) -> String {
+    let always = if asked.accepts(&Decision::AllowAlways).is_ok() { ", [a]lways" } else { "" };
+    match asked.kind {
+        ApprovalKind::Question => "Your answer, or nothing to decline:".into(),
+        ApprovalKind::Install => "Allow it? [y]es, [N]o, or n and a reason:".into(),
+        _ => format!("Allow it? [y]es, for this [t]ask{always}, [N]o, or n and a reason:"),
+    }
 }
 
 fn read_decision(approval: &Approval, line: &str) -> Option<Decision> {
-    let decision = match (approval.kind, line.to_lowercase().as_str()) {
-        (_, "") => Decision::Deny,
-        (ApprovalKind::Question, _) => Decision::Answer(line.into()),
-        (_, "y" | "yes") => Decision::Allow,
-        (_, "t" | "task") => Decision::AllowForTask,
-        (_, "a" | "always") => Decision::AllowAlways,
-        (_, "n" | "no") => Decision::Deny,
+    let (word, reason) = line.split_once([' ', ',', ':', '\n']).unwrap_or((line, ""));
+    let decision = match (approval.kind, word.to_lowercase().as_str(), reason.trim()) {
+        _ if line.is_empty() => Decision::Deny,
+        (ApprovalKind::Question, ..) => Decision::Answer(line.into()),
+        (_, "y" | "yes", "") => Decision::Allow,
+        (_, "t" | "task", "") => Decision::AllowForTask,
+        (_, "a" | "always", "") => Decision::AllowAlways,
+        (_, "n" | "no", reason) => Decision::denial(reason),
         _ => return None,
     };
     approval.accepts(&decision).ok().map(|()| decision)

@@ -3,21 +3,37 @@
 use serde_json::json;
 
 use super::output::{self, Status};
-use crate::{Error, Gauge, Project, Usage};
+use crate::{
+    Error, Gauge, Project, Usage,
+    service::{self, block_on},
+};
 
 const OF_ESTIMATES: &str = "~ is an estimate: of a request whose use was never reported, or of an outside agent. \
     Rhizo bounds such an agent's runs and time, and not its spend, which can overshoot a limit.";
 
 pub(super) fn dollars(usage: Usage) -> String {
-    usage
-        .cost_usd
-        .map_or("unpriced".into(), |dollars| format!("{}${dollars:.4}", if usage.estimated { "~" } else { "" }))
+    with_places(usage, 4)
+}
+
+/// In cents, unless that would round to nothing.
+pub(super) fn short_dollars(usage: Usage) -> String {
+    with_places(usage, if usage.known_usd() < 0.01 { 4 } else { 2 })
+}
+
+/// The known sum, marked if some model has no price.
+fn with_places(usage: Usage, places: usize) -> String {
+    let known = format!("{}${:.places$}", if usage.estimated { "~" } else { "" }, usage.known_usd());
+    match (usage.cost_usd, usage.priced_usd) {
+        (Some(_), _) => known,
+        (None, Some(_)) => format!("{known} + unpriced"),
+        (None, None) => "unpriced".into(),
+    }
 }
 
 pub(super) fn cost(project: &Project, task: Option<&str>, json: bool) -> Result<Status, Error> {
     let records = project.records()?;
     let task = task.map(|typed| records.find(typed)).transpose()?;
-    let costs = project.cost(task.map(|found| found.task))?;
+    let costs = block_on(service::cost(project, task.map(|found| found.task)))?;
     if json {
         output::print_json(&json!(costs));
         return Ok(Status::Completed);

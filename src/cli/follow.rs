@@ -1,24 +1,21 @@
 //! Seeing one task through, on whichever process's node.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use super::{
-    attend::Prompter,
-    node::{warn_of_outdated, warning_of_outdated},
+    entries::{self, Detail},
+    feed::Feed,
     output::{self, Status},
-    progress::Progress,
+    sitting::{Followed, Happening, Sitting},
     summary,
 };
 use crate::{
     Error, ErrorCode, EventKind, Project, Records, TaskId, TaskReport, Usage, WaitsFor,
     project::LoadOptions,
-    service::{Connection, Denial, Interrupts, Presence, Request, Role, Work, block_on},
-    text::{clip, one_line},
+    service::{Presence, Request, Work, block_on},
 };
-
-pub(super) const REFRESH: Duration = Duration::from_millis(100);
 
 /// What `--json` prints when no task was sent.
 pub(super) fn unsent(error: &Error) -> Value {
@@ -35,67 +32,112 @@ pub(super) enum Ending {
     Halted(Error),
 }
 
+/// What is told of a task besides how it has ended.
+#[derive(Default)]
+pub(super) struct Besides {
+    /// What an unfinished task has spent.
+    usage: Usage,
+    /// More fields for `--json`.
+    fields: serde_json::Map<String, Value>,
+    /// The words that were printed last, which need not be repeated as the result.
+    last_words: Option<String>,
+}
+
 /// Starts work, shows it until it ends, and prints its result. `presence` is what `--approvals` says.
 pub(super) fn see_through(
     project: &Project,
     options: &LoadOptions,
-    mut work: Work,
+    work: Work,
     presence: Option<Presence>,
     json: bool,
 ) -> Result<Status, Error> {
-    let mut is_new = false;
-    let mut is_exec = false;
-    if let Work::Task(request) = &mut work {
-        request.options.never_asks = presence == Some(Presence::NeverAsk);
-        is_new = request.options.key.is_none();
-        is_exec = request.options.mail.exec;
-    }
+    let is_exec = matches!(&work, Work::Task(request) if request.options.mail.exec);
     block_on(async {
-        let mut connection = Connection::open(project, options, Role::Run).await?;
-        let mut interrupts = Interrupts::listen()?;
-        let mut records = connection.records(project)?;
-        let mut progress = Progress::new(records.last_event()?, is_exec && json);
-        let task = match connection.start(work, options).await {
-            Ok(started) => started.task(),
-            Err(error) => {
-                if error.code == ErrorCode::UnknownAgent {
-                    warn_of_outdated(&connection).await;
-                }
-                return connection.finish(&mut interrupts).await.and(Err(error));
+        let mut sitting = Sitting::open(project, options, presence).await?;
+        let is_new = match &work {
+            Work::Task(request) => {
+                request.options.key.as_ref().is_none_or(|key| sitting.records.keyed(key) == Ok(None))
             }
+            _ => false,
         };
-        // A task that is sent only now has an agent, so the open work need not be read for it.
+        let mut followed = match sitting.start(work).await {
+            Ok(followed) => followed,
+            Err(error) => return sitting.finish().await.and(Err(error)),
+        };
+        let task = followed.task;
+        followed.progress.is_root_quiet = is_exec && json;
+        let mut feed = Feed::new(task, Detail::Brief);
         if !is_new {
-            warn_of_absent_agents(&records, task);
+            warn_of_absent_agents(&sitting.records, task);
+            feed.skip_known(&sitting.records);
         }
-        let ending = loop {
-            let mut prompter = Prompter::new(presence, connection.is_service(), task);
-            let following = follow(&connection, &records, task, &mut progress, &mut prompter, &mut interrupts);
-            let ending = warning_of_outdated(&connection, following).await;
-            let had_joined_a_command = connection.other_process().is_some() && !connection.is_service();
-            if !(matches!(ending, Ending::Halted(_)) && had_joined_a_command) {
-                break ending;
-            }
-            connection = Connection::take_over(project, options, task, Role::Run).await?;
-            records = connection.records(project)?;
-        };
-        let mut more = if is_exec { pass_report(&records, task) } else { json!({}) };
-        let usage = progress.finish();
-        let denied: Vec<Denial> = connection.ask(Request::Denied(task)).await.unwrap_or_default();
-        denied.iter().for_each(warn_of_denial);
-        if !denied.is_empty() {
-            more["denied"] = json!(denied);
+        if output::is_interactive() && !json {
+            followed.progress = followed.progress.with_feed(feed);
         }
+        let ending = follow(&mut sitting, &mut followed).await;
+        let besides = wind_up(&mut sitting, followed, is_exec).await;
         let has_ended = matches!(ending, Ending::Report(_));
-        let status = conclude(project, task, ending, usage, more, json);
+        let status = conclude(project, task, ending, besides, json);
         if !has_ended {
-            // Why it has not ended is told already.
-            let _ = connection.leave(&mut interrupts).await;
-        } else if let Err(error) = connection.finish(&mut interrupts).await {
+            sitting.leave().await;
+        } else if let Err(error) = sitting.finish().await {
             output::warn(&error.message);
         }
         Ok(status)
     })
+}
+
+async fn follow(sitting: &mut Sitting<'_>, followed: &mut Followed) -> Ending {
+    let task = followed.task;
+    loop {
+        match sitting.next(followed).await {
+            Happening::Ended(report) => return Ending::Report(report),
+            Happening::Halted(error) => return Ending::Halted(error),
+            Happening::Left => {
+                return sitting
+                    .connection
+                    .ask(Request::Pause(task))
+                    .await
+                    .map_or_else(Ending::Halted, |()| Ending::Interrupted);
+            }
+            Happening::Said(text) => match sitting.steer(task, &text).await {
+                Ok(true) => output::print_styled(&entries::said_by("", &text)),
+                Ok(false) => output::warn(&format!("the task had ended, so this was not sent: {text}")),
+                Err(error) => output::warn(&format!("{}, so this was not sent: {text}", error.message)),
+            },
+            // Nobody is left to ask, so this approval and all that follow are denied.
+            Happening::InputEnded if sitting.attendant.is_prompting() => {
+                sitting.attendant.stop_prompting();
+                sitting.attendant.presence = Presence::Away;
+                let _ = sitting.connection.ask::<()>(Request::Attend(task, Presence::Away)).await;
+            }
+            Happening::InputEnded | Happening::Interrupted => {}
+        }
+    }
+}
+
+/// Gives the terminal back, and gathers what is told with the result.
+async fn wind_up(sitting: &mut Sitting<'_>, mut followed: Followed, is_exec: bool) -> Besides {
+    sitting.attendant.stop_prompting();
+    sitting.attendant.stop_listening();
+    let last_words = followed.progress.finish(&sitting.records);
+    let mut besides = Besides { usage: followed.progress.usage(), last_words, ..Besides::default() };
+    if !sitting.attendant.editor.is_empty() {
+        output::warn(&format!("this was not sent: {}", sitting.attendant.editor.take()));
+    }
+    if is_exec && let Value::Object(fields) = pass_report(&sitting.records, followed.task) {
+        besides.fields = fields;
+    }
+    let denied = sitting.denials(followed.task).await;
+    if !denied.is_empty() {
+        besides.fields.insert("denied".into(), json!(denied));
+    }
+    besides
+}
+
+/// Whether a result is on the screen already, as the model's last words.
+pub(super) fn is_said(result: &Value, last_words: Option<&str>) -> bool {
+    result.as_str().is_some_and(|text| Some(text.trim()) == last_words.map(str::trim))
 }
 
 fn warn_of_absent_agents(records: &Records, root: TaskId) {
@@ -106,50 +148,6 @@ fn warn_of_absent_agents(records: &Records, root: TaskId) {
         output::warn(&format!(
             "the task waits for `{agent}`, which is not in the fleet; put it back and resume, or `rhizo agent remove {agent}`"
         ));
-    }
-}
-
-fn warn_of_denial(Denial { chain, operation, summary, .. }: &Denial) {
-    let call = format!("{}: {operation} {}", chain.join(" → "), clip(summary, 300));
-    output::warn(&format!("denied, since nobody can be asked (see --approvals): {}", one_line(&call)));
-}
-
-/// Waits for the task, and for the notes that it leaves behind.
-async fn follow(
-    connection: &Connection,
-    records: &Records,
-    task: TaskId,
-    progress: &mut Progress,
-    prompter: &mut Prompter,
-    interrupts: &mut Interrupts,
-) -> Ending {
-    let presence = prompter.presence;
-    let mut ended = std::pin::pin!(async {
-        connection.ask::<()>(Request::Attend(task, presence)).await?;
-        connection.ask::<TaskReport>(Request::Outcome(task)).await?;
-        connection.ask::<()>(Request::Quiet(task)).await?;
-        // The notes may have added to its usage.
-        connection.ask(Request::Outcome(task)).await
-    });
-    loop {
-        let ending = tokio::select! {
-            biased;
-            report = &mut ended => Some(report.map_or_else(Ending::Halted, Ending::Report)),
-            () = interrupts.next() => Some(connection.ask(Request::Pause(task)).await.map_or_else(Ending::Halted, |()| Ending::Interrupted)),
-            request = prompter.typed() => {
-                // It may have been answered elsewhere in the same moment.
-                let _ = connection.ask::<()>(request).await;
-                None
-            }
-            () = tokio::time::sleep(REFRESH) => None,
-        };
-        if ending.is_some() || !prompter.is_prompting() {
-            progress.update(records, task);
-        }
-        match ending {
-            Some(ending) => return ending,
-            None => prompter.look(records, progress),
-        }
     }
 }
 
@@ -192,8 +190,7 @@ pub(super) fn conclude(
     project: &Project,
     task: TaskId,
     ending: Ending,
-    usage: Usage,
-    more: Value,
+    Besides { usage, fields, last_words }: Besides,
     json: bool,
 ) -> Status {
     let final_usage = if let Ending::Report(report) = &ending { Some(report.usage) } else { None };
@@ -209,8 +206,8 @@ pub(super) fn conclude(
         }
         Ending::Halted(error) => (unfinished(Some(task), "paused", &error, usage), Some(error), Status::Failed),
     };
-    if let (Some(object), Value::Object(more)) = (object.as_object_mut(), more) {
-        object.extend(more);
+    if let Some(object) = object.as_object_mut() {
+        object.extend(fields);
     }
     match error {
         _ if json => output::print_json(&object),
@@ -222,6 +219,7 @@ pub(super) fn conclude(
                 output::say(&format!("To go on with another budget: {command} --budget DOLLARS"));
             }
         }
+        None if is_said(&object["result"], last_words.as_deref()) => {}
         None => output::print_value(&object["result"]),
     }
     if !json && let Some(usage) = final_usage {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::output::{self, Status};
 use crate::{
     Approval, ApprovalEnd, ApprovalKind, ApprovalPrompt, Decision, Error, ErrorCode, Project,
-    service::{Request, block_on, errand},
+    service::{Decide, Request, block_on, errand},
     text::clip,
 };
 
@@ -38,7 +38,7 @@ pub(super) fn decide(project: &Project, typed: &str, decision: Decision, json: b
     approval.accepts(&decision)?;
     let id = approval.id;
     let end = json!(ApprovalEnd::from(&decision));
-    let asked = block_on(errand::<()>(project, Request::Decide(id, decision)))?;
+    let asked = block_on(errand::<()>(project, Request::Decide(Decide::on(approval, decision))))?;
     let mut text = format!("{id:.8} is {}.", end.as_str().unwrap_or_default().replace('_', " "));
     if !asked.is_running && approval.kind != ApprovalKind::Notice {
         text += &if project.has_embedded_state() {

@@ -46,6 +46,7 @@ pub(super) fn trace(project: &Project, task: Option<&str>, json: bool) -> Result
 fn describe(Twig { lines, row }: &Twig<'_>, now: Timestamp) -> Vec<String> {
     let mut details = Vec::new();
     details.extend(row.branch.iter().map(|branch| format!("branch: {branch}")));
+    details.extend(row.warnings.iter().map(|warning| format!("warning: {warning}")));
     details.extend(row.logs.iter().map(|line| format!("log: {line}")));
     details.extend(row.error.iter().map(Error::to_string));
     // Sixteen digits are the time and two random bytes: enough to name a task to any command.

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{
     args::Logs,
-    follow::REFRESH,
     output::{self, Status},
+    progress::REFRESH,
 };
 use crate::{
     Error, Event, EventKind, Project, Records, TaskId,
@@ -59,7 +59,7 @@ pub(super) fn logs(project: &Project, Logs { task, follow, lines }: Logs, json: 
 }
 
 /// Waits a moment, and returns whether standard output still has a reader.
-fn pause() -> bool {
+pub(super) fn pause() -> bool {
     let stdout = io::stdout();
     let moment = Timespec { tv_sec: 0, tv_nsec: REFRESH.subsec_nanos().into() };
     poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&moment)) != Ok(1)
@@ -76,13 +76,17 @@ fn describe(event: &Event, records: &Records, agents: &mut BTreeMap<TaskId, Stri
     });
     let mut line = format!("{} {}", event.at, place.unwrap_or_default());
     let mut written = Vec::new();
+    // It holds both streams, and more of them.
+    let has_output = matches!(&event.kind, EventKind::ProcessOutput { output, .. } if !output.is_empty());
     for (key, value) in json!(event.kind).as_object().into_iter().flatten() {
         match (key.as_str(), value) {
             ("event", Value::String(name)) => line += name,
             ("logs", Value::Array(logs)) => written.extend(logs.iter().filter_map(Value::as_str).map(String::from)),
-            ("stdout" | "stderr" | "text", Value::String(text)) => written.push(text.clone()),
+            ("stdout" | "stderr", _) if has_output => {}
+            ("stdout" | "stderr" | "output" | "text", Value::String(text)) => written.push(text.clone()),
             ("calls", Value::Array(calls)) => line += &format!(" calls={}", calls.len()),
-            ("session" | "parent" | "calls_omitted" | "effects", _) | (_, Value::Null | Value::Bool(false)) => {}
+            ("session" | "parent" | "calls_omitted" | "effects" | "model_call" | "turn", _)
+            | (_, Value::Null | Value::Bool(false)) => {}
             (_, Value::String(text)) => line += &format!(" {key}={}", clip(text, 300)),
             _ => line += &format!(" {key}={}", clip(&value.to_string(), 300)),
         }

@@ -1,14 +1,19 @@
 //! The `rhizo` command. Results go to standard output, and all else to standard error.
 
+mod api;
 mod args;
 mod attend;
+mod chat;
 mod cost;
 mod doctor;
+mod entries;
 mod extension;
+mod feed;
 mod follow;
 mod inbox;
 mod init;
 mod inspect;
+mod live_tree;
 mod logs;
 mod node;
 mod output;
@@ -18,19 +23,22 @@ mod run;
 mod serve;
 mod sessions;
 mod sim;
+mod sitting;
 mod state;
 mod status;
 mod steer;
 mod summary;
+mod terminal;
 mod time;
 mod tools;
+mod transcript;
 mod tree;
 mod trust;
 mod work;
 
 use std::{env, io::IsTerminal, process::ExitCode};
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches};
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
@@ -42,11 +50,12 @@ use crate::{
     Decision, Error, ErrorCode, Project,
     project::{LoadOptions, Needs},
     service::{self, block_on},
+    web,
 };
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match args::command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(error) => return usage_error(&error).into(),
     };
@@ -125,6 +134,9 @@ fn execute(project: &Project, global: &Global, command: Command) -> Result<Statu
     let json = global.json;
     match command {
         Command::Run(args) => run::run(project, args, json),
+        Command::Chat(args) => chat::chat(project, args, json),
+        Command::Transcript(args) => transcript::transcript(project, args, json),
+        Command::Api { command } => api::api(project, command, json),
         Command::Exec(args) => run::exec(project, args, json),
         Command::Resume(args) => run::resume(project, args, json),
         Command::Send(args) => run::send(project, args, json),
@@ -132,7 +144,7 @@ fn execute(project: &Project, global: &Global, command: Command) -> Result<Statu
             serve::up(project, &LoadOptions { model, ..authority.options(Needs::Agents) }, detach, json)
         }
         Command::Down { grace } => serve::down(project, grace.map_or(service::USUAL_GRACE, |span| span.0), json),
-        Command::Background => service::run_in_background(project).map(|()| Status::Completed),
+        Command::Background => service::run_in_background(project, web::serve_api).map(|()| Status::Completed),
         Command::Ps => status::ps(project, json),
         Command::Tasks(args) => status::tasks(project, args, json),
         Command::State { command } => state::state(project, command, json),
@@ -156,7 +168,7 @@ fn execute(project: &Project, global: &Global, command: Command) -> Result<Statu
         Command::Approve { id, always: true, .. } => inbox::decide(project, &id, Decision::AllowAlways, json),
         Command::Approve { id, for_task: true, .. } => inbox::decide(project, &id, Decision::AllowForTask, json),
         Command::Approve { id, .. } => inbox::decide(project, &id, Decision::Allow, json),
-        Command::Deny { id } => inbox::decide(project, &id, Decision::Deny, json),
+        Command::Deny { id, reason } => inbox::decide(project, &id, Decision::denial(&reason.join(" ")), json),
         Command::Answer { id, text } => inbox::decide(project, &id, Decision::Answer(text.join(" ")), json),
         Command::Rules(command) => rules::rules(project, command, json),
         Command::Doctor => doctor::doctor(project, json),

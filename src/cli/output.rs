@@ -9,6 +9,7 @@ use std::{
 use console::{Alignment, measure_text_width, pad_str, style};
 use serde_json::Value;
 
+use super::terminal::screen;
 use crate::{
     Error,
     project::Console,
@@ -70,6 +71,11 @@ pub(super) fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
+/// Whether both outputs are a terminal, on which words can be streamed above live lines.
+pub(super) fn is_interactive() -> bool {
+    io::stdout().is_terminal() && screen::is_live()
+}
+
 /// Why standard output could not be written.
 static UNWRITTEN: OnceLock<io::Error> = OnceLock::new();
 
@@ -79,8 +85,14 @@ pub(super) fn print(text: &str) {
     write(format!("{}\n", text.strip_suffix('\n').unwrap_or(&text)).as_bytes());
 }
 
+/// Writes lines that are harmless but for their styles.
+pub(super) fn print_styled(lines: &[String]) {
+    write(lines.iter().map(|line| format!("{line}\n")).collect::<String>().as_bytes());
+}
+
 /// Writes to a standard output that is no terminal, or what is harmless already.
 pub(super) fn write(bytes: &[u8]) {
+    screen::clear();
     let mut out = io::stdout().lock();
     if let Err(error) = out.write_all(bytes).and_then(|()| out.flush()) {
         let _ = UNWRITTEN.set(error);
@@ -121,14 +133,17 @@ pub(super) fn finish(status: Status) -> Status {
 
 /// Writes a line to standard error.
 pub(super) fn say(text: &str) {
+    screen::clear();
     let _ = writeln!(io::stderr(), "{}", harmless(text));
 }
 
 pub(super) fn warn(text: &str) {
+    screen::clear();
     let _ = writeln!(io::stderr(), "{} {}", style("warning:").for_stderr().yellow().bold(), harmless(text));
 }
 
 pub(super) fn print_error(error: &Error) {
+    screen::clear();
     let origin = error.origin().code;
     let code = if origin == error.code { origin.to_string() } else { format!("{}, from {origin}", error.code) };
     let _ = writeln!(

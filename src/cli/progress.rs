@@ -1,33 +1,32 @@
-//! What `run` shows while it waits: logs and warnings always, and on a terminal the live tree.
+//! What is shown of a running tree: logs and warnings always, and on a terminal its words and what each agent does.
 
-use std::collections::BTreeMap;
+use std::{sync::Arc, time::Duration};
 
-use console::{Term, style, truncate_str};
-use indicatif::{ProgressBar, ProgressStyle};
-
-use super::{
-    output,
-    time::{self, next_try, roughly},
-    tree::{self, Twig},
-};
+use super::{feed::Feed, live_tree, output, terminal::screen, time::roughly};
 use crate::{
-    Compensation, ErrorCode, Event, EventKind, Outcome, Records, TaskId, TaskState, Timestamp, Trace, Usage,
+    Activity, Compensation, ErrorCode, Event, EventKind, Outcome, Project, Records, TaskId, TaskState, Trace, Usage,
+    service::{Live, Watcher},
     text::{count, one_line},
 };
 
-const MAX_ROWS: usize = 20;
+/// How often the ledger is looked at.
+pub(super) const REFRESH: Duration = Duration::from_millis(100);
 
 pub(super) struct Progress {
+    root: TaskId,
     trace: Trace,
-    /// Draws nothing unless standard error is a terminal.
-    live: ProgressBar,
     seen: u64,
     /// Events up to here are from earlier runs: part of the tree, but no news.
     old: u64,
     /// The last event that was looked at for warnings of the whole node.
     warned: u64,
-    /// The root's logs go into the JSON result instead.
-    quiet_root: bool,
+    /// Whether the root's logs go into a JSON result instead.
+    pub(super) is_root_quiet: bool,
+    /// Only a terminal has a watcher, and shows what that sees.
+    watcher: Option<Watcher>,
+    live: Option<Arc<Live>>,
+    waits: Vec<Activity>,
+    feed: Option<Feed>,
 }
 
 /// Prints what modules have reported since the event numbered `after`. Returns the number to go on from.
@@ -42,58 +41,97 @@ fn warn_of_modules(records: &Records, after: u64) -> u64 {
 }
 
 impl Progress {
-    pub(super) fn new(old: u64, quiet_root: bool) -> Self {
-        let style = ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+    /// Events up to the one numbered `old` are not announced.
+    pub(super) fn new(project: &Project, root: TaskId, old: u64) -> Self {
         Self {
+            root,
             trace: Trace::default(),
-            live: ProgressBar::new_spinner().with_style(style),
             seen: 0,
             old,
             warned: old,
-            quiet_root,
+            is_root_quiet: false,
+            watcher: if screen::is_live() { Some(Watcher::start(project, Some(root))) } else { None },
+            live: None,
+            waits: Vec::new(),
+            feed: None,
         }
     }
 
-    pub(super) fn update(&mut self, records: &Records, root: TaskId) {
-        self.warned = self.live.suspend(|| warn_of_modules(records, self.warned));
-        // A ledger that cannot be read stops the node, which reports it.
-        while let Ok(page) = records.page_of_events(Some(root), self.seen)
+    /// Also prints one task's transcript as it grows.
+    pub(super) fn with_feed(self, feed: Feed) -> Self {
+        Self { feed: Some(feed), ..self }
+    }
+
+    /// Prints what is new. A ledger that cannot be read stops the node, which reports it.
+    pub(super) fn update(&mut self, records: &Records) {
+        self.live = self.watcher.as_mut().and_then(Watcher::latest);
+        if let Some(feed) = &mut self.feed {
+            let doing = self.live.as_ref().and_then(|live| live.of(feed.task));
+            let _ = feed.update(records, doing, records.last_event().unwrap_or_default());
+        }
+        self.warned = warn_of_modules(records, self.warned).max(self.old);
+        while let Ok(page) = records.page_of_events(Some(self.root), self.seen)
             && !page.is_empty()
         {
             for event in page {
                 self.seen = event.seq;
                 self.trace.add(&event);
                 if event.seq > self.old {
-                    self.announce(&event, records, root);
+                    self.announce(&event, records);
                 }
             }
         }
-        if !self.live.is_hidden() {
-            self.live.set_message(self.draw(&records.provider_waits().unwrap_or_default()));
+        if self.watcher.is_some() {
+            self.waits = records.activities().unwrap_or_default();
         }
     }
 
-    /// Takes the tree off the screen until the next update.
-    pub(super) fn hide(&mut self) {
-        self.live.finish_and_clear();
-        self.live = ProgressBar::new_spinner().with_style(self.live.style());
+    /// The root's agent, once its words are streamed and its model has been asked.
+    pub(super) fn model_at_work(&self) -> Option<&str> {
+        let row = self.trace.row(self.feed.as_ref()?.task)?;
+        let is_asking = self.live.as_ref()?.of(row.task).is_some_and(|doing| doing.response.is_some());
+        if is_asking || row.usage.output_tokens > 0 { Some(&row.to) } else { None }
     }
 
-    /// Clears the tree, and returns what it has spent.
-    pub(super) fn finish(self) -> Usage {
-        self.live.finish_and_clear();
+    /// The live lines, with room left for `below` more: the line that the model is writing, and the tree.
+    pub(super) fn lines(&self, below: usize) -> Vec<String> {
+        if self.watcher.is_none() {
+            return Vec::new();
+        }
+        let size = screen::size();
+        let room = size.height.saturating_sub(below);
+        let mut lines = Vec::new();
+        if let Some(feed) = &self.feed {
+            lines = feed.unfinished_line().lines().flat_map(|line| screen::wrap(line, size.width)).collect();
+            lines.drain(..lines.len().saturating_sub(room / 2));
+            lines.push(String::new());
+        }
+        lines.extend(live_tree::draw(&self.trace, self.live.as_deref(), &self.waits, room.saturating_sub(lines.len())));
+        lines
+    }
+
+    /// Prints the rest, and clears the live lines. Returns the model's last words, if they were printed last.
+    pub(super) fn finish(&mut self, records: &Records) -> Option<String> {
+        self.update(records);
+        screen::clear();
+        let mut feed = self.feed.take()?;
+        let _ = feed.finish(records);
+        feed.last_words
+    }
+
+    /// What the tree has spent.
+    pub(super) fn usage(&self) -> Usage {
         self.trace.usage()
     }
 
-    fn announce(&self, event: &Event, records: &Records, root: TaskId) {
+    fn announce(&self, event: &Event, records: &Records) {
+        let root = self.root;
         let Some(row) = event.task.and_then(|task| self.trace.row(task)) else { return };
         // Each line carries its author's name, so that none can pass for Rhizo's own.
-        let quote = |author: &str, text: &str| {
-            self.live.suspend(|| text.lines().for_each(|line| output::say(&format!("[{author}] {line}"))))
-        };
-        let warn = |text: String| self.live.suspend(|| output::warn(&one_line(&text)));
+        let quote = |author: &str, text: &str| text.lines().for_each(|line| output::say(&format!("[{author}] {line}")));
+        let warn = |text: String| output::warn(&one_line(&text));
         match &event.kind {
-            EventKind::PassEnded(_) if self.quiet_root && row.task == root => {}
+            EventKind::PassEnded(_) if self.is_root_quiet && row.task == root => {}
             EventKind::PassEnded(report) => {
                 let author = if row.to == "operator" { "exec" } else { &row.to };
                 report.logs.iter().for_each(|line| quote(author, line));
@@ -120,7 +158,7 @@ impl Progress {
             EventKind::WorkspaceLeased { branch, folder, warning } => {
                 warning.iter().for_each(|warning| warn(warning.clone()));
                 let place = branch.as_ref().map_or(format!("in {folder}"), |branch| format!("on the branch {branch}"));
-                self.live.suspend(|| output::say(&format!("`{}` works {place}, as task {:.16}", row.to, row.task)));
+                output::say(&format!("`{}` works {place}, as task {:.16}", row.to, row.task));
             }
             EventKind::WorkspaceReleased { problem: Some(problem) } => {
                 warn(format!("some work of `{}` is only in its folder, and not on its branch: {problem}", row.to))
@@ -134,7 +172,7 @@ impl Progress {
                 } else {
                     format!(", with conflicts in {}", count(*conflicts, "file"))
                 };
-                self.live.suspend(|| output::say(&format!("`{}` has merged work on the branch {branch}{how}", row.to)));
+                output::say(&format!("`{}` has merged work on the branch {branch}{how}", row.to));
             }
             EventKind::ModelRetried { reason, until } => {
                 let wait = until.map(|until| format!(" in {}", roughly(until.since(event.at)))).unwrap_or_default();
@@ -149,11 +187,11 @@ impl Progress {
                     line +=
                         &format!(" That one is paused: `rhizo resume {behind:.16}`, or `rhizo cancel {behind:.16}`.");
                 }
-                self.live.suspend(|| output::say(&line));
+                output::say(&line);
             }
             EventKind::WaitBegan { signal: Some(name), .. } if row.task == root => {
                 let line = format!("`{}` waits for the signal `{name}` to task {:.16}", row.to, row.task);
-                self.live.suspend(|| output::say(&one_line(&line)));
+                output::say(&one_line(&line));
             }
             EventKind::StepRetried { step, error } => {
                 warn(format!("`{}` tries the step `{step}` again: {}", row.to, error.message))
@@ -162,41 +200,10 @@ impl Progress {
                 Some(error) => {
                     warn(format!("the compensation `{operation}` of `{}` did not complete: {error}", row.to))
                 }
-                None => self.live.suspend(|| output::say(&format!("`{}` has compensated with `{operation}`", row.to))),
+                None => output::say(&format!("`{}` has compensated with `{operation}`", row.to)),
             },
             EventKind::ModelCorrected { note } => warn(format!("the model of `{}` is told: {note}", row.to)),
             _ => {}
         }
-    }
-
-    /// The whole tree if it fits, and otherwise what is running or went wrong. `waits` has each next try at a provider.
-    fn draw(&self, waits: &BTreeMap<TaskId, Timestamp>) -> String {
-        let (height, width) = Term::stderr().size();
-        let room = MAX_ROWS.min(usize::from(height).saturating_sub(3));
-        let now = time::now();
-        let mut twigs = tree::walk(&self.trace, self.trace.tops(), |_| true);
-        if twigs.len() > room {
-            let is_dull = |state| matches!(state, TaskState::Ended(Outcome::Completed) | TaskState::Queued);
-            twigs = tree::walk(&self.trace, self.trace.tops(), |row| !is_dull(row.state));
-        }
-        let line = |Twig { lines, row }: &Twig<'_>| {
-            if let Some(until) = waits.get(&row.task) {
-                let mark = style("◌").yellow().for_stderr();
-                return format!("{lines}{mark} {}  waits for its model's provider, {}", row.to, next_try(*until, now));
-            }
-            let mark = match row.state {
-                TaskState::Ended(Outcome::Completed) => style("✓").green(),
-                TaskState::Running => style("●").cyan(),
-                TaskState::Queued | TaskState::Paused => style("○").dim(),
-                _ => style("✗").red(),
-            };
-            format!("{lines}{} {}", mark.for_stderr(), tree::summary(row, now))
-        };
-        let tally = style(tree::tally(&self.trace)).for_stderr().dim().to_string();
-        let lines = twigs.iter().take(room).map(line).chain([tally]);
-        lines
-            .map(|line| truncate_str(&line, usize::from(width).saturating_sub(1), "…").into_owned())
-            .collect::<Vec<_>>()
-            .join("\n")
     }
 }

@@ -7,19 +7,43 @@ use serde_json::{Value, json};
 use super::{
     args::{Exec, Going, Resume, Run, Send},
     follow::see_through,
+    inspect::task_or_latest,
     output::{self, Status},
 };
 use crate::{
     Error, ErrorCode, Project, Records, TaskId,
     project::{self, LoadOptions, Needs},
     service::{self, NewTask, Started, Work, block_on},
+    text::{clip, one_line},
 };
 
-pub(super) fn run(project: &Project, args: Run, json: bool) -> Result<Status, Error> {
-    let continued = args.continues.as_ref().map(|typed| worked_on(&project.records()?, typed)).transpose()?;
-    let (earlier, worker) = continued.unzip();
-    let default_entry = std::env::var("RHIZO_ENTRY").ok().filter(|name| !name.is_empty());
-    let to = worker.or(args.to.clone()).or(default_entry);
+const MAX_NAMED_TASKS: usize = 10;
+
+/// The agent that the environment names in place of the fleet's entry.
+pub(super) fn default_entry() -> Option<String> {
+    std::env::var("RHIZO_ENTRY").ok().filter(|name| !name.is_empty())
+}
+
+/// The task that a run goes on with, and its agent.
+fn continued(project: &Project, args: &mut Run) -> Result<Option<(TaskId, String)>, Error> {
+    if args.continues.is_none() && !args.continues_latest {
+        return Ok(None);
+    }
+    let records = project.records()?;
+    let mut named = args.continues.take().filter(|typed| !typed.is_empty());
+    // In `--continue "Now add a test"`, the flag has taken the text for its value.
+    let is_text =
+        |typed: &String| typed == "-" || (typed.contains(char::is_whitespace) && records.keyed(typed) == Ok(None));
+    if args.text.is_none() && args.input_json.is_none() && named.as_ref().is_some_and(is_text) {
+        args.text = named.take();
+    }
+    let task = task_or_latest(&records, named.as_deref())?.task;
+    worked_on(&records, &task.to_string()).map(Some)
+}
+
+pub(super) fn run(project: &Project, mut args: Run, json: bool) -> Result<Status, Error> {
+    let (earlier, worker) = continued(project, &mut args)?.unzip();
+    let to = worker.or(args.to.clone()).or_else(default_entry);
     let options = args.bounds.over(LoadOptions {
         model: args.going.model.clone(),
         method: args.method.clone(),
@@ -117,11 +141,10 @@ fn start(project: &Project, options: &LoadOptions, work: Work, going: &Going, js
 
 /// Starts work that nobody waits for.
 fn detach(project: &Project, options: &LoadOptions, work: Work, json: bool) -> Result<Status, Error> {
+    let busy_with = if let Work::Note { to, .. } = &work { open_tasks_of(project, to) } else { Vec::new() };
     let (task, sent, advice) = match block_on(service::detach(project, options, work, true))? {
         Started::Task(task) => (task, "task", format!("It is running; `rhizo wait {task}` gives its result.")),
-        Started::Note(note) => {
-            (note, "note", format!("The note is sent; `rhizo trace {note}` shows what comes of it."))
-        }
+        Started::Note(note) => (note, "note", advice_on_note(note, &busy_with)),
         Started::Steered(task) => (task, "steer", "Its model reads that before its next step.".into()),
     };
     if json {
@@ -131,6 +154,25 @@ fn detach(project: &Project, options: &LoadOptions, work: Work, json: bool) -> R
         output::say(&advice);
     }
     Ok(Status::Completed)
+}
+
+/// A line for each task that an agent has open.
+fn open_tasks_of(project: &Project, agent: &str) -> Vec<String> {
+    let Ok(records) = project.records() else { return Vec::new() };
+    let own = records.activities().unwrap_or_default().into_iter().filter(|activity| activity.agent == agent);
+    let summaries = own.take(MAX_NAMED_TASKS).filter_map(|activity| records.status(activity.task).ok());
+    summaries.map(|task| format!("  {:.16}  {}", task.task, one_line(&clip(&task.preview, 60)))).collect()
+}
+
+fn advice_on_note(note: TaskId, open_tasks: &[String]) -> String {
+    let advice = format!("The note starts new work; `rhizo transcript {note:.16}` shows what comes of it.");
+    if open_tasks.is_empty() {
+        return advice;
+    }
+    format!(
+        "{advice}\nThe agent's open tasks do not see it. To tell one of them, use `rhizo send TASK TEXT`:\n{}",
+        open_tasks.join("\n")
+    )
 }
 
 fn invalid(what: &str, problem: impl std::fmt::Display) -> Error {

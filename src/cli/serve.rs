@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{
+    api,
     args::{Serve, Ui},
     output::{self, Status},
 };
@@ -12,13 +13,18 @@ use crate::{
     Error, Project,
     project::{LoadOptions, Needs},
     service::{self, Connection, Hello, Interrupts, Role, block_on},
-    web::{Dashboard, Subject},
+    web::{self, Dashboard, Subject},
 };
 
 pub(super) fn up(project: &Project, options: &LoadOptions, detach: bool, json: bool) -> Result<Status, Error> {
     let announce = |hello: &Hello, more: &str| {
-        let object = json!({ "pid": hello.pid, "fleet": hello.terms.fleet, "since": hello.since });
-        output::print_either(json, &object, &format!("The service is running, as process {}. {more}", hello.pid));
+        let mut object = json!({ "pid": hello.pid, "fleet": hello.terms.fleet, "since": hello.since });
+        let mut text = format!("The service is running, as process {}. {more}", hello.pid);
+        if let Some(url) = api::url_of(hello) {
+            text += &format!("\nIts API is at {url}/v1, and `rhizo api token` prints the token.");
+            object["api"] = url.into();
+        }
+        output::print_either(json, &object, &text);
     };
     block_on(async {
         if detach && let Some(hello) = running_service(project, options).await? {
@@ -28,7 +34,10 @@ pub(super) fn up(project: &Project, options: &LoadOptions, detach: bool, json: b
         // In this process, where there may be a terminal to ask for trust.
         let loaded = service::prepare(project, options).await?;
         if !detach {
-            return service::serve(project, options, loaded, |hello| announce(hello, "Ctrl-C stops it.")).await;
+            return service::serve(project, options, loaded, web::serve_api, |hello| {
+                announce(hello, "Ctrl-C stops it.")
+            })
+            .await;
         }
         match service::start_service(project, options) {
             Ok(hello) => announce(&hello, "`rhizo down` stops it."),
@@ -70,7 +79,7 @@ pub(super) fn ui(project: &Project, Ui { port, sim, seed, task, authority }: Ui,
             );
         }
         tokio::select! {
-            served = dashboard.serve() => served?,
+            () = dashboard.serve() => {}
             () = interrupts.next() => {}
         }
         Ok(Status::Completed)

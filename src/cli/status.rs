@@ -107,7 +107,7 @@ pub(super) fn tasks(project: &Project, Tasks { open, limit, before }: Tasks, jso
         vec![
             format!("{:.16}", it.task),
             it.to.clone(),
-            it.state.to_string(),
+            if it.at_work { format!("{}, still at work", it.state) } else { it.state.to_string() },
             format!("{age} ago"),
             took,
             dollars(it.usage),

@@ -4,11 +4,12 @@ use serde_json::json;
 
 use super::{
     args::{AgentCommand, Authority, Signal},
-    follow::{self, Ending, REFRESH},
+    follow::{self, Besides, Ending},
     inspect::task_or_latest,
     output::{self, Status},
-    progress::Progress,
+    progress::{Progress, REFRESH},
     run::typed,
+    terminal::screen,
 };
 use crate::{
     Error, ErrorCode, Project, Records, TaskId, TaskRef, TaskReport, TaskState, WaitsFor,
@@ -28,16 +29,19 @@ enum Watched {
 pub(super) fn wait(project: &Project, typed: Option<&str>, authority: Authority, json: bool) -> Result<Status, Error> {
     let records = project.records()?;
     let found = task_or_latest(&records, typed)?;
-    let mut progress = Progress::new(records.last_event()?, false);
-    let watched = block_on(watch(project, &records, found, &mut progress))?;
-    if matches!(watched, Watched::TaskEnded) {
-        progress.update(&records, found.root);
-    }
-    let usage = progress.finish();
+    let watched = block_on(async {
+        let mut progress = Progress::new(project, found.root, records.last_event()?);
+        let watched = watch(project, &records, found, &mut progress).await;
+        if matches!(watched, Ok(Watched::TaskEnded)) {
+            progress.finish(&records);
+        }
+        screen::clear();
+        watched
+    })?;
     match watched {
         Watched::TaskEnded => {
             let report = block_on(errand::<TaskReport>(project, Request::Outcome(found.task)))?.answer;
-            Ok(follow::conclude(project, found.task, Ending::Report(report), usage, json!({}), json))
+            Ok(follow::conclude(project, found.task, Ending::Report(report), Besides::default(), json))
         }
         Watched::Interrupted => Ok(Status::Interrupted),
         Watched::Abandoned => {
@@ -68,7 +72,10 @@ async fn watch(
         match &pause {
             Some(why) if !was_paused => output::warn(why),
             None if is_new_node => ask_to_run(&client, root).await?,
-            _ => progress.update(records, root),
+            _ => {
+                progress.update(records);
+                screen::draw(&progress.lines(0));
+            }
         }
         was_paused = pause.is_some();
         known = Some(client);
@@ -117,7 +124,7 @@ fn without_node(
 pub(super) fn cancel(project: &Project, typed: &str, json: bool) -> Result<Status, Error> {
     let records = project.records()?;
     let task = records.find(typed)?.task;
-    let was_open = records.is_open(task)?;
+    let was_open = records.has_open_work(task)?;
     let asked = block_on(errand::<()>(project, Request::Cancel(task)))?;
     if !asked.is_running && records.has_unsent_mail()? {
         output::warn("other nodes learn of it once this one runs: `rhizo up -d`");

@@ -1,6 +1,6 @@
 //! The last lines of a run: what it cost, what it has changed, and how to land that.
 
-use super::{follow::command_with, output};
+use super::{cost::short_dollars, follow::command_with, output};
 use crate::{Branch, ChangedFile, Project, TaskId, Usage, text::one_line};
 
 const MAX_LISTED_FILES: usize = 6;
@@ -18,13 +18,14 @@ pub(super) fn print(project: &Project, task: TaskId, usage: Usage) {
     }
 }
 
-fn cost(usage: Usage) -> Option<String> {
+pub(super) fn cost(usage: Usage) -> Option<String> {
     let tokens = format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens);
     let about = if usage.estimated { "about " } else { "" };
     match usage.cost_usd {
         _ if usage == Usage::default() => None,
         Some(dollars) if dollars > 0.0 && dollars < 0.005 => Some(format!("Cost: under $0.01 ({tokens})")),
         Some(dollars) => Some(format!("Cost: {about}${dollars:.2} ({tokens})")),
+        None if usage.priced_usd.is_some() => Some(format!("Cost: {} ({tokens})", short_dollars(usage))),
         None => Some(format!("Cost: {tokens}, at no known price")),
     }
 }
@@ -50,7 +51,7 @@ fn work(branches: &[Branch], task: TaskId) -> Vec<String> {
     lines
 }
 
-fn describe(branch: &Branch) -> String {
+pub(super) fn describe(branch: &Branch) -> String {
     let mut line = format!("{}: {}", branch.name, listed(&branch.files));
     if branch.is_discarded {
         line += "; discarded, so it will not land";

@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 
 use super::{
     args,
+    entries::diff_line,
     output::{self, Status},
 };
 use crate::{
-    Error, MergeOptions, MergeOutcome, Project, WorktreeDiff,
+    Error, Merge, MergeOptions, MergeOutcome, Project, WorktreeDiff,
     project::{KeptWorkspace, Needs},
     service::{self, block_on},
-    text::{count, one_line},
+    text::{count, harmless, one_line},
 };
 
 pub(super) fn diff(project: &Project, names: &[String], json: bool) -> Result<Status, Error> {
@@ -35,7 +36,9 @@ pub(super) fn diff(project: &Project, names: &[String], json: bool) -> Result<St
     } else if diff.patch.is_empty() {
         output::say("There are no changes.");
     } else if io::stdout().is_terminal() {
-        output::print(&String::from_utf8_lossy(&diff.patch));
+        output::print_styled(
+            &harmless(&String::from_utf8_lossy(&diff.patch)).lines().map(diff_line).collect::<Vec<_>>(),
+        );
     } else {
         output::write(&diff.patch);
     }
@@ -50,8 +53,13 @@ pub(super) fn merge(project: &Project, arguments: args::Merge, json: bool) -> Re
     let args::Merge { tasks, check, squash, message, authority } = arguments;
     let options = MergeOptions { squash, message, check };
     let merge = block_on(project.merge(&tasks, &options, &authority.options(Needs::Nothing)))?;
+    Ok(print_merge(&merge, &tasks[0], json))
+}
+
+/// Tells how a merge of the task or branch `named` has ended.
+pub(super) fn print_merge(merge: &Merge, named: &str, json: bool) -> Status {
     let has_landed = matches!(merge.outcome, MergeOutcome::Unchanged | MergeOutcome::Merged(_));
-    let (mut object, text) = describe(&merge.outcome, &merge.branches, &tasks[0]);
+    let (mut object, text) = describe(&merge.outcome, &merge.branches, named);
     if json {
         object["task"] = json!(merge.task);
         object["branch"] = if let [only] = &merge.branches[..] { json!(only) } else { Value::Null };
@@ -63,7 +71,7 @@ pub(super) fn merge(project: &Project, arguments: args::Merge, json: bool) -> Re
     } else {
         output::say(&text);
     }
-    Ok(if has_landed { Status::Completed } else { Status::Failed })
+    if has_landed { Status::Completed } else { Status::Failed }
 }
 
 /// How a merge has ended: for `--json`, and for a person who has typed `named`.

@@ -10,7 +10,7 @@ use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
 };
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::protocol::{ASK_AGAIN, Request, Role, SOCKET, receive, send};
 use crate::socket::{self, Listening};
@@ -37,11 +37,11 @@ where
 {
     let permits = Semaphore::new(socket::max_connections() / 2);
     let listener = Arc::new(Listener { role, answer, clients, permits });
-    socket::listen(state.join(SOCKET), move |stream| listener.clients.track_future(listener.clone().serve(stream)))
+    socket::listen(state.join(SOCKET), move |stream| listener.clone().serve(stream, listener.clients.token()))
 }
 
 impl<A: Fn(Request) -> F, F: Future<Output = Result<Value, Error>>> Listener<A> {
-    async fn serve(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
+    async fn serve(self: Arc<Self>, mut stream: UnixStream, as_client: TaskTrackerToken) -> io::Result<()> {
         let request = match timeout(PATIENCE, receive::<Request>(&mut stream)).await? {
             Ok(request) => request,
             Err(error) => {
@@ -49,6 +49,10 @@ impl<A: Fn(Request) -> F, F: Future<Output = Result<Value, Error>>> Listener<A> 
                 return send(&mut stream, &Err::<(), _>(error)).await;
             }
         };
+        let only_watches = matches!(request, Request::Watch { .. });
+        if only_watches {
+            drop(as_client);
+        }
         let is_wait = request.is_wait();
         // A command's own node stays for as long as a greeting's connection is open.
         let lasts = is_wait || (matches!(request, Request::Hello) && !self.role.works_on_all());
@@ -65,7 +69,7 @@ impl<A: Fn(Request) -> F, F: Future<Output = Result<Value, Error>>> Listener<A> 
         if permit.is_some() {
             return stream.read(&mut rest).await.map(drop);
         }
-        if lasts {
+        if lasts && !only_watches {
             // The command counts as a client until it is back, and holds no descriptor meanwhile.
             self.clients.spawn(sleep(2 * ASK_AGAIN));
         }

@@ -3,11 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
+    net::SocketAddr,
     time::{Duration, SystemTime},
 };
 
-use rhizo_ledger::{commands::InDoubt, commands::Presence};
-use rhizo_schemas::{ApprovalId, Decision, Digest, Error, TaskId, TaskOptions, Timestamp, fleet::Access};
+use rhizo_ledger::commands::{Decide, InDoubt, Presence};
+use rhizo_schemas::{
+    Digest, Error, LiveVersion, TaskId, TaskOptions, Timestamp,
+    fleet::{Access, Allowance},
+};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{
@@ -21,7 +26,7 @@ pub(crate) const SOCKET: &str = "control.sock";
 const MAX_LINE_BYTES: u64 = 100 << 20;
 
 /// Why a process owns the ledger.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Role {
     /// `rhizo up`, which works on all that is open.
@@ -70,6 +75,13 @@ pub(crate) struct Hello {
     /// The project's folder has moved, and the service is about to start again there.
     #[serde(default)]
     pub(crate) is_moving: bool,
+    /// The agent that gets a task which names none.
+    pub(crate) entry: Option<String>,
+    /// The allowances in force: the mesh's, and each agent's under its name.
+    #[serde(default)]
+    pub(crate) allowances: Vec<(Option<String>, Allowance)>,
+    /// Where the HTTP API listens.
+    pub(crate) api: Option<SocketAddr>,
 }
 
 impl Hello {
@@ -84,6 +96,9 @@ impl Hello {
             problem: None,
             advice: Vec::new(),
             is_moving: false,
+            entry: None,
+            allowances: Vec::new(),
+            api: None,
         }
     }
 }
@@ -180,7 +195,14 @@ pub(crate) enum Request {
         key: Option<String>,
     },
     DeleteSession(TaskId),
-    Decide(ApprovalId, Decision),
+    Decide(Decide),
+    /// A note for a task's model. The answer is false if the task has ended.
+    Steer(TaskId, String),
+    /// What a tree, or the whole node, is doing, once that is not what was `seen`. It keeps no process from leaving.
+    Watch {
+        root: Option<TaskId>,
+        seen: Option<LiveVersion>,
+    },
     Members,
     Spawn {
         name: String,
@@ -212,7 +234,7 @@ pub(crate) enum Request {
 impl Request {
     /// Whether it only waits, for as long as a task may take. Asked again, it does no harm.
     pub(crate) fn is_wait(&self) -> bool {
-        matches!(self, Self::Outcome(_) | Self::Quiet(_))
+        matches!(self, Self::Outcome(_) | Self::Quiet(_) | Self::Watch { .. })
     }
 }
 

@@ -16,7 +16,7 @@ use std::{
 use rhizo_actors::{Delegation, Deltas, Events, Fleet, Module, Node, Recipient, Task, TaskText};
 use rhizo_ledger::{
     Rollback, Store,
-    commands::{InDoubt, Member},
+    commands::{Decide, InDoubt, Member},
     queries::KeyedSession,
 };
 use rhizo_schemas::{Approval, ApprovalId, Decision, Error, ErrorCode, TaskId};
@@ -180,7 +180,7 @@ impl Mesh {
 
     /// Answers an approval, in place of the callback.
     pub async fn decide(&self, id: ApprovalId, decision: Decision) -> Result<(), Error> {
-        self.0.node.decide(id, decision).await
+        self.0.node.decide(Decide { id, decision, shown: None }).await
     }
 
     /// What is held because the state folder was restored from a backup, if anything is.

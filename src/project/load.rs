@@ -16,7 +16,7 @@ use crate::{
     control::LaunchTerms,
     disk::{create_private, unusable},
     extensions::activation,
-    settings::{Overrides, Settings, import, pins::Pins},
+    settings::{ApiSettings, Overrides, Settings, import, pins::Pins},
     skills, state,
     text::one_line,
 };
@@ -81,6 +81,7 @@ pub(crate) struct Loaded {
     pub(crate) terms: LaunchTerms,
     pub(crate) limits: Limits,
     pub(crate) network: Option<Network>,
+    pub(crate) api: Option<ApiSettings>,
     /// What the settings were read from.
     pub(crate) files: Vec<PathBuf>,
 }
@@ -148,6 +149,7 @@ impl Project {
         }
         let fleet = settings.fleet(&self.root)?;
         self.check_names(options, &settings, &fleet)?;
+        let api = settings.api()?;
         check_trust(&settings)?;
         self.advise(options, &settings);
 
@@ -163,7 +165,7 @@ impl Project {
         let limits = settings.limits();
         terms.files = Some(stamp(&files));
         terms.bounds = (limits.timeout, limits.cost_usd);
-        Ok(Loaded { builder, settings, terms, limits, network, files })
+        Ok(Loaded { builder, settings, terms, limits, network, api, files })
     }
 
     /// The terms that the options and the environment ask for. The bounds and the files are known only once it is loaded.

@@ -55,6 +55,7 @@ pub(crate) use self::{
 };
 use crate::{
     Records,
+    control::Hello,
     disk::real_path,
     settings::{Layer, Overrides, Settings, additions::Additions, import},
     state::{self, LEDGER},
@@ -256,22 +257,31 @@ impl Project {
 
     /// What a task or the whole project has cost, with how much of each limit in the settings that is.
     pub fn cost(&self, task: Option<TaskId>) -> Result<Costs, Error> {
+        self.cost_under(task, None)
+    }
+
+    /// As [`cost`](Self::cost), under the limits of the process that runs the node, if one does.
+    pub(crate) fn cost_under(&self, task: Option<TaskId>, running: Option<&Hello>) -> Result<Costs, Error> {
         let records = self.records_or_empty()?;
         let mut costs = match task {
             Some(task) => records.cost(task)?,
             None => records.total_cost()?,
         };
-        costs.limits.extend(self.allowances(&records)?);
+        costs.limits.extend(self.allowances(&records, running)?);
         Ok(costs)
     }
 
-    /// How much of the mesh's and each agent's limits is used in this period.
-    pub(crate) fn allowances(&self, records: &Records) -> Result<Vec<Gauge>, Error> {
-        let (false, Some(settings)) = (self.has_embedded_state(), self.quiet_settings()) else { return Ok(Vec::new()) };
-        let fleet = self.fleet_name(false);
+    /// How much of the mesh's and each agent's limits is used in this period. A running node's are those in force.
+    pub(crate) fn allowances(&self, records: &Records, running: Option<&Hello>) -> Result<Vec<Gauge>, Error> {
+        let (fleet, allowances) = match running {
+            Some(hello) => (hello.terms.fleet.clone(), hello.allowances.clone()),
+            None if self.has_embedded_state() => return Ok(Vec::new()),
+            None => (self.fleet_name(false), self.quiet_settings().map(|it| it.allowances()).unwrap_or_default()),
+        };
+        let now = std::time::SystemTime::now().into();
         let mut gauges = Vec::new();
-        for (agent, allowance) in settings.allowances() {
-            gauges.extend(records.reader.allowance(&fleet, agent, allowance, std::time::SystemTime::now().into())?);
+        for (agent, allowance) in allowances {
+            gauges.extend(records.reader.allowance(&fleet, agent.as_deref(), allowance, now)?);
         }
         Ok(gauges)
     }

@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{
-    Connection, Interrupts, block_on,
+    Connection, Interrupts,
+    api_port::ServeApi,
+    block_on,
     connection::{RUN_EMBEDDED, await_turn},
     daemon,
 };
@@ -103,7 +105,7 @@ fn answer(answer: Result<impl Serialize, &Error>) {
 }
 
 /// The copy's own side.
-pub(crate) fn run_in_background(project: &Project) -> Result<(), Error> {
+pub(crate) fn run_in_background(project: &Project, serve_api: ServeApi) -> Result<(), Error> {
     // Away from the terminal, so that neither Ctrl-C nor its closing reaches it.
     let _ = rustix::process::setsid();
     let job =
@@ -111,7 +113,7 @@ pub(crate) fn run_in_background(project: &Project) -> Result<(), Error> {
     let ran = block_on(async {
         match job {
             Job::Serve(options) => {
-                daemon::serve(project, &options, project.load(&options)?, |hello| answer(Ok(hello))).await
+                daemon::serve(project, &options, project.load(&options)?, serve_api, |hello| answer(Ok(hello))).await
             }
             Job::Work(options, work) => work_on(project, &options, work).await,
         }

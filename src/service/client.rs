@@ -52,7 +52,7 @@ impl Client {
 }
 
 /// Returns the answer, and the connection.
-async fn exchange<T: DeserializeOwned>(
+pub(super) async fn exchange<T: DeserializeOwned>(
     state: &Path,
     request: &Request,
 ) -> std::io::Result<(Result<T, Error>, UnixStream)> {

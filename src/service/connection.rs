@@ -65,7 +65,7 @@ impl Connection {
         crate::js::QuickJs::warm_up(state::cache());
         let loaded = project.load(options)?;
         match await_turn(project, options, &loaded).await? {
-            Holder::Us(held) => Ok(Self(Side::Here(Server::start(project, options, loaded, role, held).await?))),
+            Holder::Us(held) => Ok(Self(Side::Here(Server::start(project, options, loaded, role, held, None).await?))),
             Holder::Other(client) if client.hello.role.works_on_all() => Self::admitted(project, options, *client),
             Holder::Other(client) => Ok(Self(Side::There(client))),
         }

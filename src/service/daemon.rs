@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Interrupts,
+    api_port::ServeApi,
     client::{Client, Holder, Moving, RETRY, find_holder, greet},
     server::Server,
     terms,
@@ -45,6 +46,7 @@ pub(crate) async fn serve(
     project: &Project,
     options: &LoadOptions,
     loaded: Loaded,
+    serve_api: ServeApi,
     ready: impl FnOnce(&Hello),
 ) -> Result<(), Error> {
     let held = match find_holder(project).await? {
@@ -52,7 +54,7 @@ pub(crate) async fn serve(
         Holder::Other(client) => return Err(busy(&client.hello)),
     };
     let mut interrupts = Interrupts::listen()?;
-    let mut server = Server::start(project, options, loaded, Role::Service, held).await?;
+    let mut server = Server::start(project, options, loaded, Role::Service, held, Some(serve_api)).await?;
     ready(&server.hello());
     loop {
         work(&server, &mut interrupts).await;
@@ -63,7 +65,8 @@ pub(crate) async fn serve(
         close(&server).await?;
         project.console().inform(&format!("The service goes on in {}.", project.root().display()));
         let loaded = tokio::task::block_in_place(|| project.load(options))?;
-        server = Server::start(&project, options, loaded, Role::Service, state::lock(project.state_dir())?).await?;
+        let held = state::lock(project.state_dir())?;
+        server = Server::start(&project, options, loaded, Role::Service, held, Some(serve_api)).await?;
     }
 }
 

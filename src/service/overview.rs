@@ -1,7 +1,8 @@
 //! A project at a glance: who runs its node, its agents, and what its open tasks wait for.
 
-use rhizo_ledger::queries::{Activity, AgentStatus, ExtensionStatus};
-use rhizo_schemas::{Error, Timestamp};
+use rhizo_ledger::queries::{Activity, AgentStatus, Costs, ExtensionStatus};
+use rhizo_schemas::{Error, TaskId, Timestamp};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::greet;
@@ -14,7 +15,7 @@ use crate::{
 };
 
 /// The process that runs the node.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct NodeProcess {
     pub(crate) pid: u32,
     pub(crate) role: Role,
@@ -23,10 +24,12 @@ pub(crate) struct NodeProcess {
     pub(crate) problem: Option<Error>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Overview {
+    /// The process that runs the node, if one does.
     pub(crate) running: Option<NodeProcess>,
     pub(crate) agents: Vec<AgentStatus>,
+    /// What each open task waits for.
     pub(crate) sessions: Vec<Activity>,
     pub(crate) extensions: Vec<ExtensionStatus>,
 }
@@ -81,4 +84,10 @@ impl Overview {
         let extensions = records.reader.extension_statuses()?;
         Ok(Self { running: None, agents: records.agents()?, sessions: records.activities()?, extensions })
     }
+}
+
+/// What a task or the whole project has cost, with how much that is of each limit in force.
+pub(crate) async fn cost(project: &Project, task: Option<TaskId>) -> Result<Costs, Error> {
+    let hello = greet(project).await?.map(|client| client.hello);
+    tokio::task::block_in_place(|| project.cost_under(task, hello.as_ref()))
 }

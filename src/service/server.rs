@@ -14,7 +14,12 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{USUAL_GRACE, anchor::Anchor, reload::Watch};
+use super::{
+    USUAL_GRACE,
+    anchor::Anchor,
+    api_port::{ApiPort, ServeApi},
+    reload::Watch,
+};
 use crate::{
     Mesh, Network, Project,
     control::{self, Hello, NewTask, Request, Role, Work},
@@ -36,6 +41,8 @@ pub(super) struct Server {
     watch: Option<tokio::sync::Mutex<Watch>>,
     clients: TaskTracker,
     network: Option<Network>,
+    /// Only a service has an HTTP API.
+    api_port: Option<tokio::sync::Mutex<ApiPort>>,
     pub(super) anchor: Arc<Anchor>,
     /// Set by `down` or Ctrl-C, after which a service does not follow its project.
     pub(super) told_to_stop: CancellationToken,
@@ -44,7 +51,6 @@ pub(super) struct Server {
 /// What changes while a server runs.
 struct Current {
     hello: Hello,
-    entry: Option<String>,
     limits: Limits,
     /// `None` once it takes no more clients.
     listening: Option<Listening>,
@@ -57,24 +63,38 @@ impl Server {
         loaded: Loaded,
         role: Role,
         held: File,
+        serve_api: Option<ServeApi>,
     ) -> Result<Arc<Self>, Error> {
         project.claim_state();
         let anchor = Arc::new(Anchor::new(project.root())?);
         let watch = if role == Role::Service { Some(Watch::new(project, options, &loaded).into()) } else { None };
-        let Loaded { mut builder, settings, terms, limits, network, .. } = loaded;
+        let Loaded { mut builder, settings, terms, limits, network, api, .. } = loaded;
+        let mut api_port = serve_api.map(|serve| ApiPort::new(project, options, serve));
+        let api = match &mut api_port {
+            Some(port) => port.apply(api).await?,
+            None => None,
+        };
         builder.node.lock = Some(held);
         builder.node.on_request = role != Role::Service;
         let mesh = builder.with_inbox().state_dir(project.state_dir()).start().await?;
         project.warn_of_rollback();
         tokio::spawn(stop_if_displaced(project.clone(), mesh.node().clone(), anchor.clone()));
-        let hello = Hello { advice: settings.advice(), terms, ..Hello::new(role, "") };
+        let hello = Hello {
+            advice: settings.advice(),
+            entry: settings.entry(),
+            allowances: settings.allowances(),
+            api,
+            terms,
+            ..Hello::new(role, "")
+        };
         let server = Arc::new(Self {
             project: project.clone(),
             mesh,
-            current: Mutex::new(Current { hello, entry: settings.entry(), limits, listening: None }),
+            current: Mutex::new(Current { hello, limits, listening: None }),
             watch,
             clients: TaskTracker::new(),
             network,
+            api_port: api_port.map(Into::into),
             anchor,
             told_to_stop: CancellationToken::new(),
         });
@@ -112,6 +132,9 @@ impl Server {
     pub(super) async fn stop(&self) -> Result<(), Error> {
         let listening = lock(&self.current).listening.take();
         drop(listening);
+        if let Some(port) = &self.api_port {
+            port.lock().await.close().await;
+        }
         self.mesh.shutdown().await
     }
 
@@ -137,15 +160,20 @@ impl Server {
         current.hello.problem = problem;
     }
 
-    async fn apply(&self, Loaded { builder, settings, limits, network, .. }: Loaded) -> Result<(), Error> {
+    async fn apply(&self, Loaded { builder, settings, limits, network, api, .. }: Loaded) -> Result<(), Error> {
         if network != self.network {
             let message = "[node] has changed, which takes `rhizo down` and `rhizo up`";
             return Err(Error::new(ErrorCode::InvalidConfig, message));
         }
+        if let Some(port) = &self.api_port {
+            let address = port.lock().await.apply(api).await?;
+            lock(&self.current).hello.api = address;
+        }
         builder.state_dir(&settings.state).apply_to(&self.mesh).await?;
         let advice = settings.advice();
         let mut current = lock(&self.current);
-        current.entry = settings.entry();
+        current.hello.entry = settings.entry();
+        current.hello.allowances = settings.allowances();
         current.limits = limits;
         current.hello.advice = advice;
         Ok(())
@@ -191,7 +219,7 @@ impl Server {
 
     /// Addresses a task that names no agent, and refuses one that asks for more than a service allows.
     fn apply_settings(&self, request: &mut NewTask) -> Result<(), Error> {
-        let Current { entry, limits, .. } = &*lock(&self.current);
+        let Current { hello, limits, .. } = &*lock(&self.current);
         let options = &request.options;
         let is_too_long = options.timeout.is_some_and(|timeout| timeout > limits.timeout);
         let is_too_dear =
@@ -206,7 +234,7 @@ impl Server {
             return Err(Error::new(ErrorCode::InvalidConfig, message));
         }
         if request.to.is_none() && !options.mail.exec {
-            request.to = Some(entry.clone().unwrap_or_default());
+            request.to = Some(hello.entry.clone().unwrap_or_default());
         }
         Ok(())
     }

@@ -15,6 +15,8 @@ pub(crate) mod trust;
 use std::{
     collections::BTreeMap,
     env,
+    net::SocketAddr,
+    num::NonZeroU32,
     path::{Path, PathBuf},
 };
 
@@ -112,6 +114,16 @@ pub(crate) struct Settings {
     pub(crate) rhizo_command: Option<PathBuf>,
 }
 
+/// The requests that the HTTP API takes in a second, unless `rate` says otherwise.
+pub(crate) const DEFAULT_API_RATE: u32 = 200;
+
+/// The `[api]` table in force.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ApiSettings {
+    pub(crate) address: SocketAddr,
+    pub(crate) rate: u32,
+}
+
 impl Settings {
     /// The files, highest first.
     fn layers(&self) -> impl DoubleEndedIterator<Item = &Layer> {
@@ -154,10 +166,20 @@ impl Settings {
     }
 
     /// The mesh's, and each agent's under its name.
-    pub(crate) fn allowances(&self) -> impl Iterator<Item = (Option<&str>, Allowance)> {
-        [(None, self.limits().mesh)]
-            .into_iter()
-            .chain(self.agents().map(|(name, table, _)| (Some(name.as_str()), table.limits.allowance())))
+    pub(crate) fn allowances(&self) -> Vec<(Option<String>, Allowance)> {
+        let of_agents = self.agents().map(|(name, table, _)| (Some(name.to_string()), table.limits.allowance()));
+        [(None, self.limits().mesh)].into_iter().chain(of_agents).collect()
+    }
+
+    /// Where the service's HTTP API listens, if it has one.
+    pub(crate) fn api(&self) -> Result<Option<ApiSettings>, Error> {
+        let Some((listen, layer)) = self.layers().find_map(|layer| Some((layer.file.api.listen.as_ref()?, layer)))
+        else {
+            return Ok(None);
+        };
+        let address = listen.address().map_err(|problem| layer.source.error(&["api", "listen"], problem))?;
+        let rate = self.layers().find_map(|layer| layer.file.api.rate);
+        Ok(Some(ApiSettings { address, rate: rate.map_or(DEFAULT_API_RATE, NonZeroU32::get) }))
     }
 
     /// Each agent's name and description.

@@ -100,6 +100,8 @@ impl Settings {
         for (path, value, _) in project.source.entries() {
             if path[0] == "node" && path[1..] != ["name"] {
                 top.text(&path.join("."), value, "opens this node to others");
+            } else if path[0] == "api" {
+                top.text(&path.join("."), value, "lets whoever has the token steer the fleet over HTTP");
             }
         }
         let HttpTable { allow, timeout, max_size } = &file.http;

@@ -290,11 +290,11 @@ fn a_call_waits_for_its_approval_and_runs_only_if_that_is_given() {
         assert!(matches!(bench.begin_call(task, false, request()), CallStart::Wait(_)));
         assert_eq!(bench.reader.approvals().unwrap().len(), 1);
 
-        bench.commit(Decide { id, decision: decision.clone() }).unwrap();
+        bench.commit(Decide { id, decision: decision.clone(), shown: None }).unwrap();
         assert!(
             bench.effects.iter().any(|effect| matches!(effect, Effect::ApprovalChanged(changed) if *changed == id))
         );
-        assert_eq!(bench.commit(Decide { id, decision }).unwrap_err().code, ErrorCode::UnknownApproval);
+        assert_eq!(bench.commit(Decide { id, decision, shown: None }).unwrap_err().code, ErrorCode::UnknownApproval);
         bench.begin_call(task, false, request())
     };
     assert!(matches!(after(Decision::Allow), CallStart::Run(Some(Decision::Allow))));

@@ -52,7 +52,7 @@ impl Processes {
         let handle = background.handle.clone();
         let note = if background.was_killed() { None } else { Some(cx.env.redactor().text(note(&background, exit))) };
         cx.after(KEPT_FOR, ProcessesMsg::Forget(handle.clone()));
-        let event = output_event(&cx.env, &handle, exit.code, &*background.process);
+        let event = output_event(&cx.env, background.call.as_deref(), &handle, Some(exit.code), &*background.process);
         cx.env.submit(Log { about: Some((root, task)), event });
         cx.env.submit(ProcessEnded { root, task, handle, exit_code: exit.code, note });
         background.settled.cancel();
@@ -71,8 +71,10 @@ impl Role for Processes {
             ProcessesMsg::Adopt(background, reply) => {
                 cx.env.submit(ProcessStarted { root: self.root, task: self.task, handle: background.handle.clone() });
                 self.running.push(background.clone());
+                let listed = background.call.clone().map(|call| cx.env.board.list_call(self.root, self.task, call));
                 cx.then(async move {
                     let exit = background.process.ended().await;
+                    drop(listed);
                     ProcessesMsg::Ended(background, exit)
                 });
                 let _ = reply.send(());

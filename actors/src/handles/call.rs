@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::TypeMap;
 use crate::{
+    live::RunningCall,
     ports::{Leased, Process},
     sync::lock,
 };
@@ -29,6 +30,9 @@ use crate::{
 const MAX_IMAGES: u32 = 8;
 const MAX_IMAGE_BYTES: usize = 5 << 20;
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/webp", "image/gif"];
+
+/// Starts a process.
+pub(crate) type Starting<'a> = BoxFuture<'a, Result<Box<dyn Process>, Error>>;
 
 /// The pass or direct call that a call is part of, as its [`CallContext`] sees it.
 #[async_trait]
@@ -52,8 +56,8 @@ pub(crate) trait CallHost: Any + Send + Sync {
     fn remember(&self, key: String, value: String);
     async fn remember_now(&self, key: String, value: String) -> Result<(), Error>;
     fn warn(&self, module: &str, message: String);
-    fn log_output(&self, command: &str, exit_code: i32, process: &dyn Process);
-    async fn adopt(&self, handle: String, start: BoxFuture<'_, Result<Box<dyn Process>, Error>>) -> Result<(), Error>;
+    fn log_output(&self, call: Option<&RunningCall>, command: &str, exit_code: Option<i32>, process: &dyn Process);
+    async fn adopt(&self, handle: String, call: Option<Arc<RunningCall>>, start: Starting<'_>) -> Result<(), Error>;
     async fn run_extension_tool(&self, key: &str, extension: &str, tool: &str, input: Value) -> Result<Value, Error>;
 }
 
@@ -78,13 +82,24 @@ pub struct CallContext {
     pub(crate) deadline: Timestamp,
     pub(crate) cancelled: CancellationToken,
     pub(crate) decision: Option<Arc<(Approval, Decision)>>,
+    /// How the call is shown, once it runs.
+    pub(crate) running: Option<Arc<RunningCall>>,
     images: Arc<AtomicU32>,
 }
 
 impl CallContext {
     pub(crate) fn new(host: Arc<dyn CallHost>, key: String, operation: &str, cancelled: CancellationToken) -> Self {
         let deadline = host.job().row.deadline;
-        Self { host, key, operation: operation.into(), deadline, cancelled, decision: None, images: Arc::default() }
+        Self {
+            host,
+            key,
+            operation: operation.into(),
+            deadline,
+            cancelled,
+            decision: None,
+            running: None,
+            images: Arc::default(),
+        }
     }
 
     /// The task that the call was made for.
@@ -234,9 +249,20 @@ impl CallContext {
         self.host.warn(self.module(), message);
     }
 
-    /// Logs the end of what a command wrote, as a `process_output` event.
-    pub fn log_output(&self, command: &str, exit_code: i32, process: &dyn Process) {
-        self.host.log_output(command, exit_code, process);
+    /// A function that shows output to whoever watches the call, in a terminal or the dashboard. The agent does not
+    /// get that output.
+    pub fn printer(&self) -> impl Fn(&[u8]) + Send + Sync + use<> {
+        let running = self.running.clone();
+        move |bytes| {
+            if let Some(running) = &running {
+                running.print(bytes);
+            }
+        }
+    }
+
+    /// Logs what a command wrote, as a `process_output` event. One that is being stopped has no exit code.
+    pub fn log_output(&self, command: &str, exit_code: Option<i32>, process: &dyn Process) {
+        self.host.log_output(self.running.as_deref(), command, exit_code, process);
     }
 
     /// Gives the session the process that `start` makes, and returns its handle for `shell.poll` and its kin.
@@ -247,7 +273,7 @@ impl CallContext {
         start: impl Future<Output = Result<P, Error>> + Send,
     ) -> Result<String, Error> {
         let start = start.map_ok(|process| Box::new(process) as Box<dyn Process>);
-        self.host.adopt(self.process_handle(), start.boxed()).await?;
+        self.host.adopt(self.process_handle(), self.running.clone(), start.boxed()).await?;
         Ok(self.process_handle())
     }
 

@@ -26,7 +26,7 @@ pub use self::{
 };
 pub(crate) use self::{
     assignment::AssignmentHost,
-    call::CallHost,
+    call::{CallHost, Starting},
     context::{Draw, HandlerHost, Naming},
     delegation::check_options,
     state::TypeMap,

@@ -5,14 +5,14 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use rhizo_ledger::{
     Denial, Reader,
     commands::{
-        AcceptRollback, Attend, ChargeInterrupted, DeleteSession, DescribeNode, EnrolNode, FindAgent, GreetNode,
-        InDoubt, IssueTicket, Member, MembersFor, NoteShutdown, Occasion, Pause, Presence, PruneLeftovers, PruneMail,
-        PruneTrees, Reconfigure, Recover, RefuseNode, RemoveAgent, ReportOf, Resume, RevokeNode, RosterAfter,
-        SetRoster, Spawn, Steer, Steered, TakeDenials, TakeRoster,
+        AcceptRollback, Attend, ChargeInterrupted, Decide, DeleteSession, DescribeNode, EnrolNode, FindAgent,
+        GreetNode, InDoubt, IssueTicket, Member, MembersFor, NoteShutdown, Occasion, Pause, Presence, PruneLeftovers,
+        PruneMail, PruneTrees, Reconfigure, Recover, RefuseNode, RemoveAgent, ReportOf, Resume, RevokeNode,
+        RosterAfter, SetRoster, Spawn, Steer, Steered, TakeDenials, TakeRoster,
     },
 };
 use rhizo_schemas::{
-    Approval, ApprovalId, Capability, Decision, Error, ErrorCode, Frame, Greeting, Kind, Name, NodeId, Refusal, Roster,
+    Approval, Capability, Error, ErrorCode, Frame, Greeting, Kind, Live, LiveVersion, Name, NodeId, Refusal, Roster,
     RosterNode, SecretKey, Signed, TaskId, TaskOptions, TaskReport, Ticket, Timestamp, Verdict, fleet::Access,
     text::suggest,
 };
@@ -209,6 +209,25 @@ impl Node {
         Deltas::new(self.env.clone())
     }
 
+    /// What the tasks of one tree, or of all, are doing. It waits for a moment that is not the one already `seen`.
+    pub async fn live(&self, root: Option<TaskId>, seen: Option<LiveVersion>) -> Result<Live, Error> {
+        let env = &self.env;
+        loop {
+            let logged = env.writer.signals.logged.notified();
+            let changed = env.board.changed.notified();
+            let version = LiveVersion { last_event: env.read(Reader::last_event).await?, changes: env.board.changes() };
+            if seen != Some(version) {
+                return Ok(Live::new(version, env.board.tasks(root, &env.redactor())));
+            }
+            tokio::select! {
+                biased;
+                () = env.halted.cancelled() => {}
+                () = logged => {}
+                () = changed => {}
+            }
+        }
+    }
+
     /// Follows the text of any task that this node has sent.
     pub fn text(&self, task: TaskId) -> TaskText {
         let node = self.clone();
@@ -313,8 +332,8 @@ impl Node {
     }
 
     /// Ends an approval with the operator's decision.
-    pub async fn decide(&self, id: ApprovalId, decision: Decision) -> Result<(), Error> {
-        self.env.decide(id, decision).await
+    pub async fn decide(&self, decision: Decide) -> Result<(), Error> {
+        self.env.decide(decision).await
     }
 
     /// Says whether a person can be asked about a tree's calls.

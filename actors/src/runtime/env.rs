@@ -10,7 +10,7 @@ use rhizo_ledger::{
     Command, Query, Reader, Request, Settings,
     commands::{CheckDecision, Decide, Log},
 };
-use rhizo_schemas::{ApprovalId, Decision, Error, ErrorCode, EventKind, Frame, NodeId, TaskId, Timestamp, text::clip};
+use rhizo_schemas::{Decision, Error, ErrorCode, EventKind, Frame, NodeId, TaskId, Timestamp, text::clip};
 use tokio::sync::{broadcast, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -22,6 +22,7 @@ use crate::{
     catalog::{Library, Snapshot, Warn},
     fleet::Module,
     handles::CallRecord,
+    live::Board,
     ports::{Approver, Engine, Probe, SaveRule, Transport, Workspaces},
     rules::redact::Redactor,
     sync::lock,
@@ -59,6 +60,8 @@ pub(crate) struct Env {
     pub(crate) script_memory: Arc<Pool>,
     /// The channel for what models write, made for its first observer.
     pub(crate) deltas: OnceLock<broadcast::Sender<Delta>>,
+    /// The responses and calls that are under way.
+    pub(crate) board: Arc<Board>,
     /// What each running task's model has written.
     pub(crate) texts: Registry<TaskId, watch::Sender<Vec<DeltaKind>>>,
     /// The sessions of one task or one keyed session take turns, so that none begins while the calls of the last wind down.
@@ -108,6 +111,7 @@ impl Env {
             providers: Providers::default(),
             script_memory: Arc::default(),
             deltas: OnceLock::new(),
+            board: Arc::default(),
             texts: Registry::default(),
             session_turns: Turns::default(),
             idle_sessions: AtomicUsize::new(0),
@@ -232,14 +236,14 @@ impl Env {
     }
 
     /// Ends an approval with a person's decision. The rule of an "always" is saved first, or else nothing is decided.
-    pub(crate) async fn decide(self: &Arc<Self>, id: ApprovalId, decision: Decision) -> Result<(), Error> {
+    pub(crate) async fn decide(self: &Arc<Self>, decide: Decide) -> Result<(), Error> {
         let _turn = self.deciding.lock().await;
-        if decision == Decision::AllowAlways
+        if decide.decision == Decision::AllowAlways
             && let Some(save_rule) = &self.ports.save_rule
         {
-            save_rule(&self.query(CheckDecision { id, decision: decision.clone() }).await??)?;
+            save_rule(&self.query(CheckDecision(decide.clone())).await??)?;
         }
-        self.commit(Decide { id, decision }).await?
+        self.commit(decide).await?
     }
 
     /// Tells the operator of something that a module has met.

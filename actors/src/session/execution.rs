@@ -6,7 +6,6 @@ use std::{
 };
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
 use rhizo_ledger::{
     Job,
     commands::{Recall, Remember, StoreImage},
@@ -21,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 use super::{Session, Stopwatch, hooks, processes};
 use crate::{
     catalog::Catalog,
-    handles::{CallContext, CallHost, TypeMap},
+    handles::{CallContext, CallHost, Starting, TypeMap},
+    live::RunningCall,
     ports::{Leased, Process},
     sync::lock,
 };
@@ -148,12 +148,12 @@ impl CallHost for Execution {
         self.session.env.warn(module, message);
     }
 
-    fn log_output(&self, command: &str, exit_code: i32, process: &dyn Process) {
-        self.session.log(processes::output_event(&self.session.env, command, exit_code, process));
+    fn log_output(&self, call: Option<&RunningCall>, command: &str, exit_code: Option<i32>, process: &dyn Process) {
+        self.session.log(processes::output_event(&self.session.env, call, command, exit_code, process));
     }
 
-    async fn adopt(&self, handle: String, start: BoxFuture<'_, Result<Box<dyn Process>, Error>>) -> Result<(), Error> {
-        processes::adopt(&self.session, handle, start).await
+    async fn adopt(&self, handle: String, call: Option<Arc<RunningCall>>, start: Starting<'_>) -> Result<(), Error> {
+        processes::adopt(&self.session, handle, call, start).await
     }
 
     async fn run_extension_tool(&self, key: &str, extension: &str, tool: &str, input: Value) -> Result<Value, Error> {

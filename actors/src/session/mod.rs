@@ -9,6 +9,7 @@ pub(crate) mod processes;
 pub(crate) mod recording;
 pub(crate) mod spans;
 mod state;
+pub(crate) mod steering;
 pub(crate) mod steps;
 mod stopwatch;
 pub(crate) mod waits;

@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
-use rhizo_ledger::commands::{ApprovalRequest, CallEnd, CallId, WithdrawCall};
+use rhizo_ledger::commands::{ApprovalRequest, CallEnd, CallId, Decide, WithdrawCall};
 use rhizo_schemas::{Approval, ApprovalEnd, ApprovalKind, Decision, Error, ErrorCode, text::clip};
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -90,13 +90,13 @@ async fn ask(session: &Session, approval: &Approval, changed: oneshot::Receiver<
     let Some(answer) = answer else { return Asked::NobodyThere };
     let decision = fitted(approval, answer);
     let is_always = decision == Decision::AllowAlways;
-    if let Err(error) = env.decide(approval.id, decision).await
+    if let Err(error) = env.decide(Decide::on(approval, decision)).await
         && is_always
         && error.code != ErrorCode::UnknownApproval
     {
         tracing::error!(%error, "a rule was not saved, so the call is allowed only this once");
         // Whatever comes of it, the call asks the ledger again.
-        let _ = env.decide(approval.id, Decision::Allow).await;
+        let _ = env.decide(Decide::on(approval, Decision::Allow)).await;
     }
     Asked::Changed
 }

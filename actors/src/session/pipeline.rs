@@ -15,6 +15,7 @@ use rhizo_ledger::{
 use rhizo_schemas::{
     Decision, Error, ErrorCode,
     fleet::{Bytes, Span},
+    summary_of_input,
 };
 use serde_json::Value;
 use tokio::{
@@ -34,6 +35,7 @@ use crate::{
     catalog::Operation,
     fleet::{ApprovalNeed, Invoke, Nature, Tool},
     handles::{CallContext, CallRecord},
+    live::RunningCall,
     ports::CallSeen,
     sync::{lock, panic_message},
 };
@@ -136,6 +138,8 @@ struct Admitted {
     operation: Arc<Operation>,
     invoke: Invoke,
     conditions: CallConditions,
+    /// The call's input in a few words, for whoever watches.
+    summary: String,
 }
 
 /// What the ledger says of a call that is about to run.
@@ -204,9 +208,10 @@ impl Call {
         let tool = &operation.tool;
         let guards = &env.fleet().guards;
         let mut conditions = CallConditions { replay_safe: tool.replay_safe, approval: None };
+        let summary = if tool.nature == Nature::Outside { summary_of_input(&input) } else { String::new() };
         // Most calls need no copy of their input.
         if !tool.may_ask() && guards.is_empty() && env.ports.probe.is_none() {
-            return Ok(Admitted { invoke: self.bind(tool, input)?, operation, conditions });
+            return Ok(Admitted { invoke: self.bind(tool, input)?, operation, conditions, summary });
         }
         let invoke = self.bind(tool, input.clone())?;
         for guard in guards {
@@ -216,7 +221,7 @@ impl Call {
         }
         conditions.approval = person::needed(self.session(), &self.context, tool, &input)?;
         let invoke = self.probed(&operation, invoke, input, conditions.approval.is_some());
-        Ok(Admitted { operation, invoke, conditions })
+        Ok(Admitted { operation, invoke, conditions, summary })
     }
 
     fn bind(&self, tool: &Tool, input: Value) -> Result<Invoke, Error> {
@@ -255,11 +260,11 @@ impl Call {
     }
 
     /// Runs a read, or a call whose effects in the ledger are their own record.
-    async fn run_unrecorded(self, Admitted { operation, invoke, .. }: Admitted) -> CallEnd {
+    async fn run_unrecorded(self, Admitted { operation, invoke, summary, .. }: Admitted) -> CallEnd {
         let _time = self.time(Some(&operation.tool));
         let began = Instant::now();
         let end = match operation.tool.nature {
-            Nature::Outside => self.execute(&operation.tool, invoke).await,
+            Nature::Outside => self.execute(&operation.tool, invoke, summary).await,
             Nature::Ledger | Nature::Wait => CallEnd::ran(invoke(self.context.clone()).await),
         };
         self.record(&end, began.elapsed());
@@ -277,7 +282,7 @@ impl Call {
     }
 
     async fn run_recorded(mut self, admitted: Admitted, mut turn: Option<Turn>) -> CallEnd {
-        let Admitted { operation, invoke, conditions } = admitted;
+        let Admitted { operation, invoke, conditions, summary } = admitted;
         if let Some(turn) = &mut turn {
             turn.wait().await;
         }
@@ -291,7 +296,7 @@ impl Call {
             self.context.decision = Some(Arc::new((request.approval, decision)));
         }
         let began = Instant::now();
-        let mut end = self.execute(&operation.tool, invoke).await;
+        let mut end = self.execute(&operation.tool, invoke, summary).await;
         if let Err(error) = &mut end.answer {
             error.may_have_run.get_or_insert(true);
         }
@@ -340,7 +345,7 @@ impl Call {
         self.session().env.commit(FinishCall { call: self.id(), end }).await
     }
 
-    async fn execute(&self, tool: &Tool, invoke: Invoke) -> CallEnd {
+    async fn execute(&self, tool: &Tool, invoke: Invoke, summary: String) -> CallEnd {
         let cancelled = &self.context.cancelled;
         if cancelled.is_cancelled() {
             return CallEnd::refused(Error::new(ErrorCode::Cancelled, "the call was cancelled before it began"));
@@ -348,8 +353,13 @@ impl Call {
         let signal = cancelled.child_token();
         let mut context = self.context.clone();
         context.cancelled = signal.clone();
+        let Session { env, job, .. } = self.session();
+        let model_call = if self.execution.tool_call.is_some() { Some(self.execution.key.clone()) } else { None };
+        let running = RunningCall::new(&env.board, &context.operation, summary, model_call);
+        let _listed = env.board.list_call(job.row.root, job.task(), running.clone());
+        context.running = Some(running);
         if let Some(time) = tool.timeout.or_else(|| Some(self.execution.stopwatch.as_ref()?.left())) {
-            context.deadline = context.deadline.min(self.session().env.clock.now() + time);
+            context.deadline = context.deadline.min(env.clock.now() + time);
         }
         let overdue = async {
             match tool.timeout {

@@ -16,12 +16,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Session, SessionMsg};
 use crate::{
+    live::RunningCall,
     ports::{Exit, Process},
     runtime::Env,
 };
 
 const MAX_RUNNING: usize = 32;
 const LOGGED_TAIL_BYTES: usize = 2048;
+
+/// The code that a shell gives a command which `SIGTERM` has ended.
+const TERMINATED: i32 = 143;
 
 pub(crate) enum ProcessesMsg {
     Adopt(Arc<Background>, oneshot::Sender<()>),
@@ -37,6 +41,8 @@ pub(crate) enum ProcessesMsg {
 pub(crate) struct Background {
     pub(crate) handle: String,
     pub(crate) process: Box<dyn Process>,
+    /// The call that started the process, which goes on showing its output.
+    pub(crate) call: Option<Arc<RunningCall>>,
     /// Cancelled once the process's end, with any note, is on its way to the ledger.
     pub(crate) settled: CancellationToken,
     pub(crate) began: Instant,
@@ -76,6 +82,7 @@ impl ProcessesLink {
 pub(super) async fn adopt(
     session: &Session,
     handle: String,
+    call: Option<Arc<RunningCall>>,
     start: impl Future<Output = Result<Box<dyn Process>, Error>>,
 ) -> Result<(), Error> {
     let _starting = session.processes.starting.lock().await;
@@ -85,7 +92,8 @@ pub(super) async fn adopt(
     }
     let process = start.await?;
     let settled = CancellationToken::new();
-    let background = Background { handle, process, settled, began: Instant::now(), killed: AtomicBool::new(false) };
+    let background =
+        Background { handle, process, call, settled, began: Instant::now(), killed: AtomicBool::new(false) };
     ask(session, |reply| ProcessesMsg::Adopt(Arc::new(background), reply)).await;
     Ok(())
 }
@@ -111,8 +119,14 @@ pub(crate) async fn close(session: &Session) {
     }
 }
 
-/// The event that logs the end of what a process wrote.
-pub(crate) fn output_event(env: &Env, command: &str, exit_code: i32, process: &dyn Process) -> EventKind {
+/// The event that logs what a process wrote. One that is being stopped has no exit code.
+pub(crate) fn output_event(
+    env: &Env,
+    call: Option<&RunningCall>,
+    command: &str,
+    exit_code: Option<i32>,
+    process: &dyn Process,
+) -> EventKind {
     let redactor = env.redactor();
     // Masked before it is cut, so that no part of a secret is left.
     let [stdout, stderr] = process.tails(4 * LOGGED_TAIL_BYTES).map(|tail| {
@@ -120,7 +134,15 @@ pub(crate) fn output_event(env: &Env, command: &str, exit_code: i32, process: &d
         text[text.ceil_char_boundary(text.len().saturating_sub(LOGGED_TAIL_BYTES))..].to_owned()
     });
     let command = clip(&redactor.text(command.into()), 500).into_owned();
-    EventKind::ProcessOutput { command, exit_code, stdout, stderr }
+    EventKind::ProcessOutput {
+        command,
+        exit_code: exit_code.unwrap_or(TERMINATED),
+        stdout,
+        stderr,
+        output: call.map(|call| call.whole_output(&redactor)).unwrap_or_default(),
+        stopped: exit_code.is_none(),
+        model_call: call.and_then(|call| call.model_call.clone()),
+    }
 }
 
 async fn ask<T>(session: &Session, request: impl FnOnce(oneshot::Sender<T>) -> ProcessesMsg) -> T {

@@ -12,6 +12,7 @@ use super::session;
 use crate::{
     fleet::{Module, Tool},
     handles::CallContext,
+    live::without_colours,
     ports::Exit,
     session::processes::{self, Background},
 };
@@ -110,17 +111,6 @@ fn show_output(result: &Value) -> String {
         format!("exit code {}", result["exit_code"])
     };
     format!("{text}[{ending}]")
-}
-
-/// Drops the codes that colour a terminal or move its cursor. Some programs print them whatever they are told.
-fn without_colours(text: &str) -> String {
-    let mut parts = text.split("\u{1b}[");
-    let mut plain = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let code = part.trim_start_matches(|character: char| character.is_ascii_digit() || ";:?".contains(character));
-        plain += code.strip_prefix(|character: char| character.is_ascii_alphabetic()).unwrap_or(code);
-    }
-    plain
 }
 
 async fn running(call: &CallContext, handle: String) -> Result<Arc<Background>, Error> {

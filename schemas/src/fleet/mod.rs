@@ -1,6 +1,7 @@
 //! The fleet file, `rhizo.toml`. The user's `config.toml` has the same form.
 
 mod allowance;
+mod api;
 mod limits;
 mod models;
 mod modules;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     allowance::{Allowance, AllowanceTable},
+    api::{ApiTable, Listen},
     limits::{AgentLimits, Limits, LimitsTable},
     models::{Api, Cache, ModelTable, Price, PriceTable, Reasoning},
     modules::{Backend, HttpTable, McpTable, SandboxTable},
@@ -52,6 +54,8 @@ pub struct FleetFile {
     pub http: HttpTable,
     /// Exceptions to what agents are kept from.
     pub sandbox: SandboxTable,
+    /// The service's HTTP API.
+    pub api: ApiTable,
     /// Only for a mesh of several nodes.
     pub node: Option<NodeTable>,
     /// Limits for each root task and all that it delegates.

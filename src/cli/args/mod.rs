@@ -1,5 +1,6 @@
 //! The command line's grammar.
 
+mod help;
 mod project;
 mod shared;
 mod tasks;
@@ -9,7 +10,7 @@ use std::path::PathBuf;
 use crate::project::Moment;
 use clap::{Args, Parser, Subcommand};
 
-pub(super) use self::{project::*, shared::*, tasks::*};
+pub(super) use self::{help::command, project::*, shared::*, tasks::*};
 
 /// Runs a fleet of agents that hand work to each other by signed, durable mail.
 #[derive(Parser)]
@@ -50,6 +51,18 @@ pub(super) enum Command {
         /// Look for none, and write script agents that survey the folder
         #[arg(long)]
         scripts: bool,
+    },
+    /// Talk with the fleet, and steer it while it works
+    #[command(after_help = "Examples:\n  rhizo chat\n  rhizo chat --to coder --session parser")]
+    Chat(Chat),
+    /// Show what a task's agent has said and done
+    #[command(after_help = "Examples:\n  rhizo transcript\n  rhizo transcript nightly-17 -f")]
+    Transcript(Transcript),
+    /// Print the address of the service's HTTP API, its token, or its OpenAPI file
+    #[command(after_help = "Example:\n  curl -H \"Authorization: Bearer $(rhizo api token)\" $(rhizo api)/v1/tasks")]
+    Api {
+        #[command(subcommand)]
+        command: Option<ApiCommand>,
     },
     /// Give the fleet a task and wait for its result
     #[command(
@@ -92,7 +105,7 @@ pub(super) enum Command {
     /// List the tasks that you have sent, the latest first
     #[command(after_help = "Examples:\n  rhizo tasks --open\n  rhizo tasks -n 100 --json")]
     Tasks(Tasks),
-    /// Send an agent a note, or tell the model that works on a task something
+    /// Steer an open task, follow up an ended one, or start new work with a note
     #[command(
         after_help = "Examples:\n  rhizo send lead The staging server is back\n  rhizo send 019b5c --interrupt Stop, and revert that"
     )]
@@ -192,10 +205,12 @@ pub(super) enum Command {
         for_task: bool,
     },
     /// Refuse a call or a question that waits for you
-    #[command(after_help = "Example:\n  rhizo deny 3fa9")]
+    #[command(after_help = "Examples:\n  rhizo deny 3fa9\n  rhizo deny 3fa9 Use the test database")]
     Deny {
         /// Its id, or the start of it
         id: String,
+        /// Why, or what to do instead. The agent gets this
+        reason: Vec<String>,
     },
     /// Answer an agent's question
     #[command(after_help = "Example:\n  rhizo answer 3fa9 Use the staging database")]

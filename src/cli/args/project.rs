@@ -29,6 +29,18 @@ pub(in crate::cli) struct Serve {
 }
 
 #[derive(Subcommand)]
+pub(in crate::cli) enum ApiCommand {
+    /// Print the token that every request needs
+    Token {
+        /// Make a new one. The old one stops working at once
+        #[arg(long)]
+        rotate: bool,
+    },
+    /// Print the API's OpenAPI description
+    Openapi,
+}
+
+#[derive(Subcommand)]
 pub(in crate::cli) enum Audit {
     /// Check every stored signature, and every task against its mail
     Verify,

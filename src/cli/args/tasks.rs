@@ -37,9 +37,12 @@ pub(in crate::cli) struct Run {
     /// A key for the task. The same key again resumes it, or prints its stored result
     #[arg(long, value_name = "KEY")]
     pub(in crate::cli) id: Option<String>,
-    /// Go on with the conversation of this task, interrupting it if it is still open
-    #[arg(long = "continue", value_name = "TASK", conflicts_with = "to")]
+    /// Go on with the conversation of this task, interrupting it if it is still open [default: the latest]
+    #[arg(long = "continue", value_name = "TASK", conflicts_with = "to", num_args = 0..=1, default_missing_value = "")]
     pub(in crate::cli) continues: Option<String>,
+    /// Go on with the conversation of the latest task
+    #[arg(short = 'c', conflicts_with_all = ["to", "continues", "session"])]
+    pub(in crate::cli) continues_latest: bool,
     /// Have it take its turn in the session of this key, and share that session's state and conversation
     #[arg(long, value_name = "KEY", conflicts_with = "continues")]
     pub(in crate::cli) session: Option<String>,
@@ -53,6 +56,37 @@ pub(in crate::cli) struct Run {
     pub(in crate::cli) bounds: Bounds,
     #[command(flatten)]
     pub(in crate::cli) going: Going,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Chat {
+    /// Whom to talk with [default: the fleet's entry]
+    #[arg(long, value_name = "AGENT")]
+    pub(in crate::cli) to: Option<String>,
+    /// Which conversation. The same key again takes it up where it was left
+    #[arg(long, value_name = "KEY", default_value = "chat")]
+    pub(in crate::cli) session: String,
+    /// As for `run`
+    #[arg(long, value_name = "NAME")]
+    pub(in crate::cli) model: Option<String>,
+    #[command(flatten)]
+    pub(in crate::cli) bounds: Bounds,
+    #[command(flatten)]
+    pub(in crate::cli) attendance: Attendance,
+    #[command(flatten)]
+    pub(in crate::cli) authority: Authority,
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Transcript {
+    /// Its id, the start of its id, or its --id key [default: the latest]
+    pub(in crate::cli) task: Option<String>,
+    /// Go on printing, until the task has ended
+    #[arg(long, short)]
+    pub(in crate::cli) follow: bool,
+    /// Fold nothing, and begin with the conversation that the task goes on with
+    #[arg(long)]
+    pub(in crate::cli) full: bool,
 }
 
 #[derive(Args)]

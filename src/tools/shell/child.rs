@@ -39,7 +39,11 @@ const ADVISED_ON_BYTES: usize = 8 * 1024;
 /// What `timeout(1)` gives.
 const TIMED_OUT: i32 = 124;
 
+/// Is given a command's output as it comes.
+pub(super) type Echo = Box<dyn Fn(&[u8]) + Send + Sync>;
+
 struct Shared {
+    echo: Echo,
     streams: [Mutex<Capture>; 2],
     exit: OnceLock<Exit>,
     ended: CancellationToken,
@@ -55,7 +59,12 @@ pub(super) struct Child {
 
 impl Child {
     /// Returns once the command has begun. `sizes` says how much of the start and of the end of each stream is kept.
-    pub(super) async fn start(mut launch: Launch, sizes: (usize, usize), limit: Duration) -> Result<Self, Error> {
+    pub(super) async fn start(
+        mut launch: Launch,
+        sizes: (usize, usize),
+        limit: Duration,
+        echo: Echo,
+    ) -> Result<Self, Error> {
         let spawn = || {
             let (ours, theirs) = io::pipe()?;
             launch.passed.push((process::raised(theirs)?, READY));
@@ -66,6 +75,7 @@ impl Child {
         tree.wrappers = launch.wrappers;
         let streams = [(); 2].map(|()| Mutex::new(Capture::new(sizes.0, sizes.1)));
         let shared = Arc::new(Shared {
+            echo,
             streams,
             exit: OnceLock::new(),
             ended: CancellationToken::new(),
@@ -84,7 +94,7 @@ impl Child {
             let _ = timeout(DRAIN, reading).await;
             let printed = [0, 1].map(|which| lock(&watched.streams[which]).tail(ADVISED_ON_BYTES, false).text).concat();
             if let Some(advice) = launch.network_advice.and_then(|advice| advice.after(&printed)) {
-                lock(&watched.streams[1]).push(format!("\n{advice}\n").as_bytes());
+                watched.keep(1, format!("\n{advice}\n").as_bytes());
             }
             watched.exit.get_or_init(|| exit);
             watched.ended.cancel();
@@ -109,10 +119,15 @@ impl Child {
 }
 
 impl Shared {
+    fn keep(&self, which: usize, bytes: &[u8]) {
+        lock(&self.streams[which]).push(bytes);
+        (self.echo)(bytes);
+    }
+
     async fn read(&self, which: usize, mut stream: impl AsyncRead + Unpin) {
         let mut chunk = vec![0; 64 * 1024];
         while let Ok(size @ 1..) = stream.read(&mut chunk).await {
-            lock(&self.streams[which]).push(&chunk[..size]);
+            self.keep(which, &chunk[..size]);
         }
     }
 
@@ -126,7 +141,7 @@ impl Shared {
             () = crate::system::sleep_awake(limit) => true,
             reason = watch.objection(reaper) => {
                 tree.kill();
-                lock(&self.streams[1]).push(format!("\nRhizo killed the command: {reason}.\n").as_bytes());
+                self.keep(1, format!("\nRhizo killed the command: {reason}.\n").as_bytes());
                 killed_for = Some(reason);
                 false
             }
@@ -138,7 +153,7 @@ impl Shared {
             .unwrap_or(128 + libc::SIGKILL);
         for undone in watch.finish().await {
             if killed_for.as_ref() != Some(&undone) {
-                lock(&self.streams[1]).push(format!("\nNote from Rhizo: {undone}.\n").as_bytes());
+                self.keep(1, format!("\nNote from Rhizo: {undone}.\n").as_bytes());
             }
             code = code.max(1);
         }

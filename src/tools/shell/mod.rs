@@ -129,10 +129,11 @@ impl Shell {
         let context = call.clone();
         let is_escape = input.escape.is_some();
         let shown = input.command.clone().or(input.argv.as_deref().map(crate::text::quoted)).unwrap_or_default();
+        let echo = Box::new(call.printer());
         let start = async move {
             let launch =
                 tokio::task::spawn_blocking(move || self.prepare(&context, &input)).await.map_err(Error::failed)??;
-            let child = Child::start(launch, sizes, limit).await?;
+            let child = Child::start(launch, sizes, limit, echo).await?;
             // Later input would be more than what was reviewed.
             if is_escape {
                 child.feed("").await;
@@ -145,11 +146,13 @@ impl Shell {
         let child = start.await?;
         tokio::select! {
             exit = child.ended() => {
-                call.log_output(&shown, exit.code, &child);
+                call.log_output(&shown, Some(exit.code), &child);
                 Ok(report(&child, exit.fields(), room))
             }
             () = async { child.feed(&stdin).await; std::future::pending().await } => unreachable!("it never ends"),
             () = call.cancelled() => {
+                // First, since the call may be dropped while its command is dying.
+                call.log_output(&shown, None, &child);
                 child.kill().await;
                 Err(Error::new(ErrorCode::Cancelled, "the command was stopped"))
             }

@@ -63,7 +63,9 @@ impl Trial<'_> {
             advice.may_escape = false;
         }
         launch.watch.meter = Some(Meter::new(&self.shell.settings, self.commons.clone()));
-        let child = Child::start(launch, (KEPT_BYTES, FOREGROUND_TAIL_BYTES), self.shell.settings.timeout).await?;
+        let child =
+            Child::start(launch, (KEPT_BYTES, FOREGROUND_TAIL_BYTES), self.shell.settings.timeout, Box::new(|_| {}))
+                .await?;
         child.feed("").await;
         Ok(report(&child, child.ended().await.fields(), Room { all: 64 * 1024, most_for_tail: FOREGROUND_TAIL_BYTES }))
     }

@@ -1,5 +1,5 @@
 // How values get onto the page. Views describe it, and `patch` changes only what differs, so that scrolling, focus,
-// selections, open <details> and typed text outlive a poll. A string can only ever become a text node.
+// selections, open <details> and typed text outlive a redraw. A string can only ever become a text node.
 
 /**
  * @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Props
@@ -77,7 +77,9 @@ function update(node, old, view) {
   const before = typeof old === "object" ? old.props : {};
   for (const name of Object.keys({ ...before, ...view.props })) {
     const value = view.props[name];
-    if (name === "key" || value === before[name]) continue;
+    const isTyped = (name === "value" && view.tag !== "option") || name === "checked";
+    if (isTyped && Reflect.get(element, name) !== value) Reflect.set(element, name, value);
+    if (isTyped || name === "key" || value === before[name]) continue;
     if (name.startsWith("on")) Reflect.set(element, name, typeof value === "function" ? value : null);
     else if (name.startsWith("--")) element.style.setProperty(name, String(value ?? ""));
     else if (value === false || value === null || value === undefined) element.removeAttribute(name);
@@ -109,9 +111,6 @@ export const since = (at, now) => (now - at < 10_000 ? `${Math.floor(Math.max(0,
 /** The time since `at`, with the date as its tooltip. @param {number} at @param {number} now */
 export const age = (at, now, suffix = "") =>
   h("time", { title: new Date(at).toLocaleString() }, since(at, now) + suffix);
-
-/** @param {unknown} value */
-export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 
 /** A preview is the start of some JSON. Of a string, this is its words. @param {string} preview */
 export function gist(preview) {

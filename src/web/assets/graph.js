@@ -102,7 +102,7 @@ const middle = (box) => box.y + box.height / 2;
 /** @param {Overview} overview @returns {(name: string) => Status} */
 function statuses({ agents, approvals, edges, sessions }) {
   const known = new Map(agents.map((agent) => [agent.name, agent]));
-  const asking = new Set(approvals.map((approval) => approval.chain.at(-1)));
+  const asking = new Set(approvals.filter((approval) => approval.kind !== "notice").map((approval) => approval.chain.at(-1)));
   return (name) => {
     const [agent, received] = [known.get(name), edges.filter((edge) => edge.to === name)];
     const total = (/** @type {"open" | "tasks"} */ field) => received.reduce((sum, edge) => sum + edge[field], 0);

@@ -3,6 +3,7 @@
 
 import * as api from "./api.js";
 import { age, code, count, empty, h } from "./dom.js";
+import { draft, kept, setDraft, submitOnControlEnter } from "./drafts.js";
 
 /**
  * @typedef {import("./main.js").Page} Page
@@ -17,9 +18,9 @@ import { age, code, count, empty, h } from "./dom.js";
  */
 
 const HOLD_MS = 1000;
-const VERDICTS = { allow: "Approved.", allow_for_task: "Approved for this task.", allow_always: "Approved, and a rule is saved.", deny: "Denied." };
+const VERDICTS = { allow: "Approved.", allow_for_task: "Approved for this task.", allow_always: "Approved, and a rule is saved.", deny: "Denied.", answer: "Answered." };
 
-/** By all that a request says, so that one that changes is a new card. @type {Map<string, Card>} */
+/** By fingerprint, so that one that changes is a new card. @type {Map<string, Card>} */
 const cards = new Map();
 
 /** @param {boolean} isFresh whether the person has just come here @returns {import("./main.js").Screen} */
@@ -31,7 +32,7 @@ export function inboxView(isFresh) {
 /** @param {Page} page */
 function render(page) {
   const { approvals } = page.overview;
-  const waiting = new Map(approvals.map((request) => [JSON.stringify(request), request]));
+  const waiting = new Map(approvals.map((request) => [request.fingerprint, request]));
   for (const [key, request] of waiting) if (!cards.has(key)) cards.set(key, { request, isWaiting: true });
   for (const [key, card] of cards) card.isWaiting = waiting.has(key);
   function clear() {
@@ -43,7 +44,7 @@ function render(page) {
       h("h1", null, "Inbox"),
       h("p", { role: "status" }, `${count(approvals.length, "request")} waiting`),
       h("button.plain", { onclick: clear, class: cards.size === waiting.size && "absent" }, "Clear ended")),
-    !cards.size && h("section.panel", null, empty("Nothing waits for you. Approvals, agents' questions and extensions' notices appear here.")),
+    !cards.size && h("section.panel", null, empty("Nothing waits for you. Approvals, questions, notes and notices appear here.")),
     [...cards].map(([key, card]) => drawCard(key, card, page)));
 }
 
@@ -72,10 +73,11 @@ async function decide(card, decision, page) {
   Object.assign(card, { isBusy: true, problem: "" });
   page.draw();
   try {
-    const { running } = await api.decide(card.request.id, decision);
+    const text = ["deny", "answer"].includes(decision) ? draft(card.request.id) : undefined;
+    const { running } = await api.decide(card.request, decision, text);
+    setDraft(card.request.id, "");
     const later = !running && [" Nothing is running; ", code("rhizo up -d"), " goes on with it."];
-    const verdict = typeof decision === "string" ? VERDICTS[decision] : "Answered.";
-    card.verdict = card.request.kind === "notice" ? "Dismissed." : [verdict, later];
+    card.verdict = card.request.kind === "notice" ? "Dismissed." : [VERDICTS[decision], later];
     // Its buttons are about to go, and Tab should go on from here.
     element?.focus({ preventScroll: true });
   } catch (error) {
@@ -99,31 +101,32 @@ function controls(card, page) {
       button("button.primary", "Approve", "allow", "Run this one call"),
       card.request.kind !== "install" && button("button", "For this task", "allow_for_task", "Also allow the same for the rest of its root task"),
       card.request.always && button("button", "Always", "allow_always", "Also save the rule that the review names"),
+      h("input.reason", { "aria-label": "Reason for a denial", placeholder: "If you deny it: why, or what to do instead", ...kept(card.request.id) }),
       deny);
   }
-  /** @param {SubmitEvent & {target: HTMLFormElement}} event */
+  /** @param {SubmitEvent} event */
   function onsubmit(event) {
     event.preventDefault();
-    decide(card, { answer: String(new FormData(event.target).get("answer")) }, page);
+    decide(card, "answer", page);
   }
   return h("form.controls", { onsubmit },
-    h("textarea", { name: "answer", rows: 2, required: true, "aria-label": "Your answer", placeholder: "Your answer" }),
+    h("textarea", { rows: 2, required: true, "aria-label": "Your answer", placeholder: "Your answer", onkeydown: submitOnControlEnter, ...kept(card.request.id) }),
     h("button.primary", held, "Answer"),
     deny);
 }
 
 /** @param {string} key @param {Card} card @param {Page} page */
 function drawCard(key, card, page) {
-  const { id, kind, chain, wish, review, task, asked_at } = card.request;
+  const { id, kind, operation, chain, wish, review, task, asked_at } = card.request;
   const { approvals, now, simulation } = page.overview;
   const ending = approvals.some((it) => it.id === id) ? "This request has changed. Review it again below." : "This no longer waits.";
   const state = card.isWaiting ? card.hold && "held" : "ended";
   return h("article.panel.request", { key, tabindex: -1, class: state, "aria-label": `${chain.at(-1)} ${wish}` },
     h("header", null, h("h2", null, `${chain.at(-1)} ${wish}`), h("div.aside", null, age(asked_at, now, " ago"))),
     h("dl", null,
-      review.map(([name, text]) => [h("dt", null, name), h("dd", { class: ["command", "folder", "input"].includes(name) && "literal" }, text)]),
-      // A notice is of no task.
-      kind !== "notice" && [h("dt", null, "chain"), h("dd", null, h("a", { href: `#/task/${task}` }, chain.join(" → ")))]),
+      review.map(([name, text], place) => [h("dt", null, review[place - 1]?.[0] !== name && name), h("dd", { class: ["command", "folder", "input"].includes(name) && "literal" }, text)]),
+      // An extension's notice is of no task.
+      (kind !== "notice" || operation === "note") && [h("dt", null, "chain"), h("dd", null, h("a", { href: `#/task/${task}` }, chain.join(" → ")))]),
     h("div.decision", null,
       !simulation && controls(card, page),
       h("p.verdict", { role: "status" }, !card.isWaiting && (card.verdict ?? ending))),

@@ -1,11 +1,13 @@
-// The frame around the views: routes, polling and banners.
+// The frame around the views: routes, loading and banners.
 
 import * as api from "./api.js";
 import { age, code, count, empty, h, patch } from "./dom.js";
 import { inboxView } from "./inbox.js";
+import { follow } from "./live.js";
 import { overviewView } from "./overview.js";
 import { spendView } from "./spend.js";
 import { taskView } from "./task.js";
+import { tasksView } from "./tasks.js";
 
 /**
  * @typedef {import("./dom.js").Child} Child
@@ -20,23 +22,29 @@ import { taskView } from "./task.js";
  * @property {(page: Page) => void} [drawn]
  */
 
-const POLL_MS = 1000;
-const TABS = [["", "Overview"], ["inbox", "Inbox"], ["spend", "Spend"]];
+/** The least time between two loads, and the most: a few things, such as broken settings, leave no event. */
+const PACE_MS = { least: 150, most: 5000 };
+const TABS = [["", "Overview"], ["tasks", "Tasks"], ["inbox", "Inbox"], ["spend", "Spend"]];
 
-/** @type {{route: string, overview: api.Overview, screen: Screen} | undefined} */
+/** @type {{route: string, overview: api.Overview, screen: Screen, at: number} | undefined} */
 let loaded;
 /** @type {unknown} */
 let failure;
 let turn = 0;
 let timer = 0;
+let frame = 0;
+const loading = { isBusy: false, isWanted: false, notBefore: 0 };
+/** How far each view was scrolled when it was left. @type {Map<string, number>} */
+const places = new Map();
 
-/** @param {string} route @returns {Promise<Screen>} */
-async function load(route) {
+/** @param {string} route @param {api.Overview} overview @returns {Promise<Screen>} */
+async function load(route, overview) {
   const [name, id] = route.split("/");
   if (name === "inbox") return inboxView(loaded?.route !== route);
   if (name === "spend") return spendView();
+  if (name === "tasks") return tasksView(id ?? "", overview);
   if (name === "task" && id) return taskView(id);
-  return overviewView(name === "before" ? id : undefined);
+  return overviewView(overview);
 }
 
 /** @param {unknown} error @returns {Screen} */
@@ -45,29 +53,65 @@ const refusal = (error) => ({
   render: () => h("section.panel", null, empty(api.messageOf(error), " ", h("a", { href: "#/" }, "Back to the overview"))),
 });
 
-async function refresh() {
-  const [mine, started, route] = [++turn, performance.now(), location.hash.replace(/^#\/?/, "")];
+/** Loads soon, but not while a load is under way. */
+function reload() {
+  loading.isWanted = true;
+  if (!loading.isBusy) refreshIn(loading.notBefore - performance.now());
+}
+
+/** @param {number} ms */
+function refreshIn(ms) {
   clearTimeout(timer);
-  const [overview, screen] = await Promise.allSettled([api.overview(), load(route)]);
-  if (mine !== turn) return;
-  const before = loaded?.screen.key;
-  if (overview.status === "rejected") failure = overview.reason;
-  else if (screen.status === "rejected" && screen.reason instanceof api.Gone) failure = screen.reason;
-  else {
+  timer = setTimeout(() => document.hidden || refresh(), ms);
+}
+
+async function refresh() {
+  const mine = ++turn;
+  const started = performance.now();
+  const route = location.hash.replace(/^#\/?/, "");
+  Object.assign(loading, { isBusy: true, isWanted: false });
+  clearTimeout(timer);
+  try {
+    const overview = await api.overview();
+    const screen = await load(route, overview).catch((error) => (error instanceof api.Gone ? Promise.reject(error) : refusal(error)));
+    if (mine !== turn) return;
     failure = undefined;
-    loaded = { route, overview: overview.value, screen: screen.status === "fulfilled" ? screen.value : refusal(screen.reason) };
+    show({ route, overview, screen, at: started });
+    if (!overview.simulation) follow(overview.last_event, { reload, redraw });
+  } catch (error) {
+    if (mine !== turn) return;
+    failure = error;
+    draw();
   }
   // A slow answer is asked for less often, so that a large ledger does not keep the server busy.
-  timer = setTimeout(() => document.hidden || refresh(), Math.max(POLL_MS, 3 * (performance.now() - started)));
+  const pause = Math.max(PACE_MS.least, 2 * (performance.now() - started));
+  Object.assign(loading, { isBusy: false, notBefore: performance.now() + pause });
+  refreshIn(loading.isWanted ? pause : Math.max(pause, PACE_MS.most));
+}
+
+/** @param {NonNullable<typeof loaded>} next */
+function show(next) {
+  const before = loaded?.screen.key;
+  if (before) places.set(before, scrollY);
+  loaded = next;
   draw();
-  if (before && before !== loaded?.screen.key) {
-    scrollTo(0, 0);
+  if (before && before !== next.screen.key) {
+    scrollTo(0, places.get(next.screen.key) ?? 0);
     document.querySelector("main")?.focus({ preventScroll: true });
   }
 }
 
+/** Draws with the next frame, however often it is asked. */
+function redraw() {
+  cancelAnimationFrame(frame);
+  frame = requestAnimationFrame(draw);
+}
+
+/** The overview, with its clock moved on. @param {NonNullable<typeof loaded>} loaded */
+const current = ({ overview, at }) => (overview.simulation ? overview : { ...overview, now: overview.now + performance.now() - at });
+
 function draw() {
-  const page = loaded && { overview: loaded.overview, isGone: failure instanceof api.Gone, draw, refresh };
+  const page = loaded && { overview: current(loaded), isGone: failure instanceof api.Gone, draw, refresh };
   const waiting = page?.overview.approvals.length;
   document.title = `${waiting ? `(${waiting}) ` : ""}${page ? `${page.overview.project} · ` : ""}Rhizo`;
   patch(/** @type {Element} */ (document.getElementById("page")), [
@@ -80,9 +124,9 @@ function draw() {
 
 /** @param {Page} page */
 function bar({ overview, isGone }) {
-  const current = loaded?.route.replace(/^before\/.*/, "");
+  const shown = loaded?.route.split("/")[0];
   const tab = (/** @type {string[]} */ [route, title]) =>
-    h("a", { href: `#/${route}`, "aria-current": route === current && "page" },
+    h("a", { href: `#/${route}`, "aria-current": route === shown && "page" },
       title,
       route === "inbox" && overview.approvals.length > 0 && h("span.pill", null, String(overview.approvals.length)));
   return [
@@ -120,7 +164,9 @@ function notices({ running, simulation, sessions }) {
     const { seed, violation, timeline } = simulation;
     return h("section.notice", { "data-state": violation ? "failed" : "completed", "aria-label": "Simulation" },
       h("p", null, h("strong", null, `Simulation, seed ${seed}. `), violation ? `Violation: ${violation}` : "No violation."),
-      h("details", null, h("summary", null, "Timeline of all nodes"), h("pre.unwrapped", null, timeline)));
+      h("details", null, h("summary", null, "Timeline of all nodes"),
+        h("pre.unwrapped", null, timeline.map(({ text, is_fault, is_offending }) =>
+          h(is_offending ? "mark.step" : "span.step", { class: is_fault && "fault" }, text)))));
   }
   if (running?.problem) {
     return h("p.notice", { "data-state": "failed", role: "alert" },
@@ -131,7 +177,9 @@ function notices({ running, simulation, sessions }) {
     code("rhizo up -d"), " goes on with all work that is not paused.");
 }
 
+history.scrollRestoration = "manual";
 addEventListener("hashchange", refresh);
 addEventListener("resize", draw);
+setInterval(() => document.hidden || draw(), 1000);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 refresh();

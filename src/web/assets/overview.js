@@ -1,54 +1,61 @@
 // The first view: what was done, what it cost and what waits.
 
 import * as api from "./api.js";
-import { age, badge, code, count, duration, empty, gist, h, number, panel, since, table } from "./dom.js";
+import { age, count, empty, gist, h, number, panel, since, table } from "./dom.js";
+import { draft, kept, keptCheckbox, setDraft, submitOnControlEnter } from "./drafts.js";
 import { graph, selectedAgent } from "./graph.js";
 import { waitOf } from "./session.js";
-import { cost, gauges, sum, tokens } from "./spend.js";
+import { cost, gauges, tokens } from "./spend.js";
+import { noTasks, periodName, periodPicker, periodStart, taskTable } from "./tasks.js";
 
 /** @typedef {import("./main.js").Page} Page */
 
 const FEW_REQUESTS = 3;
 const FEW_SESSIONS = 8;
+const FEW_TASKS = 12;
+const MOST_NAMED_ROOTS = 100;
 
 let showsAllSessions = false;
 const sending = { isBusy: false, problem: "" };
 
-/** @param {string} [before] @returns {Promise<import("./main.js").Screen>} */
-export async function overviewView(before) {
-  const older = before ? (await api.overview(before)).tasks : undefined;
+/** @param {api.Overview} overview @returns {Promise<import("./main.js").Screen>} */
+export async function overviewView(overview) {
+  const start = periodStart(overview);
+  const [totals, latest, open] = await Promise.all([
+    api.totals(start),
+    api.tasks({ since: start, limit: FEW_TASKS }),
+    api.tasks({ state: "open", limit: MOST_NAMED_ROOTS }),
+  ]);
   return {
     key: "overview",
     render: (page) => [
-      h("h1.unseen", null, "Overview"),
-      headlines(page.overview),
+      h("div.heading", null, h("h1", null, "Overview"), periodPicker(page)),
+      headlines(page.overview, totals),
       h("div.columns", null,
         h("div.stack.side.first", null, requests(page.overview), !page.overview.simulation && sendForm(page),
           statuses(page.overview), limits(page.overview)),
-        h("div.stack", null, graph(page), sessions(page))),
-      tasks(page.overview, older),
+        h("div.stack", null, graph(page), sessions(page, open))),
+      panel("Tasks", latest.length > 0 && h("a", { href: "#/tasks" }, "All tasks, and search"),
+        latest.length ? taskTable(latest, page.overview) : noTasks(page.overview)),
     ],
   };
 }
 
-/** @param {api.Overview} overview */
-function headlines({ approvals, agents, sessions, tasks, now }) {
-  /** @param {string} title @param {string} value @param {string} note @param {import("./dom.js").Props} [props] */
-  const tile = (title, value, note, props) =>
-    h(props?.href ? "a.tile" : "div.tile", { key: title, ...props }, h("span", null, title), h("strong", null, value), h("small", null, note));
-  const inState = (/** @type {string[]} */ ...states) => tasks.filter((task) => states.includes(task.state)).length;
-  // The server describes only so many sessions, but counts them all for each agent.
-  const open = Math.max(sessions.length, agents.reduce((total, agent) => total + agent.open, 0));
-  const [failed, spent] = [inState("failed", "undeliverable"), sum(tasks.map((task) => task.usage))];
-  const span = `${tasks.length < api.TASKS_IN_A_PAGE ? "" : "the latest "}${count(tasks.length, "task")}`;
+/** @param {api.Overview} overview @param {api.Totals} totals */
+function headlines(overview, { open, completed, failed, cancelled, usage }) {
+  const { approvals, agents, now } = overview;
+  /** @param {string} title @param {string} value @param {string} note @param {string} route @param {string | false} [state] */
+  const tile = (title, value, note, route, state) =>
+    h("a.tile", { key: title, href: `#/${route}`, "data-state": state }, h("span", null, title), h("strong", null, value), h("small", null, note));
+  const ofAll = `of ${count(open + completed + failed + cancelled, "task")}, ${periodName(overview).toLowerCase()}`;
   const longest = since(Math.min(...approvals.map((it) => it.asked_at)), now);
   return h("div.tiles", null,
     tile("Waits for you", number(approvals.length), approvals.length ? `the oldest for ${longest}` : "nothing to decide",
-      { href: "#/inbox", "data-state": approvals.length > 0 && "waiting" }),
-    tile("Open sessions", number(open), `on ${agents.filter((it) => it.open).length} of ${count(agents.length, "agent")}`),
-    tile("Completed", number(inState("completed")), `of ${span}`),
-    tile("Failed", number(failed), `of ${span}`, { "data-state": failed > 0 && "failed" }),
-    tile("Cost", cost(spent), `${spent.cost_usd === null ? `${tokens(spent)} ` : ""}of ${span}`, { href: "#/spend" }));
+      "inbox", approvals.length > 0 && "waiting"),
+    tile("Open", number(open), `on ${agents.filter((it) => it.open).length} of ${count(agents.length, "agent")}`, "tasks/open"),
+    tile("Completed", number(completed), ofAll, "tasks/completed"),
+    tile("Failed", number(failed), ofAll, "tasks/failed", failed > 0 && "failed"),
+    tile("Cost", cost(usage), usage.cost_usd === null ? `${tokens(usage)}, some without a price` : ofAll, "spend"));
 }
 
 /** @param {api.Overview} overview */
@@ -85,12 +92,13 @@ function sendForm(page) {
   async function onsubmit(event) {
     event.preventDefault();
     if (sending.isBusy) return;
-    const fields = new FormData(event.target);
-    const text = String(fields.get("input"));
+    const to = String(new FormData(event.target).get("to"));
     Object.assign(sending, { isBusy: true, problem: "" });
     page.draw();
     try {
-      const { task } = await api.send(String(fields.get("to")), fields.has("json") ? JSON.parse(text) : text);
+      if (draft("task is JSON")) JSON.parse(draft("task"));
+      const { task } = await api.send(to, draft("task is JSON") ? draft("task") : JSON.stringify(draft("task")));
+      setDraft("task", "");
       location.hash = `#/task/${task}`;
     } catch (error) {
       sending.problem = `${error instanceof SyntaxError ? "That is not JSON: " : ""}${api.messageOf(error)}`;
@@ -98,27 +106,24 @@ function sendForm(page) {
     sending.isBusy = false;
     page.draw();
   }
-  /** @param {KeyboardEvent & {target: HTMLTextAreaElement}} event */
-  function onkeydown(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
-  }
-  const option = (/** @type {api.Agent} */ { name }) => h("option", { key: name, value: name, selected: name === entry }, name);
+  const onchange = (/** @type {{target: HTMLSelectElement}} */ { target }) => setDraft("to", target.value);
+  const option = (/** @type {api.Agent} */ { name }) => h("option", { key: name, value: name, selected: name === (draft("to") || entry) }, name);
   return panel("Send a task", null,
     h("form.send", { onsubmit },
-      h("textarea", { name: "input", rows: 2, required: true, "aria-label": "Task", placeholder: "What should be done?", onkeydown }),
+      h("textarea", { rows: 2, required: true, "aria-label": "Task", placeholder: "What should be done?", onkeydown: submitOnControlEnter, ...kept("task") }),
       h("div.controls", null,
-        h("label.to", null, "To", h("select", { name: "to" }, agents.map(option))),
-        h("label", null, h("input", { type: "checkbox", name: "json" }), "JSON"),
+        h("label.to", null, "To", h("select", { name: "to", onchange }, agents.map(option))),
+        h("label", null, h("input", keptCheckbox("task is JSON")), "JSON"),
         h("button.primary", { disabled: page.isGone, "aria-disabled": sending.isBusy }, "Send")),
       sending.problem && h("p.problem", { role: "alert" }, sending.problem)));
 }
 
-/** @param {Page} page */
-function sessions({ overview, draw }) {
+/** @param {Page} page @param {api.Task[]} open */
+function sessions({ overview, draw }, open) {
   const agent = selectedAgent();
   const needsPerson = (/** @type {api.Activity} */ it) => Number(["approval", "resume", "agent", "rollback"].includes(it.waits_for));
   const all = overview.sessions.filter((it) => !agent || it.agent === agent).sort((a, b) => needsPerson(b) - needsPerson(a));
-  const roots = new Map(overview.tasks.map((it) => [it.task, gist(it.preview)]));
+  const roots = new Map(open.map((it) => [it.task, gist(it.preview)]));
   const row = (/** @type {api.Activity} */ it) =>
     h("tr", { key: it.task },
       h("td.clip", null, h("a", { href: `#/task/${it.task}` }, it.agent)),
@@ -134,28 +139,4 @@ function sessions({ overview, draw }) {
     all.length
       ? table("sessions", ["Agent.name", "Part of.wide", "Waits for", "For.figure.short"], all.slice(0, showsAllSessions ? undefined : FEW_SESSIONS).map(row))
       : empty("No session is open."));
-}
-
-/** @param {api.Overview} overview @param {api.Task[]} [older] */
-function tasks({ tasks: latest, approvals, now, simulation }, older) {
-  const shown = older ?? latest;
-  const row = (/** @type {api.Task} */ it) =>
-    h("tr", { key: it.task },
-      h("td", null, approvals.some(({ root }) => root === it.task) ? badge("waiting", "needs you") : badge(it.state)),
-      h("td", null,
-        h("a.clip", { href: `#/task/${it.task}` }, gist(it.preview)),
-        it.error && it.state !== "cancelled" && h("small.clip.problem", null, it.error.message)),
-      h("td.clip.wide", null, it.to),
-      h("td.figure.wide", null, age(it.opened, now, " ago")),
-      h("td.figure.wide", null, duration((it.ended ?? now) - it.opened)),
-      h("td.figure", null, cost(it.usage)));
-  const hint = simulation ? "No task reached this node." : ["No task yet. Send one from here, or with ", code("rhizo run"), "."];
-  return panel("Tasks",
-    [
-      older && h("a", { key: "latest", href: "#/" }, "Latest"),
-      shown.length >= api.TASKS_IN_A_PAGE && h("a", { key: "older", href: `#/before/${shown.at(-1)?.task}` }, "Older"),
-    ],
-    shown.length
-      ? table("tasks", ["State.state", "Input", "To.name.wide", "Sent.figure.wide", "Took.figure.wide", "Cost.figure"], shown.map(row))
-      : empty(older ? "There are no older tasks." : hint));
 }

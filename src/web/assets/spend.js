@@ -15,19 +15,17 @@ const mark = (usage) => (usage.estimated ? "~" : "");
 /** @param {api.Usage} usage */
 const tokenCount = (usage) => usage.input_tokens + usage.output_tokens;
 
-/** @param {api.Usage} usage */
-export const cost = (usage) => (usage.cost_usd === null ? "unpriced" : mark(usage) + dollars(usage.cost_usd));
+/** The dollars that have a price. @param {api.Usage} usage */
+const known = (usage) => usage.cost_usd ?? usage.priced_usd ?? 0;
+
+/** The known sum, with a plus where some model has no price. @param {api.Usage} usage */
+export function cost(usage) {
+  if (usage.cost_usd === null && !known(usage)) return "unpriced";
+  return mark(usage) + dollars(known(usage)) + (usage.cost_usd === null ? "+" : "");
+}
 
 /** @param {api.Usage} usage */
 export const tokens = (usage) => `${mark(usage)}${compact.format(tokenCount(usage))} tokens`;
-
-/** @param {api.Usage[]} all @returns {api.Usage} */
-export const sum = (all) => ({
-  input_tokens: all.reduce((total, it) => total + it.input_tokens, 0),
-  output_tokens: all.reduce((total, it) => total + it.output_tokens, 0),
-  cost_usd: all.some((it) => it.cost_usd === null) ? null : all.reduce((total, it) => total + (it.cost_usd ?? 0), 0),
-  estimated: all.some((it) => it.estimated),
-});
 
 /** @param {number} share */
 const bar = (share) => h("span.fill", { "--share": Math.min(1, share || 0).toFixed(4) });
@@ -46,15 +44,18 @@ export function gauges(limits) {
 }
 
 /** @param {api.Usage} total */
-export const estimateNote = (total) =>
-  total.estimated && h("p.footnote", null, "~ marks an estimate: of a request whose use was never reported, or of an outside agent, whose spend can pass a limit.");
+export const estimateNote = (total) => [
+  total.estimated && h("p.footnote", null, "~ marks an estimate: of a request whose use was never reported, or of an outside agent, whose spend can pass a limit."),
+  total.cost_usd === null && known(total) > 0 && h("p.footnote", null, "+ marks a sum that leaves out a model without a price."),
+];
 
 /** @param {api.Costs} costs */
-function byAgent({ agents, total }) {
+function byAgent({ agents, total, limits }) {
   // Dollars compare only where all have a price.
   const weight = (/** @type {api.Usage} */ usage) => (total.cost_usd ? (usage.cost_usd ?? 0) : tokenCount(usage));
   const ranked = Object.entries(agents).sort(([, a], [, b]) => weight(b) - weight(a));
-  if (!ranked.length) return empty("No model has been used. Script agents cost nothing.");
+  if (!ranked.length && limits.some((limit) => limit.used > 0)) return empty("The tasks that have spent this were pruned. Limits still count them.");
+  if (!ranked.length) return empty("No task in the ledger has used a model. Script agents cost nothing.");
   /** @param {string} name @param {api.Usage} usage */
   const row = (name, usage) =>
     h("tr", { key: usage === total ? "" : name, class: usage === total && "total" },
@@ -68,7 +69,7 @@ function byAgent({ agents, total }) {
 
 /** @returns {Promise<import("./main.js").Screen>} */
 export async function spendView() {
-  const costs = await api.spend();
+  const costs = await api.cost();
   const noLimits = empty("No limit is set over all tasks. ", code("[limits.mesh]"), " in the fleet file sets one.");
   return {
     key: "spend",

@@ -1,37 +1,44 @@
-// One tree of tasks: its timeline, its spend, and the session that is selected in it.
+// One tree of tasks: its timeline, its changes, its spend, and the session that is selected in it.
 
 import * as api from "./api.js";
+import { changesPanel, loadChanges } from "./changes.js";
 import { age, badge, count, duration, empty, gist, h, panel } from "./dom.js";
 import { sessionPanel } from "./session.js";
 import { cost, estimateNote, gauges, tokens } from "./spend.js";
+import { followEnd } from "./transcript.js";
 
 /** @typedef {import("./main.js").Page} Page */
 
 const DEEPEST_INDENT = 8;
 
 /** What came of the latest cancel, if that needs saying. */
-let remark = { root: "", text: "" };
+let remark = { root: "", text: "", lastsWhileIdle: false };
 /** The row that was last brought into view. */
 let revealed = "";
 
 /** @param {string} id of any task in the tree @returns {Promise<import("./main.js").Screen>} */
 export async function taskView(id) {
-  const [tree, session] = await Promise.all([api.tree(id), api.session(id)]);
-  const { root, rows, costs, task } = tree;
+  const [tree, transcript, events] = await Promise.all([api.tree(id), api.transcript(id), api.events(id)]);
+  const { root, rows, task } = tree;
+  const [costs, changes] = await Promise.all([api.cost(root), loadChanges(tree)]);
+  const warnings = new Set(rows.flatMap((row) => row.warnings ?? []));
   return {
     key: `task ${root}`,
     render: (page) => [
       rows.length > 0 && heading(tree, page),
-      remark.root === root && remark.text && h("p.notice", { key: "remark", role: "alert", "data-state": "waiting" }, remark.text),
+      remarkOn(root, page.overview),
+      [...warnings].map((text) => h("p.notice", { key: text, "data-state": "waiting" }, text)),
       requests(root, page.overview),
       timeline(tree, page.overview),
+      changes && changesPanel(tree, changes, page),
       h("div.columns", { key: "details" },
-        sessionPanel(task, rows.find((row) => row.task === task), session, page.overview),
+        sessionPanel(rows.find((row) => row.task === task), transcript, events, page),
         h("div.stack.side", null,
           panel("Spend", `${cost(costs.total)} · ${tokens(costs.total)}`,
             costs.limits.length ? gauges(costs.limits) : empty("No limit applies."), estimateNote(costs.total)))),
     ],
     drawn() {
+      followEnd();
       const row = document.querySelector(".timeline [aria-current]");
       if (revealed !== task && row instanceof HTMLElement && row.parentElement) {
         const list = row.parentElement;
@@ -43,28 +50,38 @@ export async function taskView(id) {
   };
 }
 
-/** @param {api.Tree} tree @param {Page} page */
-function heading({ root, rows: [top] }, page) {
+/** @param {string} root @param {api.Overview} overview */
+function remarkOn(root, { running }) {
+  if (running && remark.lastsWhileIdle) remark.text = "";
+  return remark.root === root && remark.text && h("p.notice", { key: "remark", role: "alert", "data-state": "waiting" }, remark.text);
+}
+
+/** A root that has ended may have left notes at work. @param {api.Tree} tree @param {Page} page */
+function heading({ root, rows }, page) {
   const { now, simulation } = page.overview;
+  const [top] = rows;
+  const isAtWork = rows.some((row) => row.ended === null);
+  const standing = isAtWork && top.ended !== null ? badge("running", `${top.state}, still at work`) : badge(top.state);
   return h("div.heading.task", { key: "heading" },
     h("div", null,
       h("h1", null, gist(top.preview)),
-      h("p", null, badge(top.state), ` ${top.from} → ${top.to} · sent `, age(top.opened, now, " ago"), " · ", h("code", null, root))),
-    !simulation && top.ended === null && cancelControls(root, page));
+      h("p", null, standing, ` ${top.from} → ${top.to} · sent `, age(top.opened, now, " ago"), " · ", h("code", null, root))),
+    !simulation && isAtWork && cancelControls(root, page));
 }
 
 /** @param {string} root @param {Page} page */
 function cancelControls(root, page) {
-  const dialog = () => document.querySelector("dialog");
+  const dialog = () => /** @type {HTMLDialogElement | null} */ (document.getElementById("cancel"));
   async function cancel() {
     dialog()?.close();
-    const text = await api.cancel(root).then(({ running }) => (running ? "" : "The cancel is recorded. Nothing is running."), api.messageOf);
-    remark = { root, text };
+    remark = await api.cancel(root).then(
+      ({ running }) => ({ root, text: running ? "" : "The cancel is recorded. Nothing is running.", lastsWhileIdle: true }),
+      (error) => ({ root, text: api.messageOf(error), lastsWhileIdle: false }));
     await page.refresh();
   }
   return [
     h("button.danger", { disabled: page.isGone, onclick: () => dialog()?.showModal() }, "Cancel task"),
-    h("dialog", { "aria-labelledby": "cancel-title" },
+    h("dialog", { id: "cancel", "aria-labelledby": "cancel-title" },
       h("h2", { id: "cancel-title" }, "Cancel this task?"),
       h("p", null, "It ends for good, with all that it delegated. What it has already done is not undone."),
       h("div.controls", null,
@@ -94,7 +111,7 @@ function timeline({ rows, task, omitted }, { now, approvals }) {
   if (!rows.length) return null;
   const start = Math.min(...rows.map((row) => row.opened));
   const span = Math.max(1, ...rows.map((row) => (row.ended ?? now) - start));
-  const asking = new Set(approvals.map((it) => it.task));
+  const asking = new Set(approvals.filter((it) => it.kind !== "notice").map((it) => it.task));
   const tabStop = rows.find((row) => row.task === task) ?? rows[0];
   /** @type {Map<string | null, number>} */
   const depths = new Map();

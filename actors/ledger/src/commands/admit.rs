@@ -9,7 +9,7 @@ use rhizo_schemas::{
 use serde_json::Value;
 
 use super::{
-    directory,
+    approve, directory,
     end::{self, Ending},
     keyed_sessions, lease, remote_shares, rollback, signals,
 };
@@ -166,6 +166,10 @@ fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Res
         tx.store_ceiling(root, &tx.settings.ceiling)?;
     }
     log_opened(tx, mail)?;
+    let operator = tx.settings.operator;
+    if mail.kind == Kind::Note && mail.recipient.member == operator && mail.sender != operator {
+        approve::leave_note(tx, mail)?;
+    }
     let placement = Placement {
         keyed_session: seat.as_ref().map(|seat| seat.session),
         is_in_line: seat.as_ref().is_some_and(|seat| seat.behind.is_some()),
@@ -224,7 +228,7 @@ pub(super) fn log_opened(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
     let to = tx.label(mail.recipient.member)?;
     let parent = mail.parent();
     let kind = if mail.kind == Kind::Note {
-        // The log is the operator's only mailbox, so it gets more of a note.
+        // The operator reads notes in the log, so that gets more of them.
         let length = if mail.recipient.member == tx.settings.operator { 4096 } else { 100 };
         let text = serde_json::from_str::<Value>(&mail.body).map(|text| json::plain(&text)).unwrap_or_default();
         EventKind::NoteOpened { from, to, parent, preview: clip(&text, length).into() }

@@ -1,7 +1,8 @@
 //! Asking a person about a call, and taking the answer.
 
 use rhizo_schemas::{
-    Approval, ApprovalEnd, ApprovalId, ApprovalKind, Decision, Digest, Error, ErrorCode, EventKind, TaskId,
+    Approval, ApprovalEnd, ApprovalId, ApprovalKind, Decision, Digest, Envelope, Error, ErrorCode, EventKind, TaskId,
+    text::clip,
 };
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +13,9 @@ use crate::{
     rules::json,
     tables::{Denial, Sql, Tx},
 };
+
+/// How much of a note to the operator the inbox shows.
+const MAX_NOTE_BYTES: usize = 16 * 1024;
 
 /// Whether a person can be asked about a tree's calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +60,10 @@ pub(super) fn ask(tx: &mut Tx<'_>, request: ApprovalRequest) -> Sql<ApprovalStat
         Some((_, Some(Decision::Deny))) => {
             let message =
                 format!("`{}` was denied by the person who was asked; do not try another way", asked.operation);
+            return Ok(ApprovalState::Denied(Error::new(ErrorCode::Denied, message)));
+        }
+        Some((_, Some(Decision::DenyBecause(reason)))) => {
+            let message = format!("`{}` was denied by the person who was asked, who says: {reason}", asked.operation);
             return Ok(ApprovalState::Denied(Error::new(ErrorCode::Denied, message)));
         }
         Some((_, Some(decision))) => return Ok(ApprovalState::Allowed(decision)),
@@ -146,52 +154,90 @@ fn scope(approval: &Approval) -> Digest {
 }
 
 /// Finds the waiting approval that a decision would end, or why it would not.
-pub struct CheckDecision {
-    pub id: ApprovalId,
-    pub decision: Decision,
-}
+pub struct CheckDecision(pub Decide);
 
 impl Query for CheckDecision {
     type Answer = Result<Approval, Error>;
 
     fn read(&self, tx: &Tx<'_>) -> Sql<Self::Answer> {
-        decidable(tx, self.id, &self.decision)
+        self.0.check(tx)
     }
 }
 
-fn decidable(tx: &Tx<'_>, id: ApprovalId, decision: &Decision) -> Sql<Result<Approval, Error>> {
-    let Some((approval, None)) = tx.approval(id)? else {
-        let message = format!("the approval {id} is not waiting: it was answered, or its task has ended");
-        return Ok(Err(Error::new(ErrorCode::UnknownApproval, message)));
-    };
-    Ok(approval.accepts(decision).map(|()| approval))
-}
-
 /// Stores a person's decision.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Decide {
     pub id: ApprovalId,
     pub decision: Decision,
+    /// The fingerprint of the approval as the person saw it. Without one, the decision is for whatever waits.
+    pub shown: Option<Digest>,
+}
+
+impl Decide {
+    /// A decision on exactly this approval.
+    pub fn on(approval: &Approval, decision: Decision) -> Self {
+        Self { id: approval.id, decision, shown: Some(approval.fingerprint()) }
+    }
+
+    fn check(&self, tx: &Tx<'_>) -> Sql<Result<Approval, Error>> {
+        let id = self.id;
+        let Some((approval, None)) = tx.approval(id)? else {
+            let message = format!("the approval {id} is not waiting: it was answered, or its task has ended");
+            return Ok(Err(Error::new(ErrorCode::UnknownApproval, message)));
+        };
+        if self.shown.is_some_and(|shown| shown != approval.fingerprint()) {
+            let message = format!("the approval {id} is not the one that was shown; review it again");
+            return Ok(Err(Error::new(ErrorCode::KeyConflict, message)));
+        }
+        Ok(approval.accepts(&self.decision).map(|()| approval))
+    }
 }
 
 impl Command for Decide {
     type Answer = Result<(), Error>;
 
     fn apply(self, tx: &mut Tx<'_>) -> Sql<Self::Answer> {
-        let Self { id, decision } = self;
-        let approval = match decidable(tx, id, &decision)? {
+        let approval = match self.check(tx)? {
             Ok(approval) => approval,
             Err(refusal) => return Ok(Err(refusal)),
         };
         if approval.kind == ApprovalKind::Notice {
-            return tx.drop_approval(id).map(Ok);
+            return tx.drop_approval(self.id).map(Ok);
         }
-        let decided = if decision == Decision::AllowForTask { allow_for_task(tx, &approval)? } else { vec![approval] };
+        let decided = match self.decision {
+            Decision::AllowForTask => allow_for_task(tx, &approval)?,
+            Decision::AllowAlways => covered_by_rule(tx, &approval)?,
+            _ => vec![approval],
+        };
         for approval in decided {
-            tx.store_decision(approval.id, &decision)?;
-            close(tx, approval, (&decision).into(), None)?;
+            tx.store_decision(approval.id, &self.decision)?;
+            close(tx, approval, (&self.decision).into(), None)?;
         }
         Ok(Ok(()))
     }
+}
+
+/// The waiting approvals that the rule of this one covers, itself among them.
+///
+/// A review offers a rule only for a command that a rule may cover, so no other is let through.
+fn covered_by_rule(tx: &Tx<'_>, approval: &Approval) -> Sql<Vec<Approval>> {
+    let offer = |approval: &Approval| approval.review.as_ref()?.always_prefix.clone();
+    let Some(rule) = offer(approval) else { return Ok(vec![approval.clone()]) };
+    let mut waiting = tx.waiting_approvals()?;
+    waiting.retain(|other| offer(other).is_some_and(|words| words.starts_with(&rule)));
+    Ok(waiting)
+}
+
+/// Puts an agent's note to the operator in the inbox, where it stays until it is dismissed.
+pub(super) fn leave_note(tx: &Tx<'_>, mail: &Envelope) -> Sql<()> {
+    let text = serde_json::from_str(&mail.body).map(|text| json::plain(&text)).unwrap_or_default();
+    let hash = Digest::of(&[mail.task.as_bytes()]);
+    let id = ApprovalId::from_bytes(std::array::from_fn(|index| hash.as_bytes()[index]));
+    let input = serde_json::json!({ "text": clip(&text, MAX_NOTE_BYTES) });
+    let chain = vec![tx.label(mail.sender)?];
+    let mut note = Approval::new(id, tx.now, (mail.root(), mail.task), chain, "note".into(), input);
+    note.kind = ApprovalKind::Notice;
+    tx.store_note(&note)
 }
 
 /// Stores the permission, and returns the waiting approvals that it covers.

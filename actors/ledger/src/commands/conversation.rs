@@ -197,11 +197,13 @@ impl Command for RecordResponse {
         let job = &self.job;
         let Some(spend) = spend::settle(tx, job.task(), self.spend)? else { return Ok(()) };
         let mut calls = Vec::new();
+        let mut turn = None;
         if let Some(response) = self.response {
             calls.extend(response.calls.iter().map(|call| clip(&call.name, 200).into_owned()));
             tx.append_message(job.row.session, &Message::Assistant(response), false)?;
+            turn = tx.last_place(job.row.session)?;
         }
-        let event = EventKind::ModelResponded { usage: spend.into(), model: Some(self.model), calls };
+        let event = EventKind::ModelResponded { usage: spend.into(), model: Some(self.model), calls, turn };
         tx.log(job.row.root, job.task(), event)
     }
 }

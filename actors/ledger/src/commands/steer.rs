@@ -4,7 +4,8 @@ use rhizo_schemas::{Error, ErrorCode, EventKind, Message, TaskId, text::clip};
 
 use super::directory;
 use crate::{
-    command::Command,
+    command::{Command, Query},
+    effect::Effect,
     rules::transcript::STEERING,
     settings::TemplateKind,
     tables::{Sql, Tx},
@@ -45,6 +46,9 @@ impl Command for Steer {
             let message = format!("`{}` has no model of Rhizo's to read a note; {advice}", agent.name);
             return refuse(ErrorCode::InvalidInput, message);
         }
+        if text.trim().is_empty() {
+            return refuse(ErrorCode::InvalidInput, "the note is empty".into());
+        }
         if text.len() > MAX_NOTE_BYTES {
             return refuse(ErrorCode::InvalidInput, "a note to a task may be at most 64 KiB".into());
         }
@@ -59,6 +63,18 @@ impl Command for Steer {
         }
         tx.insert_notice(task, &format!("{STEERING}{text}"), true)?;
         tx.log(job.root, task, EventKind::Steered { preview: clip(&text, 100).into() })?;
+        tx.emit(Effect::WaitsChanged(task));
         Ok(Steered::Taken)
+    }
+}
+
+/// Whether a task's model has a note from the operator that it has yet to read.
+pub struct IsSteered(pub TaskId);
+
+impl Query for IsSteered {
+    type Answer = bool;
+
+    fn read(&self, tx: &Tx<'_>) -> Sql<bool> {
+        tx.has_notice(self.0, STEERING)
     }
 }

@@ -6,6 +6,7 @@ use rhizo_schemas::{
     Spend, TaskId, Timestamp, Usage,
     fleet::{Allowance, Span},
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{TaskRef, Trace};
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// What models and outside agents have cost.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Costs {
     /// What each agent of this node has spent, by name.
@@ -30,7 +31,7 @@ pub struct Costs {
 }
 
 /// How much of one limit is used.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Gauge {
     /// The limit's key in a fleet file, such as `limits.mesh.cost_usd`.

@@ -3,7 +3,9 @@
 mod audit;
 mod clock;
 mod cost;
+mod entries;
 mod keyed_sessions;
+mod listing;
 mod overview;
 mod reader;
 mod recording;
@@ -14,9 +16,11 @@ pub use self::{
     audit::{Audit, AuditProblem},
     clock::ClockReport,
     cost::{Costs, Gauge},
+    entries::{CallEntry, CommandEntry, Entry},
     keyed_sessions::{KeyedSession, SessionFilter},
+    listing::{TaskFilter, TaskGroup, Totals},
     overview::{Activity, AgentStatus, Edge, ExtensionStatus, NodeStatus, WaitsFor},
     reader::Reader,
-    tasks::{TaskDetails, TaskFilter, TaskRef, TaskState, TaskSummary},
+    tasks::{TaskDetails, TaskRef, TaskState, TaskSummary},
     trace::{Trace, TraceRow},
 };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rhizo_schemas::{Approval, Identity, NodeId, PublicKey, TaskId, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -15,7 +16,7 @@ const MAX_ACTIVITIES: u32 = 500;
 const RECENT_DELEGATIONS: u32 = 2000;
 
 /// A member that can be given tasks.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AgentStatus {
     /// `name`, or `name@node` on another node.
@@ -29,7 +30,7 @@ pub struct AgentStatus {
 }
 
 /// An open task, and what it is waiting for.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Activity {
     /// The task or note.
@@ -49,7 +50,7 @@ pub struct Activity {
 }
 
 /// What an open task waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum WaitsFor {
@@ -82,7 +83,7 @@ pub enum WaitsFor {
 }
 
 /// The tasks that one member has lately given another.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Edge {
     /// The sender.
@@ -118,7 +119,7 @@ pub struct NodeStatus {
 }
 
 /// What an extension has published.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ExtensionStatus {
     /// The extension's name.

@@ -10,9 +10,9 @@ use rhizo_schemas::{
 use serde_json::{Map, Value};
 
 use super::{
-    Activity, AgentStatus, Audit, ClockReport, Costs, Edge, ExtensionStatus, Gauge, KeyedSession, NodeStatus,
-    SessionFilter, TaskDetails, TaskFilter, TaskRef, TaskSummary, clock, cost, keyed_sessions, overview, recording,
-    tasks,
+    Activity, AgentStatus, Audit, ClockReport, Costs, Edge, Entry, ExtensionStatus, Gauge, KeyedSession, NodeStatus,
+    SessionFilter, TaskDetails, TaskFilter, TaskRef, TaskSummary, Totals, clock, cost, entries, keyed_sessions,
+    listing, overview, recording, tasks,
 };
 use crate::{
     store::Store,
@@ -91,7 +91,32 @@ impl Reader {
 
     /// The latest root tasks, newest first.
     pub fn tasks(&self, filter: TaskFilter) -> Result<Vec<TaskSummary>, Error> {
-        self.read(|db| tasks::list(db, filter))
+        self.read(|db| listing::list(db, &filter))
+    }
+
+    /// Sums up the trees that are open or have been at work since a time, or else all.
+    pub fn totals(&self, since: Option<Timestamp>) -> Result<Totals, Error> {
+        self.read(|db| listing::totals(db, since))
+    }
+
+    /// A task's own steps, as a person reads them.
+    pub fn entries(&self, task: TaskRef) -> Result<Vec<Entry>, Error> {
+        self.read(|db| entries::of_task(db, task))?
+    }
+
+    /// The steps of the conversation that a task goes on with.
+    pub fn earlier_entries(&self, task: TaskId) -> Result<Vec<Entry>, Error> {
+        self.read(|db| entries::before_task(db, task))
+    }
+
+    /// What a task's model has said in the response at this place.
+    pub fn words(&self, task: TaskId, turn: u32) -> Result<String, Error> {
+        self.read(|db| entries::words(db, task, turn))
+    }
+
+    /// A task's input and its result.
+    pub fn input_and_result(&self, task: TaskId) -> Result<(Value, Value), Error> {
+        self.read(|db| tasks::input_and_result(db, task))?
     }
 
     /// Where a task stands.
@@ -175,6 +200,11 @@ impl Reader {
     pub fn session(&self, agent: &str, from: &str, key: &str) -> Result<Option<KeyedSession>, Error> {
         let sessions = self.read(|db| keyed_sessions::with_key(db, agent, key))?;
         Ok(sessions.into_iter().find(|session| session.from == from))
+    }
+
+    /// The tasks of the keyed session with this id, oldest first.
+    pub fn session_tasks(&self, id: TaskId) -> Result<Vec<TaskId>, Error> {
+        self.read(|db| db.all("SELECT task FROM jobs WHERE task >= ?1 AND keyed_session = ?1 ORDER BY mail", &[&id]))
     }
 
     /// The state of the keyed session with this id.

@@ -1,11 +1,12 @@
 //! Finding tasks, and where each stands. No answer takes longer for the finished work that a ledger holds.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use rhizo_schemas::{
     Envelope, Error, ErrorCode, Event, EventKind, Message, Outcome, PublicKey, Spend, TaskId, Timestamp, Usage,
     Verified, text::clip,
 };
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
@@ -58,6 +59,17 @@ impl Serialize for TaskState {
     }
 }
 
+impl JsonSchema for TaskState {
+    fn schema_name() -> Cow<'static, str> {
+        "TaskState".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let words = ["queued", "running", "paused", "completed", "failed", "cancelled", "undeliverable"];
+        json_schema!({ "type": "string", "enum": words })
+    }
+}
+
 /// A task, and the root of its tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -68,40 +80,8 @@ pub struct TaskRef {
     pub root: TaskId,
 }
 
-/// Which root tasks to list. The default is the latest 50.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct TaskFilter {
-    only_open: bool,
-    before: Option<TaskId>,
-    limit: u32,
-}
-
-impl Default for TaskFilter {
-    fn default() -> Self {
-        Self { only_open: false, before: None, limit: 50 }
-    }
-}
-
-impl TaskFilter {
-    /// Leaves out the trees that have no open work.
-    pub fn only_open(self) -> Self {
-        Self { only_open: true, ..self }
-    }
-
-    /// Lists only the tasks that were sent before this one. Give the last task of a page to get the next page.
-    pub fn before(self, task: TaskId) -> Self {
-        Self { before: Some(task), ..self }
-    }
-
-    /// Lists at most so many tasks.
-    pub fn limit(self, limit: u32) -> Self {
-        Self { limit, ..self }
-    }
-}
-
 /// A task or note, and where it stands.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TaskSummary {
     /// The task's id.
@@ -114,6 +94,8 @@ pub struct TaskSummary {
     pub preview: String,
     /// Where the task stands.
     pub state: TaskState,
+    /// Whether the task is a root that has ended, while its notes or its compensations are still at work.
+    pub at_work: bool,
     /// Why the task did not complete.
     pub error: Option<Error>,
     /// When the task was sent.
@@ -136,22 +118,6 @@ pub struct TaskDetails {
     pub transcript: Vec<Message>,
     /// The task's own events.
     pub events: Vec<Event>,
-}
-
-pub(super) fn list(db: Db<'_>, filter: TaskFilter) -> Sql<Vec<TaskSummary>> {
-    let sql = if filter.only_open {
-        "SELECT root FROM jobs INDEXED BY open_jobs_by_root WHERE open AND root < ?1
-         UNION SELECT root FROM delegations INDEXED BY open_delegations_by_deadline WHERE outcome IS NULL AND root < ?1
-         ORDER BY root DESC LIMIT ?2"
-    } else {
-        "SELECT task FROM roots WHERE task < ?1 ORDER BY task DESC LIMIT ?2"
-    };
-    let before = filter.before.unwrap_or(TaskId::from_bytes([0xff; 16]));
-    let mut summaries = Vec::new();
-    for root in db.all(sql, &[&before, &filter.limit])? {
-        summaries.extend(summary(db, TaskRef { task: root, root })?);
-    }
-    Ok(summaries)
 }
 
 /// The root of a tree that came from another node stands for the first of its tasks that is here.
@@ -190,7 +156,8 @@ pub(super) fn summary(db: Db<'_>, TaskRef { task, root }: TaskRef) -> Sql<Option
         sent.and_then(|sent| sent.spend).or(job.map(|job| job.spend))
     };
     let usage = spend.unwrap_or(Spend::default()).into();
-    Ok(Some(TaskSummary { task, from, to, preview, state, error, opened, ended, usage }))
+    let at_work = task == root && outcome.is_some() && db.first_open_job_under(root)?.is_some();
+    Ok(Some(TaskSummary { task, from, to, preview, state, at_work, error, opened, ended, usage }))
 }
 
 fn last_end(db: Db<'_>, root: TaskId, task: TaskId) -> Sql<Option<Event>> {

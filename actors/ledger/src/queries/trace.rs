@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use rhizo_schemas::{Error, Event, EventKind, Outcome, TaskId, Timestamp, Usage};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::TaskState;
 
 /// One task or note of a [`Trace`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TraceRow {
     /// The task's id.
@@ -43,6 +44,9 @@ pub struct TraceRow {
     pub logs: Vec<String>,
     /// The git branch that holds the task's work.
     pub branch: Option<String>,
+    /// What the operator should know of its workspace: work that is on no branch, or changes that it did not get.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The tasks and notes that it has sent, in order.
     #[serde(skip)]
     pub children: Vec<TaskId>,
@@ -148,6 +152,7 @@ impl TraceRow {
             restarts: 0,
             logs: Vec::new(),
             branch: None,
+            warnings: Vec::new(),
             children: Vec::new(),
             has_started: false,
             is_paused: false,
@@ -174,7 +179,15 @@ impl TraceRow {
                 self.logs.extend(report.logs.iter().cloned());
             }
             EventKind::OutsideOutput { text } => self.logs.push(text.clone()),
-            EventKind::WorkspaceLeased { branch, .. } => self.branch.clone_from(branch),
+            EventKind::WorkspaceLeased { branch, warning, .. } => {
+                self.branch.clone_from(branch);
+                self.warnings.extend(warning.clone());
+            }
+            EventKind::WorkspaceReleased { problem: Some(problem) } => {
+                let agent = &self.to;
+                self.warnings
+                    .push(format!("some work of `{agent}` is only in its folder, and not on its branch: {problem}"));
+            }
             EventKind::ModelCharged { usage } => self.usage += *usage,
             EventKind::ModelResponded { usage, calls, .. } => {
                 // A script's own calls are counted when its pass ends.

@@ -8,6 +8,14 @@ pub(crate) const STEERING: &str = "Note from operator:\n";
 /// The key under which an outside agent's answer keeps what its next run needs.
 pub const OUTSIDE_MEMENTO: &str = "outside";
 
+/// Stands for an empty response in the transcript, since providers refuse an empty message.
+pub const EMPTY_RESPONSE: &str = "(empty response)";
+
+/// Names a model's call by the place of its response, and its index there. A provider's own ids may repeat.
+pub fn call_key(turn: u32, index: usize) -> String {
+    format!("turn:{turn}.{index}")
+}
+
 /// The calls of a conversation's latest response that have no result.
 pub struct Unanswered {
     /// The index of that response among the messages.

@@ -8,6 +8,9 @@ use super::{Db, Sql, Tx, sql::Json};
 /// The most denials that are kept for one tree.
 const MAX_DENIALS: u32 = 1000;
 
+/// The most notes to the operator that stay in the inbox. The event log has them all.
+const MAX_NOTES: u32 = 200;
+
 /// A call that was denied because nobody could be asked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Denial {
@@ -77,6 +80,14 @@ impl Tx<'_> {
         let sql = "INSERT OR REPLACE INTO approvals (id, task, request, decision)
                    VALUES (?, ?, ?, NULL)";
         self.run(sql, &[&approval.id, &approval.task, &Json(approval)]).map(drop)
+    }
+
+    /// Stores a note to the operator under no task, so that no task's end withdraws it. Only the latest are kept.
+    pub(crate) fn store_note(&self, note: &Approval) -> Sql<()> {
+        self.run("INSERT OR IGNORE INTO approvals (id, task, request) VALUES (?, x'', ?)", &[&note.id, &Json(note)])?;
+        let sql = "DELETE FROM approvals WHERE rowid IN
+                   (SELECT rowid FROM approvals WHERE task = x'' ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
+        self.run(sql, &[&MAX_NOTES]).map(drop)
     }
 
     pub(crate) fn store_decision(&self, id: ApprovalId, decision: &Decision) -> Sql<()> {

@@ -43,6 +43,12 @@ impl Tx<'_> {
         Ok(self.first("SELECT count(*) FROM notices WHERE task = ? AND steers", &[&task])?.unwrap_or(0))
     }
 
+    /// Whether a job has a notice that begins so.
+    pub(crate) fn has_notice(&self, task: TaskId, opening: &str) -> Sql<bool> {
+        let sql = "SELECT 1 FROM notices WHERE task = ? AND instr(text, ?) = 1";
+        Ok(self.first::<bool>(sql, &[&task, &opening])?.is_some())
+    }
+
     /// Removes a job's notices, and returns them oldest first.
     pub(crate) fn take_notices(&self, task: TaskId) -> Sql<Vec<String>> {
         let notices = self.all("SELECT text FROM notices WHERE task = ? ORDER BY seq", &[&task])?;

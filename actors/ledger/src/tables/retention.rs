@@ -47,6 +47,7 @@ impl Tx<'_> {
             "DELETE FROM events WHERE root = ?",
             "DELETE FROM unattended WHERE root = ?",
             "DELETE FROM denials WHERE root = ?",
+            "DELETE FROM approvals WHERE task = x'' AND unhex(request ->> 'root') = ?",
             "DELETE FROM recorded WHERE root = ?",
             "DELETE FROM roots WHERE task = ?",
         ] {

@@ -21,8 +21,29 @@ impl Db<'_> {
 
     /// The messages of one task, without those of the conversation that it goes on with.
     pub(crate) fn own_messages(&self, session: SessionId) -> Sql<Vec<Message>> {
-        let sql = "SELECT message FROM transcript WHERE session = ? AND place > 0 ORDER BY place";
-        Ok(self.all(sql, &[&session])?.into_iter().map(|Json(message)| message).collect())
+        Ok(self.placed_messages(session)?.into_iter().map(|(_, message)| message).collect())
+    }
+
+    /// The messages of one task, each with its place.
+    pub(crate) fn placed_messages(&self, session: SessionId) -> Sql<Vec<(u32, Message)>> {
+        let sql = "SELECT place, message FROM transcript WHERE session = ? AND place > 0 ORDER BY place";
+        Ok(self.all(sql, &[&session])?.into_iter().map(|(place, Json(message))| (place, message)).collect())
+    }
+
+    /// The messages of the conversation that a task goes on with, each with its place.
+    pub(crate) fn inherited_messages(&self, session: SessionId) -> Sql<Vec<(u32, Message)>> {
+        let sql = "SELECT first, last FROM follow_ups WHERE session = ?";
+        let Some((first, last)) = self.first::<(u32, u32)>(sql, &[&session])? else { return Ok(Vec::new()) };
+        Ok((first..=last).zip(self.messages_from(session, first)?).collect())
+    }
+
+    pub(crate) fn last_place(&self, session: SessionId) -> Sql<Option<u32>> {
+        self.first("SELECT place FROM transcript WHERE session = ? ORDER BY place DESC LIMIT 1", &[&session])
+    }
+
+    pub(crate) fn message_at(&self, session: SessionId, place: u32) -> Sql<Option<Message>> {
+        let sql = "SELECT message FROM transcript WHERE session = ? AND place = ?";
+        Ok(self.first(sql, &[&session, &place])?.map(|Json(message)| message))
     }
 
     fn latest_summary(&self, session: SessionId) -> Sql<Option<u32>> {

@@ -1,10 +1,12 @@
 //! Replacing a long conversation with a summary. What the runtime knows, it restates itself.
 
-use rhizo_ledger::commands::{Delegated, Ongoing, ReadOngoing};
+use rhizo_ledger::{
+    commands::{Delegated, Ongoing, ReadOngoing},
+    rules::transcript::EMPTY_RESPONSE,
+};
 use rhizo_schemas::{Error, text::clip};
 
 use super::{
-    course::EMPTY_RESPONSE,
     model_failed,
     request::{Asker, Failure, Purpose},
     size::BYTES_PER_TOKEN,

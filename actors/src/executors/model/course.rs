@@ -11,6 +11,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use rhizo_ledger::rules::transcript::EMPTY_RESPONSE;
 use rhizo_schemas::ErrorCode;
 use serde_json::Value;
 
@@ -19,9 +20,6 @@ use super::{
     written_call::is_call_in_text,
 };
 use crate::ports::{Message, ModelResponse, ToolCall, ToolSpec};
-
-/// Stands for an empty response in the transcript, since providers refuse an empty message.
-pub(super) const EMPTY_RESPONSE: &str = "(empty response)";
 
 /// How the note begins with which a fallback takes over from a model that could not be corrected.
 pub(super) const TAKEOVER: &str = "Note from Rhizo: you take over from another model";

@@ -88,7 +88,15 @@ impl<'a> Loop<'a> {
         let system = system + &hooks::prompt_texts(session).await;
         let models = Models::new(session, retries, session.job.row.spend.output_tokens > 0);
         let course = Course::after(&transcript.messages);
-        Ok(Self { session, task, transcript, course, offer, surroundings, asker: Asker { session, models, system } })
+        Ok(Self {
+            session,
+            task,
+            transcript,
+            course,
+            offer,
+            surroundings,
+            asker: Asker { session, models, system, turn: 0 },
+        })
     }
 
     async fn has_unread_notes(&self) -> Result<bool, Error> {
@@ -127,6 +135,7 @@ impl<'a> Loop<'a> {
     /// Gets the next response, or else summarises a conversation that has grown too long for one.
     async fn ask(&mut self, answer_only: bool) -> Result<(), Error> {
         self.take_news().await?;
+        self.asker.turn = self.transcript.end();
         let mut request = self.asker.request(std::mem::take(&mut self.transcript.messages), self.offer.specs.clone());
         // The rest of a cut answer is no JSON by itself.
         if !self.course.is_continuing() {

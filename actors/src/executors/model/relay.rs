@@ -5,12 +5,16 @@ use std::{
     time::Duration,
 };
 
-use rhizo_ledger::rules::spending::{Need, cost};
+use rhizo_ledger::rules::{
+    spending::{Need, cost},
+    transcript::EMPTY_RESPONSE,
+};
 use rhizo_schemas::{Spend, TaskId};
 use tokio::time::Instant;
 
-use super::{course::EMPTY_RESPONSE, size::BYTES_PER_RESERVED_TOKEN};
+use super::size::BYTES_PER_RESERVED_TOKEN;
 use crate::{
+    live::Listed,
     ports::{ModelResponse, Piece, Progress, TokenCount},
     runtime::{Delta, DeltaKind, Env, Meter, TextSoFar},
     session::Session,
@@ -26,6 +30,8 @@ struct Relay {
     task: TaskId,
     agent: String,
     text: Arc<TextSoFar>,
+    /// The response on the board, until it has ended. A model may keep its `Progress` for longer.
+    listed: Mutex<Option<Listed>>,
     need: Need,
     began: Instant,
     state: Mutex<State>,
@@ -49,14 +55,15 @@ struct State {
 pub(super) struct Relaying(Arc<Relay>);
 
 impl Relaying {
-    /// `need.output` is the cap that the request was given.
-    pub(super) fn begin(session: &Session, need: Need) -> Self {
+    /// `turn` is the response's place in the transcript, and `need.output` the cap that the request was given.
+    pub(super) fn begin(session: &Session, turn: u32, need: Need) -> Self {
         let relay = Arc::new(Relay {
             env: session.env.clone(),
             root: session.job.row.root,
             task: session.job.task(),
             agent: session.profile.name.to_string(),
             text: session.text(),
+            listed: Mutex::new(Some(session.env.board.list_response(session.job.row.root, session.job.task(), turn))),
             need,
             began: Instant::now(),
             state: Mutex::default(),
@@ -96,6 +103,7 @@ impl Drop for Relaying {
         // The session that replaces a crashed one may have begun a request already.
         lock(&relay.env.providers.responding)
             .retain(|_, other| !std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(relay)));
+        lock(&relay.listed).take();
         if lock(&relay.state).is_open {
             relay.send(DeltaKind::Discarded);
         }
@@ -137,6 +145,11 @@ impl Relay {
     }
 
     fn send(&self, kind: DeltaKind) {
+        match (&kind, &*lock(&self.listed)) {
+            (DeltaKind::Text(words), Some(listed)) => listed.add_words(words),
+            (DeltaKind::Reasoning(_), Some(listed)) => listed.mark_thinking(),
+            _ => {}
+        }
         if !matches!(kind, DeltaKind::Reasoning(_)) {
             self.text.send_modify(|so_far| so_far.push(kind.clone()));
         }

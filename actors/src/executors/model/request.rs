@@ -6,7 +6,10 @@ use futures_util::future::OptionFuture;
 use rhizo_ledger::{
     commands::{ChargeUnanswered, RecordResponse, Wanted},
     defects::{Defect, planted},
-    rules::spending::{Need, cost},
+    rules::{
+        spending::{Need, cost},
+        transcript::EMPTY_RESPONSE,
+    },
 };
 use rhizo_schemas::{
     Error, ErrorCode, Spend,
@@ -16,7 +19,6 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{
-    course::EMPTY_RESPONSE,
     model_failed,
     relay::Relaying,
     size::{BYTES_PER_RESERVED_TOKEN, BYTES_PER_TOKEN, Room, input_tokens},
@@ -32,6 +34,8 @@ pub(super) struct Asker<'a> {
     pub(super) session: &'a Arc<Session>,
     pub(super) models: Models,
     pub(super) system: String,
+    /// The place that the next response will have in the transcript.
+    pub(super) turn: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -169,7 +173,7 @@ impl Asker<'_> {
             return Ok(Attempt::Again);
         }
 
-        let relay = Relaying::begin(session, Need { output: cap, ..need });
+        let relay = Relaying::begin(session, self.turn, Need { output: cap, ..need });
         request.max_output_tokens = cap;
         request.reasoning = choice.info.reasoning;
         request.cache = choice.info.cache.unwrap_or_default();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use rhizo_ledger::{
     commands::{AppendMessage, ReadReplier, Replier, SentUnder},
-    rules::json,
+    rules::{json, transcript::call_key},
 };
 use rhizo_schemas::{
     Error, ErrorCode, TaskId,
@@ -26,7 +26,7 @@ use crate::{
     },
     ports::{Image, Message, ToolCall},
     rules::output::Shown,
-    session::{self, Execution, Session, recording},
+    session::{self, Execution, Session, recording, steering},
 };
 
 /// The most calls in one response that are run.
@@ -84,7 +84,7 @@ pub(super) async fn run(session: &Arc<Session>, offer: &Offer, window: Option<u3
             earlier.cancelled().await;
         }
         session.unless_held().await;
-        let key = format!("turn:{turn}.{index}");
+        let key = call_key(turn, index);
         let running = async {
             if let Some((_, cap)) = cut.filter(|(cut, _)| *cut == index) {
                 return Err(cut_off(cap));
@@ -143,7 +143,15 @@ async fn execute(
         return Err(Error::new(ErrorCode::InvalidInput, "`execute` takes {code}, a string of JavaScript").ran(false));
     };
     let script = Script { key: key.clone(), source: source.into(), task: None, tool_call: Some(call.id.clone()) };
-    Ok((pass::run(session, script).await.show(budget), session.images_of(key).await?))
+    let ended = pass::run(session, script).await;
+    let shown = if ended.was_steered() {
+        let unfinished = steering::unfinished_business(session).await?;
+        let text = ended.show(budget.saturating_sub(unfinished.len()).max(MIN_PREVIEW_BYTES)).text;
+        Shown { text: format!("{text}\n{unfinished}"), failed: false }
+    } else {
+        ended.show(budget)
+    };
+    Ok((shown, session.images_of(key).await?))
 }
 
 async fn direct(
@@ -159,7 +167,9 @@ async fn direct(
     execution.limits.output = room.result as u64;
     let execution = Arc::new(execution);
     let redactor = session.env.redactor();
-    let answer = session::call(&execution, key.clone(), path, Ok(input.clone())).await.answer;
+    let Some(answer) = unless_steered(&execution, path, input.clone()).await else {
+        return Ok((Shown { text: steering::unfinished_business(session).await?, failed: false }, Vec::new()));
+    };
     let answer = answer.map(|value| redactor.value(value)).map_err(|error| redactor.error(error));
     let shown = match (path, answer) {
         ("mesh.delegate", answer) => {
@@ -181,6 +191,22 @@ async fn direct(
         (_, Err(error)) => shown::failure(&error, room.result),
     };
     Ok((shown, session.images_of(key).await?))
+}
+
+/// Makes a direct call. Gives `None` if it only waited for a delegate, and a note from the operator has ended that.
+async fn unless_steered(execution: &Arc<Execution>, path: &str, input: Value) -> Option<Result<Value, Error>> {
+    let mut calling = std::pin::pin!(session::call(execution, execution.key.clone(), path, Ok(input)));
+    let awaits_reply = matches!(path, "mesh.delegate" | "mesh.wait");
+    tokio::select! {
+        biased;
+        end = &mut calling => return Some(end.answer),
+        () = steering::note_arrives(&execution.session), if awaits_reply => execution.cancelled.cancel(),
+    }
+    // The task is still sent, and only the wait for its reply is given up.
+    match calling.await.answer {
+        Err(error) if error.code == ErrorCode::Cancelled => None,
+        answer => Some(answer),
+    }
 }
 
 /// A reply, labelled with its replier, its task and its branch. Of a long one, `mesh.read` gives the rest.

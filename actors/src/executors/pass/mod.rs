@@ -21,7 +21,7 @@ use tokio::time::sleep;
 use tracing::Instrument;
 
 use self::{
-    report::{Ended, Failure, ReportBuilder, record},
+    report::{Ended, Failure, ReportBuilder, STEERED, record},
     resumable::ResumableSandbox,
 };
 use crate::{
@@ -30,7 +30,7 @@ use crate::{
     ports::Input,
     rules::pending_calls::{PendingCalls, ScriptEnd},
     session::{
-        self, Execution, Session, Stopwatch, spans,
+        self, Execution, Session, Stopwatch, spans, steering,
         steps::{self, StepUse},
         waits,
     },
@@ -84,6 +84,7 @@ async fn run_here(session: Arc<Session>, script: Script) -> Ended {
         flying: FuturesUnordered::new(),
         busy: 0,
         asking: 0,
+        was_steered: false,
         stopwatch,
         execution,
         session: session.clone(),
@@ -95,7 +96,8 @@ async fn run_here(session: Arc<Session>, script: Script) -> Ended {
     }
     let result = pass.wind_down(result).await;
     // A script agent's task ends with its pass, and that cancels its children.
-    let abandoned = if pass.execution.tool_call.is_some() { pass.open_waits() } else { Vec::new() };
+    let abandoned =
+        if pass.execution.tool_call.is_some() && !pass.was_steered { pass.open_waits() } else { Vec::new() };
     pass.stop_calls().await;
     pass.pending.observer.note_unheard(&unheard);
     let account = pass.pending.observer.into_account(result.is_err());
@@ -132,6 +134,8 @@ struct Pass {
     flying: FuturesUnordered<BoxFuture<'static, (u32, Weight, CallEnd)>>,
     busy: u32,
     asking: u32,
+    /// Whether a note from the operator has stopped the pass. The tasks that it waited for then go on.
+    was_steered: bool,
 }
 
 impl Pass {
@@ -344,6 +348,7 @@ impl Pass {
             waits::show_timer(&self.session, timer);
             let open_calls = self.flying.len();
             let may_park = self.may_park();
+            let model_only_waits = self.execution.tool_call.is_some() && open_calls > 0 && self.busy == 0;
             let session = self.session.clone();
             let mut next = tokio::select! {
                 biased;
@@ -352,6 +357,10 @@ impl Pass {
                 () = self.stopwatch.expired() => return Err(out_of_time(self.execution.limits.timeout)),
                 () = sleep(timer.unwrap_or(now).since(now)), if timer.is_some() => None,
                 () = self.sandbox.is_in_the_way() => self.sandbox.give_way().map(|()| None)?,
+                () = steering::note_arrives(&session), if model_only_waits => {
+                    self.was_steered = true;
+                    return Err(Error::new(ErrorCode::Cancelled, STEERED));
+                }
                 () = waits::until_idle(&session, timer, |waits| waits == open_calls), if may_park => {
                     self.park(timer).await.map(|()| None)?
                 }

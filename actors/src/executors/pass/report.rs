@@ -22,6 +22,9 @@ use crate::{
 const MAX_LISTED_CALLS: usize = 200;
 const MAX_MESSAGE_BYTES: usize = 8000;
 
+pub(super) const STEERED: &str =
+    "the script was stopped where it waited for other agents, and the rest of it has not run";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Ended {
     pub(crate) result: Result<Value, Error>,
@@ -32,6 +35,12 @@ pub(crate) struct Ended {
 }
 
 impl Ended {
+    /// Whether a note from the operator has stopped the pass.
+    pub(crate) fn was_steered(&self) -> bool {
+        self.report.status == PassStatus::Interrupted
+            && self.result.as_ref().is_err_and(|error| error.message == STEERED)
+    }
+
     /// What a model is shown of the pass, within `budget` bytes.
     pub(crate) fn show(self, budget: usize) -> Shown {
         output::of_pass(self.result, &self.report, &self.attempts, budget)
