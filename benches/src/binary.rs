@@ -62,13 +62,21 @@ pub(crate) async fn with_history(folder: &Path) -> Outcome {
     )
 }
 
-/// The page, and the one request that fills it.
+/// The page, and the requests that fill it. Their period holds every task.
 fn first_page(url: &str) -> Outcome<()> {
     let (host, path) = url.trim_start_matches("http://").split_once('/').ok_or("the dashboard did not start")?;
-    for (rest, expected) in [("", "<html"), ("api/overview", "completed")] {
-        let (mut stream, mut response) = (TcpStream::connect(host)?, String::new());
-        stream
-            .write_all(format!("GET /{path}{rest} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").as_bytes())?;
+    let headers = format!("Host: {host}\r\nAuthorization: Bearer {}\r\nConnection: close", path.trim_end_matches('/'));
+    for (path, expected) in [
+        (path, "<html"),
+        ("v1/overview", "agents"),
+        ("v1/approvals", "approvals"),
+        ("v1/totals?since=1", "completed"),
+        ("v1/tasks?since=1&limit=12", "completed"),
+        ("v1/tasks?state=open", "tasks"),
+    ] {
+        let mut stream = TcpStream::connect(host)?;
+        let mut response = String::new();
+        stream.write_all(format!("GET /{path} HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes())?;
         stream.read_to_string(&mut response)?;
         assert!(response.contains(expected), "{response}");
     }

@@ -1,6 +1,7 @@
 // The dashboard as a person uses it. The tests share one fleet, and run in order.
 
 import assert from "node:assert/strict";
+import { writeFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { after, afterEach, before, beforeEach, describe, test } from "node:test";
 import { fileURLToPath } from "node:url";
@@ -21,7 +22,7 @@ describe("the dashboard", { timeout: 600_000 }, () => {
   let page;
   /** @type {string} */
   let url;
-  /** Console errors, and requests that leave the page's own address. @type {string[]} */
+  /** Console errors, and requests that leave the page's own server. @type {string[]} */
   let complaints;
 
   const region = (/** @type {string} */ name) => page.getByRole("region", { name, exact: true });
@@ -31,17 +32,24 @@ describe("the dashboard", { timeout: 600_000 }, () => {
   const card = (/** @type {string} */ text) => page.getByRole("article").filter({ hasText: text });
   /** @param {import("playwright-core").Locator} place @param {string | RegExp} text */
   const shows = (place, text) => place.filter({ hasText: text }).first().waitFor();
-  const ask = async (/** @type {string} */ question) => (await fleet.rhizo("run", "-d", "--to", "asker", question)).task;
+  const ask = async (/** @type {string} */ question) => start("asker", question);
+  const start = async (/** @type {string} */ to, /** @type {string} */ text) => (await fleet.rhizo("run", "-d", "--to", to, text)).task;
+  /** With SCREENSHOTS set to a folder, it keeps a picture of the page. @param {string} name */
+  async function picture(name) {
+    if (!process.env.SCREENSHOTS) return;
+    await page.evaluate("scrollTo(0, 0)");
+    await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png`, fullPage: true });
+  }
 
   /** @param {string} address */
   async function open(address, route = "") {
-    page.on("request", (request) => request.url().startsWith(address) || complaints.push(`a request for ${request.url()}`));
+    page.on("request", (request) => request.url().startsWith(`${new URL(address).origin}/`) || complaints.push(`a request for ${request.url()}`));
     await page.goto(address + route);
   }
 
   before(async () => {
     await fleet.start();
-    ({ url } = await fleet.dashboard());
+    ({ url } = await fleet.dashboard("--trust"));
     browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: FLAGS });
   });
   after(() => Promise.all([browser?.close(), fleet.stop()]));
@@ -67,10 +75,10 @@ describe("the dashboard", { timeout: 600_000 }, () => {
 
     await row("writer").click();
     await shows(region("Transcript"), "return 6 * 7;");
-    await shows(region("Passes"), "counting");
+    await shows(region("Transcript"), MARKUP);
     await shows(region("Waits for"), "its model");
     await page.getByText(/^\d+ events$/).click();
-    await region("Input").locator("pre").selectText();
+    await region("Transcript").getByText("Write the notes").selectText();
     fleet.releaseModel();
     await shows(row("writer"), "completed");
     await shows(row("shipper"), "needs you");
@@ -80,6 +88,7 @@ describe("the dashboard", { timeout: 600_000 }, () => {
     await page.getByRole("link", { name: "Review in the inbox" }).click();
     await shows(card("echo shipped"), MARKUP);
     assert.equal(await page.locator("img").count(), 0);
+    await picture("inbox");
     await button("Approve").click();
     await shows(card("echo shipped"), "Approved.");
 
@@ -90,11 +99,116 @@ describe("the dashboard", { timeout: 600_000 }, () => {
     assert.equal(await region("Result").locator("pre").textContent(), `${MARKUP}\\u{202e}\\u{1b}[2J / shipped`);
     assert.equal(await page.locator("img").count(), 0);
     await row("shipper").click();
-    await shows(region("Process output"), /exit 0.*shipped/);
+    await shows(region("Transcript"), /echo shipped.*exit 0.*shipped/);
 
     await tab("Spend").click();
     await shows(region("By agent").getByRole("row"), /writer.*1,800.*200.*\$0\.20/);
     await shows(region("Limits"), "$0.20 of $10.00");
+    await picture("spend");
+  });
+
+  test("reviews a change, follows it up and merges only the diff that is shown", async () => {
+    await open(url, `#/task/${await start("coder", "Fix the greeting")}`);
+    await shows(region("Transcript"), "The greeting is fixed.");
+    await shows(region("Transcript").locator("ins"), "+Hello");
+    await shows(region("Transcript"), /cat greeting.txt.*exit 0/);
+    await shows(region("Changes").locator("summary").first(), /\.envrc.*runs unasked/);
+    await shows(region("Changes").locator("del"), "-Helo");
+    await page.getByRole("textbox", { name: "Message" }).fill("Add a farewell");
+    await picture("task");
+    await button("Follow up").click();
+    await shows(region("Transcript"), /Earlier in this conversation.*The farewell is added/s);
+    await shows(region("Changes").locator("summary"), "adiós amigo.txt");
+
+    await button("Merge").click();
+    await shows(page.getByRole("dialog"), "runs unasked: .envrc");
+    await picture("merge");
+    const { folder } = await fleet.rhizo("diff", page.url().split("/").at(-1));
+    await writeFile(`${folder}/greeting.txt`, "Hello\nthere\n");
+    await button("Yes, merge it").click();
+    await shows(region("Changes"), /review it again.*\+there/s);
+    assert.match(complaints.splice(0).join(), /409/);
+    await button("Merge").click();
+    await page.getByRole("textbox", { name: "Check" }).fill("grep there greeting.txt");
+    await button("Yes, merge it").click();
+    await shows(region("Changes"), /Merged\. HEAD is now.*No change is left/);
+    assert.equal(await fleet.git("show", "HEAD:greeting.txt", "HEAD:adiós amigo.txt"), "Hello\nthere\nBye\n");
+  });
+
+  test("finds the eight failures among 120 tasks, and keeps its place in the list", async () => {
+    await fleet.runAll("night", Array.from({ length: 120 }, (_, parcel) => ({ parcel, fails: parcel % 15 === 3 })));
+    const rows = region("Tasks").locator("tbody tr");
+    await open(url);
+    await shows(page.getByRole("link", { name: /^Cost/ }), "$0.80");
+    await page.getByRole("link", { name: /^Failed 8 of 123 tasks/ }).click();
+    await shows(rows, "parcel 3 is lost");
+    assert.equal(await rows.count(), 8);
+    await picture("tasks");
+    await page.getByRole("searchbox").fill("LOST parcel 108");
+    await shows(region("Tasks"), "1 found");
+    await page.getByRole("searchbox").fill("");
+    await page.getByRole("link", { name: "all 123" }).click();
+    await button("Show more").click();
+    await rows.nth(99).getByRole("link").scrollIntoViewIfNeeded();
+    const place = await page.evaluate("scrollY");
+    await rows.nth(99).getByRole("link").click();
+    await region("Transcript").waitFor();
+    await page.goBack();
+    await rows.nth(99).waitFor();
+    assert.ok(place > 1000 && (await page.evaluate("scrollY")) === place);
+  });
+
+  test("keeps a typed task across views, refuses a blank one, and sends a long number exactly", async () => {
+    const typed = `{"id": 1234567890123456789}`;
+    await open(url);
+    await page.getByRole("textbox", { name: "Task" }).fill("   ");
+    await button("Send").click();
+    await shows(page.getByRole("alert"), "the task is empty");
+    assert.match(complaints.splice(0).join(), /400/);
+    await page.getByRole("textbox", { name: "Task" }).fill(typed);
+    await page.getByLabel("JSON").check();
+    await region("Send a task").getByRole("combobox").selectOption("night");
+    await tab("Spend").click();
+    await region("By agent").waitFor();
+    await tab("Overview").click();
+    assert.equal(await page.getByRole("textbox", { name: "Task" }).inputValue(), typed);
+    await button("Send").click();
+    await shows(region("Session of night"), `"id": 1234567890123456789`);
+  });
+
+  test("shows a note's sixty commands folded, its output live, and cancels it after its root has ended", async () => {
+    await open(url, `#/task/${await start("builder", "Start the build")}`);
+    await shows(page.locator(".heading"), "completed, still at work");
+    await shows(page.locator(".notice"), "builder has left a note");
+    await region("Timeline").getByRole("link", { name: /^builder \(note\)/ }).click();
+    await shows(region("Transcript").locator(".running pre"), /^compiling\n1\n.*the middle is cut.*9000\n$/s);
+    assert.ok((await page.evaluate("document.body.scrollHeight")) < 2000);
+    await picture("commands");
+    await page.locator(".steps").evaluate((steps) => steps.scrollTo(0, 0));
+    await button("Jump to the latest").click();
+    await button("Jump to the latest").waitFor({ state: "hidden" });
+    await button("Cancel task").click();
+    await button("Yes, cancel it").click();
+    await shows(region("Transcript").locator("details"), /stopped.*compiling.*9000/s);
+    await tab("Inbox").click();
+    await card("has left a note").waitFor();
+    assert.deepEqual((await card("has left a note").locator("dd").allTextContents()).slice(0, 2), ["The build has begun.", "It takes a while."]);
+    await button("Dismiss").click();
+    await shows(card("has left a note"), "Dismissed.");
+  });
+
+  test("says until when a provider is waited for, and gives a denial's reason to the agent", async () => {
+    const waiting = await start("writer", "Anything else");
+    const denied = await start("shipper", "Ship the release");
+    await open(url);
+    await shows(region("Open sessions"), /its provider, until \d+:\d+.*slow down/);
+    await shows(region("Waits for you"), "echo shipped");
+    await picture("overview");
+    await fleet.rhizo("cancel", waiting);
+    await tab("Inbox").click();
+    await page.getByRole("textbox", { name: "Reason for a denial" }).fill("Not on a Friday");
+    await button("Deny").click();
+    await assert.rejects(fleet.rhizo("wait", denied), ({ stdout }) => stdout.includes("who says: Not on a Friday"));
   });
 
   test("cancels a task only once that is confirmed", async () => {
@@ -172,10 +286,13 @@ describe("the dashboard", { timeout: 600_000 }, () => {
     await shows(region("Simulation"), /seed 0.*no refund is paid twice/);
     await page.getByText("Timeline of all nodes").click();
     await shows(region("Simulation").locator("pre"), "FAULT");
+    await shows(region("Simulation").locator("mark"), "refund");
+    await picture("simulation");
     assert.equal(await page.locator("form").count(), 0);
     await page.getByLabel("Node").selectOption("office");
     await page.waitForURL(/node=office/);
-    await region("Tasks").getByRole("link").first().click();
+    await shows(page.getByRole("link", { name: /^Completed/ }), "of 3 tasks");
+    await region("Tasks").getByRole("cell").getByRole("link").first().click();
     await row("payer").first().waitFor();
     assert.equal(await page.getByRole("button").count(), 0);
   });
@@ -193,6 +310,14 @@ describe("the dashboard", { timeout: 600_000 }, () => {
     await shows(page.getByRole("banner"), "Not running");
     await button("Answer").click();
     await shows(card("Still there?"), "Answered. Nothing is running");
+
+    await card("Still there?").getByRole("link").click();
+    await button("Cancel task").click();
+    await button("Yes, cancel it").click();
+    await shows(page.getByRole("alert"), "The cancel is recorded. Nothing is running.");
+    await fleet.git("checkout", "rhizo.toml");
+    await fleet.rhizo("up", "-d", "--trust");
+    await page.getByRole("alert").waitFor({ state: "detached" });
 
     assert.deepEqual(complaints, []);
     await own.stop();

@@ -1,110 +1,110 @@
-//! The dashboard's server. `tests/browser` has its page.
+//! The dashboard's server. `tests/browser` has its page, and `api` the routes that it shares with the service.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-};
-
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     service::{ASK, fleet},
-    support::{Project, service::Lasting},
+    support::{Project, api::Api, service::Lasting},
 };
 
-struct Dashboard {
-    host: String,
-    token: String,
-    _server: Lasting,
-}
-
-impl Dashboard {
-    fn open(project: &Project, args: &[&str]) -> Self {
-        let mut server = Lasting(project.spawn(&[&["ui", "--trust"], args].concat()));
-        let url = server.first_line();
-        let [_, _, host, token, _] = url.split('/').collect::<Vec<_>>()[..] else { panic!("{url}") };
-        Self { host: host.into(), token: token.into(), _server: server }
-    }
-
-    fn raw(&self, line: &str, headers: &str, body: &str) -> (u16, String) {
-        let (mut stream, mut response) = (TcpStream::connect(&self.host).unwrap(), String::new());
-        let rest = format!("Connection: close\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
-        stream.write_all(format!("{line} HTTP/1.1\r\n{headers}\r\n{rest}\r\n\r\n{body}").as_bytes()).unwrap();
-        stream.read_to_string(&mut response).unwrap();
-        (response[9..12].parse().unwrap(), response)
-    }
-
-    fn api(&self, path: &str, body: Option<Value>) -> Value {
-        let line = format!("{} /{}/api/{path}", if body.is_some() { "POST" } else { "GET" }, self.token);
-        let headers = format!("Host: {0}\r\nOrigin: http://{0}", self.host);
-        let (_, response) = self.raw(&line, &headers, &body.map(|body| body.to_string()).unwrap_or_default());
-        serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap_or_else(|_| panic!("{response}"))
-    }
+fn dashboard(project: &Project, args: &[&str]) -> (Lasting, Api) {
+    let mut server = Lasting(project.spawn(&[&["ui", "--trust"], args].concat()));
+    let url = server.first_line();
+    let [_, _, host, token, _] = url.split('/').collect::<Vec<_>>()[..] else { panic!("{url}") };
+    (server, Api { host: host.into(), token: token.into() })
 }
 
 #[test]
 fn it_answers_only_its_own_page_on_loopback_with_the_token() {
     let project = fleet();
-    let page = Dashboard::open(&project, &[]);
-    let (own, token) = (format!("Host: {}", page.host), &page.token);
-    assert!(page.host.starts_with("127.0.0.1:") && token.len() == 32);
+    let (_server, api) = dashboard(&project, &[]);
+    let host = format!("Host: {}", api.host);
+    let own = api.headers();
+    let token = &api.token;
+    assert!(api.host.starts_with("127.0.0.1:") && token.len() == 32);
     for (line, headers, status) in [
-        (format!("GET /{token}/"), own.clone(), 200),
-        (format!("GET /{token}/../ledger.db"), own.clone(), 404),
-        ("GET /".into(), own.clone(), 401),
-        (format!("GET /{}/api/overview", "0".repeat(32)), own.clone(), 401),
-        (format!("GET /{token}/api/overview"), own.replace("127.0.0.1", "rebound.example"), 403),
-        (format!("POST /{token}/api/tasks"), own.clone(), 403),
-        (format!("POST /{token}/api/tasks"), format!("{own}\r\nOrigin: http://127.0.0.1:1"), 403),
-        (format!("POST /{token}/api/tasks"), format!("{own}\r\nOrigin: null"), 403),
+        (format!("GET /{token}/"), host.clone(), 200),
+        (format!("GET /{token}"), host.clone(), 307),
+        (format!("GET /{token}/assets/main.js"), host.clone(), 200),
+        (format!("GET /{token}/assets/..%2Fledger.db"), host.clone(), 404),
+        ("GET /".into(), host.clone(), 401),
+        (format!("GET /{}/", "0".repeat(32)), host.clone(), 401),
+        ("GET /v1/overview".into(), host.clone(), 401),
+        ("GET /v1/overview".into(), own.replace("127.0.0.1", "rebound.example"), 403),
+        ("POST /v1/tasks".into(), host.clone(), 401),
+        ("POST /v1/tasks".into(), format!("{own}\r\nOrigin: http://127.0.0.1:1"), 403),
+        ("POST /v1/tasks".into(), format!("{own}\r\nOrigin: null"), 403),
     ] {
-        let (got, response) =
-            page.raw(&line, &headers, if line.starts_with("POST") { r#"{"input": "1"}"# } else { "" });
+        let (got, response) = api.raw(&line, &headers, if line.starts_with("POST") { r#"{"input": "1"}"# } else { "" });
         assert!(got == status && response.contains("default-src 'none'"), "{line} {headers}: {response}");
     }
-    assert!(page.api("overview", None)["entry"] == "lead" && !project.has_state());
+    assert!(api.get("overview")["entry"] == "lead" && !project.has_state());
 }
 
 #[test]
 fn it_sends_shows_answers_and_cancels_with_a_service_and_without() {
     for has_service in [true, false] {
         let project = fleet();
-        let (_service, page) = (has_service.then(|| project.up()), Dashboard::open(&project, &[]));
-        let send =
-            |input: String| page.api("tasks", Some(json!({ "input": input })))["task"].as_str().unwrap().to_owned();
-        let task = send(format!("return mesh.delegate({{to: 'helper', input: {ASK:?}}})"));
-        let id = project.inbox(1)[0]["id"].as_str().unwrap().to_owned();
-        let overview = page.api("overview", None);
-        assert_eq!(overview["approvals"][0]["review"], json!([["question", "Which?"]]));
-        assert!(
-            overview["edges"]
-                .as_array()
-                .unwrap()
-                .contains(&json!({ "from": "lead", "to": "helper", "tasks": 1, "open": 1 }))
-        );
-        assert_eq!(page.api(&format!("approvals/{id}"), Some(json!("allow")))["error"]["code"], "InvalidInput");
-        page.api(&format!("approvals/{id}"), Some(json!({ "answer": "blue" })));
-        project.report(&["wait", &task]);
-        assert_eq!(page.api(&format!("tasks/{task}/session"), None)["result"], "blue");
-        assert_eq!(page.api(&format!("tasks/{task}"), None)["rows"][1]["to"], "helper");
+        let _service = has_service.then(|| project.up());
+        let (_server, api) = dashboard(&project, &[]);
+        let _following = api.stream("", None);
+        let task = api.send(json!({ "input": format!("return mesh.delegate({{to: 'helper', input: {ASK:?}}})") }));
+        let asked = api.get(&format!("tasks/{task}?wait=60&until=approval"))["approvals"][0].take();
+        let edge = json!({ "from": "lead", "to": "helper", "tasks": 1, "open": 1 });
+        assert!(api.get("overview")["edges"].as_array().unwrap().contains(&edge));
+        let answer = json!({ "decision": "answer", "text": "blue", "fingerprint": asked["fingerprint"] });
+        api.post(&format!("approvals/{}", asked["id"].as_str().unwrap()), answer);
+        assert_eq!(api.get(&format!("tasks/{task}?wait=60"))["result"], "blue");
 
-        let task = send(ASK.into());
-        page.api(&format!("tasks/{task}/cancel"), Some(json!({})));
-        assert_eq!(page.api("overview", None)["tasks"][0]["state"], "cancelled");
+        let task = api.send(json!({ "input": ASK }));
+        api.post(&format!("tasks/{task}/cancel"), json!({}));
+        assert_eq!(api.get("tasks")["tasks"][0]["state"], "cancelled");
         project.report(&["down"]);
     }
 }
 
 #[test]
+fn a_page_that_follows_keeps_no_command_from_ending() {
+    let project = fleet();
+    let (_server, api) = dashboard(&project, &[]);
+    let mut stream = api.stream("", None);
+    let running = project.spawn(&["run", "--trust", "--approvals", "ask", ASK]);
+    assert!(stream.any(|sent| sent.name == "node" && sent.data["running"] == true));
+    project.decide("answer", &project.inbox(1)[0], &["red"]).exits(0);
+    crate::inbox::finish(running).exits(0).prints("red");
+    assert!(stream.any(|sent| sent.name == "node" && sent.data["running"] == false));
+}
+
+#[test]
 fn it_shows_each_node_of_a_simulation_and_steers_none() {
     let scenario = concat!(env!("CARGO_MANIFEST_DIR"), "/simulations/scenarios/partition.toml");
-    let page = Dashboard::open(&Project::new(), &["--sim", scenario, "--seed", "3"]);
-    let simulation = page.api("overview", None)["simulation"].take();
-    assert!(simulation["seed"] == 3 && simulation["timeline"].as_str().unwrap().contains("nothing reaches"));
+    let project = Project::new();
+    let (_server, api) = dashboard(&project, &["--sim", scenario, "--seed", "3"]);
+    let simulation = api.get("overview")["simulation"].take();
+    assert!(simulation["seed"] == 3 && simulation["timeline"].to_string().contains("nothing reaches"));
     for node in simulation["nodes"].as_array().unwrap() {
-        assert!(page.api(&format!("overview?node={}", node.as_str().unwrap()), None)["tasks"][0].is_object());
+        assert!(api.expect(200, &format!("GET /node/{}/v1/tasks", node.as_str().unwrap()), "")["tasks"][0].is_object());
     }
-    assert_eq!(page.api("tasks", Some(json!({ "input": 1 })))["error"]["code"], "InvalidInput");
+    assert!(api.refuses(400, "tasks", json!({ "input": 1 })).contains("cannot be steered"));
+}
+
+#[test]
+fn a_failing_seed_is_the_run_that_sim_explains_with_the_offending_steps_marked() {
+    let scenario = concat!(env!("CARGO_MANIFEST_DIR"), "/simulations/scenarios/refund-naive.toml");
+    let project = Project::new();
+    let explained = project.rhizo(&["sim", "--json", scenario, "--seeds", "20"]).exits(1).json()["failures"][0].take();
+    let (_server, api) = dashboard(&project, &["--sim", scenario, "--seed", &explained["seed"].to_string()]);
+    let timeline = api.get("overview")["simulation"]["timeline"].take();
+    let steps = timeline.as_array().unwrap();
+    assert_eq!(
+        steps.iter().map(|step| step["text"].as_str().unwrap()).collect::<Vec<_>>().join("\n"),
+        explained["timeline"]
+    );
+    let offending: Vec<_> = steps.iter().filter(|step| step["is_offending"] == true).collect();
+    assert!(
+        offending.len() >= 2 && offending.iter().all(|step| step["text"].as_str().unwrap().contains("refund")),
+        "{timeline:#}"
+    );
 }
 
 #[test]
@@ -114,7 +114,9 @@ fn it_shows_no_result_that_is_another_tasks() {
     let edit =
         "UPDATE delegations SET reply = (SELECT reply FROM delegations WHERE task = unhex(?2)) WHERE task = unhex(?1)";
     project.ledger().execute(edit, [&own, &other]).unwrap();
-    let page = Dashboard::open(&project, &[]);
-    assert_eq!(page.api(&format!("tasks/{own}/session"), None)["error"]["code"], "MailRejected");
-    assert_eq!(page.api(&format!("tasks/{other}/session"), None)["result"], "other");
+    let (_server, api) = dashboard(&project, &[]);
+    for part in ["", "/transcript"] {
+        assert_eq!(api.expect(400, &format!("GET /v1/tasks/{own}{part}"), "")["error"]["code"], "MailRejected");
+    }
+    assert_eq!(api.get(&format!("tasks/{other}"))["result"], "other");
 }

@@ -4,10 +4,12 @@
 
 mod acp;
 mod agents;
+mod api;
 mod approvals;
 mod authority;
 mod bounds;
 mod catalog;
+mod chat;
 mod clocks;
 mod code_mode;
 mod command_limits;
@@ -72,6 +74,7 @@ mod support_example;
 mod survey;
 mod task_network;
 mod terminal;
+mod transcripts;
 mod transports;
 mod waits;
 mod workspaces;

@@ -20,13 +20,14 @@ import { tasksView } from "./tasks.js";
  * @property {string} key The same key keeps the same elements.
  * @property {(page: Page) => Child} render
  * @property {(page: Page) => void} [drawn]
+ * @typedef {{route: string, overview: api.Overview, screen: Screen, at: number}} Loaded
  */
 
 /** The least time between two loads, and the most: a few things, such as broken settings, leave no event. */
 const PACE_MS = { least: 150, most: 5000 };
 const TABS = [["", "Overview"], ["tasks", "Tasks"], ["inbox", "Inbox"], ["spend", "Spend"]];
 
-/** @type {{route: string, overview: api.Overview, screen: Screen, at: number} | undefined} */
+/** @type {Loaded | undefined} */
 let loaded;
 /** @type {unknown} */
 let failure;
@@ -89,7 +90,7 @@ async function refresh() {
   refreshIn(loading.isWanted ? pause : Math.max(pause, PACE_MS.most));
 }
 
-/** @param {NonNullable<typeof loaded>} next */
+/** @param {Loaded} next */
 function show(next) {
   const before = loaded?.screen.key;
   if (before) places.set(before, scrollY);
@@ -107,7 +108,7 @@ function redraw() {
   frame = requestAnimationFrame(draw);
 }
 
-/** The overview, with its clock moved on. @param {NonNullable<typeof loaded>} loaded */
+/** The overview, with its clock moved on. @param {Loaded} loaded */
 const current = ({ overview, at }) => (overview.simulation ? overview : { ...overview, now: overview.now + performance.now() - at });
 
 function draw() {

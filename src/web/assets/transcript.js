@@ -28,6 +28,9 @@ const exitOf = ({ exit_code }) => (exit_code === null ? badge("cancelled", "stop
 /** Long output shows its end. @param {string} text */
 const output = (text) => text && h("pre.output", null, h("span", null, text));
 
+/** A command that its summary line may have cut. @param {string} text */
+const inFull = (text) => (text.length > 50 || text.includes("\n")) && h("p.command", null, code(`$ ${text}`));
+
 /** @param {api.Command} command */
 const command = (command) => [h("p.command", null, code(`$ ${command.command}`), exitOf(command)), output(command.output)];
 
@@ -47,8 +50,8 @@ function modelCall(call, open, isUnfolded) {
   /** @type {Child} */
   let body = [block(call.input), call.commands.map(command), open.map(running), result];
   if (call.diff !== null) body = diffBlock(call.diff.replace(/\n$/, "").split("\n"));
-  else if (only) body = [h("p.command", null, code(`$ ${only.command}`)), output(only.output)];
-  else if (!isScript && open.length && call.operation === "shell.run") body = open.map((it) => [h("p.command", null, code(`$ ${it.summary}`)), output(it.output)]);
+  else if (only) body = [inFull(only.command), output(only.output)];
+  else if (!isScript && open.length && call.operation === "shell.run") body = open.map((it) => [inFull(it.summary), output(it.output)]);
   return h("details.fold", { open: isUnfolded },
     h("summary", null, code(call.operation), h("span.clip", null, call.summary), standing),
     body,

@@ -1,5 +1,6 @@
 //! A scratch project with a home of its own, and the binary run inside it.
 
+pub(crate) mod api;
 pub(crate) mod broker;
 pub(crate) mod embedded;
 pub(crate) mod mcp;
@@ -8,6 +9,7 @@ pub(crate) mod provider;
 pub(crate) mod provider_rules;
 pub(crate) mod service;
 pub(crate) mod shell;
+pub(crate) mod terminal;
 pub(crate) mod worktrees;
 
 use std::{

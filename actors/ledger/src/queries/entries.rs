@@ -120,7 +120,8 @@ pub(super) fn of_task(db: Db<'_>, found: TaskRef) -> Sql<Result<Vec<Entry>, Erro
         entries.extend(of_messages(messages));
         for entry in &mut entries {
             if let Entry::Call(call) = entry {
-                call.task = db.request(Some(task), &call.id)?.map(|(_, sent)| sent);
+                // Keys are forgotten when the job ends.
+                call.task = db.request(Some(task), &call.id)?.map(|(_, sent)| sent).or(call.replier());
                 call.commands = events.iter().filter_map(|event| command_of(event, Some(&call.id))).collect();
             }
         }
@@ -257,6 +258,15 @@ impl CallEntry {
             }
         }
         entry
+    }
+
+    /// The task that a reply's label names.
+    fn replier(&self) -> Option<TaskId> {
+        if !matches!(self.operation.as_str(), "mesh.delegate" | "mesh.wait") {
+            return None;
+        }
+        let (_, rest) = self.result.as_ref()?.lines().next()?.split_once(" task ")?;
+        rest.get(..32)?.parse().ok()
     }
 }
 

@@ -1,13 +1,13 @@
 //! Listing root tasks, and summing them up.
 
-use rhizo_schemas::{Outcome, TaskId, Timestamp, Usage};
+use rhizo_schemas::{Outcome, Spend, TaskId, Timestamp, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{TaskRef, TaskState, TaskSummary, tasks};
 use crate::{
     rules::json,
-    tables::{Db, Sql},
+    tables::{Db, Json, Sql},
 };
 
 /// How many roots are looked at in one statement.
@@ -31,10 +31,16 @@ impl TaskGroup {
     fn of(summary: &TaskSummary) -> Self {
         match summary.state {
             _ if summary.at_work => Self::Open,
-            TaskState::Ended(Outcome::Completed) => Self::Completed,
-            TaskState::Ended(Outcome::Cancelled) => Self::Cancelled,
-            TaskState::Ended(Outcome::Failed | Outcome::Undeliverable) => Self::Failed,
+            TaskState::Ended(outcome) => Self::of_ended(outcome),
             TaskState::Queued | TaskState::Running | TaskState::Paused => Self::Open,
+        }
+    }
+
+    fn of_ended(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Completed => Self::Completed,
+            Outcome::Cancelled => Self::Cancelled,
+            Outcome::Failed | Outcome::Undeliverable => Self::Failed,
         }
     }
 }
@@ -134,15 +140,30 @@ pub struct Totals {
     pub usage: Usage,
 }
 
+impl Totals {
+    fn add(&mut self, group: TaskGroup, usage: Usage) {
+        match group {
+            TaskGroup::Open => self.open += 1,
+            TaskGroup::Completed => self.completed += 1,
+            TaskGroup::Failed => self.failed += 1,
+            TaskGroup::Cancelled => self.cancelled += 1,
+        }
+        self.usage += usage;
+    }
+}
+
 pub(super) fn list(db: Db<'_>, filter: &TaskFilter) -> Sql<Vec<TaskSummary>> {
     let mut listed = Vec::new();
     let mut trees = 0;
-    let mut roots = Roots::of(db, filter)?;
+    let mut roots = Roots::of(filter);
     while trees < filter.limit
         && let Some(root) = roots.next(db)?
     {
+        if root.settled.zip(filter.group).is_some_and(|(settled, wanted)| settled != wanted) {
+            continue;
+        }
         let known = listed.len();
-        for summary in tops(db, root)? {
+        for summary in tops(db, root.task)? {
             if filter.admits(db, &summary)? {
                 listed.push(summary);
             }
@@ -155,55 +176,87 @@ pub(super) fn list(db: Db<'_>, filter: &TaskFilter) -> Sql<Vec<TaskSummary>> {
 /// Sums up what a filter with only this time would list.
 pub(super) fn totals(db: Db<'_>, since: Option<Timestamp>) -> Sql<Totals> {
     let mut totals = Totals::default();
-    let mut roots = Roots::of(db, &TaskFilter { since, ..TaskFilter::default() })?;
+    let mut roots = Roots::of(&TaskFilter { since, ..TaskFilter::default() });
     while let Some(root) = roots.next(db)? {
-        for summary in tops(db, root)? {
-            match TaskGroup::of(&summary) {
-                TaskGroup::Open => totals.open += 1,
-                TaskGroup::Completed => totals.completed += 1,
-                TaskGroup::Failed => totals.failed += 1,
-                TaskGroup::Cancelled => totals.cancelled += 1,
-            }
-            totals.usage += summary.usage;
+        if let Some(group) = root.settled {
+            totals.add(group, root.spend.into());
+            continue;
+        }
+        for summary in tops(db, root.task)? {
+            totals.add(TaskGroup::of(&summary), summary.usage);
         }
     }
     Ok(totals)
 }
 
-/// The roots that a filter may admit, newest first.
+/// A root, with what one statement can tell of many. That spares most roots their summary.
+struct Root {
+    task: TaskId,
+    /// How the root has ended, if it is the operator's task and its tree has no open work.
+    settled: Option<TaskGroup>,
+    spend: Spend,
+}
+
+/// The roots that a filter may admit, newest first: those sent in its period, and then older ones that were at work in it.
 struct Roots {
     /// The last is the next.
-    waiting: Vec<TaskId>,
-    /// Where the next page of all roots begins, if they are read in pages.
-    more_before: Option<TaskId>,
+    waiting: Vec<Root>,
+    before: TaskId,
+    /// The least id of the period. Ids sort by time.
+    first: TaskId,
+    since: Option<Timestamp>,
+    has_read_all: bool,
 }
 
 impl Roots {
-    fn of(db: Db<'_>, filter: &TaskFilter) -> Sql<Self> {
-        const OPEN: &str = "SELECT root FROM jobs INDEXED BY open_jobs_by_root WHERE open AND root < ?1
-            UNION SELECT root FROM delegations INDEXED BY open_delegations_by_deadline WHERE outcome IS NULL AND root < ?1";
-        // The log is read backwards as far as the time, so that older work costs nothing.
-        const ACTIVE: &str = "SELECT root FROM events NOT INDEXED WHERE root < ?1
-            AND seq > coalesce((SELECT seq FROM events WHERE at < ?2 ORDER BY seq DESC LIMIT 1), 0)";
+    fn of(filter: &TaskFilter) -> Self {
         let before = filter.before.unwrap_or(TaskId::from_bytes([0xff; 16]));
-        let waiting = match (filter.group, filter.since) {
-            (Some(TaskGroup::Open), _) => db.all(&format!("{OPEN} ORDER BY 1"), &[&before])?,
-            (_, Some(since)) => db.all(&format!("{OPEN} UNION {ACTIVE} ORDER BY 1"), &[&before, &since])?,
-            (_, None) => return Ok(Self { waiting: Vec::new(), more_before: Some(before) }),
+        let (first, since) = match filter.group {
+            Some(TaskGroup::Open) => (before, None),
+            _ => (TaskId::new(filter.since.unwrap_or_default().min(before.made_at()), [0; 10]), filter.since),
         };
-        Ok(Self { waiting, more_before: None })
+        Self { waiting: Vec::new(), before, first, since, has_read_all: false }
     }
 
-    fn next(&mut self, db: Db<'_>) -> Sql<Option<TaskId>> {
-        if self.waiting.is_empty()
-            && let Some(before) = self.more_before
-        {
-            self.waiting =
-                db.all("SELECT task FROM roots WHERE task < ? ORDER BY task DESC LIMIT ?", &[&before, &PAGE])?;
-            self.more_before = self.waiting.last().copied();
+    fn next(&mut self, db: Db<'_>) -> Sql<Option<Root>> {
+        if self.waiting.is_empty() && !self.has_read_all {
+            self.waiting = self.page(db)?;
+            match self.waiting.last() {
+                Some(last) => self.before = last.task,
+                None => {
+                    self.waiting = self.older(db)?;
+                    self.has_read_all = true;
+                }
+            }
             self.waiting.reverse();
         }
         Ok(self.waiting.pop())
+    }
+
+    fn page(&self, db: Db<'_>) -> Sql<Vec<Root>> {
+        let sql = "SELECT r.task, iif(EXISTS (SELECT 1 FROM jobs WHERE root = r.task AND open), NULL, json_quote(outcome)), r.spend
+                   FROM roots r LEFT JOIN delegations USING (task) WHERE r.task < ? AND r.task >= ? ORDER BY r.task DESC LIMIT ?";
+        let rows: Vec<(TaskId, Option<Json<Option<Outcome>>>, Option<Json<Spend>>)> =
+            db.all(sql, &[&self.before, &self.first, &PAGE])?;
+        let mut roots = Vec::new();
+        for (task, outcome, spend) in rows {
+            let settled = outcome.and_then(|Json(outcome)| outcome).map(TaskGroup::of_ended);
+            roots.push(Root { task, settled, spend: spend.map(|Json(spend)| spend).unwrap_or_default() });
+        }
+        Ok(roots)
+    }
+
+    fn older(&self, db: Db<'_>) -> Sql<Vec<Root>> {
+        const OPEN: &str = "SELECT root FROM jobs INDEXED BY open_jobs_by_root WHERE open AND root < ?1
+            UNION SELECT root FROM delegations INDEXED BY open_delegations_by_deadline WHERE outcome IS NULL AND root < ?1";
+        // The log is read backwards as far as the time, so that work before it costs nothing.
+        const ACTIVE: &str = "SELECT root FROM events NOT INDEXED WHERE root < ?1
+            AND seq > coalesce((SELECT seq FROM events WHERE at < ?2 ORDER BY seq DESC LIMIT 1), 0)";
+        let tasks = match self.since {
+            Some(since) => db.all(&format!("{OPEN} UNION {ACTIVE} ORDER BY 1 DESC"), &[&self.first, &since])?,
+            None => db.all(&format!("{OPEN} ORDER BY 1 DESC"), &[&self.first])?,
+        };
+        Ok(tasks.into_iter().map(|task| Root { task, settled: None, spend: Spend::default() }).collect())
     }
 }
 
