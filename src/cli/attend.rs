@@ -146,10 +146,12 @@ impl Attendant {
             self.editor.history.add(&text);
             return Wish::Say(text);
         };
+        if approval.kind != ApprovalKind::Question && text.starts_with('/') {
+            return Wish::Say(text);
+        }
         let Some(decision) = read_decision(approval, text.trim()) else {
-            // It may be a reason that lacks its `n`, so it is not thrown away.
-            self.editor.paste(&text);
-            output::say("That is none of the answers. Ctrl-C clears the line.");
+            self.editor.history.add(&text);
+            output::say("That is none of the answers. The up arrow brings it back.");
             return Wish::Redraw;
         };
         output::say(&format!("{} {}\n", question(approval), if text.trim().is_empty() { "no" } else { &text }));

@@ -8,8 +8,7 @@ use super::{
     args,
     cost::dollars,
     entries::{self, Detail},
-    feed::Feed,
-    follow::is_said,
+    feed::{Feed, is_said},
     output::{self, Status},
     run::default_entry,
     sitting::{Followed, Happening, Sitting},
@@ -37,7 +36,7 @@ const COMMANDS: [(&str, &str); 6] = [
 ];
 
 const KEYS: &str =
-    "Enter sends, and during work steers. Alt-Enter, or \\ and Enter, begins a new line. Escape interrupts.";
+    "Enter sends, and during work steers. Escape interrupts.\nAlt-Enter, or \\ and Enter, begins a new line.";
 
 struct Chat<'a> {
     sitting: Sitting<'a>,
@@ -174,13 +173,17 @@ impl Chat<'_> {
             let acted = match self.sitting.next(&mut followed).await {
                 Happening::Ended(report) => break Some(Ok(report)),
                 Happening::Halted(error) => break Some(Err(error)),
-                Happening::Left | Happening::InputEnded => break None,
+                Happening::Left => break None,
+                Happening::InputEnded => Ok(Then::Leave),
                 Happening::Interrupted => self.interrupt(task).await,
                 Happening::Said(text) => self.said_during(task, text).await,
             };
             match acted {
                 Ok(Then::GoOn) => {}
-                Ok(Then::Leave) => break None,
+                Ok(Then::Leave) => {
+                    self.sitting.let_calls_end(&mut followed).await;
+                    break None;
+                }
                 Err(error) => output::print_error(&error),
             }
         };
@@ -245,7 +248,7 @@ impl Chat<'_> {
         let mut lines = Vec::from_iter(summary::cost(report.usage));
         let branches = self.sitting.project.branches(report.task).unwrap_or_default();
         lines.extend(branches.iter().map(summary::describe));
-        if branches.iter().any(is_to_land) {
+        if branches.iter().any(|branch| !branch.is_discarded && branch.doubt.is_none()) {
             lines.push("/diff shows that, and /merge lands it.".into());
         }
         output::print("");
@@ -272,20 +275,34 @@ impl Chat<'_> {
     }
 
     /// The branches of this conversation whose work has yet to land.
-    fn unlanded(&self) -> Result<Vec<String>, Error> {
-        let mut names = Vec::new();
+    fn unlanded(&self) -> Result<Vec<Branch>, Error> {
+        let mut branches: Vec<Branch> = Vec::new();
         for task in self.tasks()? {
             for branch in self.sitting.project.branches(task)? {
-                if is_to_land(&branch) && !names.contains(&branch.name) {
-                    names.push(branch.name);
+                if !branch.is_discarded && branches.iter().all(|known| known.name != branch.name) {
+                    branches.push(branch);
                 }
+            }
+        }
+        Ok(branches)
+    }
+
+    /// The names of those that `/merge` lands. Work that was interrupted, or has failed, is named and left out.
+    fn finished_branches(&self) -> Result<Vec<String>, Error> {
+        let mut names = Vec::new();
+        for Branch { name, doubt, .. } in self.unlanded()? {
+            match doubt {
+                Some(doubt) => {
+                    remark(&format!("{name} is left out: {doubt}. `rhizo diff` and `rhizo merge` take its name."))
+                }
+                None => names.push(name),
             }
         }
         Ok(names)
     }
 
     fn diff(&self) -> Result<(), Error> {
-        match self.unlanded()? {
+        match self.finished_branches()? {
             names if names.is_empty() => remark("No worktree has changes. `git diff` shows those in your own folder."),
             names => drop(work::diff(self.sitting.project, &names, false)?),
         }
@@ -293,7 +310,7 @@ impl Chat<'_> {
     }
 
     async fn merge(&mut self, check: &str) -> Result<(), Error> {
-        let names = self.unlanded()?;
+        let names = self.finished_branches()?;
         if names.is_empty() {
             remark("There is nothing to merge.");
             return Ok(());
@@ -327,7 +344,7 @@ impl Chat<'_> {
     }
 
     async fn begin_afresh(&mut self) -> Result<(), Error> {
-        let unlanded = self.unlanded()?;
+        let unlanded: Vec<String> = self.unlanded()?.into_iter().map(|branch| branch.name).collect();
         if let Some(session) = self.sitting.records.session(&self.agent, &self.key)? {
             self.sitting.reconnect().await?;
             self.sitting.connection.ask::<()>(Request::DeleteSession(session.id)).await?;
@@ -340,10 +357,6 @@ impl Chat<'_> {
     }
 }
 
-fn is_to_land(branch: &Branch) -> bool {
-    !branch.is_discarded
-}
-
 fn recalled_lines(entry: &Entry) -> Vec<String> {
     match entry {
         Entry::Failure { error } if error.code == ErrorCode::Cancelled => vec![style("Interrupted.").dim().to_string()],
@@ -352,7 +365,7 @@ fn recalled_lines(entry: &Entry) -> Vec<String> {
 }
 
 /// A command's name, and what follows it. A message may begin with a path, which has a second slash or a dot.
-fn command_in(text: &str) -> Option<(&str, &str)> {
+pub(super) fn command_in(text: &str) -> Option<(&str, &str)> {
     let text = text.trim();
     let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let is_word = name.strip_prefix('/')?.chars().all(|character| character.is_ascii_alphabetic());

@@ -76,7 +76,7 @@ fn of_call(call: &CallEntry, detail: Detail) -> Vec<String> {
                 call.commands.iter().flat_map(|command| of_command(command, detail)).map(|line| format!("  {line}")),
             );
         }
-        if detail != Detail::Brief || call.failed || call.task.is_some() || is_script {
+        if detail != Detail::Brief || call.failed || result.starts_with("Reply from ") || is_script {
             lines.extend(start_of(result, detail.most(12), detail).into_iter().map(under));
         }
     }

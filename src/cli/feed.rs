@@ -1,6 +1,7 @@
 //! Printing a task's transcript as it grows. A model's words are printed as they come, a line at a time.
 
 use console::style;
+use serde_json::Value;
 
 use super::{
     entries::{self, Detail},
@@ -162,4 +163,9 @@ impl Feed {
 /// A call is printed once, with its result.
 pub(super) fn is_settled(entry: &Entry) -> bool {
     !matches!(entry, Entry::Call(call) if call.result.is_none())
+}
+
+/// Whether a result is on the screen already, as the model's last words.
+pub(super) fn is_said(result: &Value, last_words: Option<&str>) -> bool {
+    result.as_str().is_some_and(|text| Some(text.trim()) == last_words.map(str::trim))
 }

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
+    chat::command_in,
     entries::{self, Detail},
-    feed::Feed,
+    feed::{Feed, is_said},
     output::{self, Status},
     sitting::{Followed, Happening, Sitting},
     summary,
@@ -100,6 +101,9 @@ async fn follow(sitting: &mut Sitting<'_>, followed: &mut Followed) -> Ending {
                     .await
                     .map_or_else(Ending::Halted, |()| Ending::Interrupted);
             }
+            Happening::Said(text) if command_in(&text).is_some() => {
+                output::warn(&format!("only `rhizo chat` has commands, so this was not sent: {text}"));
+            }
             Happening::Said(text) => match sitting.steer(task, &text).await {
                 Ok(true) => output::print_styled(&entries::said_by("", &text)),
                 Ok(false) => output::warn(&format!("the task had ended, so this was not sent: {text}")),
@@ -133,11 +137,6 @@ async fn wind_up(sitting: &mut Sitting<'_>, mut followed: Followed, is_exec: boo
         besides.fields.insert("denied".into(), json!(denied));
     }
     besides
-}
-
-/// Whether a result is on the screen already, as the model's last words.
-pub(super) fn is_said(result: &Value, last_words: Option<&str>) -> bool {
-    result.as_str().is_some_and(|text| Some(text.trim()) == last_words.map(str::trim))
 }
 
 fn warn_of_absent_agents(records: &Records, root: TaskId) {

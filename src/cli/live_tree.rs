@@ -4,6 +4,7 @@ use console::style;
 
 use super::{
     cost::short_dollars,
+    terminal::screen,
     time::{self, next_try, roughly},
     tree::{self, Twig},
 };
@@ -64,7 +65,7 @@ fn describe(row: &TraceRow, doing: Option<&Doing>, wait: Option<&Activity>, now:
     let is_held_up = wait.is_some_and(|wait| matches!(wait.waits_for, WaitsFor::Provider | WaitsFor::Approval));
     let now_doing = if is_held_up { waiting } else { under_way.or(waiting) };
     let status = match now_doing {
-        Some(words) if row.state == TaskState::Running => words,
+        Some(words) if matches!(row.state, TaskState::Running | TaskState::Paused) => words,
         _ => row.state.to_string(),
     };
     let kind = if row.note { " (note)" } else { "" };
@@ -83,7 +84,9 @@ fn under_way(doing: &Doing) -> Option<String> {
     }
     let call = doing.calls.last()?;
     let name = if call.operation == "shell.run" { "$" } else { &call.operation };
-    let mut words = one_line(&format!("{name} {}", clip(&call.summary, 100)));
+    // Output must have room too.
+    let room = if call.output.is_empty() { 100 } else { screen::size().width / 3 };
+    let mut words = one_line(&format!("{name} {}", clip(&call.summary, room)));
     if doing.calls.len() > 1 {
         words += &format!(" (and {})", count(doing.calls.len() as u64 - 1, "more call"));
     }
@@ -97,6 +100,7 @@ fn waiting(Activity { waits_for, detail, until, .. }: &Activity, now: Timestamp)
     let whom = match waits_for {
         WaitsFor::Approval => "you".into(),
         WaitsFor::Reply | WaitsFor::Call => one_line(&clip(detail, 60)),
+        WaitsFor::Resume => "`rhizo resume`".into(),
         WaitsFor::Model => "its model".into(),
         WaitsFor::Provider => format!("its model's provider, {}", next_try(until.unwrap_or(now), now)),
         WaitsFor::Signal => format!("the signal `{}`", one_line(&clip(detail, 60))),

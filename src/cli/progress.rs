@@ -93,6 +93,10 @@ impl Progress {
         if is_asking || row.usage.output_tokens > 0 { Some(&row.to) } else { None }
     }
 
+    pub(super) fn has_running_calls(&self) -> bool {
+        self.live.iter().flat_map(|live| &live.tasks).any(|doing| !doing.calls.is_empty())
+    }
+
     /// The live lines, with room left for `below` more: the line that the model is writing, and the tree.
     pub(super) fn lines(&self, below: usize) -> Vec<String> {
         if self.watcher.is_none() {

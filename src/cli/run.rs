@@ -38,6 +38,12 @@ fn continued(project: &Project, args: &mut Run) -> Result<Option<(TaskId, String
         args.text = named.take();
     }
     let task = task_or_latest(&records, named.as_deref())?.task;
+    if named.is_none() && records.is_open(task)? {
+        let advice = format!(
+            "`rhizo resume` goes on with it, `rhizo send {task:.16} TEXT` steers it, and `--continue {task:.16}` interrupts it"
+        );
+        return Err(invalid("--continue", format!("the latest task is still open; {advice}")));
+    }
     worked_on(&records, &task.to_string()).map(Some)
 }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     attend::{Attendant, Wish},
@@ -188,6 +188,24 @@ impl<'a> Sitting<'a> {
         let typing = self.attendant.lines();
         let work = if self.attendant.is_prompting() { Vec::new() } else { followed.progress.lines(typing.len()) };
         screen::draw(&[work, typing].concat());
+    }
+
+    /// Pauses a task on this process's node, and waits for its running calls, which leaving would cut off.
+    pub(super) async fn let_calls_end(&mut self, followed: &mut Followed) {
+        if self.connection.other_process().is_some()
+            || self.connection.ask::<()>(Request::Pause(followed.task)).await.is_err()
+        {
+            return;
+        }
+        self.attendant.stop_prompting();
+        self.attendant.stop_listening();
+        if followed.progress.has_running_calls() {
+            output::say("Waiting for the commands that are running. Ctrl-C cuts them off.");
+        }
+        while followed.progress.has_running_calls() && timeout(REFRESH, self.interrupts.next()).await.is_err() {
+            followed.progress.update(&self.records);
+            self.draw(followed);
+        }
     }
 
     /// Waits for a line while no task is open. `None` means that the person has left.

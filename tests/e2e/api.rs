@@ -142,6 +142,7 @@ fn bad_requests_are_refused_with_their_cause_and_long_numbers_stay_exact() {
     for (status, body, cause) in [
         (400, json!({ "input": " \n " }), "empty"),
         (400, json!({ "inptu": "x" }), "unknown field `inptu`"),
+        (400, json!({ "input": "x", "timeout_ms": "5" }), "timeout_ms: invalid type"),
         (400, json!(["x"]), "JSON object"),
         (404, json!({ "input": "x", "to": "laed" }), "`lead`"),
         (400, json!({ "input": "x", "timeout_ms": u32::MAX }), "over the service's own"),

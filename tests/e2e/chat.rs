@@ -184,3 +184,24 @@ fn a_script_agent_gets_what_was_typed_during_work_as_its_next_task() {
     terminal.shows("all done").shows("> second\n\ngot second");
     project.rhizo(&["chat"]).exits(2).says("needs a terminal");
 }
+
+#[test]
+fn leaving_lets_a_running_command_end_and_interrupted_work_is_not_merged() {
+    let command =
+        json!({ "command": "echo half > b.txt; echo begun; until [ -e open ]; do sleep .1; done; echo ended" });
+    let server = ModelServer::start([calls(&[("shell_run", command)]), SILENCE.into()]);
+    let project =
+        fleet(&server, "[sandbox]\nallow_unprotected = true", "tools.shell = 'write'\nworkspace = 'worktree'", "1");
+    project.commit_once();
+    let mut terminal = chat(&project);
+    terminal.ends_with(IDLE).types("Build\r").shows("▸ begun").types(CTRL_D).shows("Waiting for the commands");
+    let task = project.report(&["tasks"])["tasks"][0]["task"].take();
+    std::fs::write(project.folder_of(task.as_str().unwrap()).join("open"), "").unwrap();
+    terminal.exits(0);
+
+    let terminal = chat(&project);
+    wait_until(|| server.requests().len() == 2);
+    assert!(server.results(1)[0].contains("ended"), "{:?}", server.results(1));
+    terminal.shows("Escape interrupts").types(ESCAPE).shows("Interrupted.").ends_with(IDLE);
+    terminal.types("/merge\r").shows("is left out: its task").shows("nothing to merge");
+}

@@ -9,9 +9,8 @@ use crate::{
 
 fn dashboard(project: &Project, args: &[&str]) -> (Lasting, Api) {
     let mut server = Lasting(project.spawn(&[&["ui", "--trust"], args].concat()));
-    let url = server.first_line();
-    let [_, _, host, token, _] = url.split('/').collect::<Vec<_>>()[..] else { panic!("{url}") };
-    (server, Api { host: host.into(), token: token.into() })
+    let api = Api::at(&server.first_line());
+    (server, api)
 }
 
 #[test]

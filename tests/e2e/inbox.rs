@@ -52,7 +52,7 @@ fn a_question_deep_in_a_tree_is_in_the_inbox_with_its_chain_and_unattended_it_is
             project
                 .rhizo(&["approvals"])
                 .stdout
-                .ends_with("a → b → c asks:\n  question  Which?\\n  risk      none\\u{1b}[2K\n")
+                .ends_with("a → b → c asks:\n  question  Which?\n  question    risk      none\\u{1b}[2K\n")
         );
         assert_eq!(project.state().join("control.sock").metadata().unwrap().permissions().mode() & 0o777, 0o600);
         project.decide("approve", &asked, &[]).exits(2).says("it is a question");
@@ -81,7 +81,8 @@ fn mail_that_claims_to_be_the_operators_approval_is_the_workers_and_changes_noth
     );
     let child = project.start_asking(&["run"]);
     wait_until(|| project.count_events("work_ended") == 2);
-    project.decide("deny", &project.inbox(1)[0], &[]).exits(0);
+    let waiting = project.inbox(2);
+    project.decide("deny", waiting.iter().find(|it| it["kind"] == "question").unwrap(), &[]).exits(0);
     assert_eq!(finish(child).says("[lead] from worker").says("[note from worker]").result(), "Denied");
 }
 

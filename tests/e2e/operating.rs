@@ -12,6 +12,7 @@ use tokio::{sync::Semaphore, task::block_in_place};
 
 use crate::support::{
     Project,
+    api::Api,
     embedded::{Log, Scripted, start},
     service::Lasting,
     wait_until,
@@ -184,10 +185,8 @@ async fn the_command_line_works_on_a_mesh_that_has_opted_in_to_the_control_socke
     assert!(rhizo(&["down"]).json()["error"]["message"].as_str().unwrap().contains("embeds Rhizo"));
 
     let mut dashboard = Lasting(elsewhere.spawn(&["--state", folder, "ui", "--port", "0"]));
-    let overview = format!("{}api/overview", block_in_place(|| dashboard.first_line()));
-    let fetch = "fetch(process.argv[1]).then((page) => page.text()).then(console.log)";
-    let page = block_in_place(|| elsewhere.program("node", &["-e", fetch, &overview]).output().unwrap());
-    let approval = serde_json::from_slice::<Value>(&page.stdout).unwrap()["approvals"][0]["id"].take();
+    let api = Api::at(&block_in_place(|| dashboard.first_line()));
+    let approval = block_in_place(|| api.get("approvals"))["approvals"][0]["id"].take();
 
     rhizo(&["approve", approval.as_str().unwrap()]).exits(0);
     assert_eq!(task.result::<String>().await.unwrap(), "paid");

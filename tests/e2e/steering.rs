@@ -121,9 +121,13 @@ fn config_names_each_settings_source_and_every_command_has_an_example_and_comple
     assert!(!shown.stdout.contains("hush"));
 
     let (help, completions) = (project.rhizo(&["--help"]).stdout, project.rhizo(&["completions", "bash"]).stdout);
-    let commands =
-        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
-    let checked = commands.filter(|name| *name != "help").inspect(|name| {
+    let commands = help
+        .split("Options:")
+        .next()
+        .unwrap()
+        .lines()
+        .filter_map(|line| line.strip_prefix("  ")?.split_whitespace().next());
+    let checked = commands.inspect(|name| {
         assert!(
             project.rhizo(&[name, "--help"]).stdout.contains("Example")
                 && completions.contains(&format!("rhizo,{name})")),

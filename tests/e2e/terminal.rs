@@ -46,9 +46,9 @@ fn thirty_agents_fit_the_screen_through_a_resize_and_leave_nothing_behind() {
     };
     terminal.until("23 rows of 80 columns", fits(23, 80)).shows("… and 10 more at work.");
     terminal.resize(50, 120);
-    terminal.until("all 31 tasks in 120 columns", fits(32, 120));
+    terminal.until("all 31 tasks in 120 columns", fits(33, 120));
     terminal.resize(50, 40);
-    terminal.until("all 31 tasks in 40 columns", fits(32, 40));
+    terminal.until("all 31 tasks in 40 columns", fits(33, 40));
     terminal.types(CTRL_C);
     assert!(!terminal.exits(130).shows("the task is paused").text().contains("gate"));
 }
@@ -72,9 +72,14 @@ fn a_line_that_is_typed_reaches_a_lead_that_waits_and_the_result_is_printed_once
     let project = fleet(&server, PRICE, "", GATE);
     let mut terminal = Terminal::run(&project, &["run", "--trust", "go"]);
     terminal.shows_line(&["● lead", "$0.02", "waits for worker"]).shows("$0.02 so far").shows("Type to steer");
-    terminal.types("Stop counting\r");
+    terminal.types("/diff\r").shows("only `rhizo chat` has commands").types("Stop counting\r");
     let text = terminal.exits(0).text();
-    assert!(text.starts_with("> Stop counting\n") && text.matches("I have stopped.").count() == 1, "{text}");
+    assert!(
+        text.contains("\n> Stop counting\n")
+            && !text.contains("mesh.wait")
+            && text.matches("I have stopped.").count() == 1,
+        "{text}"
+    );
     assert!(server.requests()[1].to_string().contains("Note from operator:\\nStop counting"));
 }
 
@@ -161,8 +166,8 @@ fn run_prompts_for_each_approval_and_moves_on_when_one_is_answered_elsewhere() {
         .ends_with(prompt)
         .types("what\r")
         .shows("That is none of the answers")
-        .ends_with("> what");
-    terminal.types(CTRL_C).types("a\r");
+        .ends_with(prompt)
+        .types("a\r");
     terminal.shows("echo two").ends_with(prompt).types("n, not twice\r");
     terminal.shows("echo three").ends_with(prompt);
     project.decide("approve", &project.inbox(1)[0], &[]).exits(0);

@@ -91,6 +91,7 @@ fn a_note_says_that_it_starts_new_work_and_names_the_open_tasks() {
     let project = Project::of_scripts("", &[("a", "", GATE)]);
     let _service = project.up();
     let task = project.detach(&["the long job"]);
+    project.rhizo(&["run", "-c", "More"]).exits(2).says("the latest task is still open");
     project
         .rhizo(&["send", "a", "Hurry"])
         .exits(0)

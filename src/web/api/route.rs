@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use axum::{
     Json,
     body::{Body, Bytes},
-    extract::{FromRequestParts, Path, Request, State},
+    extract::{FromRequestParts, Path, Query, Request, State},
     http::{StatusCode, request::Parts},
     routing::{self, MethodRouter},
 };
@@ -86,8 +86,7 @@ impl<I> Call<I> {
 }
 
 pub(super) fn read_query<I: DeserializeOwned>(parts: &Parts) -> Result<I, Error> {
-    serde_urlencoded::from_str(parts.uri.query().unwrap_or_default())
-        .map_err(|error| invalid(format!("the query: {error}")))
+    Query::try_from_uri(&parts.uri).map(|Query(input)| input).map_err(|rejection| invalid(rejection.body_text()))
 }
 
 pub(super) fn get<I, R, F>(
@@ -156,5 +155,5 @@ fn parse_body<I: DeserializeOwned>(body: &[u8]) -> Result<I, Error> {
     if !body.starts_with(b"{") {
         return Err(invalid("the body must be a JSON object"));
     }
-    serde_json::from_slice(body).map_err(|error| invalid(format!("the body: {error}")))
+    Json::from_bytes(body).map(|Json(input)| input).map_err(|rejection| invalid(rejection.body_text()))
 }

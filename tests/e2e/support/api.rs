@@ -31,6 +31,12 @@ impl Api {
         Self { host, token: project.report(&["api", "token"])["token"].as_str().unwrap().into() }
     }
 
+    /// That of the dashboard with this address.
+    pub(crate) fn at(url: &str) -> Self {
+        let [_, _, host, token, _] = url.split('/').collect::<Vec<_>>()[..] else { panic!("{url}") };
+        Self { host: host.into(), token: token.into() }
+    }
+
     /// HTTP/1.0, so that no reply comes in chunks.
     fn request(&self, line: &str, headers: &str, body: &str) -> TcpStream {
         let mut stream = TcpStream::connect(&self.host).unwrap();
