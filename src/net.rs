@@ -8,8 +8,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A client for URLs of this one's scheme. It follows no redirect, which could lead to a host that nobody trusted.
 pub(crate) fn client(url: &Url) -> ClientBuilder {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and builds without cmake")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    choose_cryptography();
     let mut builder = Client::builder()
         .redirect(Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
@@ -18,6 +17,12 @@ pub(crate) fn client(url: &Url) -> ClientBuilder {
         builder = builder.tls_certs_only([]);
     }
     if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) { builder.no_proxy() } else { builder }
+}
+
+/// Must come before any HTTP client is built.
+pub(crate) fn choose_cryptography() {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and builds without cmake")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 pub(crate) fn build(builder: ClientBuilder) -> Result<Client, String> {

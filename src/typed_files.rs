@@ -61,17 +61,20 @@ pub fn decode(from: impl Read) -> Result<String, String> {
     Ok(normalise(&text))
 }
 
-/// A project's AGENTS.md. It goes to a provider, so a link must not lead it to anything but the project's Markdown.
+/// Where a project keeps its instructions for agents. The first that exists counts.
+pub(crate) const INSTRUCTION_FILES: [&str; 3] = ["AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md"];
+
+/// A project's instructions. They go to a provider, so a link must not lead to anything but the project's Markdown.
 pub(crate) fn read_instructions(root: &Path, warnings: &mut Vec<String>) -> String {
     const MAX_BYTES: usize = 64 * 1024;
-    let Some(path) = root.join("AGENTS.md").canonicalize().ok().filter(|path| path.is_file()) else {
-        return String::new();
-    };
+    let find = |name| Some((name, root.join(name).canonicalize().ok().filter(|path| path.is_file())?));
+    let Some((name, path)) = INSTRUCTION_FILES.into_iter().find_map(find) else { return String::new() };
     let is_own = path.starts_with(root) && path.extension().is_some_and(|ending| ending == "md");
     let text =
         if is_own { read_text(&path) } else { Err("it leads to a file that is not the project's Markdown".into()) };
-    let text =
-        text.inspect_err(|problem| warnings.push(format!("AGENTS.md is left out: {problem}"))).unwrap_or_default();
-    warnings.extend((text.len() > MAX_BYTES).then(|| "AGENTS.md is over 64 KiB, and models get only that much".into()));
+    let text = text.inspect_err(|problem| warnings.push(format!("{name} is left out: {problem}"))).unwrap_or_default();
+    if text.len() > MAX_BYTES {
+        warnings.push(format!("{name} is over 64 KiB, and models get only that much"));
+    }
     rhizo_schemas::text::clip(&text, MAX_BYTES).into_owned()
 }

@@ -2,17 +2,10 @@
 
 use std::{env, ffi::OsString};
 
-const PROXIES: [&str; 6] = ["ALL_PROXY", "HTTPS_PROXY", "HTTP_PROXY", "all_proxy", "http_proxy", "https_proxy"];
+use crate::process::network::{credentials_in, network_variables};
 
-/// Where to find certificates, a stored login and toolchains. None of it is a secret.
-const PLACES: [&str; 21] = [
-    "NO_PROXY",
-    "no_proxy",
-    "CURL_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_DIR",
-    "SSL_CERT_FILE",
+/// Where to find a stored login and toolchains. None of it is a secret.
+const PLACES: [&str; 14] = [
     "DBUS_SESSION_BUS_ADDRESS",
     "XDG_CACHE_HOME",
     "XDG_CONFIG_HOME",
@@ -38,6 +31,8 @@ struct Login {
     program: &'static str,
     keys: &'static [&'static str],
     settings: &'static [&'static str],
+    /// What its default mode does without asking, if anything.
+    unasked: Option<&'static str>,
 }
 
 const LOGINS: [Login; 4] = [
@@ -45,18 +40,26 @@ const LOGINS: [Login; 4] = [
         program: "claude",
         keys: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
         settings: &["ANTHROPIC_BASE_URL", "ANTHROPIC_MODEL", "CLAUDE_CONFIG_DIR"],
+        unasked: Some("do whatever your own Claude settings allow"),
     },
     Login {
         program: "codex",
         keys: &["CODEX_API_KEY", "OPENAI_API_KEY"],
         settings: &["CODEX_HOME", "OPENAI_BASE_URL"],
+        unasked: Some("edit files and run commands in its workspace"),
     },
     Login {
         program: "gemini",
         keys: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
         settings: &["GOOGLE_CLOUD_LOCATION", "GOOGLE_CLOUD_PROJECT", "GOOGLE_GENAI_USE_VERTEXAI"],
+        unasked: None,
     },
-    Login { program: "opencode", keys: &["OPENCODE_API_KEY"], settings: &["OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"] },
+    Login {
+        program: "opencode",
+        keys: &["OPENCODE_API_KEY"],
+        settings: &["OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"],
+        unasked: Some("edit files and run any command"),
+    },
 ];
 
 /// The variables of one outside agent, and which of their values to mask.
@@ -64,17 +67,23 @@ const LOGINS: [Login; 4] = [
 pub(crate) struct Environment {
     pub(super) variables: Vec<(String, OsString)>,
     pub(super) secrets: Vec<String>,
+    /// Whether it has a key of the program's own, and so needs no stored login.
+    pub(super) has_key: bool,
 }
 
 impl Environment {
     pub(crate) fn of(command: &[String], pass_env: &[String]) -> Self {
         let mut environment = Self::default();
-        for name in PROXIES.into_iter().chain(PLACES) {
+        for (name, _) in network_variables() {
+            environment.pass(&name);
+        }
+        for name in PLACES {
             environment.pass(name);
         }
         if let Some(login) = login_of(command) {
             login.settings.iter().for_each(|name| environment.pass(name));
             login.keys.iter().for_each(|name| environment.pass_secret(name));
+            environment.has_key = login.keys.iter().any(|name| env::var_os(name).is_some());
         }
         pass_env.iter().for_each(|name| environment.pass_secret(name));
         environment
@@ -83,13 +92,7 @@ impl Environment {
     /// Passes a variable on. If it is a URL with credentials, those are masked.
     fn pass(&mut self, name: &str) {
         let Some(value) = env::var_os(name) else { return };
-        if let Some((before_host, _)) = value.to_string_lossy().rsplit_once('@')
-            && !before_host.starts_with('/')
-        {
-            let credentials = before_host.split_once("://").map_or(before_host, |(_, rest)| rest);
-            self.secrets.push(credentials.into());
-            self.secrets.extend(credentials.split_once(':').map(|(_, password)| password.into()));
-        }
+        self.secrets.extend(credentials_in(&value.to_string_lossy()));
         self.variables.push((name.into(), value));
     }
 
@@ -105,4 +108,9 @@ fn login_of(command: &[String]) -> Option<&'static Login> {
     let mut names = command.iter().filter_map(|word| word.rsplit('/').next());
     let program = names.find(|name| !name.starts_with('-') && !LAUNCHERS.contains(name))?;
     LOGINS.iter().find(|login| program.starts_with(login.program))
+}
+
+/// What a well-known program does in its default mode without asking for permission.
+pub(crate) fn unasked_by_default(command: &[String]) -> Option<&'static str> {
+    login_of(command)?.unasked
 }

@@ -1,5 +1,6 @@
 //! Outside coding agents as members, over version 1 of the Agent Client Protocol. Each task gets a process of its own.
 
+mod choices;
 mod environment;
 mod member;
 mod rpc;
@@ -16,19 +17,19 @@ use agent_client_protocol_schema::{
     ProtocolVersion,
     v1::{
         CancelNotification, Implementation, InitializeRequest, InitializeResponse, LoadSessionRequest, McpServer,
-        McpServerStdio, NewSessionRequest, NewSessionResponse, PromptRequest, PromptResponse, SessionId,
-        SessionModeState, SetSessionModeRequest, StopReason,
+        McpServerStdio, NewSessionRequest, PromptRequest, PromptResponse, SessionId,
     },
 };
 use async_trait::async_trait;
 use rhizo_actors::{Assignment, OutsideAgent};
-use rhizo_schemas::{Error, ErrorCode, text::suggest};
+use rhizo_schemas::{Error, ErrorCode};
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
-pub(crate) use self::environment::Environment;
+pub(crate) use self::environment::{Environment, unasked_by_default};
 use self::{
+    choices::Choice,
     member::Member,
     rpc::{Activity, Deaf, Rpc},
     turn::Turn,
@@ -46,6 +47,7 @@ pub(crate) struct AcpAgent {
     pub(crate) argv: Vec<OsString>,
     pub(crate) environment: Environment,
     pub(crate) mode: Option<String>,
+    pub(crate) model: Option<String>,
     pub(crate) idle_timeout: Duration,
     pub(crate) project: PathBuf,
     pub(crate) state: PathBuf,
@@ -124,18 +126,11 @@ impl AcpAgent {
                 Err(cancelled())
             }
         };
-        let said = turn.finish();
-        let PromptResponse { stop_reason, usage, .. } = ended?;
-        if let Some(usage) = usage {
+        if let Ok(PromptResponse { usage: Some(usage), .. }) = &ended {
             let input = usage.input_tokens.saturating_add(usage.cached_write_tokens.unwrap_or(0));
             assignment.report(|run| run.tokens = Some((input, usage.output_tokens)));
         }
-        match stop_reason {
-            StopReason::EndTurn => Ok(said),
-            other => {
-                Err(Error::new(ErrorCode::ModelFailed, format!("it stopped early, with the reason {}", json!(other))))
-            }
-        }
+        turn.finish(ended.map(|response| response.stop_reason), rpc.was_refused)
     }
 
     /// Loads the earlier session if the agent can, or else makes a new one.
@@ -147,37 +142,71 @@ impl AcpAgent {
         socket: &Path,
     ) -> Result<AgentSession, Error> {
         let ours = ProtocolVersion::V1;
-        let hello = InitializeRequest::new(ours).client_info(Implementation::new("rhizo", env!("CARGO_PKG_VERSION")));
+        let mut hello =
+            json!(InitializeRequest::new(ours).client_info(Implementation::new("rhizo", env!("CARGO_PKG_VERSION"))));
+        // Otherwise a program's warnings come as its words, and spoil its result.
+        hello["clientCapabilities"]["session"] = json!({ "notices": {} });
         let agent: InitializeResponse = rpc.request("initialize", hello, &mut Deaf).await?;
         if agent.protocol_version != ours {
             let theirs = agent.protocol_version;
             return Err(Error::failed(format!("it speaks version {theirs} of the protocol, and Rhizo {ours}")));
         }
         let servers = Vec::from_iter(self.fleet_server(assignment, socket));
-        let mut session = None;
+        let mut loaded = None;
         if let Some(earlier) = assignment.memento["session"].as_str()
             && agent.agent_capabilities.load_session
         {
-            let id = SessionId::new(earlier);
-            let load = LoadSessionRequest::new(id.clone(), as_text(cwd)).mcp_servers(servers.clone());
-            if rpc.request::<IgnoredAny>("session/load", load, &mut Deaf).await.is_ok() {
-                session = Some(AgentSession { id, is_loaded: true });
-            }
+            let load =
+                json!(LoadSessionRequest::new(SessionId::new(earlier), as_text(cwd)).mcp_servers(servers.clone()));
+            loaded = self
+                .logging_in(rpc, &agent, "session/load", &load)
+                .await
+                .ok()
+                .map(|opened| (SessionId::new(earlier), opened));
         }
-        let session = match session {
+        let is_loaded = loaded.is_some();
+        let (id, opened) = match loaded {
             Some(loaded) => loaded,
             None => {
-                let new = NewSessionRequest::new(as_text(cwd)).mcp_servers(servers);
-                let new: NewSessionResponse = rpc.request("session/new", new, &mut Deaf).await?;
-                self.check_mode(new.modes)?;
-                AgentSession { id: new.session_id, is_loaded: false }
+                let new = json!(NewSessionRequest::new(as_text(cwd)).mcp_servers(servers));
+                let opened = self.logging_in(rpc, &agent, "session/new", &new).await?;
+                let nameless = || {
+                    Error::new(
+                        ErrorCode::ModelFailed,
+                        "its answer to `session/new` breaks the protocol: it has no `sessionId`",
+                    )
+                };
+                (SessionId::new(opened["sessionId"].as_str().ok_or_else(nameless)?), opened)
             }
         };
-        if let Some(mode) = &self.mode {
-            let request = SetSessionModeRequest::new(session.id.clone(), mode.clone());
-            rpc.request::<IgnoredAny>("session/set_mode", request, &mut Deaf).await?;
+        for (choice, wanted) in [(Choice::Model, &self.model), (Choice::Mode, &self.mode)] {
+            if let Some(wanted) = wanted {
+                let (method, mut params) = choice.request(wanted, &opened)?;
+                params["sessionId"] = json!(id);
+                rpc.request::<IgnoredAny>(method, params, &mut Deaf).await?;
+            }
         }
-        Ok(session)
+        Ok(AgentSession { id, is_loaded })
+    }
+
+    /// Makes a request. A program that wants a login is told to use the key in its environment, if it has one.
+    async fn logging_in(
+        &self,
+        rpc: &mut Rpc,
+        agent: &InitializeResponse,
+        method: &str,
+        params: &Value,
+    ) -> Result<Value, Error> {
+        let answer = rpc.request(method, params, &mut Deaf).await;
+        let mut ways = agent.auth_methods.iter().map(|way| json!(way)["id"].take());
+        let by_key = ways.find(|id| id.as_str().is_some_and(|id| id.ends_with("api-key")));
+        match by_key {
+            Some(id) if answer.is_err() && rpc.wants_login && self.environment.has_key => {
+                rpc.request::<IgnoredAny>("authenticate", json!({ "methodId": id }), &mut Deaf).await?;
+                rpc.request(method, params, &mut Deaf).await
+            }
+            _ => answer,
+        }
     }
 
     /// The MCP server through which the agent delegates and calls tools.
@@ -188,16 +217,6 @@ impl AcpAgent {
         };
         let arguments = vec!["mcp".into(), "serve".into(), "--socket".into(), as_text(socket)];
         Some(McpServer::Stdio(McpServerStdio::new("rhizo", as_text(rhizo)).args(arguments)))
-    }
-
-    fn check_mode(&self, offered: Option<SessionModeState>) -> Result<(), Error> {
-        let Some(mode) = &self.mode else { return Ok(()) };
-        let offered = offered.map(|modes| modes.available_modes).unwrap_or_default();
-        let names: Vec<&str> = offered.iter().map(|mode| &*mode.id.0).collect();
-        if names.contains(&mode.as_str()) {
-            return Ok(());
-        }
-        Err(Error::new(ErrorCode::InvalidConfig, format!("it has no mode `{mode}`; {}", suggest(mode, names))))
     }
 }
 

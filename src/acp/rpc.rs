@@ -81,6 +81,10 @@ pub(super) struct Rpc {
     activity: Arc<Activity>,
     idle: Duration,
     sent: u64,
+    /// Whether the latest request was answered with an error.
+    pub(super) was_refused: bool,
+    /// Whether that error asks for a login.
+    pub(super) wants_login: bool,
     _pumps: JoinSet<()>,
 }
 
@@ -109,7 +113,17 @@ impl Rpc {
                 }
             }
         });
-        Self { outgoing, incoming, answers: FuturesUnordered::new(), activity, idle, sent: 0, _pumps: pumps }
+        Self {
+            outgoing,
+            incoming,
+            answers: FuturesUnordered::new(),
+            activity,
+            idle,
+            sent: 0,
+            was_refused: false,
+            wants_login: false,
+            _pumps: pumps,
+        }
     }
 
     pub(super) fn notify(&self, method: &str, params: impl Serialize) {
@@ -123,6 +137,8 @@ impl Rpc {
         listener: &mut impl Listener,
     ) -> Result<T, Error> {
         self.sent += 1;
+        self.was_refused = false;
+        self.wants_login = false;
         let _ = self.outgoing.try_send(json!({ "id": self.sent, "method": method, "params": params }));
         serde_json::from_value(self.response(listener).await?).map_err(|error| {
             failed(format!("its answer to `{method}` breaks the protocol: {}", clip(&error.to_string(), 1000)))
@@ -149,10 +165,12 @@ impl Rpc {
                 (Some(method), _) => self.serve(id, listener.take(method, params)),
                 _ if id != self.sent => {}
                 (None, Value::Null) => return Ok(message["result"].take()),
-                (None, error) if error["code"] == NEEDS_LOGIN => {
-                    return Err(failed("it needs you to log in; run it by itself once to do that"));
-                }
                 (None, error) => {
+                    self.was_refused = true;
+                    self.wants_login = error["code"] == NEEDS_LOGIN;
+                    if self.wants_login {
+                        return Err(failed("it needs you to log in; run it by itself once to do that"));
+                    }
                     return Err(failed(format!("it answered with an error: {}", clip(&error.to_string(), 1000))));
                 }
             }

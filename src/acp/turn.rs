@@ -1,18 +1,23 @@
 //! What an agent sends while it works: its words, its tool calls, its cost, and requests for permission.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
 
 use agent_client_protocol_schema::v1::{
-    ContentBlock, Cost, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest,
-    RequestPermissionResponse, SelectedPermissionOutcome, SessionNotification, SessionUpdate, ToolCall, ToolCallUpdate,
+    ContentBlock, Cost, MessageId, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest,
+    RequestPermissionResponse, SelectedPermissionOutcome, SessionNotification, SessionUpdate, StopReason, ToolCall,
+    ToolCallUpdate,
 };
 use futures_util::future::BoxFuture;
 use rhizo_actors::Assignment;
 use rhizo_ledger::rules::json::plain;
-use rhizo_schemas::MAX_MAIL_BYTES;
+use rhizo_schemas::{Error, ErrorCode, MAX_MAIL_BYTES, text::clip};
 use serde_json::{Value, json};
 
 use super::rpc::Listener;
+use crate::{system::lock, text::one_line};
 
 const MAX_KNOWN_CALLS: usize = 64;
 
@@ -22,20 +27,57 @@ pub(super) struct Turn<'a> {
     spent: f64,
     /// Since its last tool call.
     saying: String,
+    /// The id of the message that it is saying.
+    message: Option<MessageId>,
     said: String,
+    /// Whether it has said that its provider has failed. Codex then ends its turn as if all were well.
+    has_failed: bool,
+    /// The titles of the calls that were not permitted.
+    denied: Arc<Mutex<Vec<String>>>,
     /// A request for permission may give no more of one than its id.
     calls: VecDeque<ToolCall>,
 }
 
 impl<'a> Turn<'a> {
     pub(super) fn new(assignment: &'a Assignment, spent: f64) -> Self {
-        Self { assignment, spent, saying: String::new(), said: String::new(), calls: VecDeque::new() }
+        Self {
+            assignment,
+            spent,
+            saying: String::new(),
+            message: None,
+            said: String::new(),
+            has_failed: false,
+            denied: Arc::default(),
+            calls: VecDeque::new(),
+        }
     }
 
-    /// The last thing that it said.
-    pub(super) fn finish(mut self) -> String {
+    /// The turn's result, which is the last thing that it said. `was_refused` means that it answered with an error.
+    pub(super) fn finish(mut self, ended: Result<StopReason, Error>, was_refused: bool) -> Result<String, Error> {
         self.log();
-        self.said
+        if (was_refused || self.has_failed) && self.calls.is_empty() {
+            // Its first request has failed, so it has spent only what it reports.
+            self.assignment.report(|run| {
+                run.tokens.get_or_insert_default();
+                run.cost_usd.get_or_insert_default();
+            });
+        }
+        let denied = std::mem::take(&mut *lock(&self.denied));
+        match ended? {
+            _ if self.has_failed => {
+                Err(Error::new(ErrorCode::ModelFailed, format!("its model has failed: {}", clip(&self.said, 1000))))
+            }
+            StopReason::EndTurn => {
+                self.assignment.report(|run| run.denied = denied);
+                Ok(self.said)
+            }
+            StopReason::Cancelled if !denied.is_empty() => {
+                Err(Error::new(ErrorCode::Denied, format!("it stopped, since this was denied: {}", denied.join("; "))))
+            }
+            other => {
+                Err(Error::new(ErrorCode::ModelFailed, format!("it stopped early, with the reason {}", json!(other))))
+            }
+        }
     }
 
     fn log(&mut self) {
@@ -65,6 +107,10 @@ impl<'a> Turn<'a> {
         match update {
             // A longer answer is refused as a result, so the rest need not be kept.
             SessionUpdate::AgentMessageChunk(chunk) if self.saying.len() <= MAX_MAIL_BYTES => {
+                if chunk.message_id.is_some() && chunk.message_id != self.message {
+                    self.log();
+                    self.message = chunk.message_id;
+                }
                 if let ContentBlock::Text(content) = chunk.content {
                     self.saying += &content.text;
                 }
@@ -76,6 +122,11 @@ impl<'a> Turn<'a> {
             }
             SessionUpdate::ToolCallUpdate(update) => {
                 self.update_call(update);
+            }
+            SessionUpdate::Notice(notice) => self.assignment.log(&format!("· {}", notice.title)),
+            SessionUpdate::SessionInfoUpdate(info) => {
+                let status = &json!(info.meta)["codex"]["threadStatus"];
+                self.has_failed |= *status == "systemError" || status["type"] == "systemError";
             }
             SessionUpdate::UsageUpdate(usage) => {
                 if let Some(cost) = usage.cost {
@@ -105,11 +156,16 @@ impl<'a> Turn<'a> {
         self.log();
         let call = self.update_call(request.tool_call);
         let operation = format!("acp.{}", plain(&json!(call.kind)));
+        let title = one_line(&clip(if call.title.is_empty() { &operation } else { &call.title }, 200));
+        let denied = self.denied.clone();
         let input = shown_to_person(call);
         let assignment = self.assignment.clone();
         Box::pin(async move {
             let is_allowed =
                 input.to_string().len() <= MAX_MAIL_BYTES && assignment.confirm(&operation, input).await.is_ok();
+            if !is_allowed {
+                lock(&denied).push(title);
+            }
             let wanted = if is_allowed { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
             let outcome = match request.options.into_iter().find(|option| option.kind == wanted) {
                 Some(option) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id)),

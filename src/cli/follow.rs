@@ -11,9 +11,10 @@ use super::{
     output::{self, Status},
     sitting::{Followed, Happening, Sitting},
     summary,
+    time::{self, roughly},
 };
 use crate::{
-    Error, ErrorCode, EventKind, Project, Records, TaskId, TaskReport, Usage, WaitsFor,
+    Error, ErrorCode, EventKind, Project, Records, TaskId, TaskReport, Timestamp, Usage, WaitsFor,
     project::LoadOptions,
     service::{Presence, Request, Work, block_on},
 };
@@ -53,6 +54,7 @@ pub(super) fn see_through(
     json: bool,
 ) -> Result<Status, Error> {
     let is_exec = matches!(&work, Work::Task(request) if request.options.mail.exec);
+    let began = time::now();
     block_on(async {
         let mut sitting = Sitting::open(project, options, presence).await?;
         let is_new = match &work {
@@ -70,6 +72,7 @@ pub(super) fn see_through(
         let mut feed = Feed::new(task, Detail::Brief);
         if !is_new {
             warn_of_absent_agents(&sitting.records, task);
+            tell_of_stored_result(&sitting.records, task, began);
             feed.skip_known(&sitting.records);
         }
         if output::is_interactive() && !json {
@@ -137,6 +140,15 @@ async fn wind_up(sitting: &mut Sitting<'_>, mut followed: Followed, is_exec: boo
         besides.fields.insert("denied".into(), json!(denied));
     }
     besides
+}
+
+fn tell_of_stored_result(records: &Records, task: TaskId, began: Timestamp) {
+    if let Some(ended) = records.status(task).ok().and_then(|summary| summary.ended).filter(|ended| *ended < began) {
+        output::say(&format!(
+            "Nothing ran. This is the stored result from {ended}, {} ago.",
+            roughly(began.since(ended))
+        ));
+    }
 }
 
 fn warn_of_absent_agents(records: &Records, root: TaskId) {

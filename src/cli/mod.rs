@@ -15,6 +15,7 @@ mod init;
 mod inspect;
 mod live_tree;
 mod logs;
+mod mcp;
 mod node;
 mod output;
 mod progress;
@@ -182,7 +183,7 @@ fn execute(project: &Project, global: &Global, command: Command) -> Result<Statu
         Command::Diff { tasks } => work::diff(project, &tasks, json),
         Command::Merge(args) => work::merge(project, args, json),
         Command::Gc { older_than } => work::gc(project, older_than.0, json),
-        Command::Mcp(Mcp::Serve(args)) => serve::mcp(project, args),
+        Command::Mcp(command) => mcp::mcp(project, command, json),
     }
 }
 

@@ -1,6 +1,12 @@
 //! A transport that does not let a server's own requests, such as pings, pile up. The excess goes unanswered.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use rmcp::{
     RoleClient,
@@ -9,6 +15,8 @@ use rmcp::{
     transport::Transport,
 };
 use tokio::{sync::Semaphore, time::Instant};
+
+use super::refusal::is_of_stale_session;
 
 const REQUESTS_IN_A_SECOND: u32 = 100;
 
@@ -23,11 +31,19 @@ pub(super) struct Bounded<T> {
     unread: Arc<Semaphore>,
     second_began: Instant,
     requests: u32,
+    /// Set when the transport ends because the server has forgotten the session.
+    pub(super) is_stale: Arc<AtomicBool>,
 }
 
 impl<T> Bounded<T> {
     pub(super) fn new(inner: T) -> Self {
-        Self { inner, unread: Arc::new(Semaphore::new(MAX_UNREAD_ANSWERS)), second_began: Instant::now(), requests: 0 }
+        Self {
+            inner,
+            unread: Arc::new(Semaphore::new(MAX_UNREAD_ANSWERS)),
+            second_began: Instant::now(),
+            requests: 0,
+            is_stale: Arc::default(),
+        }
     }
 }
 
@@ -53,6 +69,11 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Bounded<T> {
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleClient>> {
         loop {
             let message = self.inner.receive().await?;
+            // Such an error names no request, so each would wait for its timeout.
+            if matches!(&message, JsonRpcMessage::Error(error) if is_of_stale_session(&error.error)) {
+                self.is_stale.store(true, Ordering::Relaxed);
+                return None;
+            }
             let JsonRpcMessage::Request(request) = &message else { return Some(message) };
             if self.second_began.elapsed() >= Duration::from_secs(1) {
                 self.second_began = Instant::now();

@@ -4,7 +4,7 @@ use std::{
     ffi::OsString,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
@@ -14,24 +14,18 @@ use reqwest::{
     header::{HeaderName, HeaderValue},
 };
 use rmcp::{
-    ClientHandler, RoleClient, ServiceError,
-    model::{
-        ClientConfig, ClientRequest, Implementation, ListToolsRequest, PaginatedRequestParams, ProtocolVersion,
-        SubscriptionFilter,
-    },
-    service::{
-        ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext,
-        RunningService,
-    },
+    RoleClient, ServiceError,
+    model::{ClientRequest, ListToolsRequest, PaginatedRequestParams, ProtocolVersion, SubscriptionFilter},
+    service::{ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService},
     transport::{
-        StreamableHttpClientTransport, async_rw::AsyncRwTransport,
+        StreamableHttpClientTransport, Transport, async_rw::AsyncRwTransport,
         streamable_http_client::StreamableHttpClientTransportConfig,
     },
 };
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Endpoint, McpServer, bounded::Bounded, streams::repaired};
+use super::{Endpoint, McpServer, bounded::Bounded, handler::Handler, refusal::Refusal, streams::repaired};
 use crate::{
     net::{self, innermost},
     process::{self, Pipes, Tail, Tree},
@@ -44,36 +38,11 @@ const MAX_TOOLS: usize = 50_000;
 /// How long a server gets to end by itself once its input is closed.
 const FAREWELL: Duration = Duration::from_millis(500);
 
-/// Counts the times that a server's tools may have changed.
-#[derive(Clone, Default)]
-pub(super) struct Changes(Arc<AtomicU64>);
-
-impl Changes {
-    pub(super) fn count(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn note(&self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
-}
-
-impl ClientHandler for Changes {
-    fn get_info(&self) -> ClientConfig {
-        let mut info = ClientConfig::default();
-        info.client_info = Implementation::new("rhizo", env!("CARGO_PKG_VERSION"));
-        info
-    }
-
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.note();
-    }
-}
-
 pub(super) struct Connection {
-    pub(super) service: RunningService<RoleClient, Changes>,
+    pub(super) service: RunningService<RoleClient, Handler>,
     tree: Option<Tree>,
     tail: Tail,
+    is_stale: Arc<AtomicBool>,
 }
 
 /// Why a handshake failed, and whether the other kind might do.
@@ -90,32 +59,32 @@ impl From<String> for Failed {
 
 impl Connection {
     /// Some programs exit at any greeting but `initialize`, so they get that first. A URL gets the newer one first.
-    pub(super) async fn open(server: &McpServer, changes: &Changes) -> Result<Self, String> {
+    pub(super) async fn open(server: &McpServer, handler: &Handler) -> Result<Self, String> {
         let newer = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
         let connection = if matches!(server.place, Endpoint::Url(_)) {
-            match timeout(server.timeout / 4, Self::greet(server, changes, newer)).await {
+            match timeout(server.timeout / 4, Self::greet(server, handler, newer)).await {
                 Ok(Ok(connection)) => connection,
-                _ => Self::greet(server, changes, ClientLifecycleMode::Initialize)
+                _ => Self::greet(server, handler, ClientLifecycleMode::Initialize)
                     .await
                     .map_err(|failed| failed.reason)?,
             }
         } else {
-            match Self::greet(server, changes, ClientLifecycleMode::Initialize).await {
+            match Self::greet(server, handler, ClientLifecycleMode::Initialize).await {
                 Err(Failed { reason, was_refused: true }) => {
-                    Self::greet(server, changes, newer).await.map_err(|_| reason)?
+                    Self::greet(server, handler, newer).await.map_err(|_| reason)?
                 }
                 greeted => greeted.map_err(|failed| failed.reason)?,
             }
         };
-        connection.subscribe(changes.clone()).await;
+        connection.subscribe(handler.clone()).await;
         connection.service.set_response_cache_config(ClientCacheConfig::disabled()).await;
         Ok(connection)
     }
 
-    async fn greet(server: &McpServer, changes: &Changes, mode: ClientLifecycleMode) -> Result<Self, Failed> {
+    async fn greet(server: &McpServer, handler: &Handler, mode: ClientLifecycleMode) -> Result<Self, Failed> {
         match &server.place {
-            Endpoint::Command(argv) => Self::spawn(server, argv, changes.clone(), mode).await,
-            Endpoint::Url(url) => Self::dial(server, url, changes.clone(), mode).await,
+            Endpoint::Command(argv) => Self::spawn(server, argv, handler.clone(), mode).await,
+            Endpoint::Url(url) => Self::dial(server, url, handler.clone(), mode).await,
             #[cfg(feature = "cli")]
             Endpoint::Nowhere(reason) => Err(reason.clone().into()),
         }
@@ -124,7 +93,7 @@ impl Connection {
     async fn spawn(
         server: &McpServer,
         argv: &[OsString],
-        changes: Changes,
+        handler: Handler,
         mode: ClientLifecycleMode,
     ) -> Result<Self, Failed> {
         server.check.as_ref().map_or(Ok(()), |check| check())?;
@@ -136,8 +105,8 @@ impl Connection {
         let tail = Tail::default();
         let following = tokio::spawn(tail.clone().follow(server.id.clone(), stderr));
         let transport = AsyncRwTransport::new_client(repaired(stdout), stdin).with_max_line_length(MAX_MESSAGE_BYTES);
-        match changes.serve_with_lifecycle(Bounded::new(transport), mode).await {
-            Ok(service) => Ok(Self { service, tree: Some(tree), tail }),
+        match handler.serve_with_lifecycle(Bounded::new(transport), mode).await {
+            Ok(service) => Ok(Self { service, tree: Some(tree), tail, is_stale: Arc::default() }),
             Err(ClientInitializeError::JsonRpcError(error)) => {
                 Err(Failed { reason: error.message.into(), was_refused: true })
             }
@@ -157,7 +126,7 @@ impl Connection {
         }
     }
 
-    async fn dial(server: &McpServer, url: &str, changes: Changes, mode: ClientLifecycleMode) -> Result<Self, Failed> {
+    async fn dial(server: &McpServer, url: &str, handler: Handler, mode: ClientLifecycleMode) -> Result<Self, Failed> {
         let parsed = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let client = net::build(net::client(&parsed.ok_or_else(|| "its URL is not an http or https URL".to_owned())?))?;
         let header = |(name, value): (&String, &String)| {
@@ -168,21 +137,56 @@ impl Connection {
         let mut config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
         config.max_sse_event_size = MAX_MESSAGE_BYTES;
         config.max_json_response_size = MAX_MESSAGE_BYTES;
-        let transport = StreamableHttpClientTransport::with_client(client, config);
-        match changes.serve_with_lifecycle(Bounded::new(transport), mode).await {
-            Ok(service) => Ok(Self { service, tree: None, tail: Tail::default() }),
-            Err(error) if error.is_authorization_required() => {
-                Err("it wants a token that it accepts; Rhizo sends a bearer token, and does not log in with OAuth"
-                    .to_owned()
-                    .into())
+        #[cfg(feature = "cli")]
+        if let Some(login) = &server.login
+            && !server.headers.contains_key("authorization")
+            && let Some(manager) = login.restore().await?
+        {
+            let client = rmcp::transport::auth::AuthClient::new(client, manager);
+            return Self::serve(server, StreamableHttpClientTransport::with_client(client, config), handler, mode)
+                .await;
+        }
+        Self::serve(server, StreamableHttpClientTransport::with_client(client, config), handler, mode).await
+    }
+
+    async fn serve(
+        server: &McpServer,
+        transport: impl Transport<RoleClient> + 'static,
+        handler: Handler,
+        mode: ClientLifecycleMode,
+    ) -> Result<Self, Failed> {
+        let transport = Bounded::new(transport);
+        let is_stale = transport.is_stale.clone();
+        match handler.serve_with_lifecycle(transport, mode).await {
+            Ok(service) => Ok(Self { service, tree: None, tail: Tail::default(), is_stale }),
+            Err(ClientInitializeError::TransportError { error, .. }) => {
+                match Refusal::of_transport(error.error.as_ref()) {
+                    Some(Refusal::Unauthorised(challenge)) => Err(server.unauthorised(&challenge).into()),
+                    _ => Err(innermost(&error).into()),
+                }
             }
-            Err(ClientInitializeError::TransportError { error, .. }) => Err(innermost(&error).into()),
-            Err(error) => Err(innermost(&error).into()),
+            Err(error) => {
+                Err(error.auth_challenge().map_or_else(|| innermost(&error), |it| server.unauthorised(it)).into())
+            }
         }
     }
 
+    /// Why the server has turned a request away, if it has.
+    pub(super) fn refusal(&self, error: &ServiceError) -> Option<Refusal> {
+        if self.is_stale.load(Ordering::Relaxed) { Some(Refusal::StaleSession) } else { Refusal::of(error) }
+    }
+
+    /// What the server says of itself: its `capabilities` and `instructions`.
+    pub(super) fn info(&self) -> Value {
+        json!(
+            self.service
+                .peer_info()
+                .map(|info| json!({ "capabilities": info.capabilities, "instructions": info.instructions }))
+        )
+    }
+
     /// A server without `initialize` tells of changes only to those who ask.
-    async fn subscribe(&self, changes: Changes) {
+    async fn subscribe(&self, handler: Handler) {
         let tells = self.service.peer_info().is_some_and(|info| {
             info.protocol_version >= ProtocolVersion::V_2026_07_28
                 && json!(info.capabilities)["tools"]["listChanged"] == true
@@ -192,9 +196,9 @@ impl Connection {
         {
             tokio::spawn(async move {
                 while let Ok(Some(_)) = news.next().await {
-                    changes.note();
+                    handler.note_change();
                 }
-                changes.note();
+                handler.note_change();
             });
         }
     }
@@ -212,11 +216,14 @@ impl Connection {
     }
 
     /// The tools of all pages, as JSON.
-    pub(super) async fn tools(&self) -> Result<Vec<Value>, String> {
+    pub(super) async fn tools(&self, server: &McpServer) -> Result<Vec<Value>, String> {
         let mut tools = Vec::new();
         let mut cursor = None;
         loop {
-            let mut page = self.page(cursor.clone()).await.map_err(|error| self.explain(&error))?;
+            let mut page = self.page(cursor.clone()).await.map_err(|error| match self.refusal(&error) {
+                Some(Refusal::Unauthorised(challenge)) => server.unauthorised(&challenge),
+                _ => self.explain(&error),
+            })?;
             let Value::Array(listed) = page["tools"].take() else {
                 return Err("its list of tools cannot be read".into());
             };

@@ -2,6 +2,12 @@
 
 pub(crate) mod bounded;
 mod connection;
+mod elicitation;
+mod handler;
+#[cfg(feature = "cli")]
+pub(crate) mod login;
+mod refusal;
+mod resources;
 mod result;
 #[cfg(feature = "cli")]
 pub(crate) mod serve;
@@ -12,6 +18,8 @@ use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, sync::Arc, t
 
 use rhizo_actors::{Module, is_free_global};
 use rhizo_schemas::fleet::{BUILT_IN_MODULES, McpTable};
+
+use crate::process::network::{credentials_in, network_variables};
 
 /// An MCP server, for [`Fleet::module`](crate::Fleet::module). It is started when an agent first needs it.
 ///
@@ -34,7 +42,9 @@ pub struct McpServer {
     cwd: Option<PathBuf>,
     env: BTreeMap<String, OsString>,
     headers: BTreeMap<String, String>,
-    secrets: Vec<String>,
+    pub(crate) secrets: Vec<String>,
+    #[cfg(feature = "cli")]
+    login: Option<login::Login>,
     timeout: Duration,
     labels: Labels,
     /// Must pass before each start of its program.
@@ -79,15 +89,23 @@ impl McpServer {
             env: BTreeMap::new(),
             headers: BTreeMap::new(),
             secrets: Vec::new(),
+            #[cfg(feature = "cli")]
+            login: None,
             timeout: Duration::from_secs(60),
             labels: Labels::default(),
             check: None,
         }
     }
 
-    /// A program that speaks on its standard input and output. Of the environment it gets little but `PATH` and `HOME`.
+    /// A program that speaks on its standard input and output. Of the environment it gets little but `PATH`, `HOME`
+    /// and the proxy settings.
     pub fn command(id: impl Into<String>, argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        Self::at(id.into(), Endpoint::Command(argv.into_iter().map(Into::into).collect()))
+        let mut server = Self::at(id.into(), Endpoint::Command(argv.into_iter().map(Into::into).collect()));
+        for (name, value) in network_variables() {
+            server.secrets.extend(credentials_in(&value.to_string_lossy()));
+            server.env.insert(name, value);
+        }
+        server
     }
 
     /// A server that speaks streamable HTTP.
@@ -98,6 +116,45 @@ impl McpServer {
     #[cfg(feature = "cli")]
     pub(crate) fn unusable(id: &str, reason: String) -> Self {
         Self::at(id.into(), Endpoint::Nowhere(reason))
+    }
+
+    /// Has a server at a URL use the login that is kept in this state folder.
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_login_in(mut self, state: &std::path::Path) -> Self {
+        if let Endpoint::Url(url) = &self.place {
+            self.login = Some(login::Login::of(state, url));
+        }
+        self
+    }
+
+    /// Starts the server only to list its tools.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn count_tools(self) -> Result<usize, String> {
+        use rhizo_actors::ToolSource;
+
+        let secrets = self.secrets.clone();
+        let source = source::Source::new(Arc::new(self));
+        let listed = source.list().await;
+        source.close().await;
+        let masked = |reason: String| {
+            secrets.iter().filter(|it| !it.is_empty()).fold(reason, |text, secret| text.replace(secret, "[redacted]"))
+        };
+        listed.map(|listing| listing.tools.len()).map_err(masked)
+    }
+
+    /// Why the server is unusable, given that it has asked for a token with this challenge.
+    #[cfg_attr(not(feature = "cli"), expect(unused_variables))]
+    fn unauthorised(&self, challenge: &str) -> String {
+        #[cfg(feature = "cli")]
+        if let Some(login) = &self.login
+            && !self.headers.contains_key("authorization")
+        {
+            login.note_challenge(challenge);
+            let lack =
+                if login.exists() { "its login has expired, or lacks a scope" } else { "it wants a login or a token" };
+            return format!("{lack}; run `rhizo mcp login {}`", self.id);
+        }
+        "it wants a token that it accepts".into()
     }
 
     /// What models are told of it.

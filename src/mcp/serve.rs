@@ -8,7 +8,7 @@ use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
     model::{
         CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-        PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+        PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
     },
     service::RequestContext,
 };
@@ -145,6 +145,11 @@ fn tool(name: &'static str, description: &'static str, schema: impl Into<Value>)
     Tool::new(name, description, schema)
 }
 
+/// Lets a client call a tool without asking its user.
+fn read_only() -> ToolAnnotations {
+    ToolAnnotations::new().read_only(true).open_world(false)
+}
+
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
@@ -168,8 +173,9 @@ impl ServerHandler for Server {
                 "Give an agent of the fleet a task, and wait for its result. If the outcome is `open`, call `wait`.",
                 schema::<Delegate>(),
             ),
-            tool("wait", "Wait for a task that is still open.", schema::<Wait>()),
-            tool("members", "List the agents that you can delegate to.", json!({ "type": "object", "properties": {} })),
+            tool("wait", "Wait for a task that is still open.", schema::<Wait>()).annotate(read_only()),
+            tool("members", "List the agents that you can delegate to.", json!({ "type": "object", "properties": {} }))
+                .annotate(read_only()),
             tool(
                 "execute",
                 "Run JavaScript that calls the fleet's operations, and `return` a JSON value. To find them, return \

@@ -1,6 +1,6 @@
 //! A server's tools as a module's. A server that has died is started again by the next call.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use rhizo_actors::{CallContext, Listing, Tool, ToolSource};
@@ -13,13 +13,11 @@ use rmcp::{ServiceError, model::CallToolRequestParams};
 use serde_json::{Map, Value};
 use tokio::{
     sync::Mutex,
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
-    Endpoint, Labels, McpServer,
-    connection::{Changes, Connection},
-    lists, result,
+    Endpoint, Labels, McpServer, connection::Connection, handler::Handler, lists, refusal::Refusal, resources, result,
 };
 
 const RELIST_SECONDS: u64 = 60;
@@ -31,7 +29,7 @@ const MAX_DESCRIPTION_BYTES: usize = 8 * 1024;
 #[derive(Clone)]
 pub(super) struct Source {
     server: Arc<McpServer>,
-    changes: Changes,
+    handler: Handler,
     born: Instant,
     connection: Arc<Mutex<Option<Arc<Connection>>>>,
 }
@@ -42,14 +40,15 @@ impl ToolSource for Source {
         // A server at a URL can be replaced, or keep no session, without a word to its clients.
         let rounds =
             if let Endpoint::Url(_) = self.server.place { self.born.elapsed().as_secs() / RELIST_SECONDS } else { 0 };
-        self.changes.count() + rounds
+        self.handler.changes() + rounds
     }
 
     async fn list(&self) -> Result<Listing, String> {
-        let listed = timeout(self.server.timeout, async { self.connect().await?.tools().await }).await;
+        let listed = timeout(self.server.timeout, self.describe()).await;
         let listed = listed.map_err(|_| format!("it did not list its tools within {}", Span(self.server.timeout)))?;
-        let listed = listed.map_err(|reason| self.discreet(reason))?;
-        let mut listing = Listing::default();
+        let (info, listed) = listed.map_err(|reason| self.discreet(reason))?;
+        let mut listing =
+            Listing { instructions: info["instructions"].as_str().unwrap_or_default().into(), ..Listing::default() };
         let mut names = BTreeSet::new();
         for tool in &listed {
             let name = tool["name"].as_str().unwrap_or_default();
@@ -60,6 +59,14 @@ impl ToolSource for Source {
                     .push(format!("its tool {:?} is left out: that name is unusable, or comes twice", clip(name, 80)));
             } else if self.server.labels.allow.as_ref().is_none_or(|allowed| lists(allowed, name)) {
                 listing.tools.push(self.tool(name, tool));
+            }
+        }
+        if info["capabilities"]["resources"].is_object() {
+            for (name, tool) in resources::tools(self) {
+                if names.insert(name) && self.server.labels.allow.as_ref().is_none_or(|allowed| lists(allowed, name)) {
+                    let tool = tool.self_timed().read_only().replay_safe();
+                    listing.tools.push(if lists(&self.server.labels.confirm, name) { tool.confirm() } else { tool });
+                }
             }
         }
         listing.warnings.truncate(10);
@@ -96,7 +103,7 @@ impl Labels {
 
 impl Source {
     pub(super) fn new(server: Arc<McpServer>) -> Self {
-        Self { server, changes: Changes::default(), born: Instant::now(), connection: Arc::default() }
+        Self { handler: Handler::new(&server.id), server, born: Instant::now(), connection: Arc::default() }
     }
 
     /// A URL may hold a key, so errors name only its origin.
@@ -111,10 +118,31 @@ impl Source {
         let mut current = self.connection.lock().await;
         match current.take() {
             Some(alive) if alive.is_alive() => return Ok(current.insert(alive).clone()),
-            Some(_) => self.changes.note(),
+            Some(_) => self.handler.note_change(),
             None => {}
         }
-        Ok(current.insert(Arc::new(Connection::open(&self.server, &self.changes).await?)).clone())
+        Ok(current.insert(Arc::new(Connection::open(&self.server, &self.handler).await?)).clone())
+    }
+
+    /// Has the next request make a new connection, which reads the login again.
+    async fn forget(&self, connection: &Arc<Connection>) {
+        if self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, connection)).is_some() {
+            self.handler.note_change();
+        }
+    }
+
+    /// What the server says of itself, and its tools.
+    async fn describe(&self) -> Result<(Value, Vec<Value>), String> {
+        let connection = self.connect().await?;
+        let info = connection.info();
+        if info["capabilities"]["tools"].is_null() && info["capabilities"]["resources"].is_object() {
+            return Ok((info, Vec::new()));
+        }
+        let tools = connection.tools(&self.server).await;
+        if tools.is_err() && matches!(self.server.place, Endpoint::Url(_)) {
+            self.forget(&connection).await;
+        }
+        Ok((info, tools?))
     }
 
     fn tool(&self, name: &str, listed: &Value) -> Tool {
@@ -127,10 +155,8 @@ impl Source {
         let run = move |call, input| source.clone().call(call, called.clone(), input, replay_safe);
         let mut tool = Tool::new(name, clip(description, MAX_DESCRIPTION_BYTES), run)
             .input_schema(listed["inputSchema"].clone())
-            .timeout(self.server.timeout);
-        if !listed["outputSchema"].is_null() {
-            tool = tool.output_schema(listed["outputSchema"].clone());
-        }
+            .output_schema(result::schema(&listed["outputSchema"]))
+            .self_timed();
         if lists(&labels.read, name) || hints("readOnlyHint") {
             tool = tool.read_only();
         }
@@ -147,30 +173,85 @@ impl Source {
         input: Map<String, Value>,
         replay_safe: bool,
     ) -> Result<Value, Error> {
+        let params = CallToolRequestParams::new(name).with_arguments(input);
+        let calling = self.request(&call, replay_safe, |connection| {
+            let params = params.clone();
+            async move { connection.service.call_tool(params).await }
+        });
+        result::of(&call, calling.await?).await
+    }
+
+    /// Makes a call's request, within the server's timeout. Dropping a request tells the server that it is cancelled.
+    pub(super) async fn request<T, F>(
+        &self,
+        call: &CallContext,
+        replay_safe: bool,
+        send: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, ServiceError>>,
+    {
+        let _calling = self.handler.calling(call);
         let id = &self.server.id;
-        let cancelled = || Error::new(ErrorCode::Cancelled, "the call was cancelled");
-        let connection = tokio::select! {
-            connection = self.connect() => connection.map_err(|reason| Error::failed(format!("`{id}` is unavailable: {}", self.discreet(reason))).ran(false))?,
-            () = call.cancelled() => return Err(cancelled().ran(false)),
-        };
-        // Dropping a request tells the server that it is cancelled.
-        let answer = tokio::select! {
-            answer = connection.service.call_tool(CallToolRequestParams::new(name).with_arguments(input)) => answer,
-            () = call.cancelled() => return Err(cancelled()),
-        };
-        match answer {
-            Ok(answer) => result::of(&call, answer).await,
-            Err(error @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) if !replay_safe => {
-                let operation = call.operation();
-                let reason = self.discreet(connection.explain(&error));
-                let message = format!(
-                    "`{operation}` got no answer, so check whether it took effect before calling it again: {reason}"
-                );
-                Err(Error::new(ErrorCode::OutcomeUnknown, message))
+        let unavailable =
+            |reason| Error::failed(format!("`{id}` is unavailable: {}", self.discreet(reason))).ran(false);
+        let mut overdue = std::pin::pin!(self.overdue(call));
+        let mut may_retry = true;
+        loop {
+            let connection = tokio::select! {
+                connection = self.connect() => connection.map_err(unavailable)?,
+                error = &mut overdue => return Err(error.ran(false)),
+            };
+            let error = tokio::select! {
+                answer = send(connection.clone()) => match answer {
+                    Ok(answer) => return Ok(answer),
+                    Err(error) => error,
+                },
+                error = &mut overdue => return Err(error.ran(true)),
+            };
+            match connection.refusal(&error) {
+                None => return Err(self.failure(call, &connection, &error, replay_safe)),
+                Some(Refusal::Other(reason)) => return Err(unavailable(reason)),
+                Some(Refusal::Unauthorised(challenge)) => {
+                    self.forget(&connection).await;
+                    let reason = self.server.unauthorised(&challenge);
+                    call.warn(reason.clone());
+                    return Err(unavailable(reason));
+                }
+                Some(Refusal::StaleSession) if may_retry => self.forget(&connection).await,
+                Some(Refusal::StaleSession) => return Err(unavailable(connection.explain(&error))),
             }
-            Err(error) => {
-                Err(Error::failed(format!("`{}`: {}", call.operation(), self.discreet(connection.explain(&error)))))
-            }
+            may_retry = false;
         }
+    }
+
+    /// Resolves once a call is cancelled or out of time. Time in which the server waits for a person does not count.
+    async fn overdue(&self, call: &CallContext) -> Error {
+        const STEP: Duration = Duration::from_millis(250);
+        let counting = async {
+            let mut left = self.server.timeout;
+            while !left.is_zero() {
+                sleep(left.min(STEP)).await;
+                if !self.handler.is_asking() {
+                    left = left.saturating_sub(STEP);
+                }
+            }
+        };
+        tokio::select! {
+            () = call.cancelled() => Error::new(ErrorCode::Cancelled, "the call was cancelled"),
+            () = counting => Error::failed(format!("`{}` did not answer within its {}", call.operation(), Span(self.server.timeout))),
+        }
+    }
+
+    fn failure(&self, call: &CallContext, connection: &Connection, error: &ServiceError, replay_safe: bool) -> Error {
+        let operation = call.operation();
+        let reason = self.discreet(connection.explain(error));
+        if !replay_safe && matches!(error, ServiceError::TransportClosed | ServiceError::TransportSend(_)) {
+            let message = format!(
+                "`{operation}` got no answer, so check whether it took effect before calling it again: {reason}"
+            );
+            return Error::new(ErrorCode::OutcomeUnknown, message);
+        }
+        Error::failed(format!("`{operation}`: {reason}"))
     }
 }

@@ -1,5 +1,8 @@
 //! Starting a program so that none of its descendants can outlive it, its handle, or this process.
 
+#[cfg(feature = "mcp")]
+pub(crate) mod network;
+#[cfg(feature = "mcp")]
 mod tail;
 
 use std::{

@@ -65,6 +65,7 @@ impl Diagnosis {
         }
         let sandbox = self.examine_sandbox(project, settings).await;
         self.add("sandbox", sandbox);
+        self.warnings.extend(settings.mode_warnings());
     }
 
     /// Returns the backend's name.

@@ -16,9 +16,10 @@ use crate::{
     control::LaunchTerms,
     disk::{create_private, unusable},
     extensions::activation,
-    settings::{ApiSettings, Overrides, Settings, import, pins::Pins},
+    settings::{ApiSettings, Overrides, Settings, import, markdown_agents, pins::Pins},
     skills, state,
     text::one_line,
+    typed_files::INSTRUCTION_FILES,
 };
 
 /// What overrides a project's settings for one mesh, as the command line's flags do. Fill the rest with
@@ -27,7 +28,7 @@ use crate::{
 pub struct LoadOptions {
     /// Whether to trust the project's settings for this mesh only, unseen.
     pub trust: bool,
-    /// Whether to ignore the project's own `rhizo.toml`, `.mcp.json`, `AGENTS.md` and skills.
+    /// Whether to ignore the project's own `rhizo.toml`, `.mcp.json`, instructions, skills and Markdown agents.
     pub ignore_project_config: bool,
     /// Grants for every agent, by module.
     pub grants: BTreeMap<String, Access>,
@@ -233,6 +234,7 @@ impl Project {
         self.warn_of(&settings.advice());
         if options.needs == Needs::Agents {
             self.warn_of(&settings.model_warnings());
+            self.warn_of(&settings.ungranted_servers());
         }
         if options.model.is_some() && !settings.has_model_agent() {
             self.console().warn("--model changes nothing, since no agent of this fleet has a `model`");
@@ -240,7 +242,10 @@ impl Project {
     }
 
     fn files_read(&self, builder: &MeshBuilder, settings: &Settings) -> Vec<PathBuf> {
-        let mut files = Vec::from([FLEET_FILE, import::FILE, "AGENTS.md"].map(|name| self.root.join(name)));
+        let mut files = Vec::new();
+        for name in [&[FLEET_FILE, import::FILE][..], &INSTRUCTION_FILES, &markdown_agents::FOLDERS].concat() {
+            files.push(self.root.join(name));
+        }
         files.extend(state::user_config());
         files.extend([self.state.join(Pins::FILE), activation::path_in(&self.state)]);
         files.extend_from_slice(&builder.built_ins.pinned);
@@ -258,12 +263,18 @@ fn builder_of(mut fleet: Fleet, network: Option<Network>) -> MeshBuilder {
     Mesh::builder(fleet).network(network)
 }
 
-/// Changes whenever one of the files does, or a skill in one of the folders.
+/// Changes whenever one of the files does, or a skill or an agent in one of the folders.
 pub(crate) fn stamp(files: &[PathBuf]) -> Digest {
     let of = |path: &PathBuf| {
         path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
     };
-    let skills: Vec<_> =
-        files.iter().filter(|path| path.ends_with("skills")).flat_map(|shelf| skills::files_on(shelf)).collect();
-    Digest::of(&[format!("{:?}", files.iter().chain(&skills).map(of).collect::<Vec<_>>()).as_bytes()])
+    let mut inner = Vec::new();
+    for folder in files {
+        if folder.ends_with("skills") {
+            inner.extend(skills::files_on(folder));
+        } else if folder.ends_with("agents") {
+            inner.extend(markdown_agents::files_in(folder));
+        }
+    }
+    Digest::of(&[format!("{:?}", files.iter().chain(&inner).map(of).collect::<Vec<_>>()).as_bytes()])
 }

@@ -22,6 +22,7 @@ mod recipes;
 mod recording;
 mod rules;
 mod scenario;
+mod servers;
 mod state_folder;
 mod trust;
 mod work;
@@ -47,6 +48,7 @@ pub use self::{
     load::{LoadOptions, Needs},
     recording::RecordedFiles,
     rules::RuleMatch,
+    servers::{NewServer, ServerStatus},
 };
 pub(crate) use self::{
     load::{Loaded, stamp},
@@ -215,16 +217,21 @@ impl Project {
         let user = read(state::user_config().filter(|path| path.exists()))?;
         let project = read(self.fleet_file(ignore_own))?;
         let own = if ignore_own { None } else { Some(self.root.as_path()) };
-        Ok(Settings {
+        let mut settings = Settings {
             user,
             project,
+            markdown: Vec::new(),
             imported: own.map(|root| import::read(root, warnings)).transpose()?.unwrap_or_default(),
             instructions: own.map(|root| read_instructions(root, warnings)),
             additions: Additions::read(own, &self.state)?,
             overrides,
             state: self.state.clone(),
             rhizo_command: self.rhizo_command.clone(),
-        })
+        };
+        if let Some(root) = own {
+            settings.add_markdown_agents(root);
+        }
+        Ok(settings)
     }
 
     pub(crate) fn warn_of(&self, warnings: &[String]) {

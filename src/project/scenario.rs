@@ -69,6 +69,7 @@ fn settings(project: &Project, path: &Path) -> Result<Settings, Error> {
     Ok(Settings {
         user: Some(Layer::for_simulation(&project.root)?),
         project: Some(layer),
+        markdown: Vec::new(),
         imported,
         instructions: None,
         additions: Default::default(),

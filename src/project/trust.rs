@@ -29,16 +29,17 @@ impl Project {
     }
 
     fn settings_to_trust(&self) -> Result<Settings, Error> {
-        if self.fleet_file(false).is_none() && !self.root.join(import::FILE).is_file() {
+        let settings = self.checked_settings()?;
+        if settings.project.is_none() && settings.markdown.is_empty() && !self.root.join(import::FILE).is_file() {
             return Err(Error::new(
                 ErrorCode::InvalidConfig,
                 "there is no rhizo.toml to trust; `rhizo init` writes one",
             ));
         }
-        self.checked_settings()
+        Ok(settings)
     }
 
-    fn checked_settings(&self) -> Result<Settings, Error> {
+    pub(super) fn checked_settings(&self) -> Result<Settings, Error> {
         let settings = self.settings(false, Overrides::default())?;
         settings.fleet(&self.root).map(|_| settings)
     }
@@ -47,9 +48,10 @@ impl Project {
         Pins::read(&self.state, &self.fleet_name(false))
     }
 
-    /// Trusts the fleet file that `init` has written, and not a `.mcp.json` that was there before.
+    /// Trusts the fleet file that `init` has written, and not the servers and agents that were there before.
     pub(super) fn trust_starter(&self) -> Result<(), Error> {
-        self.pin_all(&Settings { imported: Default::default(), ..self.checked_settings()? }).map(drop)
+        self.pin_all(&Settings { imported: Default::default(), markdown: Vec::new(), ..self.checked_settings()? })
+            .map(drop)
     }
 
     fn pin_all(&self, settings: &Settings) -> Result<Vec<Claim>, Error> {
@@ -68,7 +70,11 @@ impl Project {
         if new.is_empty() {
             return Ok(claims);
         }
-        let holder = if settings.project.is_some() { self.fleet_name(false) } else { import::FILE.into() };
+        let holder = match &settings.project {
+            _ if !settings.markdown.is_empty() => "the project".into(),
+            Some(_) => self.fleet_name(false),
+            None => import::FILE.into(),
+        };
         let asked = format!("{holder} has settings that need your trust:\n{}", list(&new));
         let otherwise = match self.console {
             Some(_) => "Run `rhizo trust` (with --yes in a script), or pass --trust for one run",

@@ -81,7 +81,7 @@ impl Watch {
     /// removes no agent, and is soon read again.
     async fn settle(&mut self) -> bool {
         let mut files = self.files.clone();
-        files.retain(|path| !path.ends_with("AGENTS.md") && !path.ends_with("skills"));
+        files.retain(|path| !["AGENTS.md", "CLAUDE.md", "skills"].iter().any(|name| path.ends_with(name)));
         let mut before = self.settled;
         for _ in 0..MAX_SETTLES {
             let now = Some(stamp(&files));

@@ -19,7 +19,7 @@ use crate::{
 pub(crate) struct Additions {
     pub(crate) activations: Activations,
     pub(crate) skills: Skills,
-    /// Why each skill is left out.
+    /// Why each skill, or Markdown agent, is left out.
     pub(crate) left_out: Vec<String>,
     /// The folders in which skills are looked for.
     pub(crate) shelves: Vec<PathBuf>,
@@ -29,8 +29,13 @@ impl Additions {
     /// Without a `project`, its own skills are left out.
     pub(crate) fn read(project: Option<&Path>, state: &Path) -> Result<Self, Error> {
         let activations = activation::read(state)?;
-        let own =
-            project.map(|root| Shelf { folder: root.join(".agents/skills"), within: Some(root.into()), agents: None });
+        let own = project.into_iter().flat_map(|root| {
+            [".agents/skills", ".claude/skills"].map(|folder| Shelf {
+                folder: root.join(folder),
+                within: Some(root.into()),
+                agents: None,
+            })
+        });
         let users = [
             state::user_config().map(|file| file.with_file_name("skills")),
             dirs::home_dir().map(|home| home.join(".agents/skills")),
@@ -42,7 +47,7 @@ impl Additions {
                 within: None,
                 agents: it.agents.clone().filter(|agents| !agents.is_empty()),
             });
-        let shelves: Vec<Shelf> = own.into_iter().chain(users).chain(of_extensions).collect();
+        let shelves: Vec<Shelf> = own.chain(users).chain(of_extensions).collect();
         let mut left_out = Vec::new();
         let skills = Skills::find(&shelves, &mut left_out);
         Ok(Self { activations, skills, left_out, shelves: shelves.into_iter().map(|shelf| shelf.folder).collect() })

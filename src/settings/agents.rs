@@ -118,7 +118,7 @@ impl Settings {
         let mut agent = match (models.split_first(), &table.script) {
             (None, None) if table.acp.is_some() => self.outside_agent(name, table, layer, workspace)?,
             _ if table.acp.is_some() => {
-                return Err(error(&["acp"], "an agent with `acp` has no `model` or `script`".into()));
+                return Err(error(&["acp"], "an agent has `acp` or a `script`, not both".into()));
             }
             (None, Some(script)) => {
                 let source = read_text(&layer.beside(script))
@@ -186,7 +186,9 @@ impl Settings {
                 path[0] = "mcp";
                 self.layers().find(|layer| layer.file.mcp.contains_key(id))
             }
-            ["agents", name, ..] => self.layers().find(|layer| layer.file.agents.contains_key(name)),
+            ["agents", name, ..] => {
+                self.layers().chain(&self.markdown).find(|layer| layer.file.agents.contains_key(name))
+            }
             _ => self.layers().find(|layer| layer.file.limits.over(Default::default()).flaw().is_some()),
         };
         layer.map(|layer| layer.source.error(&path, &flaw.message)).unwrap_or_else(|| flaw.into())

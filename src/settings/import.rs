@@ -8,18 +8,15 @@ use rhizo_schemas::{
     text::clip,
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::read_text;
 use crate::mcp::script_name;
 
 pub(crate) const FILE: &str = ".mcp.json";
 
-#[derive(Deserialize)]
-struct File {
-    #[serde(default, rename = "mcpServers", alias = "servers")]
-    servers: BTreeMap<String, Value>,
-}
+/// A variable with one of these in its name holds a secret, whatever its value looks like.
+const OF_SECRETS: [&str; 7] = ["AUTH", "COOKIE", "CREDENTIAL", "KEY", "PASS", "SECRET", "TOKEN"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -43,10 +40,20 @@ pub(crate) fn read(folder: &Path, warnings: &mut Vec<String>) -> Result<BTreeMap
         return Ok(servers);
     }
     let invalid = |problem: String| Error::new(ErrorCode::InvalidConfig, format!("{FILE}: {problem}"));
-    let file: File =
-        serde_json::from_str(&read_text(&path).map_err(invalid)?).map_err(|error| invalid(error.to_string()))?;
+    let text = read_text(&path).map_err(invalid)?;
+    let file: Option<Map<String, Value>> =
+        jsonc_parser::parse_to_serde_value(&text, &Default::default()).map_err(|error| invalid(error.to_string()))?;
+    let Some(mut file) = file else {
+        warnings.push(format!("{FILE} is empty"));
+        return Ok(servers);
+    };
+    let entries = match file.remove("mcpServers").or_else(|| file.remove("servers")) {
+        Some(Value::Object(entries)) => entries,
+        Some(_) => return Err(invalid("its servers must be an object, with a key for each".into())),
+        None => file.into_iter().filter(|(_, entry)| entry.is_object()).collect(),
+    };
     // Other programs own this file, so an entry that Rhizo cannot use costs only itself.
-    for (name, entry) in file.servers.into_iter().filter(|(_, entry)| entry["disabled"] != true) {
+    for (name, entry) in BTreeMap::from_iter(entries).into_iter().filter(|(_, entry)| entry["disabled"] != true) {
         let is_taken =
             |id: &Name| servers.keys().any(|other: &Name| script_name(other.as_str()) == script_name(id.as_str()));
         match server(&name, entry)
@@ -78,18 +85,34 @@ fn server(name: &str, entry: Value) -> Result<(Name, McpTable), String> {
     Ok((id, McpTable { description, command, cwd, env: env.collect(), url, headers, ..McpTable::default() }))
 }
 
-/// Fills in each `${NAME}` and `${NAME:-default}`, and adds what came from the environment to `taken`.
-pub(super) fn expand(mut text: &str, taken: &mut Vec<String>) -> Result<String, String> {
+/// Fills in each `${NAME}`, `${env:NAME}`, `${NAME:-default}` and `${workspaceFolder}`, and adds to `secrets` what may be one.
+pub(super) fn expand(mut text: &str, workspace: Option<&Path>, secrets: &mut Vec<String>) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, rest)) = text.split_once("${")
         && let Some((inside, after)) = rest.split_once('}')
     {
         let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-        let value = env::var(name).ok().filter(|value| !value.is_empty() || default.is_none());
-        taken.extend(value.clone());
+        let name = if name == "userHome" { "HOME" } else { name.trim_start_matches("env:") };
+        let mut value = env::var(name).ok().filter(|value| !value.is_empty() || default.is_none());
+        secrets.extend(value.clone().filter(|value| !is_plain(name, value)));
+        if let (Some(workspace), "workspaceFolder" | "CLAUDE_PROJECT_DIR") = (workspace, name) {
+            value = Some(workspace.to_string_lossy().into());
+        }
         let value = value.or(default.map(str::to_owned));
         expanded.extend([before, &value.ok_or_else(|| format!("the environment variable {name} is not set"))?]);
         text = after;
     }
     Ok(expanded + text)
+}
+
+/// Whether a variable is surely no secret: a path, a bare origin, or a short word such as `default` or `eu-west-1`.
+/// Masking such a value would spoil every text that has it.
+fn is_plain(name: &str, value: &str) -> bool {
+    let is_word = value.len() <= 16
+        && value.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_.".contains(&byte))
+        && value.bytes().filter(u8::is_ascii_digit).count() <= 4;
+    let is_origin =
+        reqwest::Url::parse(value).is_ok_and(|url| url.origin().ascii_serialization() == value.trim_end_matches('/'));
+    let is_named_as_secret = OF_SECRETS.iter().any(|word| name.to_uppercase().contains(word));
+    (value.starts_with('/') && Path::new(value).exists()) || ((is_word || is_origin) && !is_named_as_secret)
 }

@@ -4,6 +4,7 @@ pub(crate) mod additions;
 mod agents;
 mod commands;
 pub(crate) mod import;
+pub(crate) mod markdown_agents;
 mod models;
 mod modules;
 mod node;
@@ -102,6 +103,8 @@ impl Overrides {
 pub(crate) struct Settings {
     pub(crate) user: Option<Layer>,
     pub(crate) project: Option<Layer>,
+    /// A layer for each of the project's Markdown agents, with that agent alone.
+    pub(crate) markdown: Vec<Layer>,
     /// The servers of the project's `.mcp.json`.
     pub(crate) imported: BTreeMap<Name, McpTable>,
     /// The project's AGENTS.md, or empty text. It is `None` if the project's own settings are ignored.
@@ -160,8 +163,10 @@ impl Settings {
                 .as_ref()
                 .is_some_and(|project| !std::ptr::eq(project, layer) && project.file.agents.contains_key(name))
         };
-        let all =
-            self.layers().flat_map(|layer| layer.file.agents.iter().map(move |(name, table)| (name, table, layer)));
+        let all = self
+            .layers()
+            .chain(&self.markdown)
+            .flat_map(|layer| layer.file.agents.iter().map(move |(name, table)| (name, table, layer)));
         all.filter(move |(name, _, layer)| !is_replaced(name, layer))
     }
 
@@ -191,6 +196,14 @@ impl Settings {
         self.agents().map(|(name, table, _)| (name.as_str(), table))
     }
 
+    /// The agents whose tables grant a module.
+    pub(crate) fn agents_granted<'a>(&'a self, module: &'a str) -> impl Iterator<Item = &'a str> {
+        let is_granted = move |table: &AgentTable| {
+            self.overrides.grants.get(module).or(table.tools.get(module)) > Some(&Access::None)
+        };
+        self.agent_tables().filter(move |(_, table)| is_granted(table)).map(|(name, _)| name)
+    }
+
     pub(crate) fn scripts(&self) -> impl Iterator<Item = PathBuf> {
         self.agents().filter_map(|(_, table, layer)| Some(layer.beside(table.script.as_ref()?)))
     }
@@ -208,7 +221,9 @@ impl Settings {
     pub(crate) fn provide_assistant(&mut self, workspace: &Path) -> Result<(), Error> {
         // A node of a mesh may be meant to have no agents.
         let takes_default = self.default_model().is_some() && self.layers().all(|layer| layer.file.node.is_none());
-        if (self.overrides.model.is_some() || takes_default) && self.agents().next().is_none() {
+        if (self.overrides.model.is_some() || takes_default) && self.layers().all(|layer| layer.file.agents.is_empty())
+        {
+            self.markdown.retain(|layer| !layer.file.agents.contains_key("assistant"));
             let assistant = Layer::assistant(workspace)?;
             match &mut self.user {
                 Some(user) => user.file.agents = assistant.file.agents,

@@ -35,7 +35,8 @@ impl Settings {
 
     /// An agent's model and then its fallbacks. `--model` replaces them all, so that nothing goes to a provider unasked.
     pub(super) fn models_of<'a>(&'a self, agent: &'a AgentTable) -> Vec<&'a str> {
-        if agent.model.is_none() && (agent.script.is_some() || agent.acp.is_some()) {
+        // An outside agent's `model` is one of its program's own.
+        if agent.acp.is_some() || (agent.model.is_none() && agent.script.is_some()) {
             return Vec::new();
         }
         if let Some(model) = &self.overrides.model {
@@ -166,7 +167,7 @@ impl Named<'_> {
         let table = &self.table;
         let mut model = self.endpoint()?;
         for (name, value) in &table.headers {
-            match import::expand(value, &mut model.secrets) {
+            match import::expand(value, None, &mut model.secrets) {
                 Ok(value) => {
                     model = model.header(name, &value).map_err(|error| self.error("headers", &error.message))?
                 }

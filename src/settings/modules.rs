@@ -16,7 +16,7 @@ use rhizo_schemas::{
 use super::{
     Layer, Settings,
     commands::{self, content_hash},
-    import,
+    import, markdown_agents,
 };
 use crate::{HttpAccess, McpServer, Sandbox, disk::real_path, extensions::install_tool, mesh::BuiltInOptions};
 
@@ -33,16 +33,14 @@ pub(crate) struct Server<'a> {
 
 impl Server<'_> {
     /// Its table with the variables of an imported one filled in, and the secrets that those gave.
-    fn expanded(&self) -> Result<(McpTable, Vec<String>), String> {
+    pub(crate) fn expanded(&self) -> Result<(McpTable, Vec<String>), String> {
         let mut table = self.table.clone();
         let mut secrets = Vec::new();
         if self.is_imported {
             let words = table.command.iter_mut().flatten().chain(&mut table.cwd).chain(&mut table.url);
             for text in words.chain(table.env.values_mut()).chain(table.headers.values_mut()) {
-                *text = import::expand(text, &mut secrets)?;
+                *text = import::expand(text, Some(&self.folder), &mut secrets)?;
             }
-            // A path such as that of `HOME` is no secret, and masking it would spoil every path below it.
-            secrets.retain(|value| !(value.starts_with('/') && Path::new(value).exists()));
         }
         Ok((table, secrets))
     }
@@ -54,8 +52,7 @@ impl Server<'_> {
         commands::named_files(&table.command.unwrap_or_default(), &self.folder, &cwd)
     }
 
-    /// The server, and its secrets besides those that it masks itself.
-    fn build(&self, id: &str) -> Result<(McpServer, Vec<String>), String> {
+    fn build(&self, id: &str, state: &Path) -> Result<McpServer, String> {
         let (table, secrets) = self.expanded()?;
         let mut server = match table.command.as_deref() {
             Some([program, arguments @ ..]) => {
@@ -63,8 +60,9 @@ impl Server<'_> {
                 McpServer::command(id, [program].into_iter().chain(arguments.iter().map(PathBuf::from)))
                     .cwd(self.folder.join(table.cwd.unwrap_or_default()))
             }
-            _ => McpServer::url(id, table.url.unwrap_or_default().trim()),
+            _ => McpServer::url(id, table.url.unwrap_or_default().trim()).with_login_in(state),
         };
+        server.secrets.extend(secrets);
         server = table.pass_env.iter().fold(server, |server, name| server.pass_env(name));
         server = table.env.iter().fold(server, |server, (name, value)| server.env(name, value));
         server = table.headers.iter().fold(server, |server, (name, value)| server.header(name, value));
@@ -76,7 +74,7 @@ impl Server<'_> {
         server = table.timeout.into_iter().fold(server, |server, timeout| server.timeout(timeout.0));
         server = table.allow.into_iter().fold(server, McpServer::allow);
         server = server.read_only(table.read).replay_safe(table.replay_safe).confirm(table.confirm);
-        Ok((if table.trust_hints { server.trust_hints() } else { server }, secrets))
+        Ok(if table.trust_hints { server.trust_hints() } else { server })
     }
 
     /// The key of its table that is wrong, and why.
@@ -138,18 +136,36 @@ impl Settings {
         servers
     }
 
+    /// A variable that is not set matters only once the server is needed.
+    pub(crate) fn built_server(&self, id: &str, server: &Server<'_>) -> McpServer {
+        server.build(id, &self.state).unwrap_or_else(|reason| McpServer::unusable(id, reason))
+    }
+
+    /// A hint for each of the project's servers that no agent could use.
+    pub(crate) fn ungranted_servers(&self) -> Vec<String> {
+        let Some(entry) = self.entry() else { return Vec::new() };
+        let mut hints = Vec::new();
+        for (id, server) in self.servers(Path::new("")) {
+            let is_of_project = server.layer.is_none_or(|layer| self.is_project(layer));
+            let is_named = self.agent_tables().any(|(_, table)| table.tools.contains_key(id.as_str()));
+            if is_of_project && !is_named && !self.overrides.grants.contains_key(id.as_str()) {
+                let line = format!("`{id} = \"write\"` to `tools` under [agents.{entry}]");
+                hints
+                    .push(format!("no agent is granted the MCP server `{id}`. Add {line}, or \"none\" to leave it so"));
+            }
+        }
+        hints
+    }
+
     pub(super) fn add_servers(&self, mut fleet: Fleet, workspace: &Path) -> Result<Fleet, Error> {
         for (id, server) in self.servers(workspace) {
             let id = id.as_str();
             if let Some((layer, (key, problem))) = server.layer.zip(server.flaw()) {
                 return Err(layer.source.error(&["mcp", id, key], problem));
             }
-            // A variable that is not set matters only once the server is needed.
-            let (built, secrets) =
-                server.build(id).unwrap_or_else(|reason| (McpServer::unusable(id, reason), Vec::new()));
             let mut pinned = commands::pinned(server.named_files());
             pinned.retain(|(path, _)| path.starts_with(workspace));
-            let mut built = built.description(server.table.description.unwrap_or_default());
+            let mut built = self.built_server(id, &server).description(server.table.description.unwrap_or_default());
             built.check =
                 Some(Arc::new(move || match pinned.iter().find(|(path, hash)| content_hash(path).ok() != *hash) {
                     Some((path, _)) => {
@@ -157,7 +173,7 @@ impl Settings {
                     }
                     None => Ok(()),
                 }));
-            fleet = secrets.into_iter().fold(fleet.module(built), Fleet::secret);
+            fleet = fleet.module(built);
         }
         Ok(fleet)
     }
@@ -183,12 +199,13 @@ impl Settings {
         self.servers(workspace).values().flat_map(Server::named_files).chain(of_agents).collect()
     }
 
-    /// These agents' scripts, and those of the project's own fleet, which may not be the one in use.
+    /// These agents' scripts, those of the project's own fleet, which may not be the one in use, and Markdown agents.
     pub(crate) fn files_to_run(&self, workspace: &Path) -> impl Iterator<Item = PathBuf> {
         let mut usual = Vec::new();
         if let Ok(layer) = Layer::read(&workspace.join("rhizo.toml"), &mut Vec::new()) {
             usual.extend(layer.file.agents.values().filter_map(|table| Some(layer.beside(table.script.as_ref()?))));
         }
+        usual.push(workspace.join(markdown_agents::FOLDERS[0]));
         self.scripts().chain(usual)
     }
 

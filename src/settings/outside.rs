@@ -10,7 +10,7 @@ use rhizo_schemas::{
 
 use super::{Layer, Settings};
 use crate::{
-    acp::{AcpAgent, Environment},
+    acp::{AcpAgent, Environment, unasked_by_default},
     disk::real_path,
     tools::shell::program,
 };
@@ -42,6 +42,7 @@ impl Settings {
             argv: words.iter().enumerate().map(anchored).collect(),
             environment: Environment::of(words, pass_env),
             mode: table.mode.clone(),
+            model: table.model.clone(),
             idle_timeout: table.idle_timeout.map_or(Duration::from_secs(10 * 60), |span| span.0),
             project: real_path(workspace),
             state: self.state.clone(),
@@ -54,6 +55,14 @@ impl Settings {
             estimate.tokens.unwrap_or(100_000),
             estimate.cost_usd.unwrap_or(Dollars(0.5)),
         ))
+    }
+
+    /// A warning for each outside agent whose program would decide on permissions by itself.
+    pub(crate) fn mode_warnings(&self) -> impl Iterator<Item = String> {
+        self.agent_tables().filter(|(_, table)| table.mode.is_none()).filter_map(|(name, table)| {
+            let unasked = unasked_by_default(table.acp.as_ref()?)?;
+            Some(format!("`{name}` has no `mode`, so its program may {unasked} without asking you"))
+        })
     }
 
     /// Each outside agent's name, and its program or why that cannot be found.

@@ -86,6 +86,15 @@ impl Settings {
     /// The project's settings that need trust.
     pub(crate) fn claims(&self, workspace: &Path) -> Vec<Claim> {
         let mut claims = self.server_claims(workspace);
+        for layer in &self.markdown {
+            for (name, agent) in &layer.file.agents {
+                let mut own = agent.clone();
+                // The fleet's own model is the user's choice, or has a claim where it is chosen.
+                own.model.take_if(|model| Some(model.as_str()) == self.inherited_model());
+                let file = layer.path.strip_prefix(workspace).unwrap_or(&layer.path).display();
+                self.agent_claims(&mut Table::new(format!("{file}: {name}."), &mut claims), &own, layer, workspace);
+            }
+        }
         let Some(project) = &self.project else { return claims };
         let file = &project.file;
         for (name, model) in &file.models {
@@ -137,14 +146,18 @@ impl Settings {
 
     fn agent_claims(&self, table: &mut Table<'_>, agent: &AgentTable, project: &Layer, workspace: &Path) {
         let own_folders = [workspace.to_owned(), real_path(&project.beside(""))];
-        table.list("delegates_to", &self.users_agents_reached_by(agent, project), "uses agents of your own settings");
+        table.list("delegates_to", &self.users_agents_reached_by(agent), "uses agents of your own settings");
         for (module, &access) in &agent.tools {
             let default = DEFAULT_GRANTS.iter().find(|grant| grant.0 == module).map_or(Access::None, |grant| grant.1);
             if access > default {
                 table.json(&format!("tools.{module}"), access, "grants more than the default");
             }
         }
-        self.choice_claims(table, agent.model.as_ref(), agent.fallback.as_deref());
+        if agent.acp.is_some() {
+            table.json("model", &agent.model, "chooses what that program spends");
+        } else {
+            self.choice_claims(table, agent.model.as_ref(), agent.fallback.as_deref());
+        }
         table.json("acp", &agent.acp, "starts a program with all of your rights");
         table.files("acp", commands::of_acp(agent, project), &own_folders);
         table.json("mode", &agent.mode, "says what that program may do without asking");
@@ -170,10 +183,11 @@ impl Settings {
     }
 
     /// The agents of the user's own settings that one of the project's may delegate to.
-    fn users_agents_reached_by(&self, agent: &AgentTable, project: &Layer) -> Vec<String> {
+    fn users_agents_reached_by(&self, agent: &AgentTable) -> Vec<String> {
         let is_reached =
             |to: &&Name| agent.delegates_to.as_ref().is_none_or(|all| all.iter().any(|it| it == to.as_str()));
-        let of_user = self.agents().map(|(name, ..)| name).filter(|name| !project.file.agents.contains_key(*name));
+        let is_users = |layer: &Layer| self.user.as_ref().is_some_and(|user| std::ptr::eq(user, layer));
+        let of_user = self.agents().filter(|(.., layer)| is_users(layer)).map(|(name, ..)| name);
         of_user.filter(is_reached).map(Name::to_string).collect()
     }
 
@@ -195,6 +209,7 @@ impl Settings {
                 "url": url, "bearer_token_env": bearer_token_env, "headers": headers, "timeout": timeout.map(|span| span.to_string()),
                 "allow": allow, "read": read, "replay_safe": replay_safe, "confirm": confirm, "trust_hints": trust_hints,
             });
+            value["oauth"] = json!(server.table.oauth);
             let unset = [json!(null), json!(false), json!([]), json!({})];
             if let Some(keys) = value.as_object_mut() {
                 keys.retain(|_, value| !unset.contains(value));

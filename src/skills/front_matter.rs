@@ -1,4 +1,4 @@
-//! The head of a `SKILL.md`: YAML between two lines of dashes.
+//! The head of a `SKILL.md`, or of an agent in Markdown: YAML between two lines of dashes.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +6,8 @@ use yaml_rust2::{Event, parser::Parser};
 
 const MAX_BYTES: usize = 16 * 1024;
 
-/// Its keys that have a text as their value, and the body after it.
-pub(super) fn split(text: &str) -> Result<(BTreeMap<String, String>, &str), String> {
+/// Its keys, each with its text or with its list's texts between commas, and the body after it.
+pub(crate) fn split(text: &str) -> Result<(BTreeMap<String, String>, &str), String> {
     let mut lines = text.trim_start().split_inclusive('\n');
     let opening = lines.next().filter(|line| line.trim_end() == "---").ok_or("it must start with a line of `---`")?;
     let head: String = lines.clone().take_while(|line| !["---", "..."].contains(&line.trim_end())).collect();
@@ -31,9 +31,16 @@ fn scalars(yaml: &str) -> Result<BTreeMap<String, String>, String> {
         match event {
             Event::StreamEnd => break,
             Event::Scalar(text, ..) if depth == 1 => items.push(Some(text)),
+            Event::Scalar(text, ..) if depth == 2 => {
+                if let Some(Some(list)) = items.last_mut() {
+                    *list += &format!("{}{text}", if list.is_empty() { "" } else { ", " });
+                }
+            }
             Event::Alias(_) if depth == 1 => items.push(None),
             Event::MappingStart(..) | Event::SequenceStart(..) => {
-                items.extend((depth == 1).then_some(None));
+                if depth == 1 {
+                    items.push(Some(String::new()));
+                }
                 depth += 1;
             }
             Event::MappingEnd | Event::SequenceEnd => depth -= 1,

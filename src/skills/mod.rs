@@ -1,6 +1,6 @@
 //! Skills in the Agent Skills format. A prompt gets their names and descriptions, and `skills.load` the rest.
 
-mod front_matter;
+pub(crate) mod front_matter;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -131,7 +131,8 @@ impl Skills {
         {
             let problem = match Skill::read(&file, shelf) {
                 Ok((name, skill)) => match all.get(&name) {
-                    Some(first) if first.folder == skill.folder => continue,
+                    // A repository may keep a copy for each coding agent.
+                    Some(first) if first.folder == skill.folder || first.text(FILE) == skill.text(FILE) => continue,
                     Some(first) => format!("{} has the name `{name}` too", first.folder.display()),
                     None if all.len() == MAX_SKILLS => format!("there are more than {MAX_SKILLS} skills"),
                     None => {

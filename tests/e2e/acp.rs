@@ -32,7 +32,7 @@ fn fleet(flag: &str, settings: &str) -> Project {
 }
 
 fn answer(ran: Ran) -> Value {
-    serde_json::from_str(ran.result().as_str().unwrap()).unwrap()
+    serde_json::from_str(ran.result().as_str().unwrap().split("\n\nNote from Rhizo").next().unwrap()).unwrap()
 }
 
 fn lingering(project: &Project) -> String {
@@ -362,4 +362,43 @@ fn it_gets_its_own_login_the_proxy_and_its_pass_env_and_what_it_prints_of_them_i
     for entry in fs::read_dir(project.state()).unwrap().flatten().filter(|entry| entry.path().is_file()) {
         assert!(!String::from_utf8_lossy(&fs::read(entry.path()).unwrap()).contains("hush"), "{entry:?}");
     }
+}
+
+#[test]
+fn its_result_is_its_last_message_and_a_failure_that_it_words_as_one_costs_nothing() {
+    let project = fleet("", "");
+    let message = |id: &str, text: &str| {
+        format!(
+            "update({});",
+            json!({ "sessionUpdate": "agent_message_chunk", "messageId": id, "content": { "type": "text", "text": text } })
+        )
+    };
+    assert_eq!(
+        project.run(&[&format!("{} {} return 2", message("a", "Warning: old. "), message("b", "1"))]).result(),
+        "12"
+    );
+    let status = json!({ "sessionUpdate": "session_info_update", "_meta": { "codex": { "threadStatus": { "type": "systemError" } } } });
+    for failing in
+        [format!("update({status}); return '429'"), "throw {code: -32000, message: 'Authentication required'}".into()]
+    {
+        let ran = project.run(&[&failing]);
+        assert_eq!(ran.json()["usage"]["cost_usd"], 0.0);
+        ran.fails("ModelFailed");
+    }
+}
+
+#[test]
+fn a_second_follow_up_to_one_task_does_not_see_the_first() {
+    let project = fleet("--loads", "");
+    project.run(&["--id", "k", "return 'zero'"]).exits(0);
+    let prompt = "return session.prompt[0].text";
+    assert!(!answer(project.run(&["--continue", "k", &format!("{prompt} // the first")])).to_string().contains("zero"));
+    let second = answer(project.run(&["--continue", "k", prompt])).to_string();
+    assert!(second.contains("zero") && !second.contains("the first"), "{second}");
+}
+
+#[test]
+fn its_result_lists_what_was_denied() {
+    let result = fleet("", "").run(&["return permit('rm -rf build')"]).result();
+    assert_eq!(result, "\"reject_once\"\n\nNote from Rhizo: this was denied, and not done: rm -rf build");
 }

@@ -57,7 +57,7 @@ fn a_result_is_its_structured_content_or_its_text_and_an_error_flag_rejects() {
     let mixed = json!({ "text": "a\nb", "links": ["x:2"], "omitted": ["content that is neither text nor an image"] });
     assert_eq!(
         project.exec_granted("srv=write", source).result(),
-        json!([{ "n": 1 }, mixed, ["OperationFailed", "no such ticket"], "InvalidOutput", { "text": "a" }])
+        json!([{ "n": 1, "text": "a" }, mixed, ["OperationFailed", "no such ticket"], "InvalidOutput", { "text": "a" }])
     );
 }
 

@@ -15,6 +15,7 @@ use crate::fleet::{Briefing, Module, Profile};
 
 const DEFAULT_PAGE: usize = 50;
 const DEFAULT_MATCHES: usize = 10;
+const MAX_INSTRUCTION_BYTES: usize = 2048;
 const MAX_SUMMARY_BYTES: usize = 200;
 
 /// What `catalog.list` takes.
@@ -197,7 +198,16 @@ impl Catalog {
                 return Err(self.unknown(path));
             }
         }
-        match declarations(chosen, "") {
+        // A server starts only with the first pass, so what it says of itself cannot be in a model's prompt.
+        let mut notes = String::new();
+        for (module, _) in
+            self.modules().filter(|(module, _)| chosen.iter().any(|operation| operation.module.id == module.id))
+        {
+            for line in clip(module.instructions.trim(), MAX_INSTRUCTION_BYTES).lines() {
+                notes += &format!("// {} says: {line}\n", module.name);
+            }
+        }
+        match notes + &declarations(chosen, "") {
             text if text.len() > max_bytes => Err(Error::new(
                 ErrorCode::ResultTooLarge,
                 format!(

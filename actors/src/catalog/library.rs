@@ -107,10 +107,10 @@ impl Feed {
         }
         let revision = Arc::make_mut(&mut state.revision);
         let warnings = match listing {
-            Ok(Listing { tools, warnings }) => {
+            Ok(Listing { tools, warnings, instructions }) => {
                 progress.listed = Some(version);
                 progress.failures = 0;
-                revision.put(self.module.clone(), tools);
+                revision.put(Arc::new(Module { instructions, ..Module::clone(&self.module) }), tools);
                 warnings
             }
             // The tools that it had stay: a call of one tries the source again.
@@ -223,7 +223,7 @@ mod tests {
             self.lists.fetch_add(1, Relaxed);
             tokio::time::sleep(Duration::from_secs(if self.version() == 4 { 3600 } else { 0 })).await;
             let tools = vec![Tool::new(format!("v{}", self.version()), "", async |_, (): ()| Ok(()))];
-            if self.version() % 2 == 1 { Err("down".into()) } else { Ok(Listing { tools, warnings: Vec::new() }) }
+            if self.version() % 2 == 1 { Err("down".into()) } else { Ok(Listing { tools, ..Listing::default() }) }
         }
 
         async fn close(&self) {

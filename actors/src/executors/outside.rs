@@ -7,7 +7,7 @@ use std::sync::{
 
 use async_trait::async_trait;
 use rhizo_ledger::{
-    commands::{AppendMessage, MembersFor, RaiseReservation, RecordOutsideRun, Wanted},
+    commands::{AppendMessage, IsBranch, MembersFor, RaiseReservation, RecordOutsideRun, Wanted},
     rules::transcript::OUTSIDE_MEMENTO,
 };
 use rhizo_schemas::{Error, ErrorCode, EventKind, Spend, fleet::Dollars, text::clip};
@@ -101,7 +101,13 @@ pub(super) async fn run(session: &Arc<Session>, program: &dyn OutsideAgent, esti
     let text = answer.clone().unwrap_or_else(|error| format!("(none: {})", error.message));
     let recording = RecordOutsideRun { job: session.job.clone(), spend, answer: response(text, reported.memento) };
     session.env.commit(recording).await?;
-    brief::answer(session, &answer?).map_err(|problem| {
+    let mut answer = answer?;
+    // An answer to a schema has no room for it.
+    if !reported.denied.is_empty() && session.job.options.schema.is_none() {
+        let denied = redactor.text(reported.denied.join("; "));
+        answer += &format!("\n\nNote from Rhizo: this was denied, and not done: {}", clip(&denied, 2000));
+    }
+    brief::answer(session, answer.trim()).map_err(|problem| {
         let message = format!("the answer of `{}` does not fit the schema: {problem}", session.profile.name);
         Error::new(ErrorCode::InvalidOutput, message)
     })
@@ -116,12 +122,16 @@ async fn assign(session: &Arc<Session>, run: Arc<Run>) -> Result<Assignment, Err
     let mut earlier = Transcript::open(session, task.clone()).await?.messages;
     earlier.pop();
     let surroundings = surroundings::describe(session).await;
+    // The program's own session has gone on with the other follow-up, which this one must not see.
+    let is_branch = session.env.query(IsBranch(session.job.row.session)).await?;
     Ok(Assignment {
         instructions: brief::instructions(session, "", &surroundings, &members) + &hooks::prompt_texts(session).await,
         task,
         earlier: earlier.iter().map(as_text).collect(),
         memento: match earlier.last() {
-            Some(Message::Assistant(response)) => response.opaque.get(OUTSIDE_MEMENTO).cloned().unwrap_or_default(),
+            Some(Message::Assistant(response)) if !is_branch => {
+                response.opaque.get(OUTSIDE_MEMENTO).cloned().unwrap_or_default()
+            }
             _ => Value::Null,
         },
         folder: session.job.grants.folders.last().cloned().unwrap_or_default(),

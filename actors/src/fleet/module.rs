@@ -46,6 +46,8 @@ pub struct Module {
     pub(crate) id: String,
     pub(crate) name: String,
     pub(crate) description: String,
+    /// What its source says of how to use its tools.
+    pub(crate) instructions: String,
     pub(crate) shared_grant: Option<String>,
     pub(crate) gate: Option<Arc<Gate>>,
     pub(crate) tools: Vec<Tool>,
@@ -64,6 +66,7 @@ impl Module {
             name: id.replace('-', "_"),
             id,
             description: String::new(),
+            instructions: String::new(),
             shared_grant: None,
             gate: None,
             tools: Vec::new(),

@@ -24,4 +24,6 @@ pub struct Listing {
     pub tools: Vec<Tool>,
     /// What the operator should know.
     pub warnings: Vec<String>,
+    /// What models are told of how to use the tools.
+    pub instructions: String,
 }

@@ -77,6 +77,8 @@ pub struct Reported {
     pub tokens: Option<(u64, u64)>,
     /// US dollars.
     pub cost_usd: Option<f64>,
+    /// What the program wanted to do, and was not permitted.
+    pub denied: Vec<String>,
     /// What the program needs to go on with this conversation.
     pub memento: Value,
 }

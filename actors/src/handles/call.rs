@@ -56,6 +56,7 @@ pub(crate) trait CallHost: Any + Send + Sync {
     fn remember(&self, key: String, value: String);
     async fn remember_now(&self, key: String, value: String) -> Result<(), Error>;
     fn warn(&self, module: &str, message: String);
+    async fn ask(&self, key: String, question: &str, cancelled: CancellationToken) -> Result<String, Error>;
     fn log_output(&self, call: Option<&RunningCall>, command: &str, exit_code: Option<i32>, process: &dyn Process);
     async fn adopt(&self, handle: String, call: Option<Arc<RunningCall>>, start: Starting<'_>) -> Result<(), Error>;
     async fn run_extension_tool(&self, key: &str, extension: &str, tool: &str, input: Value) -> Result<Value, Error>;
@@ -85,6 +86,7 @@ pub struct CallContext {
     /// How the call is shown, once it runs.
     pub(crate) running: Option<Arc<RunningCall>>,
     images: Arc<AtomicU32>,
+    questions: Arc<AtomicU32>,
 }
 
 impl CallContext {
@@ -99,6 +101,7 @@ impl CallContext {
             decision: None,
             running: None,
             images: Arc::default(),
+            questions: Arc::default(),
         }
     }
 
@@ -247,6 +250,16 @@ impl CallContext {
     /// Tells the operator of something that this module has met, as a `module_warning` event.
     pub fn warn(&self, message: String) {
         self.host.warn(self.module(), message);
+    }
+
+    /// Puts a question to the person, through the one inbox, and waits. It is `Denied` if they decline, or are not there.
+    ///
+    /// The wait counts towards the call's time, unless the tool is [self-timed](crate::Tool::self_timed).
+    pub async fn ask(&self, question: &str) -> Result<String, Error> {
+        let number = self.questions.fetch_add(1, Ordering::Relaxed);
+        // A call that is started again may ask something else, and must not get an old answer to that.
+        let key = format!("{}?{number}:{:.16}", self.key, rhizo_schemas::Digest::of(&[question.as_bytes()]));
+        self.host.ask(key, question, self.cancelled.clone()).await
     }
 
     /// A function that shows output to whoever watches the call, in a terminal or the dashboard. The agent does not

@@ -148,6 +148,10 @@ impl CallHost for Execution {
         self.session.env.warn(module, message);
     }
 
+    async fn ask(&self, key: String, question: &str, cancelled: CancellationToken) -> Result<String, Error> {
+        super::pipeline::ask(&self.session, key, question, cancelled).await
+    }
+
     fn log_output(&self, call: Option<&RunningCall>, command: &str, exit_code: Option<i32>, process: &dyn Process) {
         self.session.log(processes::output_event(&self.session.env, call, command, exit_code, process));
     }

@@ -16,13 +16,14 @@ use rhizo_schemas::{
     Decision, Error, ErrorCode,
     fleet::{Bytes, Span},
     summary_of_input,
+    text::clip,
 };
 use serde_json::Value;
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep},
 };
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 use tracing::Instrument;
 
 use super::{
@@ -76,16 +77,46 @@ pub(crate) async fn call_directly(session: &Arc<Session>, key: String, operation
 
 /// Asks a person about something that an outside agent will do by itself.
 pub(crate) async fn confirm(session: &Arc<Session>, key: String, operation: &str, input: Value) -> Result<(), Error> {
+    put_to_person(session, key, operation, ApprovalNeed::Confirm, input, None).await.map(drop)
+}
+
+/// Asks a person a question for a running call.
+pub(super) async fn ask(
+    session: &Arc<Session>,
+    key: String,
+    question: &str,
+    cancelled: CancellationToken,
+) -> Result<String, Error> {
+    let input = serde_json::json!({ "question": clip(&session.env.redactor().text(question.into()), 8000) });
+    let answer = put_to_person(session, key, "user.ask", ApprovalNeed::Question, input, Some(cancelled)).await?;
+    Ok(json::plain(&answer))
+}
+
+/// A call that does nothing but wait for a person. It gives their answer, or null for a plain yes.
+async fn put_to_person(
+    session: &Arc<Session>,
+    key: String,
+    operation: &str,
+    need: ApprovalNeed,
+    input: Value,
+    cancelled: Option<CancellationToken>,
+) -> Result<Value, Error> {
     let execution = Execution::new(session, key.clone(), session.catalog(|_| false).await, None);
     let (begun, _open) = recording::begin(session, operation, None);
-    let call = Call::new(Arc::new(execution), key, operation, begun);
-    let approval = Some(person::request(session, &call.context, ApprovalNeed::Confirm, input));
+    let mut call = Call::new(Arc::new(execution), key, operation, begun);
+    if let Some(cancelled) = cancelled {
+        call.context.cancelled = cancelled;
+    }
+    let approval = Some(person::request(session, &call.context, need, input));
     let end = match call.begin(Ok(CallConditions { replay_safe: false, approval }), None).await {
-        Beginning::Run(_) => call.finish(CallEnd::ran(Ok(Value::Null))).await?,
+        Beginning::Run(started) => {
+            let answer = if let Some(Decision::Answer(text)) = started.decision { text.into() } else { Value::Null };
+            call.finish(CallEnd::ran(Ok(answer))).await?
+        }
         Beginning::Ended(end) | Beginning::Replayed(end) => end,
         Beginning::Stopped(error) => return Err(error),
     };
-    end.answer.map(drop)
+    end.answer
 }
 
 /// Runs a call on a task of its own, so that it is recorded even if its caller stops waiting.

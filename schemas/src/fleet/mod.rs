@@ -21,7 +21,7 @@ pub use self::{
     api::{ApiTable, Listen},
     limits::{AgentLimits, Limits, LimitsTable},
     models::{Api, Cache, ModelTable, Price, PriceTable, Reasoning},
-    modules::{Backend, HttpTable, McpTable, SandboxTable},
+    modules::{Backend, HttpTable, McpTable, OauthTable, SandboxTable},
     node::NodeTable,
     pass_limits::{PassLimits, PassTable},
     source::{Parsed, Source},
@@ -68,7 +68,7 @@ pub struct FleetFile {
 pub struct AgentTable {
     /// What the other agents are told of it.
     pub description: Option<String>,
-    /// The name of a table under `models`, or such as "anthropic/NAME", "openai/NAME", "gemini/NAME" or "ollama/NAME".
+    /// The name of a table under `models`, or such as "anthropic/NAME", "openai/NAME", "gemini/NAME" or "ollama/NAME". With `acp`, one of that program's own models.
     pub model: Option<String>,
     /// The models to go on with when that one fails, in order. Default: the `fallback` at the top of a file, if it has no `model` either.
     pub fallback: Option<Vec<String>>,

@@ -28,6 +28,8 @@ pub struct McpTable {
     pub bearer_token_env: Option<String>,
     /// Headers to send to that URL.
     pub headers: BTreeMap<String, String>,
+    /// How `rhizo mcp login` introduces itself to that URL. Most servers need none of it.
+    pub oauth: OauthTable,
     /// For starting it, and for each call. Default "60s".
     pub timeout: Option<Span>,
     /// The only tools to load. Default: all.
@@ -40,6 +42,28 @@ pub struct McpTable {
     pub confirm: Vec<String>,
     /// Believe the server when it says that a tool is read-only or idempotent.
     pub trust_hints: bool,
+}
+
+/// The OAuth client of an MCP server. By default Rhizo registers one with the server.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct OauthTable {
+    /// A client that you have registered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_id: Option<String>,
+    /// The environment variable that holds that client's secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_secret_env: Option<String>,
+    /// The URL of a client metadata document of yours, for a server that takes one as a client's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_metadata_url: Option<String>,
+    /// The scopes to ask for. Default: those that the server names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<String>,
+    /// The port in the redirect address, `http://127.0.0.1:PORT/callback`. Default: any that is free.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
 }
 
 impl McpTable {

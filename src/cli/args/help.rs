@@ -10,9 +10,9 @@ const GROUPS: [(&str, &[&str]); 8] = [
     ("See the work", &["ps", "tasks", "transcript", "trace", "logs", "cost", "sessions", "ui"]),
     ("Answer agents", &["approvals", "approve", "deny", "answer", "rules"]),
     ("Land changes", &["diff", "merge", "gc"]),
-    ("Run a service", &["up", "down", "api", "mcp", "agent", "node"]),
+    ("Run a service", &["up", "down", "api", "agent", "node"]),
     ("Test and check", &["sim", "audit"]),
-    ("Set up", &["config", "tools", "extension", "state", "completions"]),
+    ("Set up", &["config", "tools", "mcp", "extension", "state", "completions"]),
 ];
 
 /// The command line's grammar, with its grouped help.

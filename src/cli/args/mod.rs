@@ -266,8 +266,11 @@ pub(super) enum Command {
         #[arg(long, value_name = "TIME", default_value = "30d")]
         older_than: Moment,
     },
-    /// Offer the fleet to an MCP client
-    #[command(subcommand, after_help = "Example:\n  rhizo mcp serve --as lead")]
+    /// Add and log in to MCP servers, or offer the fleet as one
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  rhizo mcp list\n  rhizo mcp login tracker\n  rhizo mcp serve --as lead"
+    )]
     Mcp(Mcp),
     /// Run a fleet on virtual time under seeded faults, or record a real task to run so
     #[command(

@@ -12,6 +12,53 @@ pub(in crate::cli) enum Mcp {
     /// Serve `delegate`, `wait`, `members` and `execute` on standard input and output
     #[command(after_help = "Example:\n  claude mcp add rhizo -- rhizo -C ~/project mcp serve")]
     Serve(Serve),
+    /// Add a server to the fleet file, grant it, and try it
+    #[command(
+        after_help = "Examples:\n  rhizo mcp add tracker https://mcp.example.com/mcp\n  rhizo mcp add git --agent coder -- uvx mcp-server-git"
+    )]
+    Add(AddServer),
+    /// Try each server, and show who is granted it
+    List {
+        #[command(flatten)]
+        authority: Authority,
+    },
+    /// Remove a server from the fleet file, with its grants and its login
+    Remove {
+        /// Its id
+        id: String,
+    },
+    /// Log in to a server in a browser
+    Login {
+        /// Its id
+        id: String,
+        #[command(flatten)]
+        authority: Authority,
+    },
+    /// Forget a server's login
+    Logout {
+        /// Its id
+        id: String,
+    },
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct AddServer {
+    /// The id that grants and scripts use
+    pub(in crate::cli) id: String,
+    /// Its URL, or after -- its program and arguments
+    #[arg(required = true, value_name = "URL|COMMAND")]
+    pub(in crate::cli) target: Vec<String>,
+    /// Grant it to these agents [default: the fleet's entry]
+    #[arg(long = "agent", value_name = "AGENT", value_delimiter = ',')]
+    pub(in crate::cli) agents: Vec<String>,
+    /// Pass these environment variables on to its program
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub(in crate::cli) pass_env: Vec<String>,
+    /// Send its URL the token in this environment variable
+    #[arg(long, value_name = "NAME")]
+    pub(in crate::cli) bearer_token_env: Option<String>,
+    #[command(flatten)]
+    pub(in crate::cli) authority: Authority,
 }
 
 #[derive(Args)]

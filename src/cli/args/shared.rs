@@ -61,7 +61,7 @@ pub(in crate::cli) struct Authority {
     /// Set a grant for every agent, such as files=write
     #[arg(long, value_name = "MODULE=ACCESS", value_delimiter = ',', value_parser = grant, global = true)]
     pub(in crate::cli) allow: Vec<(String, Access)>,
-    /// Ignore the project's own rhizo.toml, .mcp.json and AGENTS.md
+    /// Ignore the project's own rhizo.toml, .mcp.json, instructions, skills and Markdown agents
     #[arg(long, global = true)]
     pub(in crate::cli) no_project_config: bool,
 }

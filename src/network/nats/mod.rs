@@ -204,8 +204,13 @@ impl Nats {
             max_age: KEPT_FOR,
             ..Default::default()
         };
-        let no_stream = |error| format!("it must have JetStream on: {error}");
-        let stream = jetstream::new(client.clone()).get_or_create_stream(config).await.map_err(no_stream)?;
+        let broker = jetstream::new(client.clone());
+        let mut stream = broker.get_or_create_stream(config.clone()).await;
+        // A broker with less storage than that bounds the stream by itself.
+        if stream.is_err() {
+            stream = broker.get_or_create_stream(stream::Config { max_bytes: -1, ..config }).await;
+        }
+        let stream = stream.map_err(|error| format!("it must have JetStream on, with room for a stream: {error}"))?;
         let name = format!("{here:.32}");
         let config = pull::Config {
             durable_name: Some(name.clone()),

@@ -1,4 +1,4 @@
-//! The `AGENTS.md` of a folder inside the project, for a model that has come to work there.
+//! The `AGENTS.md`, or else the `CLAUDE.md`, of a folder inside the project, for a model that has come to work there.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use rhizo_schemas::text::{clip, normalise};
 use super::content;
 use crate::tools::{policy::Intent, scope::Scope};
 
-const FILE: &str = "AGENTS.md";
+const FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 const MAX_BYTES: usize = 16 * 1024;
 
 /// Has the model given each one in the folders above a file, but that of the project's top, which is in its prompt.
@@ -17,12 +17,12 @@ pub(super) fn offer(scope: &Scope<'_>, inner: &Path) {
         return;
     }
     for folder in inner.ancestors().skip(1) {
-        let path = folder.join(FILE);
-        let name = scope.name(&path);
-        if name == FILE || path == inner {
+        let paths = FILES.map(|file| folder.join(file));
+        if scope.name(&paths[0]) == FILES[0] || paths.iter().any(|path| path == inner) {
             continue;
         }
-        if let Some(text) = read(scope, &name) {
+        let mut names = paths.iter().map(|path| scope.name(path));
+        if let Some((text, name)) = names.find_map(|name| Some((read(scope, &name)?, name))) {
             call.guide(format!("{name:?} has instructions for the files in its folder:"), text);
         }
     }

@@ -17,9 +17,9 @@ use axum::{
 };
 use futures_util::stream;
 use rhizo_schemas::{Error, Event, EventKind, Live, OpenCall, OpenResponse, TaskId};
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Site,
@@ -42,7 +42,7 @@ struct Following {
 /// One server-sent event: its name, and its data.
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "event", content = "data", rename_all = "snake_case")]
-#[schemars(rename = "StreamEvent")]
+#[schemars(rename = "StreamEvent", transform = with_data_as_text)]
 enum Item {
     /// An event of the ledger. Its `seq` is the id to resume from.
     Event(Event),
@@ -63,6 +63,14 @@ enum Item {
     Node { running: bool },
     /// The followed task has ended. Nothing comes after this.
     End(Box<TaskView>),
+}
+
+/// On the wire an event's data is text, which holds JSON.
+fn with_data_as_text(schema: &mut Schema) {
+    for variant in schema.get_mut("oneOf").and_then(Value::as_array_mut).into_iter().flatten() {
+        let data = &mut variant["properties"]["data"];
+        *data = json!({ "type": "string", "contentMediaType": "application/json", "contentSchema": data });
+    }
 }
 
 pub(super) fn route() -> Route {

@@ -1,4 +1,4 @@
-// A scripted MCP server: `node mcp-server.mjs [--http]`, with its tools in ./tools.json.
+// A scripted MCP server: `node mcp-server.mjs [--http] [--resources] [--2025]`, with its tools in ./tools.json.
 // A tool's name picks its behaviour, and any other name echoes. What happens is appended to ./server.log.
 
 import { spawn } from "node:child_process";
@@ -8,6 +8,8 @@ import { createInterface } from "node:readline";
 
 const PAGE = 100;
 let pongs = 0;
+/** The id of the call that waits for a form. @type {number | undefined} */
+let eliciting;
 
 /** @type {object[]} */
 const tools = JSON.parse(readFileSync("tools.json", "utf8"));
@@ -43,14 +45,24 @@ const behaviours = {
   detach: () => structured({ pid: spawn("sleep", ["600"], { detached: true, stdio: "ignore" }).pid }),
 };
 
-/** @param {{id?: number, method: string, params?: any}} request @returns {string | undefined} */
-function answer({ id, method, params }) {
+/** @param {{id?: number, method: string, params?: any, result?: object}} request @returns {string | undefined} */
+function answer({ id, method, params, result: filled }) {
+  if (!method && String(id) === "form") return frame({ id: eliciting, result: structured(filled) });
   if (!method) return void pongs++;
   note(`${method} ${params?.name ?? ""}`.trim());
   let result;
   if (method === "initialize") {
     const serverInfo = { name: "scripted", version: "1" };
-    result = { protocolVersion: params.protocolVersion, capabilities: { tools: { listChanged: true } }, serverInfo };
+    const protocolVersion = process.argv.includes("--2025") ? "2025-11-25" : params.protocolVersion;
+    result = { protocolVersion, capabilities: { tools: { listChanged: true } }, serverInfo };
+    if (process.argv.includes("--resources")) result = { ...result, capabilities: { tools: {}, resources: {} }, instructions: "Read the notes first." };
+  } else if (method === "resources/list") {
+    result = { resources: [{ uri: "notes://today", name: "today" }] };
+  } else if (method === "resources/read") {
+    result = { contents: [{ uri: params.uri, text: `the text of ${params.uri}` }] };
+  } else if (method === "tools/call" && params.name === "elicit") {
+    eliciting = id;
+    return frame({ id: "form", method: "elicitation/create", params: params.arguments });
   } else if (method === "tools/list") {
     const from = Number(params?.cursor ?? 0);
     result = { tools: tools.slice(from, from + PAGE), nextCursor: from + PAGE < tools.length ? String(from + PAGE) : undefined };

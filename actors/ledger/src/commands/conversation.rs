@@ -224,6 +224,17 @@ impl Command for RecordOutsideRun {
     }
 }
 
+/// Whether another session goes on with the same conversation as this one.
+pub struct IsBranch(pub rhizo_schemas::SessionId);
+
+impl Query for IsBranch {
+    type Answer = bool;
+
+    fn read(&self, tx: &Tx<'_>) -> Sql<bool> {
+        tx.has_sibling(self.0)
+    }
+}
+
 /// Stores where a task stands with its models.
 pub struct StoreRetries {
     pub task: TaskId,

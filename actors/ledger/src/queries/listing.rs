@@ -234,13 +234,13 @@ impl Roots {
     }
 
     fn page(&self, db: Db<'_>) -> Sql<Vec<Root>> {
-        let sql = "SELECT r.task, iif(EXISTS (SELECT 1 FROM jobs WHERE root = r.task AND open), NULL, json_quote(outcome)), r.spend
+        let sql = "SELECT r.task, json_quote(iif(EXISTS (SELECT 1 FROM jobs WHERE root = r.task AND open), NULL, outcome)), r.spend
                    FROM roots r LEFT JOIN delegations USING (task) WHERE r.task < ? AND r.task >= ? ORDER BY r.task DESC LIMIT ?";
-        let rows: Vec<(TaskId, Option<Json<Option<Outcome>>>, Option<Json<Spend>>)> =
-            db.all(sql, &[&self.before, &self.first, &PAGE])?;
+        type Row = (TaskId, Json<Option<Outcome>>, Option<Json<Spend>>);
+        let rows: Vec<Row> = db.all(sql, &[&self.before, &self.first, &PAGE])?;
         let mut roots = Vec::new();
-        for (task, outcome, spend) in rows {
-            let settled = outcome.and_then(|Json(outcome)| outcome).map(TaskGroup::of_ended);
+        for (task, Json(outcome), spend) in rows {
+            let settled = outcome.map(TaskGroup::of_ended);
             roots.push(Root { task, settled, spend: spend.map(|Json(spend)| spend).unwrap_or_default() });
         }
         Ok(roots)

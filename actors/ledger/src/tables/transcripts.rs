@@ -68,6 +68,11 @@ impl Db<'_> {
         self.first("SELECT message ->> 'text' FROM transcript WHERE session = ? AND place = 0", &[&session])
     }
 
+    pub(crate) fn has_sibling(&self, session: SessionId) -> Sql<bool> {
+        let sql = "SELECT 1 FROM follow_ups own JOIN follow_ups other USING (earlier) WHERE own.session = ?1 AND other.session != ?1";
+        Ok(self.first::<bool>(sql, &[&session])?.is_some())
+    }
+
     /// The session whose conversation this one goes on with.
     pub(crate) fn earlier_session(&self, session: SessionId) -> Sql<Option<SessionId>> {
         self.first("SELECT earlier FROM follow_ups WHERE session = ?", &[&session])
