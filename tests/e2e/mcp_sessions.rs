@@ -128,10 +128,7 @@ fn resources_are_operations_and_a_model_gets_the_servers_instructions() {
     let reading = "const {resources} = await srv.list_resources({}); return srv.read_resource({uri: resources[0].uri})";
     assert_eq!(project.exec_granted("srv=read", reading).result(), json!({ "text": "the text of notes://today" }));
     let described = project.exec_granted("srv=write", "catalog.describe({paths: ['srv.one']})").result().to_string();
-    assert!(
-        described.contains("// srv says: Read the notes first.") && described.contains("text?:"),
-        "{described}"
-    );
+    assert!(described.contains("// srv says: Read the notes first.") && described.contains("text?:"), "{described}");
 }
 
 #[test]
