@@ -91,9 +91,17 @@ fn describe_gives_whole_declarations_or_fails() {
                 await describe({paths: paths.slice(0, 1), max_bytes: 262145}), await describe({paths: ['srv.nope']})]";
     let two = "declare const srv: {
   /** Hides a employee without losing it. @write */
-  helpdesk_archive_employee(input?: { id?: number }): Promise<any>;
+  helpdesk_archive_employee(input?: { id?: number }): Promise<{
+    /** The tool's text, unless it gives only structured content */
+    text?: any;
+    [key: string]: any;
+  }>;
   /** Hides a event without losing it. @write */
-  helpdesk_archive_event(input?: { id?: number }): Promise<any>;
+  helpdesk_archive_event(input?: { id?: number }): Promise<{
+    /** The tool's text, unless it gives only structured content */
+    text?: any;
+    [key: string]: any;
+  }>;
 };
 ";
     assert_eq!(
