@@ -2,7 +2,6 @@
 
 #[cfg(feature = "mcp")]
 pub(crate) mod network;
-#[cfg(feature = "mcp")]
 mod tail;
 
 use std::{
