@@ -1,7 +1,6 @@
 //! Reading a ledger: its tasks, their traces and costs, and what waits.
 
 use std::{
-    collections::BTreeMap,
     fmt,
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -268,14 +267,17 @@ impl Records {
         self.reader.activities()
     }
 
-    /// The open tasks that wait to try a model's provider again, each with when it will.
-    pub fn provider_waits(&self) -> Result<BTreeMap<TaskId, Timestamp>, Error> {
-        self.reader.provider_waits()
-    }
-
     /// What waits for a person, oldest first.
     pub fn approvals(&self) -> Result<Vec<Approval>, Error> {
         self.reader.approvals()
+    }
+
+    /// The approvals that a tree cannot go on without, oldest first.
+    #[cfg(feature = "cli")]
+    pub(crate) fn approvals_blocking(&self, root: TaskId) -> Result<Vec<Approval>, Error> {
+        let mut approvals = self.approvals()?;
+        approvals.retain(|approval| approval.root == root && approval.kind != rhizo_schemas::ApprovalKind::Notice);
+        Ok(approvals)
     }
 
     /// Every node that the mesh has had. A ledger does not know which are reachable.

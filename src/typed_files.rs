@@ -64,15 +64,22 @@ pub fn decode(from: impl Read) -> Result<String, String> {
 /// Where a project keeps its instructions for agents. The first that exists counts.
 pub(crate) const INSTRUCTION_FILES: [&str; 3] = ["AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md"];
 
-/// A project's instructions. They go to a provider, so a link must not lead to anything but the project's Markdown.
+/// Reads a file whose links are resolved. Its text goes to a provider, so it must be the project's own Markdown.
+pub(crate) fn read_own_markdown(root: &Path, real: &Path) -> Result<String, String> {
+    if !real.starts_with(root) || real.extension().is_none_or(|ending| ending != "md") {
+        return Err("it leads to a file that is not the project's Markdown".into());
+    }
+    read_text(real)
+}
+
+/// A project's instructions for agents.
 pub(crate) fn read_instructions(root: &Path, warnings: &mut Vec<String>) -> String {
     const MAX_BYTES: usize = 64 * 1024;
     let find = |name| Some((name, root.join(name).canonicalize().ok().filter(|path| path.is_file())?));
     let Some((name, path)) = INSTRUCTION_FILES.into_iter().find_map(find) else { return String::new() };
-    let is_own = path.starts_with(root) && path.extension().is_some_and(|ending| ending == "md");
-    let text =
-        if is_own { read_text(&path) } else { Err("it leads to a file that is not the project's Markdown".into()) };
-    let text = text.inspect_err(|problem| warnings.push(format!("{name} is left out: {problem}"))).unwrap_or_default();
+    let text = read_own_markdown(root, &path)
+        .inspect_err(|problem| warnings.push(format!("{name} is left out: {problem}")))
+        .unwrap_or_default();
     if text.len() > MAX_BYTES {
         warnings.push(format!("{name} is over 64 KiB, and models get only that much"));
     }

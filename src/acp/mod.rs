@@ -31,7 +31,7 @@ pub(crate) use self::environment::{Environment, unasked_by_default};
 use self::{
     choices::Choice,
     member::Member,
-    rpc::{Activity, Deaf, Rpc},
+    rpc::{Activity, Deaf, Refused, Rpc},
     turn::Turn,
 };
 use crate::{
@@ -130,7 +130,7 @@ impl AcpAgent {
             let input = usage.input_tokens.saturating_add(usage.cached_write_tokens.unwrap_or(0));
             assignment.report(|run| run.tokens = Some((input, usage.output_tokens)));
         }
-        turn.finish(ended.map(|response| response.stop_reason), rpc.was_refused)
+        turn.finish(ended.map(|response| response.stop_reason), rpc.refused.is_some())
     }
 
     /// Loads the earlier session if the agent can, or else makes a new one.
@@ -201,7 +201,7 @@ impl AcpAgent {
         let mut ways = agent.auth_methods.iter().map(|way| json!(way)["id"].take());
         let by_key = ways.find(|id| id.as_str().is_some_and(|id| id.ends_with("api-key")));
         match by_key {
-            Some(id) if answer.is_err() && rpc.wants_login && self.environment.has_key => {
+            Some(id) if rpc.refused == Some(Refused::NeedsLogin) && self.environment.has_key => {
                 rpc.request::<IgnoredAny>("authenticate", json!({ "methodId": id }), &mut Deaf).await?;
                 rpc.request(method, params, &mut Deaf).await
             }

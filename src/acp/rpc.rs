@@ -74,6 +74,13 @@ impl Listener for Deaf {
     }
 }
 
+/// Why a program has answered a request with an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Refused {
+    NeedsLogin,
+    Otherwise,
+}
+
 pub(super) struct Rpc {
     outgoing: mpsc::Sender<Value>,
     incoming: mpsc::Receiver<Value>,
@@ -81,10 +88,8 @@ pub(super) struct Rpc {
     activity: Arc<Activity>,
     idle: Duration,
     sent: u64,
-    /// Whether the latest request was answered with an error.
-    pub(super) was_refused: bool,
-    /// Whether that error asks for a login.
-    pub(super) wants_login: bool,
+    /// How the latest request was refused, if it was answered with an error.
+    pub(super) refused: Option<Refused>,
     _pumps: JoinSet<()>,
 }
 
@@ -120,8 +125,7 @@ impl Rpc {
             activity,
             idle,
             sent: 0,
-            was_refused: false,
-            wants_login: false,
+            refused: None,
             _pumps: pumps,
         }
     }
@@ -137,8 +141,7 @@ impl Rpc {
         listener: &mut impl Listener,
     ) -> Result<T, Error> {
         self.sent += 1;
-        self.was_refused = false;
-        self.wants_login = false;
+        self.refused = None;
         let _ = self.outgoing.try_send(json!({ "id": self.sent, "method": method, "params": params }));
         serde_json::from_value(self.response(listener).await?).map_err(|error| {
             failed(format!("its answer to `{method}` breaks the protocol: {}", clip(&error.to_string(), 1000)))
@@ -165,12 +168,12 @@ impl Rpc {
                 (Some(method), _) => self.serve(id, listener.take(method, params)),
                 _ if id != self.sent => {}
                 (None, Value::Null) => return Ok(message["result"].take()),
+                (None, error) if error["code"] == NEEDS_LOGIN => {
+                    self.refused = Some(Refused::NeedsLogin);
+                    return Err(failed("it needs you to log in; run it by itself once to do that"));
+                }
                 (None, error) => {
-                    self.was_refused = true;
-                    self.wants_login = error["code"] == NEEDS_LOGIN;
-                    if self.wants_login {
-                        return Err(failed("it needs you to log in; run it by itself once to do that"));
-                    }
+                    self.refused = Some(Refused::Otherwise);
                     return Err(failed(format!("it answered with an error: {}", clip(&error.to_string(), 1000))));
                 }
             }

@@ -18,7 +18,10 @@ pub(super) fn api(project: &Project, command: Option<ApiCommand>, json: bool) ->
             let token = if rotate { web::rotate_api_token(project)? } else { web::api_token(project)? };
             output::print_either(json, &json!({ "token": token }), &token);
         }
-        Some(ApiCommand::Openapi) => output::print_either(json, &web::openapi(), &format!("{:#}", web::openapi())),
+        Some(ApiCommand::Openapi) => {
+            let description = web::openapi();
+            output::print_either(json, &description, &format!("{description:#}"));
+        }
         None => {
             let hello = block_on(greet(project))?.map(|client| client.hello);
             let url = hello.as_ref().and_then(url_of).ok_or_else(|| why_none(hello.as_ref()))?;

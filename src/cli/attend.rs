@@ -86,8 +86,7 @@ impl Attendant {
         if matches!(self.presence, Presence::Away | Presence::NeverAsk) {
             return;
         }
-        let mut waiting = records.approvals().unwrap_or_default();
-        waiting.retain(|approval| approval.root == root && approval.kind != ApprovalKind::Notice);
+        let mut waiting = records.approvals_blocking(root).unwrap_or_default();
         if self.prompting.as_ref().is_some_and(|shown| !waiting.contains(shown)) {
             self.stop_prompting();
             output::say("That was answered elsewhere, or is no longer wanted.");
@@ -179,7 +178,8 @@ impl Attendant {
         }
         let prompt = style("> ").for_stderr().cyan().bold().to_string();
         lines.extend(self.editor.lines(&prompt, size.width, (size.height / 3).max(1)));
-        if let (Some(hint), Some(last)) = (&self.hint, lines.last_mut())
+        if let Some(hint) = &self.hint
+            && let Some(last) = lines.last_mut()
             && self.editor.is_empty()
             && !self.is_prompting()
         {

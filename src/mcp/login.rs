@@ -156,14 +156,11 @@ impl Login {
     /// A login for more scopes must not lose those that were granted.
     fn scopes_to_keep(&self, stored: Stored) -> Vec<String> {
         let mut scopes = stored.credentials.map(|credentials| credentials.granted_scopes).unwrap_or_default();
-        if let (Some(challenge), Ok(url)) = (stored.challenge, Url::parse(&self.url)) {
-            scopes.extend(
-                WWWAuthenticateParams::parse(&challenge, &url)
-                    .scope
-                    .iter()
-                    .flat_map(|all| all.split(' '))
-                    .map(String::from),
-            );
+        if let Some(challenge) = stored.challenge
+            && let Ok(url) = Url::parse(&self.url)
+            && let Some(asked) = WWWAuthenticateParams::parse(&challenge, &url).scope
+        {
+            scopes.extend(asked.split(' ').map(String::from));
         }
         scopes
     }

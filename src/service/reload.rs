@@ -8,6 +8,7 @@ use crate::{
     Project,
     project::{Claim, LoadOptions, Loaded, list_claims, stamp},
     settings::Settings,
+    typed_files::INSTRUCTION_FILES,
 };
 
 /// Editors write a file in several steps, and a part of a fleet file can be a fleet.
@@ -81,7 +82,7 @@ impl Watch {
     /// removes no agent, and is soon read again.
     async fn settle(&mut self) -> bool {
         let mut files = self.files.clone();
-        files.retain(|path| !["AGENTS.md", "CLAUDE.md", "skills"].iter().any(|name| path.ends_with(name)));
+        files.retain(|path| !path.ends_with("skills") && !INSTRUCTION_FILES.iter().any(|name| path.ends_with(name)));
         let mut before = self.settled;
         for _ in 0..MAX_SETTLES {
             let now = Some(stamp(&files));

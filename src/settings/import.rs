@@ -95,7 +95,9 @@ pub(super) fn expand(mut text: &str, workspace: Option<&Path>, secrets: &mut Vec
         let name = if name == "userHome" { "HOME" } else { name.trim_start_matches("env:") };
         let mut value = env::var(name).ok().filter(|value| !value.is_empty() || default.is_none());
         secrets.extend(value.clone().filter(|value| !is_plain(name, value)));
-        if let (Some(workspace), "workspaceFolder" | "CLAUDE_PROJECT_DIR") = (workspace, name) {
+        if let Some(workspace) = workspace
+            && matches!(name, "workspaceFolder" | "CLAUDE_PROJECT_DIR")
+        {
             value = Some(workspace.to_string_lossy().into());
         }
         let value = value.or(default.map(str::to_owned));

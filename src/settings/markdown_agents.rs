@@ -13,8 +13,8 @@ use rhizo_schemas::{
     text::clip,
 };
 
-use super::{Layer, Settings, read_text};
-use crate::skills::front_matter;
+use super::{Layer, Settings};
+use crate::{skills::front_matter, typed_files::read_own_markdown};
 
 pub(crate) const FOLDERS: [&str; 2] = [".agents/agents", ".claude/agents"];
 
@@ -100,12 +100,8 @@ impl Settings {
         if self.markdown.len() == MAX_AGENTS {
             return Err(format!("there are more than {MAX_AGENTS}"));
         }
-        // Its text goes to a provider.
         let real = path.canonicalize().map_err(|error| error.to_string())?;
-        if !real.starts_with(root) || real.extension().is_none_or(|ending| ending != "md") {
-            return Err("it leads to a file that is not the project's Markdown".into());
-        }
-        let text = read_text(&real)?;
+        let text = read_own_markdown(root, &real)?;
         let (keys, body) = front_matter::split(&text)?;
         let key = |name: &str| keys.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();

@@ -51,9 +51,7 @@ impl ApprovalView {
 
     /// The approvals that a tree cannot go on without.
     pub(super) fn blocking(records: &Records, root: TaskId) -> Result<Vec<Self>, Error> {
-        let mut approvals = records.approvals()?;
-        approvals.retain(|approval| approval.root == root && approval.kind != ApprovalKind::Notice);
-        Ok(approvals.into_iter().map(Self::of).collect())
+        Ok(records.approvals_blocking(root)?.into_iter().map(Self::of).collect())
     }
 }
 

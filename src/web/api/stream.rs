@@ -176,11 +176,17 @@ impl Follower {
         }
         for event in page {
             self.after = event.seq;
-            if let (EventKind::ModelResponded { turn: Some(turn), .. }, Some(task)) = (&event.kind, event.task) {
-                self.ready.extend(self.told.finish_words(task, *turn, records.reader.words(task, *turn)?));
-            }
-            if let (EventKind::TaskEnded { .. } | EventKind::WorkEnded { .. }, Some(task)) = (&event.kind, event.task) {
-                self.told.words.remove(&task);
+            if let Some(task) = event.task {
+                match event.kind {
+                    EventKind::ModelResponded { turn: Some(turn), .. } => {
+                        let whole = records.reader.words(task, turn)?;
+                        self.ready.extend(self.told.finish_words(task, turn, whole));
+                    }
+                    EventKind::TaskEnded { .. } | EventKind::WorkEnded { .. } => {
+                        self.told.words.remove(&task);
+                    }
+                    _ => {}
+                }
             }
             self.ready.push_back(Item::Event(event));
         }

@@ -178,7 +178,7 @@ pub(super) async fn read(call: Call<Waiting>) -> Result<TaskView, Error> {
 async fn wait(call: &Call<Waiting>, found: TaskRef) -> Result<(), Error> {
     let is_over = |records: &Records| {
         let needs_person =
-            call.input.until == Some(Until::Approval) && !ApprovalView::blocking(records, found.root)?.is_empty();
+            call.input.until == Some(Until::Approval) && !records.approvals_blocking(found.root)?.is_empty();
         Ok(needs_person || has_ended(&records.status(found.task)?))
     };
     let mut watcher = call.site.watcher();

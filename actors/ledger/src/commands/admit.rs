@@ -6,7 +6,6 @@ use rhizo_schemas::{
     Budget, Digest, Envelope, Error, ErrorCode, EventKind, Identity, Kind, Outcome, PublicKey, Refusal, TaskId,
     Verified, text::clip,
 };
-use serde_json::Value;
 
 use super::{
     approve, directory,
@@ -230,8 +229,7 @@ pub(super) fn log_opened(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
     let kind = if mail.kind == Kind::Note {
         // The operator reads notes in the log, so that gets more of them.
         let length = if mail.recipient.member == tx.settings.operator { 4096 } else { 100 };
-        let text = serde_json::from_str::<Value>(&mail.body).map(|text| json::plain(&text)).unwrap_or_default();
-        EventKind::NoteOpened { from, to, parent, preview: clip(&text, length).into() }
+        EventKind::NoteOpened { from, to, parent, preview: clip(&json::plain_of(&mail.body), length).into() }
     } else {
         EventKind::TaskOpened { from, to, parent, preview: clip(&mail.body, 100).into() }
     };

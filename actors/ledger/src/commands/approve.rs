@@ -230,7 +230,7 @@ fn covered_by_rule(tx: &Tx<'_>, approval: &Approval) -> Sql<Vec<Approval>> {
 
 /// Puts an agent's note to the operator in the inbox, where it stays until it is dismissed.
 pub(super) fn leave_note(tx: &Tx<'_>, mail: &Envelope) -> Sql<()> {
-    let text = serde_json::from_str(&mail.body).map(|text| json::plain(&text)).unwrap_or_default();
+    let text = json::plain_of(&mail.body);
     let hash = Digest::of(&[mail.task.as_bytes()]);
     let id = ApprovalId::from_bytes(std::array::from_fn(|index| hash.as_bytes()[index]));
     let input = serde_json::json!({ "text": clip(&text, MAX_NOTE_BYTES) });

@@ -110,13 +110,14 @@ impl TaskFilter {
         Self { limit, ..self }
     }
 
-    fn admits(&self, db: Db<'_>, summary: &TaskSummary) -> Sql<bool> {
+    /// `keyed` is the task whose key is what is searched for.
+    fn admits(&self, db: Db<'_>, summary: &TaskSummary, keyed: Option<TaskId>) -> Sql<bool> {
         if self.group.is_some_and(|group| group != TaskGroup::of(summary))
             || self.agent.as_ref().is_some_and(|agent| *agent != summary.to)
         {
             return Ok(false);
         }
-        if self.words.is_empty() || tasks::keyed(db, &self.search)? == Some(summary.task) {
+        if self.words.is_empty() || keyed == Some(summary.task) {
             return Ok(true);
         }
         let text = searchable_text(db, summary)?.to_lowercase();
@@ -153,6 +154,7 @@ impl Totals {
 }
 
 pub(super) fn list(db: Db<'_>, filter: &TaskFilter) -> Sql<Vec<TaskSummary>> {
+    let keyed = if filter.words.is_empty() { None } else { tasks::keyed(db, &filter.search)? };
     let mut listed = Vec::new();
     let mut trees = 0;
     let mut roots = Roots::of(filter);
@@ -164,7 +166,7 @@ pub(super) fn list(db: Db<'_>, filter: &TaskFilter) -> Sql<Vec<TaskSummary>> {
         }
         let known = listed.len();
         for summary in tops(db, root.task)? {
-            if filter.admits(db, &summary)? {
+            if filter.admits(db, &summary, keyed)? {
                 listed.push(summary);
             }
         }

@@ -1,6 +1,6 @@
 //! Reading a ledger without running its node.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use rhizo_schemas::{
     Approval, Digest, Error, Event, MailId, MeshId, Message, PublicKey, StandInKeys, TaskId, Timestamp,
@@ -280,11 +280,6 @@ impl Reader {
     /// The open jobs, those that have started first. Of very many, the rest are left out.
     pub fn activities(&self) -> Result<Vec<Activity>, Error> {
         self.read(overview::activities)
-    }
-
-    /// The open jobs that wait to try a model's provider again, each with when it will.
-    pub fn provider_waits(&self) -> Result<BTreeMap<TaskId, Timestamp>, Error> {
-        Ok(self.read(|db| db.model_waits())?.into_iter().map(|(task, waiting)| (task, waiting.until)).collect())
     }
 
     /// Who has given whom the open tasks, and the latest ones.

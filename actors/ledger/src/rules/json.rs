@@ -63,3 +63,8 @@ pub fn fingerprint(target: &str, input: &Value) -> Digest {
 pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
+
+/// What [`plain`] gives for some JSON text, such as a mail's body. Text that is no JSON gives nothing.
+pub(crate) fn plain_of(json: &str) -> String {
+    serde_json::from_str(json).map(|value| plain(&value)).unwrap_or_default()
+}
