@@ -36,6 +36,8 @@ mod control;
 mod disk;
 #[cfg(feature = "cli")]
 mod extensions;
+#[cfg(feature = "cli")]
+mod hooks;
 #[cfg(feature = "js")]
 mod js;
 #[cfg(feature = "mcp")]
@@ -76,15 +78,15 @@ mod workspaces;
 pub use rhizo_actors::ports::ChangedFile;
 pub use rhizo_actors::{
     Agent, AgentRef, BoxError, CallContext, CallRecord, Context, Delegation, Events, Fleet, Module, Recipient,
-    SessionState, Signal, Step, Task, TaskText, Tool,
+    Schedule, SessionState, Signal, Step, Task, TaskText, Tool,
 };
 pub use rhizo_ledger::{
     Rollback,
     commands::{InDoubt, Member},
     queries::{
-        Activity, AgentStatus, Audit, AuditProblem, CallEntry, CommandEntry, Costs, Entry, Gauge, KeyedSession,
-        NodeStatus, SessionFilter, TaskDetails, TaskFilter, TaskGroup, TaskRef, TaskState, TaskSummary, Totals, Trace,
-        TraceRow, WaitsFor,
+        Activity, AgentStatus, Audit, AuditProblem, CallEntry, CommandEntry, Costs, Entry, FailingHook, Gauge,
+        KeyedSession, NodeStatus, ScheduleStatus, SessionFilter, TaskDetails, TaskFilter, TaskGroup, TaskRef,
+        TaskState, TaskSummary, Totals, Trace, TraceRow, WaitsFor,
     },
 };
 pub use rhizo_schemas::{

@@ -267,6 +267,11 @@ impl Records {
         self.reader.activities()
     }
 
+    /// The schedules of a mesh that was built in Rust, each with its next run and its last.
+    pub fn schedules(&self) -> Result<Vec<crate::ScheduleStatus>, Error> {
+        self.reader.schedules("")
+    }
+
     /// What waits for a person, oldest first.
     pub fn approvals(&self) -> Result<Vec<Approval>, Error> {
         self.reader.approvals()

@@ -9,6 +9,8 @@ use std::{
 
 use rhizo_schemas::{Error, ErrorCode, fleet::Source, text::normalise};
 use rustix::fs::{Mode, OFlags};
+use sha2::{Digest, Sha256};
+use std::io::BufRead;
 
 /// No settings file or script comes near this. It keeps a wrong path from filling memory.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -84,4 +86,15 @@ pub(crate) fn read_instructions(root: &Path, warnings: &mut Vec<String>) -> Stri
         warnings.push(format!("{name} is over 64 KiB, and models get only that much"));
     }
     rhizo_schemas::text::clip(&text, MAX_BYTES).into_owned()
+}
+
+/// What trust pins of a file.
+pub(crate) fn content_hash(path: &Path) -> io::Result<String> {
+    let mut file = io::BufReader::new(open_regular(path)?);
+    let mut hasher = Sha256::new();
+    while let size @ 1.. = file.fill_buf()?.len() {
+        hasher.update(file.buffer());
+        file.consume(size);
+    }
+    Ok(format!("sha256 {}", hex::encode(hasher.finalize())))
 }

@@ -25,8 +25,8 @@ mod tools;
 pub use self::{
     catalog::{Catalog, Item, ListInput, Page, SearchInput},
     fleet::{
-        Agent, AgentOutline, ApprovalNeed, Extension, Flaw, Fleet, Listing, Module, Outline, OutsideAgent, Tool,
-        ToolSource, Workplace, assembly, is_free_global,
+        Agent, AgentOutline, ApprovalNeed, Extension, Flaw, Fleet, Hook, HookAnswer, HookTarget, HookedCall, Listing,
+        Module, Outline, OutsideAgent, Schedule, Tool, ToolSource, Workplace, assembly, is_free_global,
     },
     handles::{
         AgentRef, Assignment, BoxError, CallContext, CallRecord, Context, Delegation, Recipient, Reported,

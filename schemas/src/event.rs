@@ -220,6 +220,22 @@ pub enum EventKind {
         /// The start of it.
         preview: String,
     },
+    /// A schedule sent this task.
+    ScheduleRan {
+        /// The schedule's name.
+        schedule: String,
+        /// When the run was due. For runs that were missed, it is the first of them.
+        due: Timestamp,
+    },
+    /// A schedule was due, and sent no task.
+    ScheduleSkipped {
+        /// The schedule's name.
+        schedule: String,
+        /// When the run was due.
+        due: Timestamp,
+        /// Why it did not start.
+        reason: String,
+    },
     /// Changed settings took effect.
     FleetChanged {},
     /// The JavaScript engine failed. The script's author is told only that it did.

@@ -44,6 +44,8 @@ pub struct ScenarioFile {
     pub fault_window: Option<Span>,
     /// How soon after the last fault or long timer all work must end. Default "1h".
     pub settle: Option<Span>,
+    /// Lets the fleet's schedules run for so long, such as "7d". Default: they do not run.
+    pub schedules_for: Option<Span>,
     /// Faults at given times.
     #[serde(default)]
     pub faults: Vec<FaultTable>,
@@ -176,6 +178,8 @@ pub enum FaultKind {
     AbsentPerson,
     /// A node is killed, and started again as the second version of the fleet, if there is one.
     Upgrade,
+    /// A hook fails to take a notification, or takes it and fails to say so.
+    FailingHook,
 }
 
 impl FaultKind {
@@ -221,6 +225,7 @@ impl FaultKind {
         Self::LatePerson,
         Self::AbsentPerson,
         Self::Upgrade,
+        Self::FailingHook,
     ];
 }
 

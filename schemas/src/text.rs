@@ -44,9 +44,9 @@ pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Str
     }
 }
 
-/// Drops a byte-order mark and turns CRLF into LF, so that typed files read alike on every system.
+/// Drops a byte-order mark and turns CRLF and CR into LF, so that typed files read alike on every system.
 pub fn normalise(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 #[cfg(test)]

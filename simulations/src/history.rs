@@ -99,6 +99,11 @@ pub(crate) enum What {
     Merging(TaskId),
     /// An extension has run. It is seen again once its commit is acknowledged.
     Extension(ExtensionSeen, bool),
+    /// The hook with this id has taken an event.
+    Notified {
+        hook: String,
+        event: Value,
+    },
     /// All work has ended, and its sessions have had time to.
     Settled,
     /// A handler has made a call, which may be answered from its record.

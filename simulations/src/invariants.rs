@@ -29,5 +29,7 @@ pub(crate) const COMPENSATIONS: &str = "failed work is compensated";
 pub(crate) const KEYED_SESSIONS: &str = "keyed sessions take turns and keep their state";
 pub(crate) const UPGRADES: &str = "open tasks survive the upgrade";
 pub(crate) const RECORDINGS: &str = "a recording has every effect";
+pub(crate) const SCHEDULES: &str = "each occurrence of a schedule runs once";
+pub(crate) const NOTIFICATIONS: &str = "hooks are told at least once";
 pub(crate) const AS_RECORDED: &str = "the run is as recorded";
 pub(crate) const DETERMINISTIC: &str = "a seed gives one run";

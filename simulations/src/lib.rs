@@ -10,6 +10,7 @@ mod expectations;
 mod failure;
 mod fault;
 mod history;
+mod hooks;
 mod hostile;
 mod ids;
 mod invariants;

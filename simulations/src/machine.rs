@@ -26,6 +26,10 @@ use crate::{
 /// What every clock reads when a run is born: early in 2027.
 const EPOCH_MS: u64 = 1_800_000_000_000;
 
+pub(crate) fn epoch() -> Timestamp {
+    EPOCH_MS.into()
+}
+
 pub(crate) struct Machine {
     pub(crate) name: String,
     pub(crate) key: SecretKey,

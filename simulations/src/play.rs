@@ -19,6 +19,7 @@ use crate::{
     dice::{Dice, FaultId},
     fault,
     history::{Seen, What},
+    hooks,
     hostile::{self, HOSTILE, Hostile},
     invariants::{LIVENESS, RUNTIME},
     machine::{self, Machine, Ports},
@@ -109,7 +110,9 @@ fn build(sim: &Sim, seed: u64, faults: Faults<'_>) -> Result<Arc<World>, Error> 
     });
     for (place, machine) in world.machines.iter().enumerate() {
         let simulated = |fleet: &Fleet| {
-            assembly::simulated(fleet.clone(), |agent, provider, info| {
+            let fleet =
+                assembly::with_schedules_until(fleet.clone(), sim.schedules_for.map(|span| machine::epoch() + span));
+            assembly::simulated(hooks::stand_in(fleet, &world, place), |agent, provider, info| {
                 Arc::new(StubbedModel::new(world.clone(), place, agent, provider, info))
             })
         };
@@ -181,6 +184,9 @@ async fn stir(world: &Arc<World>) {
     if lock(&world.history).iter().any(|seen| matches!(&seen.what, What::Extension(run, _) if !run.timers.is_empty())) {
         sleep(TIMER_SLACK + Duration::from_secs(60)).await;
     }
+    if !assembly::hooks(&sim.fleet).is_empty() {
+        sleep(TIMER_SLACK).await;
+    }
     if let Some(replay) = &world.replay {
         replay.settle(world);
     }
@@ -197,7 +203,11 @@ async fn work(world: &Arc<World>) {
             operator::see_through(world, number, task).await;
         })
     };
+    let scheduled = sleep(world.sim.schedules_for.map_or(Duration::ZERO, |span| span + Duration::from_secs(1)));
     join_all(tasks().map(send)).await;
+    if world.sim.schedules_for.is_some() {
+        scheduled.await;
+    }
     world.bursts.finish().await;
     quiet(world).await;
 

@@ -3,13 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use rhizo_actors::{Flaw, Fleet, assembly, own_modules, shell_module};
-use rhizo_schemas::{Name, fleet::Access, recording::ToolLabels, text::suggest};
+use rhizo_ledger::rules::timing::Timing;
+use rhizo_schemas::{Name, Timestamp, fleet::Access, recording::ToolLabels, text::suggest};
 use serde_json::json;
 
 use crate::{
     Fault, Sim, SimTask, ToolStub,
     fault::needs_occasion,
     hostile::HOSTILE,
+    machine::epoch,
     replay, shell,
     sim::{MAX_SPAN, is_built_in, is_own},
     stubs::Answers,
@@ -165,13 +167,16 @@ fn check_names(sim: &Sim) -> Result<(), Flaw> {
 }
 
 fn check_bounds(sim: &Sim) -> Result<(), Flaw> {
-    if sim.tasks.is_empty() {
+    if sim.schedules_for.is_some() && sim.outline.schedules.is_empty() {
+        return Err(flaw(&["schedules_for"], "the fleet has no schedule"));
+    }
+    if sim.tasks.is_empty() && sim.schedules_for.is_none() {
         return Err(flaw(&["tasks"], "there is no task, so nothing would be tested"));
     }
     if last_cue(sim).saturating_add(sim.settle).saturating_add(sim.fault_window.unwrap_or_default()) > MAX_SPAN {
         return Err(flaw(&["settle"], "a run may span at most a year of virtual time"));
     }
-    if sim.tasks.iter().map(|task| u64::from(task.count)).sum::<u64>() > MAX_TASKS {
+    if sim.tasks.iter().map(|task| u64::from(task.count)).sum::<u64>() + scheduled_runs(sim) > MAX_TASKS {
         return Err(flaw(&["tasks"], format!("a run may have at most {MAX_TASKS} tasks from the operator")));
     }
     match &sim.workspace {
@@ -180,8 +185,20 @@ fn check_bounds(sim: &Sim) -> Result<(), Flaw> {
     }
 }
 
+fn scheduled_runs(sim: &Sim) -> u64 {
+    let Some(span) = sim.schedules_for else { return 0 };
+    let runs = sim.outline.schedules.values().flat_map(|schedule| occurrences(&schedule.timing, span));
+    runs.take(MAX_TASKS as usize + 1).count() as u64
+}
+
+/// The times at which a schedule is due in the first `span` of a run.
+pub(crate) fn occurrences(timing: &Timing, span: Duration) -> impl Iterator<Item = Timestamp> {
+    let all = std::iter::successors(timing.first_after(epoch()), |last| timing.first_after(*last));
+    all.take_while(move |due| *due <= epoch() + span)
+}
+
 /// When the operator has sent all that it will, and the last scripted fault is over.
 pub(crate) fn last_cue(sim: &Sim) -> Duration {
     let faults = sim.scripted.iter().map(|(at, fault)| at.saturating_add(fault.lasting()));
-    faults.chain(sim.tasks.iter().map(SimTask::last_cue)).max().unwrap_or_default()
+    faults.chain(sim.tasks.iter().map(SimTask::last_cue)).chain(sim.schedules_for).max().unwrap_or_default()
 }

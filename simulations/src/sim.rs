@@ -71,6 +71,7 @@ pub fn new(fleet: Fleet, adapters: impl Fn(Option<&Path>) -> Adapters + Send + S
         random_faults: FaultKind::ALL.iter().copied().filter(|kind| kind.strikes_by_default()).collect(),
         fault_window: None,
         settle: Duration::from_secs(60 * 60),
+        schedules_for: None,
         scripted: Vec::new(),
         models: BTreeMap::new(),
         tools: BTreeMap::new(),
@@ -106,6 +107,7 @@ pub struct Sim {
     pub(crate) random_faults: BTreeSet<FaultKind>,
     pub(crate) fault_window: Option<Duration>,
     pub(crate) settle: Duration,
+    pub(crate) schedules_for: Option<Duration>,
     pub(crate) scripted: Vec<(Duration, Fault)>,
     pub(crate) models: BTreeMap<String, ModelStub>,
     pub(crate) tools: BTreeMap<String, ToolStub>,
@@ -136,6 +138,11 @@ impl Sim {
     pub fn task(mut self, task: SimTask) -> Self {
         self.tasks.push(task);
         self
+    }
+
+    /// Lets the fleet's schedules run for this long, from 08:00 UTC on 15 January 2027. Default: they do not run.
+    pub fn schedules_for(self, span: Duration) -> Self {
+        Self { schedules_for: Some(span), ..self }
     }
 
     /// Lets `files` read this folder. What it writes stays in memory, and all nodes see it.

@@ -1,16 +1,19 @@
-//! Steps, timers, signals, compensations and keyed sessions hold under faults, and a defect in each is caught.
+//! Steps, timers, signals, compensations, keyed sessions, schedules and hooks hold under faults, and a defect in each is caught.
 
 #![allow(clippy::unwrap_used)]
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use rhizo_actors::{
-    Agent, Context, Fleet, Tool,
+    Agent, Context, Fleet, Hook, HookAnswer, HookTarget, HookedCall, Schedule, Tool, assembly,
     ports::{Model, ModelError, ModelRequest, ModelResponse},
 };
 use rhizo_ledger::defects::{Defect, plant};
-use rhizo_schemas::{Error, Outcome, Retry, fleet::Access};
+use rhizo_schemas::{
+    Error, Outcome, Retry,
+    fleet::{Access, HookEvent},
+};
 use rhizo_sim::{Adapters, FaultKind, ModelStub, Run, Sim, SimTask};
 use serde_json::{Value, json};
 
@@ -169,6 +172,36 @@ fn keyed_sessions() -> Sim {
         .task(SimTask::new("chat", "hello").session("ann").count(4))
 }
 
+/// A quick job on the minute, and a slow one that is due more often than it can run.
+fn schedules() -> Sim {
+    let worker = Agent::handler("worker", async |cx: Context, seconds: u32| cx.sleep(seconds * SECOND).await);
+    let quick = Schedule::cron("quick", "*/20 * * * * *", "Europe/Berlin").task("worker", 1);
+    let slow = Schedule::every("slow", 15 * SECOND).task("worker", 40);
+    let outage = rhizo_sim::Fault::Crash { node: "a".into(), lasting: 25 * SECOND };
+    let sim = sim(Fleet::new().agent(worker.replay_safe()).schedule(quick).schedule(slow)).node("a", ["worker"]);
+    sim.schedules_for(150 * SECOND).fault(75 * SECOND, outage)
+}
+
+#[async_trait::async_trait]
+impl HookTarget for Replaced {
+    async fn run(&self, _: &Value, _: Option<HookedCall>) -> Result<HookAnswer, String> {
+        unreachable!("a simulation calls its stand-in")
+    }
+}
+
+/// Payments that a person confirms, with a hook for the requests and one for the outcomes.
+fn notifications() -> Sim {
+    let confirmed = Tool::new("bank.refund", "", async |_, input: Value| Ok(input)).replay_safe().confirm();
+    let clerk = Agent::handler("clerk", async |cx: Context, order: u32| cx.call::<u32>("bank.refund", order).await);
+    let hook = |on: HookEvent| {
+        let id = String::from(on.as_str());
+        Hook { label: id.clone(), id, on, operations: Vec::new(), target: Arc::new(Replaced) }
+    };
+    let hooks = vec![hook(HookEvent::Approval), hook(HookEvent::TaskEnded)];
+    let fleet = assembly::with_hooks(Fleet::new().tool(confirmed).agent(banker(clerk)), hooks);
+    (0..3).fold(sim(fleet), |sim, order| sim.task(SimTask::new("clerk", order).timeout(60 * SECOND)))
+}
+
 fn broken(sim: &Sim, seed: u64) -> Option<String> {
     sim.run(seed).unwrap().violation().map(|violation| violation.invariant.clone())
 }
@@ -226,8 +259,19 @@ fn keyed_sessions_take_turns_and_keep_their_state_and_conversation() {
 }
 
 #[test]
+fn each_occurrence_of_a_schedule_runs_once_and_alone() {
+    let defects = [Defect::ForgetMissedRuns, Defect::RepeatLastRun, Defect::OverlapRuns];
+    holds_and_catches(schedules(), &defects.map(|defect| (defect, "each occurrence of a schedule runs once")));
+}
+
+#[test]
+fn hooks_hear_of_each_request_and_each_ended_root() {
+    holds_and_catches(notifications(), &[(Defect::ForgetNotifications, "hooks are told at least once")]);
+}
+
+#[test]
 fn a_restore_leaves_no_durable_work_hanging() {
-    for sim in [steps(), signals(), compensations()] {
+    for sim in [steps(), signals(), compensations(), schedules()] {
         let sim =
             sim.random_faults([FaultKind::Restore, FaultKind::Loss, FaultKind::Eviction]).fault_window(10 * SECOND);
         sim.check(0..20);

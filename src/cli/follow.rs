@@ -9,6 +9,7 @@ use super::{
     entries::{self, Detail},
     feed::{Feed, is_said},
     output::{self, Status},
+    progress::warn_of_modules,
     sitting::{Followed, Happening, Sitting},
     summary,
     time::{self, roughly},
@@ -43,6 +44,8 @@ pub(super) struct Besides {
     fields: serde_json::Map<String, Value>,
     /// The words that were printed last, which need not be repeated as the result.
     last_words: Option<String>,
+    /// The last event that was looked at for warnings.
+    warned: u64,
 }
 
 /// Starts work, shows it until it ends, and prints its result. `presence` is what `--approvals` says.
@@ -80,12 +83,17 @@ pub(super) fn see_through(
         }
         let ending = follow(&mut sitting, &mut followed).await;
         let besides = wind_up(&mut sitting, followed, is_exec).await;
+        let warned = besides.warned;
         let has_ended = matches!(ending, Ending::Report(_));
         let status = conclude(project, task, ending, besides, json);
         if !has_ended {
             sitting.leave().await;
         } else if let Err(error) = sitting.finish().await {
             output::warn(&error.message);
+        }
+        // Hooks hear of the task's end only now.
+        if let Ok(records) = project.records() {
+            warn_of_modules(&records, warned);
         }
         Ok(status)
     })
@@ -128,7 +136,12 @@ async fn wind_up(sitting: &mut Sitting<'_>, mut followed: Followed, is_exec: boo
     sitting.attendant.stop_prompting();
     sitting.attendant.stop_listening();
     let last_words = followed.progress.finish(&sitting.records);
-    let mut besides = Besides { usage: followed.progress.usage(), last_words, ..Besides::default() };
+    let mut besides = Besides {
+        usage: followed.progress.usage(),
+        last_words,
+        warned: followed.progress.warned,
+        ..Besides::default()
+    };
     if !sitting.attendant.editor.is_empty() {
         output::warn(&format!("this was not sent: {}", sitting.attendant.editor.take()));
     }
@@ -201,7 +214,7 @@ pub(super) fn conclude(
     project: &Project,
     task: TaskId,
     ending: Ending,
-    Besides { usage, fields, last_words }: Besides,
+    Besides { usage, fields, last_words, .. }: Besides,
     json: bool,
 ) -> Status {
     let final_usage = if let Ending::Report(report) = &ending { Some(report.usage) } else { None };

@@ -19,7 +19,7 @@ pub(super) struct Progress {
     /// Events up to here are from earlier runs: part of the tree, but no news.
     old: u64,
     /// The last event that was looked at for warnings of the whole node.
-    warned: u64,
+    pub(super) warned: u64,
     /// Whether the root's logs go into a JSON result instead.
     pub(super) is_root_quiet: bool,
     /// Only a terminal has a watcher, and shows what that sees.
@@ -30,7 +30,7 @@ pub(super) struct Progress {
 }
 
 /// Prints what modules have reported since the event numbered `after`. Returns the number to go on from.
-fn warn_of_modules(records: &Records, after: u64) -> u64 {
+pub(super) fn warn_of_modules(records: &Records, after: u64) -> u64 {
     let last = records.last_event().unwrap_or(after);
     for event in records.node_events(after, last).unwrap_or_default() {
         if let EventKind::ModuleWarning { module, message } = event.kind {

@@ -9,9 +9,9 @@ use super::{
     time::{self, next_try, roughly},
 };
 use crate::{
-    Activity, AgentStatus, Error, Project, TaskFilter, TaskSummary, WaitsFor,
+    Activity, AgentStatus, Error, Outcome, Project, ScheduleStatus, TaskFilter, TaskSummary, WaitsFor,
     service::{NodeProcess, Overview, Role, block_on},
-    text::{clip, count},
+    text::{clip, count, one_line},
 };
 
 /// The terminal gets no more sessions than this.
@@ -23,9 +23,16 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
         output::print_json(&json!(overview));
         return Ok(Status::Completed);
     }
-    let Overview { running, agents, sessions, extensions } = &overview;
+    let Overview { running, agents, sessions, extensions, failing_hooks, .. } = &overview;
     if let Some(NodeProcess { problem: Some(problem), .. }) = running {
         output::warn(&format!("the service keeps its old settings: {}", problem.message));
+    }
+    for hook in failing_hooks {
+        output::warn(&one_line(&format!(
+            "{}. It has yet to take {}",
+            hook.problem,
+            count(hook.waiting, "notification")
+        )));
     }
     let mut parts = vec![headline(project, &overview)];
     if !agents.is_empty() {
@@ -42,6 +49,9 @@ pub(super) fn ps(project: &Project, json: bool) -> Result<Status, Error> {
     let more = agents.iter().map(|agent| agent.open).sum::<u32>().saturating_sub(MAX_SESSIONS as u32);
     if more > 0 {
         parts.push(format!("… and {}.", count(more, "more open task")));
+    }
+    if !overview.schedules.is_empty() {
+        parts.push(schedules(&overview));
     }
     if !extensions.is_empty() {
         let rows = extensions.iter().map(|status| vec![status.extension.clone(), status.text.clone()]);
@@ -64,6 +74,25 @@ fn headline(project: &Project, overview: &Overview) -> String {
         None if overview.sessions.is_empty() => "Nothing is running.".into(),
         None if project.has_embedded_state() => "Nothing is running. Open work goes on when its program starts.".into(),
         None => "Nothing is running. `rhizo up` goes on with all open work that is not paused.".into(),
+    }
+}
+
+fn schedules(Overview { running, schedules, .. }: &Overview) -> String {
+    let now = time::now();
+    let row = |it: &ScheduleStatus| {
+        let next = match it.next {
+            Some(next) if next > now => format!("in {}", roughly(next.since(now))),
+            Some(next) => format!("{} overdue", roughly(now.since(next))),
+            None => "never".into(),
+        };
+        let state = it.last_outcome.map_or("open", Outcome::as_str);
+        let last = it.last_task.map(|task| format!("{task:.16}, {state}")).unwrap_or_default();
+        vec![it.name.clone(), it.to.clone(), it.timing.clone(), next, last]
+    };
+    let table = output::headed(["SCHEDULE", "TO", "WHEN", "NEXT", "LAST RUN"], schedules.iter().map(row));
+    match running {
+        Some(NodeProcess { role: Role::Service | Role::Embedded, .. }) => table,
+        _ => format!("{table}\nSchedules run only while the service does. `rhizo up` starts it."),
     }
 }
 

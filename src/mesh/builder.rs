@@ -156,7 +156,7 @@ impl MeshBuilder {
         let workspaces = self.open_workspaces().await;
 
         let State { mesh: mesh_id, owner, roster, node: key, store, lock } = state;
-        let fleet = built_ins.secrets.iter().fold(std::mem::take(&mut self.fleet), Fleet::secret);
+        let fleet = built_ins.equip(std::mem::take(&mut self.fleet));
         let mut config =
             NodeConfig::new(mesh_id, key, store.clone(), fleet, Arc::new(SystemClock), Arc::new(SystemEntropy));
         config.owner = owner;
@@ -255,8 +255,8 @@ impl MeshBuilder {
     #[cfg(feature = "cli")]
     pub(crate) async fn apply_to(self, mesh: &Mesh) -> Result<(), Error> {
         self.check()?;
-        let BuiltIns { modules, secrets, .. } = BuiltIns::new(&self.built_ins, self.state_dir.as_deref())?;
-        mesh.0.node.reconfigure(secrets.iter().fold(self.fleet, Fleet::secret), modules).await?;
+        let built_ins = BuiltIns::new(&self.built_ins, self.state_dir.as_deref())?;
+        mesh.0.node.reconfigure(built_ins.equip(self.fleet), built_ins.modules).await?;
         mesh.0.prune_after(self.prune_after);
         Ok(())
     }

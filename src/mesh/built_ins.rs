@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use rhizo_actors::Module;
+use rhizo_actors::{Fleet, Module};
 use rhizo_schemas::{Approval, Error};
 
 #[cfg(feature = "shell")]
@@ -22,6 +22,8 @@ pub(crate) struct BuiltInOptions {
     pub(crate) workspace: Option<PathBuf>,
     /// The files that commands in the settings name.
     pub(crate) pinned: Vec<PathBuf>,
+    /// Those of them that the hooks of calls name.
+    pub(crate) of_call_hooks: Vec<PathBuf>,
     /// The fleet file and agents' scripts.
     pub(crate) runs_later: Vec<PathBuf>,
     /// The real folders of skills.
@@ -36,8 +38,8 @@ pub(crate) struct BuiltInOptions {
 
 #[derive(Default)]
 pub(crate) struct BuiltIns {
-    pub(super) modules: Vec<Module>,
-    pub(super) secrets: Vec<String>,
+    pub(crate) modules: Vec<Module>,
+    secrets: Vec<String>,
     pub(super) workspace: Option<Arc<Workspace>>,
     #[cfg(feature = "shell")]
     pub(crate) shell: Option<Arc<Shell>>,
@@ -56,6 +58,7 @@ impl BuiltIns {
         let Some(root) = &options.workspace else { return Ok(built_ins) };
         let mut workspace = Workspace::new(root, state);
         workspace.pinned = options.pinned.iter().map(|path| real_path(path)).collect();
+        workspace.of_call_hooks.clone_from(&options.of_call_hooks);
         workspace.find_what_runs_later(&options.runs_later);
         workspace.skills = options.skills.iter().filter(|skill| !workspace.root.starts_with(skill)).cloned().collect();
         workspace.gives_instructions = options.gives_instructions;
@@ -76,6 +79,13 @@ impl BuiltIns {
         #[cfg(feature = "shell")]
         built_ins.modules.push(built_ins.shell.insert(Shell::new(workspace, options.sandbox.clone(), state)?).module());
         Ok(built_ins)
+    }
+
+    /// Gives a fleet the secrets that commands get, and the sandbox for its hooks.
+    pub(super) fn equip(&self, fleet: Fleet) -> Fleet {
+        #[cfg(feature = "cli")]
+        let fleet = self.shell.iter().cloned().map(crate::tools::shell::HooksShell).fold(fleet, Fleet::state);
+        self.secrets.iter().fold(fleet, Fleet::secret)
     }
 
     /// Removes the temporary folders and drafts of sessions. Only the owner of the state folder may.

@@ -66,6 +66,7 @@ impl Diagnosis {
         let sandbox = self.examine_sandbox(project, settings).await;
         self.add("sandbox", sandbox);
         self.warnings.extend(settings.mode_warnings());
+        self.warnings.extend(settings.advice());
     }
 
     /// Returns the backend's name.

@@ -16,6 +16,7 @@ use crate::{
     control::LaunchTerms,
     disk::{create_private, unusable},
     extensions::activation,
+    mesh::BuiltIns,
     settings::{ApiSettings, Overrides, Settings, import, markdown_agents, pins::Pins},
     skills, state,
     text::one_line,
@@ -151,6 +152,8 @@ impl Project {
         let fleet = settings.fleet(&self.root)?;
         self.check_names(options, &settings, &fleet)?;
         let api = settings.api()?;
+        let built_ins = settings.built_ins(&self.root, self.fleet_file(false))?;
+        settings.check_hooked_operations(&fleet, || Ok(BuiltIns::new(&built_ins, None)?.modules))?;
         check_trust(&settings)?;
         self.advise(options, &settings);
 
@@ -158,7 +161,7 @@ impl Project {
         if let Some(age) = settings.prune_after() {
             builder = builder.prune_after(age);
         }
-        builder.built_ins = settings.built_ins(&self.root, self.fleet_file(false))?;
+        builder.built_ins = built_ins;
         builder.node.fleet_name.clone_from(&terms.fleet);
         builder.node.operator_grants.clone_from(&terms.grants);
         builder.node.on_request = true;

@@ -249,6 +249,9 @@ impl Scenario<'_> {
         if let Some(Span(window)) = file.fault_window {
             sim = sim.fault_window(window);
         }
+        if let Some(Span(span)) = file.schedules_for {
+            sim = sim.schedules_for(span);
+        }
         if let Some(Span(settle)) = file.settle {
             sim = sim.settle(settle);
         }

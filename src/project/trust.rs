@@ -36,6 +36,7 @@ impl Project {
                 "there is no rhizo.toml to trust; `rhizo init` writes one",
             ));
         }
+        self.warn_of(&settings.additions.left_out);
         Ok(settings)
     }
 

@@ -17,6 +17,7 @@ use super::{
     Connection, Interrupts,
     api_port::ServeApi,
     block_on,
+    client::RETRY,
     connection::{RUN_EMBEDDED, await_turn},
     daemon,
 };
@@ -125,7 +126,15 @@ pub(crate) fn run_in_background(project: &Project, serve_api: ServeApi) -> Resul
 async fn work_on(project: &Project, options: &LoadOptions, work: Work) -> Result<(), Error> {
     let mut connection = Connection::open(project, options, Role::Detached).await?;
     let mut interrupts = Interrupts::listen()?;
-    let started = connection.start(work, options).await;
+    let mut started = connection.start(work.clone(), options).await;
+    // The service may take over from a node that has only just started.
+    while started.as_ref().is_err_and(|error| error.code == ErrorCode::Stopped && error.may_have_run == Some(false)) {
+        connection.leave(&mut interrupts).await?;
+        drop(connection);
+        tokio::time::sleep(4 * RETRY).await;
+        connection = Connection::open(project, options, Role::Detached).await?;
+        started = connection.start(work.clone(), options).await;
+    }
     answer(started.as_ref());
     let Ok(Started::Task(root) | Started::Note(root)) = started else {
         return connection.finish(&mut interrupts).await;

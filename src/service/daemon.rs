@@ -30,15 +30,20 @@ const LOOK_AT_FILES: Duration = Duration::from_millis(500);
 pub(crate) async fn prepare(project: &Project, options: &LoadOptions) -> Result<Loaded, Error> {
     project.refuse_embedded_state("run its agents")?;
     let loaded = project.load(options)?;
-    if let Some(client) = greet(project).await?
-        && client.hello.role == Role::Detached
-        && terms::have_same_grants(&loaded.terms, &client.hello.terms)
-    {
-        let pid = client.hello.pid;
-        project.console().inform(&format!("Taking over from process {pid}, once its running calls have ended."));
-        stop(project, client, loaded.limits.timeout).await?;
+    if let Some(client) = greet(project).await?.filter(|client| may_take_over(&loaded, &client.hello)) {
+        take_over(project, &loaded, client).await?;
     }
     Ok(loaded)
+}
+
+fn may_take_over(loaded: &Loaded, running: &Hello) -> bool {
+    running.role == Role::Detached && terms::have_same_grants(&loaded.terms, &running.terms)
+}
+
+async fn take_over(project: &Project, loaded: &Loaded, client: Client) -> Result<(), Error> {
+    let pid = client.hello.pid;
+    project.console().inform(&format!("Taking over from process {pid}, once its running calls have ended."));
+    stop(project, client, loaded.limits.timeout).await
 }
 
 /// Runs the service in this process, until it is told to stop. It follows the project if that moves.
@@ -49,9 +54,15 @@ pub(crate) async fn serve(
     serve_api: ServeApi,
     ready: impl FnOnce(&Hello),
 ) -> Result<(), Error> {
-    let held = match find_holder(project).await? {
-        Holder::Us(held) => held,
-        Holder::Other(client) => return Err(busy(&client.hello)),
+    let held = loop {
+        match find_holder(project).await? {
+            Holder::Us(held) => break held,
+            // A detached task may have begun since `prepare` looked.
+            Holder::Other(client) if may_take_over(&loaded, &client.hello) => {
+                take_over(project, &loaded, *client).await?
+            }
+            Holder::Other(client) => return Err(busy(&client.hello)),
+        }
     };
     let mut interrupts = Interrupts::listen()?;
     let mut server = Server::start(project, options, loaded, Role::Service, held, Some(serve_api)).await?;

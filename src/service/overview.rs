@@ -1,6 +1,7 @@
 //! A project at a glance: who runs its node, its agents, and what its open tasks wait for.
 
-use rhizo_ledger::queries::{Activity, AgentStatus, Costs, ExtensionStatus};
+use rhizo_actors::{Fleet, assembly};
+use rhizo_ledger::queries::{Activity, AgentStatus, Costs, ExtensionStatus, FailingHook, ScheduleStatus};
 use rhizo_schemas::{Error, TaskId, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -32,6 +33,9 @@ pub(crate) struct Overview {
     /// What each open task waits for.
     pub(crate) sessions: Vec<Activity>,
     pub(crate) extensions: Vec<ExtensionStatus>,
+    /// They run only while the service does.
+    pub(crate) schedules: Vec<ScheduleStatus>,
+    pub(crate) failing_hooks: Vec<FailingHook>,
 }
 
 impl Overview {
@@ -66,6 +70,11 @@ impl Overview {
         if let Ok(enabled) = activation::read(project.state_dir()) {
             extensions.retain(|status| enabled.contains_key(&status.extension));
         }
+        let mut schedules = records.reader.schedules(&fleet)?;
+        if !is_embedded && hello.as_ref().is_none_or(|hello| hello.role != Role::Service) {
+            schedules = schedules_at_next_start(project, &schedules).unwrap_or(schedules);
+        }
+        let failing_hooks = records.reader.failing_hooks(&fleet)?;
         let running = match hello {
             Some(Hello { pid, role, since, problem, .. }) => Some(NodeProcess { pid, role, since, problem }),
             // An embedded mesh that has no socket shows only by its lock.
@@ -77,13 +86,37 @@ impl Overview {
             }),
             None => None,
         };
-        Ok(Self { running, agents, sessions: records.activities()?, extensions })
+        Ok(Self { running, agents, sessions: records.activities()?, extensions, schedules, failing_hooks })
     }
 
     pub(crate) fn of_simulation(records: &Records) -> Result<Self, Error> {
         let extensions = records.reader.extension_statuses()?;
-        Ok(Self { running: None, agents: records.agents()?, sessions: records.activities()?, extensions })
+        Ok(Self {
+            running: None,
+            agents: records.agents()?,
+            sessions: records.activities()?,
+            extensions,
+            schedules: records.schedules()?,
+            failing_hooks: Vec::new(),
+        })
     }
+}
+
+/// The schedules of the settings, as they would stand if the service started now.
+fn schedules_at_next_start(project: &Project, stored: &[ScheduleStatus]) -> Option<Vec<ScheduleStatus>> {
+    let fleet = project.quiet_settings()?.add_schedules(Fleet::new()).ok()?;
+    let mut all = Vec::new();
+    for (name, schedule) in assembly::schedules(&fleet) {
+        let mut status = stored.iter().find(|status| status.name == name).cloned().unwrap_or_default();
+        if status.timing != schedule.timing.to_string() {
+            status.timing = schedule.timing.to_string();
+            status.next = schedule.timing.first_after(std::time::SystemTime::now().into());
+        }
+        status.name = name;
+        status.to = schedule.to;
+        all.push(status);
+    }
+    Some(all)
 }
 
 /// What a task or the whole project has cost, with how much that is of each limit in force.

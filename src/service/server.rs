@@ -40,6 +40,8 @@ pub(super) struct Server {
     /// Only a service follows its settings.
     watch: Option<tokio::sync::Mutex<Watch>>,
     clients: TaskTracker,
+    /// The work that is being started. A stop waits for it, so that its sender knows whether it was.
+    starts: TaskTracker,
     network: Option<Network>,
     /// Only a service has an HTTP API.
     api_port: Option<tokio::sync::Mutex<ApiPort>>,
@@ -93,6 +95,7 @@ impl Server {
             current: Mutex::new(Current { hello, limits, listening: None }),
             watch,
             clients: TaskTracker::new(),
+            starts: TaskTracker::new(),
             network,
             api_port: api_port.map(Into::into),
             anchor,
@@ -190,8 +193,11 @@ impl Server {
             Request::Start(work) => self.start_work(work).await,
             Request::Down { grace } => {
                 self.told_to_stop.cancel();
-                let node = self.mesh.node().clone();
-                tokio::spawn(async move { node.stop(grace).await });
+                self.starts.close();
+                tokio::spawn(async move {
+                    self.starts.wait().await;
+                    self.mesh.node().stop(grace).await
+                });
                 Ok(Value::Null)
             }
             other => self.pass_on(other).await,
@@ -204,6 +210,10 @@ impl Server {
     }
 
     async fn start_work(&self, mut work: Work) -> Result<Value, Error> {
+        let _starting = self.starts.token();
+        if self.starts.is_closed() {
+            return Err(Error::new(ErrorCode::Stopped, "the node is stopping, and takes no new work").ran(false));
+        }
         if let Work::Task(request) = &mut work {
             self.apply_settings(request)?;
         }

@@ -16,7 +16,7 @@ use crate::tools::{hosts::Policy, shell::HOSTS_SETTING};
 impl Settings {
     /// Checks everything and builds the fleet. It starts nothing and writes nothing.
     pub(crate) fn fleet(&self, workspace: &Path) -> Result<Fleet, Error> {
-        self.fleet_over(Fleet::new(), workspace)
+        self.add_hooks(self.fleet_over(Fleet::new(), workspace)?, workspace)
     }
 
     /// The settings' agents and servers, added to a fleet that already has tools.
@@ -31,7 +31,7 @@ impl Settings {
         for (name, table, layer) in self.agents() {
             fleet = fleet.agent(self.agent(name, table, layer, workspace)?);
         }
-        let fleet = self.add_extensions(fleet);
+        let fleet = self.add_schedules(self.add_extensions(fleet))?;
         assembly::check(&fleet, true).map_err(|flaw| self.place(flaw))?;
         for (name, table, layer) in self.agents() {
             if let Some(folder) = table.folder.as_ref().filter(|folder| !workspace.join(folder).is_dir()) {
@@ -186,6 +186,7 @@ impl Settings {
                 path[0] = "mcp";
                 self.layers().find(|layer| layer.file.mcp.contains_key(id))
             }
+            ["schedules", name, ..] => self.layers().find(|layer| layer.file.schedules.contains_key(name)),
             ["agents", name, ..] => {
                 self.layers().chain(&self.markdown).find(|layer| layer.file.agents.contains_key(name))
             }

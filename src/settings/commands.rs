@@ -1,16 +1,11 @@
 //! The files that a command in the settings names. Trust pins what they hold, and agents may not write them.
 
-use std::{
-    io::{self, BufRead},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use rhizo_schemas::fleet::{AgentTable, CommandLine};
-use sha2::{Digest, Sha256};
 
 use super::Layer;
-use crate::disk::real_path;
-use crate::typed_files::open_regular;
+use crate::{disk::real_path, typed_files::content_hash};
 
 /// The endings of files that a program is given to write to, and whose contents trust therefore cannot pin.
 const DATA: [&str; 7] = ["csv", "db", "duckdb", "jsonl", "log", "sqlite", "sqlite3"];
@@ -40,19 +35,22 @@ pub(super) fn of_acp(table: &AgentTable, layer: &Layer) -> Vec<PathBuf> {
 }
 
 pub(super) fn of_setup(table: &AgentTable, workspace: &Path) -> Vec<PathBuf> {
-    let words = match &table.setup {
-        Some(CommandLine::Text(text)) => shlex::split(&text.replace([';', '&', '|'], " ")).unwrap_or_default(),
-        setup => setup.as_ref().map(CommandLine::words).unwrap_or_default(),
-    };
-    named_files(&words, workspace, workspace)
+    table.setup.as_ref().map(|setup| of_line(setup, workspace)).unwrap_or_default()
 }
 
-pub(super) fn content_hash(path: &Path) -> io::Result<String> {
-    let mut file = io::BufReader::new(open_regular(path)?);
-    let mut hasher = Sha256::new();
-    while let size @ 1.. = file.fill_buf()?.len() {
-        hasher.update(file.buffer());
-        file.consume(size);
+/// What a command names when it runs in this folder, but for the files that its output is sent to.
+pub(super) fn of_line(command: &CommandLine, folder: &Path) -> Vec<PathBuf> {
+    let CommandLine::Text(text) = command else { return named_files(&command.words(), folder, folder) };
+    let spaced = text.replace([';', '&', '|'], " ").replace('>', " > ");
+    let mut words = Vec::new();
+    let mut is_output = false;
+    for word in shlex::split(&spaced).unwrap_or_default() {
+        let follows_arrow = std::mem::replace(&mut is_output, word == ">");
+        match word.strip_prefix("~/").zip(dirs::home_dir()) {
+            _ if follows_arrow => {}
+            Some((rest, home)) => words.push(home.join(rest).to_string_lossy().into()),
+            None => words.push(word),
+        }
     }
-    Ok(format!("sha256 {}", hex::encode(hasher.finalize())))
+    named_files(&words, folder, folder)
 }

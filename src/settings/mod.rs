@@ -3,6 +3,7 @@
 pub(crate) mod additions;
 mod agents;
 mod commands;
+mod hooks;
 pub(crate) mod import;
 pub(crate) mod markdown_agents;
 mod models;
@@ -11,6 +12,7 @@ mod node;
 pub(crate) mod origins;
 mod outside;
 pub(crate) mod pins;
+mod schedules;
 pub(crate) mod trust;
 
 use std::{

@@ -13,12 +13,11 @@ use rhizo_schemas::{
     fleet::{HttpTable, McpTable},
 };
 
-use super::{
-    Layer, Settings,
-    commands::{self, content_hash},
-    import, markdown_agents,
+use super::{Layer, Settings, commands, import, markdown_agents};
+use crate::{
+    HttpAccess, McpServer, Sandbox, disk::real_path, extensions::install_tool, mesh::BuiltInOptions,
+    typed_files::content_hash,
 };
-use crate::{HttpAccess, McpServer, Sandbox, disk::real_path, extensions::install_tool, mesh::BuiltInOptions};
 
 /// An MCP server in force.
 pub(crate) struct Server<'a> {
@@ -185,6 +184,7 @@ impl Settings {
             modules,
             workspace: Some(workspace.into()),
             pinned: self.named_files(workspace),
+            of_call_hooks: self.files_of_hooks(workspace, |on| !on.notifies()),
             runs_later: self.files_to_run(workspace).chain(fleet_file).collect(),
             skills: self.additions.skills.folders(),
             gives_instructions: self.instructions.is_some(),
@@ -193,10 +193,15 @@ impl Settings {
         })
     }
 
-    /// The files that servers' commands and `acp` name.
+    /// The files that servers' commands, `acp` and hooks name.
     pub(crate) fn named_files(&self, workspace: &Path) -> Vec<PathBuf> {
         let of_agents = self.agents().flat_map(|(_, table, layer)| commands::of_acp(table, layer));
-        self.servers(workspace).values().flat_map(Server::named_files).chain(of_agents).collect()
+        self.servers(workspace)
+            .values()
+            .flat_map(Server::named_files)
+            .chain(of_agents)
+            .chain(self.files_of_hooks(workspace, |_| true))
+            .collect()
     }
 
     /// These agents' scripts, those of the project's own fleet, which may not be the one in use, and Markdown agents.

@@ -9,7 +9,7 @@ use super::{Settings, import};
 use crate::model::providers::Provider;
 
 /// Under these, a table of the project's replaces its namesake whole.
-const NAMED_TABLES: [&str; 3] = ["agents", "mcp", "models"];
+const NAMED_TABLES: [&str; 4] = ["agents", "mcp", "models", "schedules"];
 
 /// A setting in force, and where it comes from.
 #[derive(Clone, Debug, Serialize)]
@@ -45,9 +45,11 @@ impl Settings {
         let of_user = self.user.iter().flat_map(|user| user.source.entries()).filter(|(path, ..)| !is_replaced(path));
         for (path, value, place) in of_user.chain(of_project.clone()) {
             let values = all.entry(path.join(".")).or_default();
-            let adds_up = path[0] == "sandbox" && value.starts_with('[');
-            let may_be_secret = ["mcp", "models"].contains(&path[0].as_str())
-                && path.get(2).is_some_and(|key| key == "env" || key == "headers");
+            let adds_up = path[0] == "hooks" || path[0] == "sandbox" && value.starts_with('[');
+            let may_be_secret = matches!(
+                (path[0].as_str(), path.get(2).map(String::as_str)),
+                ("mcp" | "models", Some("env" | "headers")) | ("hooks", Some("url" | "headers"))
+            );
             values.retain(|_| adds_up);
             values.push((if may_be_secret { "(hidden)".into() } else { value }, place));
         }

@@ -7,12 +7,15 @@ use std::{
 
 use rhizo_schemas::{
     Name,
-    fleet::{Access, AgentTable, Backend, DEFAULT_GRANTS, HttpTable, McpTable, ModelTable, SandboxTable},
+    fleet::{
+        Access, AgentTable, Backend, DEFAULT_GRANTS, HookTable, HttpTable, McpTable, ModelTable, SandboxTable,
+        ScheduleTable,
+    },
 };
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Layer, Settings, commands, import, is_script, models};
+use super::{Layer, Settings, commands, hooks, import, is_script, models};
 use crate::{Sandbox, disk::real_path, tools::shell::sandbox::meter::default_memory};
 
 const SPENDS: &str = "spends with your key";
@@ -113,6 +116,23 @@ impl Settings {
                 top.text(&path.join("."), value, "lets whoever has the token steer the fleet over HTTP");
             }
         }
+        for (name, schedule) in &file.schedules {
+            top.json(&format!("schedules.{name}"), schedule_claim(schedule), "starts work by itself");
+        }
+        let own_folders = [workspace.to_owned(), real_path(&project.beside(""))];
+        for (place, hook) in hooks::entries(project).enumerate() {
+            let HookTable { on, operations, command, url, headers, .. } = hook.table;
+            let value =
+                json!({ "on": on, "operations": operations, "command": command, "url": url, "headers": headers });
+            let effect = match command {
+                None => "sends events to that endpoint",
+                Some(_) if on.notifies() => "runs a command with all of your rights",
+                Some(_) => "runs a command in tasks' sandboxes",
+            };
+            let key = format!("hooks.{place}");
+            top.json(&key, without_unset(value), effect);
+            top.files(&key, hook.named_files(workspace), &own_folders);
+        }
         let HttpTable { allow, timeout, max_size } = &file.http;
         top.json("http.allow", allow, "opens the network");
         top.if_set("http.timeout", *timeout, "sets a limit of the network");
@@ -210,15 +230,31 @@ impl Settings {
                 "allow": allow, "read": read, "replay_safe": replay_safe, "confirm": confirm, "trust_hints": trust_hints,
             });
             value["oauth"] = json!(server.table.oauth);
-            let unset = [json!(null), json!(false), json!([]), json!({})];
-            if let Some(keys) = value.as_object_mut() {
-                keys.retain(|_, value| !unset.contains(value));
-            }
-            top.json(&key, value, if command.is_some() { "starts a program" } else { "names an endpoint" });
+            top.json(
+                &key,
+                without_unset(value),
+                if command.is_some() { "starts a program" } else { "names an endpoint" },
+            );
             top.files(&key, server.named_files(), &own_folders);
         }
         claims
     }
+}
+
+fn without_unset(mut table: Value) -> Value {
+    let unset = [json!(null), json!(false), json!([]), json!({})];
+    if let Some(keys) = table.as_object_mut() {
+        keys.retain(|_, value| !unset.contains(value));
+    }
+    table
+}
+
+fn schedule_claim(schedule: &ScheduleTable) -> Value {
+    let ScheduleTable { cron, timezone, every, to, input, timeout, cost_usd, overlap, catch_up: _ } = schedule;
+    without_unset(json!({
+        "cron": cron, "timezone": timezone, "every": every.map(|span| span.to_string()), "to": to, "input": input,
+        "timeout": timeout.map(|span| span.to_string()), "cost_usd": cost_usd.map(|dollars| dollars.0), "overlap": overlap,
+    }))
 }
 
 fn sandbox_claims(table: &mut Table<'_>, own: &SandboxTable) {

@@ -15,7 +15,9 @@ pub(crate) fn split(text: &str) -> Result<(BTreeMap<String, String>, &str), Stri
     if head.len() > MAX_BYTES {
         return Err("its front matter is over 16 KiB".into());
     }
-    let keys = scalars(&quoted(&head)).or_else(|_| scalars(&head))?;
+    // Text that was pasted from a web page has no-break spaces, which YAML takes for letters.
+    let yaml = head.replace('\u{a0}', " ");
+    let keys = scalars(&quoted(&yaml)).or_else(|_| scalars(&yaml))?;
     Ok((keys, text.trim_start()[opening.len() + head.len() + closing.len()..].trim()))
 }
 

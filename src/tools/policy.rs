@@ -23,6 +23,8 @@ pub(super) enum Kind {
     Secret,
     /// What a [`Runner`] would run or obey unasked, outside the sandbox.
     RunsLater,
+    /// What the hook of a call names. It runs in a task's own workspace too.
+    OfHook,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,13 +39,14 @@ pub(super) enum May {
     IfApart,
 }
 
-pub(super) const TABLE: [(Kind, [May; 3]); 6] = [
+pub(super) const TABLE: [(Kind, [May; 3]); 7] = [
     // The columns are find, read and write.
     (Kind::State, [May::No, May::No, May::No]),
     (Kind::Git, [May::Yes, May::Yes, May::No]),
     (Kind::GitConfig, [May::Yes, May::IfListed, May::No]),
     (Kind::Credentials, [May::Yes, May::IfListed, May::No]),
     (Kind::Secret, [May::Yes, May::IfListed, May::IfListedOrNew]),
+    (Kind::OfHook, [May::Yes, May::Yes, May::No]),
     (Kind::RunsLater, [May::Yes, May::Yes, May::IfApart]),
 ];
 
@@ -60,6 +63,7 @@ impl Kind {
             (Self::GitConfig | Self::Credentials | Self::Secret, _) => {
                 "it may hold secrets. The fleet file can allow it, in `read` under [sandbox]"
             }
+            (Self::OfHook, _) => "a hook runs it to check your calls, so only the user changes it",
             (Self::RunsLater, _) => {
                 "Rhizo, git, a shell or an editor would run or obey it unasked, so in the user's own folder only the \
                  user changes it. Tell them what it should hold, or have an agent with a worktree do it"

@@ -30,6 +30,9 @@ pub(super) struct Scope<'a> {
     /// Whether a model reads the result itself.
     pub(super) is_direct: bool,
     pub(super) context: Option<CallContext>,
+    /// Files that a hook's command may read, wherever they lie.
+    #[cfg(feature = "shell")]
+    pub(super) also_readable: Vec<PathBuf>,
 }
 
 impl<'a> Scope<'a> {
@@ -46,6 +49,8 @@ impl<'a> Scope<'a> {
             room: 0,
             is_direct: false,
             context: None,
+            #[cfg(feature = "shell")]
+            also_readable: Vec::new(),
         })
     }
 

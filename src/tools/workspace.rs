@@ -53,8 +53,10 @@ pub(crate) struct Workspace {
     pub(crate) git: Vec<PathBuf>,
     /// The user's own settings for git.
     pub(crate) git_configs: Vec<PathBuf>,
-    /// The files that a server's command or `acp` names. Trust pins these, so none runs if it is made or changed.
+    /// The files that a server's command, `acp` or a hook names. Trust pins these, so none runs if it is made or changed.
     pub(crate) pinned: Vec<PathBuf>,
+    /// Those of them that the hooks of calls name.
+    pub(crate) of_call_hooks: Vec<PathBuf>,
     /// What runs later and has no telling name, such as an agent's script. Links are listed with their targets.
     pub(crate) runs_later: BTreeMap<PathBuf, Runner>,
     /// Secrets that the fleet file allows to be read, and the fixtures of tests.
@@ -134,6 +136,7 @@ impl Workspace {
             git: self.git.clone(),
             git_configs: self.git_configs.clone(),
             pinned: self.pinned.clone(),
+            of_call_hooks: self.of_call_hooks.iter().map(moved).collect(),
             runs_later: self.runs_later.clone(),
             readable: self.readable.iter().map(moved).collect(),
             written: self.written.clone(),
@@ -199,6 +202,7 @@ impl Workspace {
             Kind::GitConfig => self.is_git_config(path),
             Kind::Credentials => self.credentials.iter().any(|folder| self.holds(folder, path)) && !is_skill(),
             Kind::Secret => self.has_secret_name(path) && !self.is_known_to_agents(path),
+            Kind::OfHook => self.of_call_hooks.iter().any(|file| file == path),
             Kind::RunsLater => self.runner_of(path).is_some(),
         }
     }

@@ -19,7 +19,7 @@ const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
 impl Project {
     /// A command whose clock is three days ahead.
-    fn ahead(&self, args: &[&str]) -> Command {
+    pub(crate) fn ahead(&self, args: &[&str]) -> Command {
         let library = self.home().join("days-ahead.so");
         if !library.exists() {
             let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/support/days-ahead.c");

@@ -186,6 +186,21 @@ fn an_outside_broker_is_reached_with_tls_and_a_password() {
 }
 
 #[test]
+#[ignore = "needs the programs that tests/outside/run installs"]
+fn an_outside_broker_with_little_storage_carries_mail() {
+    let mut broker = Broker::new();
+    broker.storage = "100MB";
+    broker.restart("");
+    let network = format!("nats = '{}'", broker.url());
+    let owner = node("a", &network, &[("work", "remote = true", "7")]);
+    let laptop = node("b", &network, &[]);
+    let _service = owner.up();
+    let _other = laptop.join(&owner);
+    laptop.knows("work@a");
+    assert_eq!(laptop.run(&["--to", "work"]).result(), 7);
+}
+
+#[test]
 fn a_permission_for_a_task_is_not_for_what_another_node_sends_under_its_root() {
     let escape = "await shell.run({argv: ['uname'], escape: {justification: 'x'}});";
     let tools = "remote = true\ntools = { shell = 'write' }";

@@ -122,3 +122,15 @@ fn a_server_that_no_agent_is_granted_gets_a_hint_and_a_stored_result_says_so() {
     let again = project.run(&["--id", "k"]).says("This is the stored result from 20");
     assert!(!again.stderr.contains("granted"));
 }
+
+#[test]
+fn an_agent_with_odd_spaces_or_line_ends_is_a_member_and_one_that_is_left_out_is_named() {
+    let project = plain(&echoing());
+    project.write(".claude/agents/pasted.md", "---\ndescription:\u{a0}Pasted\ntools:\u{a0}Read\n---\nRead.");
+    project.write(".claude/agents/old.md", "---\rdescription: Old\r---\rRead.");
+    project.write(".claude/agents/broken.md", "No front matter");
+    project.rhizo(&["trust", "--yes"]).exits(0).says("broken.md is left out");
+    assert!(project.rhizo(&["doctor", "--json"]).json()["warnings"].to_string().contains("broken.md is left out"));
+    let agents = project.report(&["ps"])["agents"].to_string();
+    assert!(agents.contains(r#""description":"Pasted""#) && agents.contains(r#""description":"Old""#), "{agents}");
+}

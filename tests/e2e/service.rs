@@ -177,3 +177,17 @@ fn ctrl_c_under_a_service_holds_a_running_session_across_a_restart_until_it_is_r
     assert_eq!(project.report(&["tasks", "--open"])["tasks"][0]["state"], "paused");
     assert_eq!(project.report(&["resume", "k"])["result"], 1);
 }
+
+#[test]
+fn up_and_a_detached_run_that_start_together_both_work() {
+    let project = Project::of_scripts("", &[("a", "", "await sleep(300); return task.input")]);
+    for round in 0..6 {
+        let key = format!("k{round}");
+        let run = project.spawn(&["run", "-d", "--id", &key, "go"]);
+        std::thread::sleep(std::time::Duration::from_millis(round * 3));
+        let _service = project.up();
+        crate::inbox::finish(run).exits(0);
+        assert_eq!(project.report(&["wait", &key])["result"], "go");
+        project.rhizo(&["down"]).exits(0);
+    }
+}

@@ -83,6 +83,14 @@ pub enum Defect {
     CutSharedConversation,
     /// A task's record keeps only its latest call.
     RecordOverEarlierCall,
+    /// A schedule's runs that were due while its node was down are never made.
+    ForgetMissedRuns,
+    /// After a restart, a schedule makes its last run again.
+    RepeatLastRun,
+    /// A schedule starts a run while its last one is open.
+    OverlapRuns,
+    /// What a hook has yet to be told does not outlast a restart.
+    ForgetNotifications,
 }
 
 #[cfg(feature = "planted-defects")]

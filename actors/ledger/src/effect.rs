@@ -45,6 +45,8 @@ pub enum Effect {
     PeersToAsk,
     /// An extension may be due sooner.
     AlarmsChanged,
+    /// What hooks have yet to be told has changed.
+    NotificationsChanged,
     /// The event log has grown.
     Logged,
 }

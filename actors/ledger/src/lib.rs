@@ -28,7 +28,7 @@ pub use self::{
     effect::Effect,
     job::{Job, JobRef, JobRow, Rest, Shutdown, UndoCall, WorkspaceSpec},
     queries::Reader,
-    settings::{Entropy, FleetSettings, Settings, Template, TemplateKind},
+    settings::{Entropy, FleetSettings, ScheduledTask, Settings, Template, TemplateKind},
     store::{Store, storage_error},
-    tables::{Denial, MAX_STEP_BACK, Origin, Rollback, StoredRetries, Waiting, WorkspaceLease},
+    tables::{Denial, MAX_STEP_BACK, Notification, Origin, Rollback, StoredRetries, Waiting, WorkspaceLease},
 };

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use rhizo_schemas::{
-    Address, Budget, Envelope, Identity, Kind, MailId, MeshId, NodeId, Refusal, SecretKey, TaskId, Timestamp, Verified,
-    Verifier,
-    fleet::{Access, AgentLimits, Limits},
+    Address, Budget, Envelope, Identity, Kind, MailId, MeshId, NodeId, Refusal, SecretKey, TaskId, TaskOptions,
+    Timestamp, Verified, Verifier,
+    fleet::{Access, AgentLimits, HookEvent, Limits},
 };
 
-use crate::rules::authority::Authority;
+use crate::rules::{authority::Authority, timing::Timing};
 
 /// The operator's key is derived from this salt. An agent's salt is random.
 pub(crate) const OPERATOR_SALT: &[u8] = b"operator";
@@ -123,6 +123,22 @@ pub struct FleetSettings {
     pub has_methods: bool,
     /// The names of the extensions that may publish a status.
     pub publishers: Vec<String>,
+    pub schedules: BTreeMap<String, ScheduledTask>,
+    /// What each hook that notifies is told of, by the hook's id.
+    pub hooks: BTreeMap<String, HookEvent>,
+}
+
+/// A task that the operator sends whenever it is due.
+#[derive(Clone, Debug)]
+pub struct ScheduledTask {
+    pub timing: Timing,
+    pub to: String,
+    pub input: serde_json::Value,
+    pub options: TaskOptions,
+    pub overlaps: bool,
+    pub catches_up: bool,
+    /// When a simulation has seen enough of it.
+    pub until: Option<Timestamp>,
 }
 
 impl FleetSettings {

@@ -15,6 +15,7 @@ mod catch_up;
 mod inbound;
 mod mailbox;
 mod node;
+mod notifier;
 mod pass;
 mod processes;
 mod router;
@@ -22,4 +23,4 @@ mod session;
 mod supervision;
 mod writer;
 
-pub(crate) use self::{inbound::refuse_frame, node::NodeActor, supervision::spawn_root};
+pub(crate) use self::{inbound::refuse_frame, node::NodeActor, notifier::flush_notifications, supervision::spawn_root};

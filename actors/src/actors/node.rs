@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     agent::{AgentActor, AgentMsg},
+    notifier,
     router::Router,
     supervision::{Cx, Restarts, Role, escalation},
     writer::WriterActor,
@@ -48,6 +49,7 @@ impl Role for NodeActor {
     async fn start(&mut self, cx: &mut Cx<NodeMsg>) -> Result<(), Error> {
         cx.env.root.set(cx.me.clone());
         cx.background(alarms::keep(cx.env.clone()).map(drop));
+        cx.background(notifier::keep(cx.env.clone()));
         self.spawn(cx, Child::Writer).await?;
         self.spawn(cx, Child::Router).await
     }

@@ -23,7 +23,7 @@ use crate::{
     ports::ActorKind,
     runtime::{Address, Env, MailboxMsg, NodeMsg, Slot},
     session::{
-        GRACE, Session, SessionLinks, SessionMsg, hooks,
+        GRACE, Session, SessionLinks, SessionMsg, extension_hooks,
         processes::{self, ProcessesMsg},
         runs_once,
         spans::{self, TaskSpan},
@@ -175,7 +175,7 @@ async fn run(session: &Arc<Session>) {
 }
 
 async fn execute(session: &Arc<Session>) -> Result<serde_json::Value, Error> {
-    hooks::activate_method(session).await?;
+    extension_hooks::activate_method(session).await?;
     let result = executors::run(session).await;
     spans::record_end(&session.span, &result);
     result

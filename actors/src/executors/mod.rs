@@ -25,7 +25,7 @@ use crate::{
     fleet::Executor,
     ports::SessionSeen,
     schema::Schema,
-    session::{Session, hooks, recording, runs_once},
+    session::{Session, extension_hooks, recording, runs_once},
     sync::panic_message,
 };
 
@@ -104,7 +104,7 @@ async fn checked(session: Arc<Session>) -> Result<Value, Error> {
     let ended = drive(session.clone()).await;
     // A model's turn that ends well is settled in its loop, where a note can still prolong it.
     if ended.is_err() || !matches!(session.profile.template.executor, Executor::Model(_)) {
-        hooks::settle(&session, 0, ended.as_ref()).await;
+        extension_hooks::settle(&session, 0, ended.as_ref()).await;
     }
     let result = ended?;
     recording::mask(&session, || result.clone());

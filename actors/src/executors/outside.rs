@@ -24,7 +24,7 @@ use crate::{
     fleet::OutsideAgent,
     handles::{Assignment, AssignmentHost, Context, Reported},
     ports::{Message, ModelResponse},
-    session::{self, Session, hooks},
+    session::{self, Session, extension_hooks},
     sync::lock,
 };
 
@@ -125,7 +125,8 @@ async fn assign(session: &Arc<Session>, run: Arc<Run>) -> Result<Assignment, Err
     // The program's own session has gone on with the other follow-up, which this one must not see.
     let is_branch = session.env.query(IsBranch(session.job.row.session)).await?;
     Ok(Assignment {
-        instructions: brief::instructions(session, "", &surroundings, &members) + &hooks::prompt_texts(session).await,
+        instructions: brief::instructions(session, "", &surroundings, &members)
+            + &extension_hooks::prompt_texts(session).await,
         task,
         earlier: earlier.iter().map(as_text).collect(),
         memento: match earlier.last() {

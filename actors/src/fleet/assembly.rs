@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
+use rhizo_ledger::ScheduledTask;
 use rhizo_schemas::{
-    Error, ErrorCode, Spend,
+    Error, ErrorCode, Spend, Timestamp,
     fleet::{Access, AgentLimits, Allowance, Dollars, Limits, Workspace},
 };
 
-use super::{Agent, Executor, Extension, Flaw, Fleet, Module, OutsideAgent, Tool, module::gather};
+use super::{Agent, Executor, Extension, Flaw, Fleet, Hook, Module, OutsideAgent, Tool, module::gather};
 use crate::{
     handles::Assignment,
     ports::{Message, Model, ModelInfo, ModelRequest},
@@ -23,6 +24,8 @@ pub struct Outline {
     pub tools: BTreeMap<String, Access>,
     /// Its limits.
     pub limits: Limits,
+    /// Its schedules, by name.
+    pub schedules: BTreeMap<String, ScheduledTask>,
 }
 
 /// One agent's settings, as they were given.
@@ -111,7 +114,38 @@ pub fn outline(fleet: &Fleet) -> Outline {
         };
         (agent.name.clone(), outline)
     });
-    Outline { agents: agents.collect(), tools: operations(&fleet.modules()), limits: fleet.limits }
+    Outline {
+        agents: agents.collect(),
+        tools: operations(&fleet.modules()),
+        limits: fleet.limits,
+        schedules: schedules(fleet),
+    }
+}
+
+/// The schedules of a fleet that has passed its [`check`], by name.
+pub fn schedules(fleet: &Fleet) -> BTreeMap<String, ScheduledTask> {
+    fleet.schedules.iter().filter_map(|schedule| Some((schedule.name.clone(), schedule.settled().ok()?))).collect()
+}
+
+/// Has a fleet's schedules stop at this time. Without one, it has none.
+pub fn with_schedules_until(mut fleet: Fleet, until: Option<Timestamp>) -> Fleet {
+    if until.is_none() {
+        fleet.schedules.clear();
+    }
+    for schedule in &mut fleet.schedules {
+        schedule.until = until;
+    }
+    fleet
+}
+
+/// A fleet's hooks.
+pub fn hooks(fleet: &Fleet) -> &[Hook] {
+    &fleet.hooks
+}
+
+/// Replaces a fleet's hooks.
+pub fn with_hooks(fleet: Fleet, hooks: Vec<Hook>) -> Fleet {
+    Fleet { hooks, ..fleet }
 }
 
 /// The grant that each tool of these modules needs, by name.

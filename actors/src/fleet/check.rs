@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use rhizo_ledger::rules::authority::relative_path;
+use rhizo_ledger::{ScheduledTask, rules::authority::relative_path};
 use rhizo_schemas::{
     Error, ErrorCode, Name,
-    fleet::{BUILT_IN_MODULES, Expose, Limits, Workspace},
+    fleet::{BUILT_IN_MODULES, Expose, Limits, Span, Workspace},
     text::suggest,
 };
 
-use super::{Agent, Choice, Executor, Fleet, Module, agent::ModelSettings, naming};
+use super::{Agent, Choice, Executor, Fleet, Module, Schedule, agent::ModelSettings, naming};
 
 /// Something wrong with a fleet.
 #[derive(Debug)]
@@ -41,7 +41,33 @@ pub(super) fn check(fleet: &Fleet, has_engine: bool) -> Result<(), Flaw> {
     if let Some(twice) = fleet.names().find(|name| !names.insert(*name)) {
         return Err(Flaw::at(&["agents", twice], "two agents have this name; rename one"));
     }
-    fleet.agents.iter().try_for_each(|agent| check_agent(fleet, agent, &names, &modules, has_engine))
+    fleet.agents.iter().try_for_each(|agent| check_agent(fleet, agent, &names, &modules, has_engine))?;
+    let mut schedules = BTreeSet::new();
+    if let Some(twice) = fleet.schedules.iter().find(|schedule| !schedules.insert(&schedule.name)) {
+        return Err(Flaw::at(&["schedules", &twice.name], "two schedules have this name; rename one"));
+    }
+    fleet.schedules.iter().try_for_each(|schedule| check_schedule(fleet, schedule))
+}
+
+/// Finds now what would otherwise fail in the night.
+fn check_schedule(fleet: &Fleet, schedule: &Schedule) -> Result<(), Flaw> {
+    let ScheduledTask { to, input, options, .. } = schedule.settled()?;
+    let agent = fleet.agents.iter().find(|agent| agent.name == to);
+    if agent.is_none() && !fleet.is_in_mesh && !to.contains('@') {
+        return Err(schedule.flaw("to", format!("no agent is named `{to}`; {}", suggest(&to, fleet.names()))));
+    }
+    if let Some(schema) = agent.and_then(|agent| agent.input.as_ref()) {
+        let refusal = |problem| schedule.flaw("input", format!("`{to}` does not take that input: {problem}"));
+        schema.check(&input, "the input").map_err(refusal)?;
+    }
+    if agent.is_some_and(|agent| agent.converses()) && input.is_null() {
+        return Err(schedule.flaw("input", format!("say what `{to}` is to do")));
+    }
+    if options.timeout.is_some_and(|timeout| timeout > fleet.limits.timeout) {
+        let message = format!("it is more than the fleet's {}; raise `limits.timeout`", Span(fleet.limits.timeout));
+        return Err(schedule.flaw("timeout", message));
+    }
+    Ok(())
 }
 
 fn check_agent(

@@ -4,10 +4,12 @@ mod agent;
 pub mod assembly;
 mod check;
 mod extension;
+mod hook;
 mod module;
 pub(crate) mod naming;
 mod outside;
 mod profile;
+mod schedule;
 mod source;
 mod tool;
 
@@ -21,9 +23,11 @@ pub use self::{
     assembly::{AgentOutline, Outline},
     check::Flaw,
     extension::Extension,
+    hook::{Hook, HookAnswer, HookTarget, HookedCall},
     module::{Module, Workplace},
     naming::is_free_global,
     outside::OutsideAgent,
+    schedule::Schedule,
     source::{Listing, ToolSource},
     tool::{ApprovalNeed, Tool},
 };
@@ -61,6 +65,8 @@ pub struct Fleet {
     tools: Vec<Tool>,
     pub(crate) guards: Vec<Guard>,
     pub(crate) extensions: Vec<Arc<Extension>>,
+    pub(crate) schedules: Vec<Schedule>,
+    pub(crate) hooks: Vec<Hook>,
     redactor: Redactor,
     pub(crate) instructions: String,
     pub(crate) limits: Limits,
@@ -96,6 +102,12 @@ impl Fleet {
     /// Adds a module of tools.
     pub fn module(mut self, module: impl Into<Module>) -> Self {
         self.modules.push(module.into());
+        self
+    }
+
+    /// Adds a task that the mesh sends by itself.
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.schedules.push(schedule);
         self
     }
 

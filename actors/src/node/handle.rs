@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use super::{Deltas, Events, NodeConfig, TaskText, config::all_modules, operator::OperatorMail};
 use crate::{
-    actors::{NodeActor, refuse_frame, spawn_root},
+    actors::{NodeActor, flush_notifications, refuse_frame, spawn_root},
     catalog::Catalog,
     extensions::{Invocation, invoke},
     fleet::{Fleet, Module, Profile, assembly},
@@ -29,6 +29,9 @@ use crate::{
     runtime::{ActiveFleet, Env, NodeMsg, RouterMsg},
     session::GRACE,
 };
+
+/// How long a shutdown waits for hooks. What they have not taken by then, they get after the next start.
+const NOTIFYING: Duration = Duration::from_secs(5);
 
 /// A running node. Clones are handles on the same one, which runs until it is stopped or killed.
 #[derive(Clone)]
@@ -97,6 +100,7 @@ impl Node {
         env.draining.cancel();
         env.shutdown_guards.close();
         let _ = tokio::time::timeout(grace, env.shutdown_guards.wait()).await;
+        let _ = tokio::time::timeout(NOTIFYING, flush_notifications(env)).await;
         env.submit(NoteShutdown(env.writer.signals.running()));
         let flushed = env.commit(ChargeInterrupted).await;
         self.kill();

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::{
-    fleet::{Agent, Extension, Fleet, Guard, Profile},
+    fleet::{Agent, Extension, Fleet, Guard, Hook, Profile, assembly},
     handles::TypeMap,
 };
 
@@ -23,6 +23,7 @@ pub(crate) struct ActiveFleet {
     /// What every model is told.
     pub(crate) instructions: String,
     pub(crate) guards: Vec<Guard>,
+    pub(crate) hooks: Vec<Hook>,
     pub(crate) extensions: Vec<Arc<Extension>>,
     pub(crate) state: TypeMap,
     pub(crate) has_worktrees: bool,
@@ -44,7 +45,9 @@ impl ActiveFleet {
     pub(crate) fn new(fleet: Fleet, hosts: Option<&BTreeSet<String>>, operator: Arc<Agent>) -> Self {
         let provider_permits =
             fleet.providers().into_iter().map(|(name, most)| (name, Arc::new(Semaphore::new(most as usize)))).collect();
-        let Fleet { agents, instructions, guards, extensions, limits, state, .. } = fleet;
+        let mut schedules = assembly::schedules(&fleet);
+        schedules.retain(|_, schedule| hosts.is_none_or(|hosts| hosts.contains(&schedule.to)));
+        let Fleet { agents, instructions, guards, hooks, extensions, limits, state, .. } = fleet;
         let has_workspaces = agents.iter().any(|agent| agent.workspace != Workspace::Project);
         let has_worktrees = agents.iter().any(|agent| agent.workspace == Workspace::Worktree);
         let hosted = agents.into_iter().filter(|agent| hosts.is_none_or(|hosts| hosts.contains(&agent.name)));
@@ -56,8 +59,10 @@ impl ActiveFleet {
             has_workspaces,
             has_methods: extensions.iter().any(|extension| extension.is_method),
             publishers: publishers.map(|extension| extension.name.clone()).collect(),
+            schedules,
+            hooks: hooks.iter().filter(|hook| hook.on.notifies()).map(|hook| (hook.id.clone(), hook.on)).collect(),
         });
-        Self { settings, templates, instructions, guards, extensions, state, has_worktrees, provider_permits }
+        Self { settings, templates, instructions, guards, hooks, extensions, state, has_worktrees, provider_permits }
     }
 
     /// Joins what the ledger knows of an agent with the agent's code.

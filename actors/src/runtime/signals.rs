@@ -26,6 +26,7 @@ pub(crate) struct Signals {
     /// A peer may have to be asked to help this node catch up.
     pub(crate) peers_to_ask: Notify,
     pub(crate) alarms_changed: Notify,
+    pub(crate) notifications_changed: Notify,
     /// A durable wait of a task may have ended.
     pub(crate) waits_changed: Registry<TaskId, Notify>,
 }
@@ -90,6 +91,7 @@ impl Signals {
             Effect::RosterChanged => self.roster_changed.notify_waiters(),
             Effect::PeersToAsk => self.peers_to_ask.notify_waiters(),
             Effect::AlarmsChanged => self.alarms_changed.notify_waiters(),
+            Effect::NotificationsChanged => self.notifications_changed.notify_waiters(),
             Effect::WaitsChanged(task) => {
                 if let Some(listeners) = self.waits_changed.find(&task) {
                     listeners.notify_waiters();

@@ -17,7 +17,7 @@ use rhizo_schemas::{
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::{Session, Stopwatch, hooks, processes};
+use super::{Session, Stopwatch, extension_hooks, processes};
 use crate::{
     catalog::Catalog,
     handles::{CallContext, CallHost, Starting, TypeMap},
@@ -161,6 +161,6 @@ impl CallHost for Execution {
     }
 
     async fn run_extension_tool(&self, key: &str, extension: &str, tool: &str, input: Value) -> Result<Value, Error> {
-        hooks::run_tool(&self.session, key, extension, tool, input).await
+        extension_hooks::run_tool(&self.session, key, extension, tool, input).await
     }
 }

@@ -1,7 +1,8 @@
 //! A running session, and the one pipeline that each of its calls takes.
 
+mod call_hooks;
 mod execution;
-pub(crate) mod hooks;
+pub(crate) mod extension_hooks;
 mod messages;
 mod person;
 mod pipeline;

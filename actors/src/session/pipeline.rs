@@ -1,4 +1,4 @@
-//! The one way that a call takes, from a script, a model or a handler: grant, schema, guards, approval, execute, record.
+//! The one way that a call takes, from a script, a model or a handler: grant, schema, guards, hooks, approval, execute, record.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -27,7 +27,9 @@ use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 use tracing::Instrument;
 
 use super::{
-    Execution, GRACE, Session, person,
+    Execution, GRACE, Session,
+    call_hooks::CallHooks,
+    person,
     recording::{self, Begun, Named},
     spans,
     stopwatch::Running,
@@ -50,7 +52,8 @@ pub(crate) async fn call(
 ) -> CallEnd {
     let session = &execution.session;
     let (begun, _open) = recording::begin(session, operation, input.as_ref().ok());
-    let call = Call::new(execution.clone(), key, operation, begun);
+    let mut call = Call::new(execution.clone(), key, operation, begun);
+    call.hooks = input.as_ref().ok().and_then(|input| CallHooks::of(session, operation, input));
     let admitted = match call.admit(input) {
         Ok(admitted) => admitted,
         Err(refusal) => return detach(session, call.refuse(refusal)).await,
@@ -198,6 +201,7 @@ struct Call {
     /// The name of the step that the call is a try of.
     step: Option<String>,
     begun: Begun,
+    hooks: Option<Box<CallHooks>>,
 }
 
 impl Call {
@@ -211,6 +215,7 @@ impl Call {
             execution,
             step,
             begun,
+            hooks: None,
         }
     }
 
@@ -292,13 +297,18 @@ impl Call {
 
     /// Runs a read, or a call whose effects in the ledger are their own record.
     async fn run_unrecorded(self, Admitted { operation, invoke, summary, .. }: Admitted) -> CallEnd {
-        let _time = self.time(Some(&operation.tool));
+        if let Err(refusal) = self.ask_hooks().await {
+            return self.refuse(refusal).await;
+        }
+        let time = self.time(Some(&operation.tool));
         let began = Instant::now();
         let end = match operation.tool.nature {
             Nature::Outside => self.execute(&operation.tool, invoke, summary).await,
             Nature::Ledger | Nature::Wait => CallEnd::ran(invoke(self.context.clone()).await),
         };
         self.record(&end, began.elapsed());
+        drop(time);
+        self.tell_hooks(&end).await;
         self.tell_host(end)
     }
 
@@ -317,10 +327,17 @@ impl Call {
         if let Some(turn) = &mut turn {
             turn.wait().await;
         }
+        if let Err(refusal) = self.ask_hooks().await {
+            return self.refuse(refusal).await;
+        }
         let mut started = match self.begin(Ok(conditions.clone()), Some(&operation.tool)).await {
             Beginning::Run(started) => started,
             Beginning::Ended(end) => return self.end_unrun(end),
-            Beginning::Replayed(end) => return self.end_again(end),
+            Beginning::Replayed(end) => {
+                // The restart may have come before the hooks had run.
+                self.tell_hooks(&end).await;
+                return self.end_again(end);
+            }
             Beginning::Stopped(error) => return CallEnd::ran(Err(error)),
         };
         if let (Some(request), Some(decision)) = (conditions.approval, started.decision.take()) {
@@ -333,9 +350,23 @@ impl Call {
         }
         // Queued first, so that no call is finished in the ledger and missing from the recording.
         self.record(&end, began.elapsed());
-        match self.finish(end).await {
-            Ok(end) => self.tell_host(end),
-            Err(stopped) => CallEnd::ran(Err(stopped)),
+        let end = match self.finish(end).await {
+            Ok(end) => end,
+            Err(stopped) => return CallEnd::ran(Err(stopped)),
+        };
+        drop(started);
+        self.tell_hooks(&end).await;
+        self.tell_host(end)
+    }
+
+    async fn ask_hooks(&self) -> Result<(), Error> {
+        let Some(hooks) = &self.hooks else { return Ok(()) };
+        Box::pin(hooks.before(self.session(), &self.context)).await
+    }
+
+    async fn tell_hooks(&self, end: &CallEnd) {
+        if let (Some(hooks), Ok(result)) = (&self.hooks, &end.answer) {
+            Box::pin(hooks.after(self.session(), &self.context, result)).await;
         }
     }
 
@@ -458,7 +489,7 @@ impl Call {
         end
     }
 
-    /// Passes a call that has just ended by the host's hook. A panic there changes nothing.
+    /// Passes a call that has just ended by the host's `on_call`. A panic there changes nothing.
     fn tell_host(&self, end: CallEnd) -> CallEnd {
         let Some(on_call) = &self.session().env.ports.on_call else { return end };
         let operation = self.execution.catalog.snapshot.get(&self.context.operation);

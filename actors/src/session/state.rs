@@ -19,7 +19,7 @@ use rhizo_schemas::{
 use tokio::sync::oneshot;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{SessionMsg, hooks, processes::ProcessesLink, recording::CallCounts, waits::OpenWaits};
+use super::{SessionMsg, extension_hooks, processes::ProcessesLink, recording::CallCounts, waits::OpenWaits};
 use crate::{
     catalog::Catalog,
     fleet::{Extension, Module, Profile},
@@ -68,6 +68,7 @@ pub(crate) struct Session {
     pub(super) call_counts: CallCounts,
     /// Resolves when the latest of the calls that run in order has ended.
     pub(super) last_in_order: Mutex<Option<oneshot::Receiver<()>>>,
+    pub(super) hook_turn: tokio::sync::Mutex<()>,
     /// The uses of one step take turns.
     pub(super) step_turns: Turns<String>,
     pub(super) open_waits: OpenWaits,
@@ -96,10 +97,10 @@ impl Session {
             Arc::make_mut(&mut profile).authority.grants = job.grants.clone();
         }
         if let Some(method) = &job.options.method {
-            hooks::grant_only_method(Arc::make_mut(&mut profile), &fleet, method);
+            extension_hooks::grant_only_method(Arc::make_mut(&mut profile), &fleet, method);
         }
         Self {
-            extensions: hooks::active_for(&fleet, &profile, &job),
+            extensions: extension_hooks::active_for(&fleet, &profile, &job),
             first_fleet: fleet,
             env,
             profile,
@@ -113,6 +114,7 @@ impl Session {
             calls: TaskTracker::new(),
             call_counts: CallCounts::default(),
             last_in_order: Mutex::default(),
+            hook_turn: tokio::sync::Mutex::default(),
             step_turns: Turns::default(),
             open_waits: OpenWaits::default(),
             text: OnceLock::new(),

@@ -8,6 +8,7 @@ mod modules;
 mod node;
 mod pass_limits;
 mod source;
+mod unattended;
 mod units;
 
 use std::{collections::BTreeMap, num::NonZeroU32};
@@ -25,6 +26,7 @@ pub use self::{
     node::NodeTable,
     pass_limits::{PassLimits, PassTable},
     source::{Parsed, Source},
+    unattended::{HookEvent, HookTable, ScheduleTable},
     units::{Bytes, Dollars, Moment, Span},
 };
 use crate::Name;
@@ -50,6 +52,11 @@ pub struct FleetFile {
     /// MCP servers, by the id that grants use.
     #[schemars(with = "BTreeMap<Name, McpTable>")]
     pub mcp: IndexMap<Name, McpTable>,
+    /// Tasks that the service sends by itself, by name.
+    #[schemars(with = "BTreeMap<Name, ScheduleTable>")]
+    pub schedules: IndexMap<Name, ScheduleTable>,
+    /// Programs and URLs that are told of events, or check calls.
+    pub hooks: Vec<HookTable>,
     /// What `http.request` may reach.
     pub http: HttpTable,
     /// Exceptions to what agents are kept from.

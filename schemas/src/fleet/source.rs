@@ -11,7 +11,8 @@ use crate::{
 };
 
 /// Ignoring a misspelt key under one of these would drop a protection.
-const STRICT_TABLES: [&str; 7] = ["estimate", "http", "limits", "mcp", "node", "price", "sandbox"];
+const STRICT_TABLES: [&str; 9] =
+    ["estimate", "hooks", "http", "limits", "mcp", "node", "price", "sandbox", "schedules"];
 
 /// The text of a settings file, and what to call it in messages.
 #[derive(Clone, Debug)]
@@ -72,6 +73,13 @@ impl Source {
                 let place = format!("{}:{}", self.label, self.line_at(span.start));
                 match value.into_inner() {
                     DeValue::Table(inner) => tables.push((path, inner)),
+                    DeValue::Array(items) if path == ["hooks"] => {
+                        for (place, item) in items.into_iter().enumerate() {
+                            if let DeValue::Table(inner) = item.into_inner() {
+                                tables.push((vec!["hooks".into(), place.to_string()], inner));
+                            }
+                        }
+                    }
                     _ => entries.push((path, self.text.get(span).unwrap_or_default().into(), place)),
                 }
             }

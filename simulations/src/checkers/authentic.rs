@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rhizo_actors::assembly;
 use rhizo_schemas::{Error, Outcome, TaskId, TaskReport};
 use serde_json::Value;
 
 use super::{AUTHENTIC, Verdict, bare, require};
 use crate::{
+    Sim,
     history::{Seen, What},
     hostile::{HOSTILE, POISON},
 };
@@ -23,6 +25,14 @@ pub(super) struct Authentic {
 }
 
 impl Authentic {
+    /// The tasks of schedules count as the operator's.
+    pub(super) fn new(sim: &Sim) -> Self {
+        let schedules =
+            sim.upgrade.iter().chain([&sim.fleet]).flat_map(|fleet| assembly::schedules(fleet).into_values());
+        let sent = schedules.map(|schedule| ("operator".into(), schedule.to, schedule.input.to_string())).collect();
+        Self { sent, ..Self::default() }
+    }
+
     pub(super) fn take(&mut self, seen: &Seen) -> Verdict {
         match &seen.what {
             What::Asked { to, input, .. } => drop(self.sent.insert(("operator".into(), to.clone(), input.to_string()))),

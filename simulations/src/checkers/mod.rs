@@ -12,10 +12,12 @@ mod handlers;
 mod keyed_sessions;
 mod leases;
 mod names;
+mod notifications;
 mod once;
 mod processes;
 mod recordings;
 mod restores;
+mod schedules;
 mod signals;
 mod spending;
 mod steps;
@@ -27,8 +29,8 @@ use crate::{
     history::{Seen, What, bare},
     invariants::{
         AUTHENTIC, BACKOFF, BOOKS, BOUNDED, COMPENSATIONS, CONFIRMED, DURABLE, EXTENSIONS, FILES, HANDLERS,
-        KEYED_SESSIONS, LEASES, LEAST_AUTHORITY, MERGES, NO_BLIND_REPLAY, ONCE, PROCESSES, RECORDINGS, RESTORES,
-        SIGNALS, STEPS, STUBS, TIMERS, UPGRADES,
+        KEYED_SESSIONS, LEASES, LEAST_AUTHORITY, MERGES, NO_BLIND_REPLAY, NOTIFICATIONS, ONCE, PROCESSES, RECORDINGS,
+        RESTORES, SCHEDULES, SIGNALS, STEPS, STUBS, TIMERS, UPGRADES,
     },
     world::World,
 };
@@ -66,7 +68,7 @@ fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)
     let mut spending = spending::Spending::default();
     let mut leases = leases::Leases::default();
     let mut once = once::Once::default();
-    let mut authentic = authentic::Authentic::default();
+    let mut authentic = authentic::Authentic::new(&world.sim);
     let mut bounded = bounded::Bounded::default();
     let mut extensions = extensions::Extensions::default();
     let mut files = world.sim.tools.keys().all(|stub| !stub.starts_with("files.")).then(files::Files::default);
@@ -80,6 +82,8 @@ fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)
     let mut keyed_sessions = keyed_sessions::KeyedSessions::default();
     let mut names = names::Names::default();
     let mut recordings = recordings::Recordings::default();
+    let mut schedules = schedules::Schedules::new(world);
+    let mut notifications = notifications::Notifications::new(world);
     let mut upgrades = upgrades::Upgrades::default();
     history.iter().enumerate().find_map(|(place, seen)| {
         let mut judge = || {
@@ -93,6 +97,7 @@ fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)
             let within_settings = authority.take(seen).and(bounded.take(seen, &world.sim.outline.limits));
             if !upgrades.has_struck() {
                 within_settings?;
+                schedules.take(seen)?;
             }
             confirmed.take(seen)?;
             restores.take(seen)?;
@@ -108,6 +113,7 @@ fn first_violation(world: &World, history: &[Seen]) -> Option<(usize, Violation)
             }
             if !restores.has_struck() && !upgrades.has_struck() {
                 handlers.take(seen)?;
+                notifications.take(seen)?;
                 spending.take(seen, &world.sim.outline, world.machines.len())?;
             }
             // In a replay, it is the recording that answers these calls.

@@ -22,7 +22,10 @@ use super::{
     sandbox::{lookout::Lookout, meter::Meter},
     toolchains,
 };
-use crate::{system::lock, tools::scope::Scope};
+use crate::{
+    system::lock,
+    tools::{scope::Scope, workspace::Workspace},
+};
 
 /// What commands get besides the [`VARIABLES`] whose paths they may read.
 const OF_TOOLCHAINS: [&str; 3] = ["CARGO_HOME", "GOPATH", "RUSTUP_TOOLCHAIN"];
@@ -44,11 +47,7 @@ impl Shell {
             }
             None => {
                 let mut launch = self.confined(&scope, call.granted(), input.words()?, &cwd, &commons)?;
-                let may_write = call.granted() == Access::Write;
-                self.note_exposure(self.jail()?, may_write)?;
-                if workspace.apart.is_none() && self.jail()?.backend() != Backend::None {
-                    launch.watch.lookout = Some(Lookout::over(workspace.clone(), call.clone(), &scope.real, may_write));
-                }
+                self.look_out(&mut launch, &workspace, &scope, call, call.granted())?;
                 launch
             }
         };
@@ -56,8 +55,25 @@ impl Shell {
         Ok(launch)
     }
 
+    /// Has the project's own folder watched for what no plan can protect.
+    pub(super) fn look_out(
+        &self,
+        launch: &mut Launch,
+        workspace: &Arc<Workspace>,
+        scope: &Scope<'_>,
+        call: &CallContext,
+        access: Access,
+    ) -> Result<(), Error> {
+        let may_write = access == Access::Write;
+        self.note_exposure(self.jail()?, may_write)?;
+        if workspace.apart.is_none() && self.jail()?.backend() != Backend::None {
+            launch.watch.lookout = Some(Lookout::over(workspace.clone(), call.clone(), &scope.real, may_write));
+        }
+        Ok(())
+    }
+
     /// Made for a session's first command.
-    fn commons_of(&self, call: &CallContext) -> Result<Arc<Commons>, Error> {
+    pub(super) fn commons_of(&self, call: &CallContext) -> Result<Arc<Commons>, Error> {
         let shared = call.session_state::<Mutex<Option<Arc<Commons>>>>();
         let mut commons = lock(&shared);
         match &*commons {

@@ -3,6 +3,8 @@
 mod briefing;
 mod capture;
 mod child;
+#[cfg(feature = "cli")]
+mod hook;
 mod input;
 mod launch;
 pub(crate) mod program;
@@ -28,6 +30,8 @@ use rhizo_ledger::rules::json::object_schema;
 use rhizo_schemas::{Approval, Error, ErrorCode, fleet::Access};
 use serde_json::{Value, json};
 
+#[cfg(feature = "cli")]
+pub(crate) use self::hook::{HookCommand, HooksShell};
 use self::{
     child::Child,
     input::Run,

@@ -21,9 +21,11 @@
  *   timeline: {text: string, is_fault: boolean, is_offending: boolean}[]}} Simulation
  * @typedef {{pid: number, role: string, since: number, problem: Failure | null}} Running
  * @typedef {{extension: string, text: string, at: number}} ExtensionStatus
+ * @typedef {{name: string, timing: string, to: string, next: number | null, last_task: string | null, last_outcome: string | null}} Schedule
+ * @typedef {{waiting: number, problem: string}} FailingHook
  * @typedef {{project: string, now: number, entry: string | null, running: Running | null, simulation: Simulation | null,
  *   agents: Agent[], sessions: Activity[], edges: Edge[], last_event: number, approvals: Approval[], limits: Gauge[],
- *   extensions: ExtensionStatus[]}} Overview
+ *   extensions: ExtensionStatus[], schedules: Schedule[], failing_hooks: FailingHook[]}} Overview
  * @typedef {{command: string, exit_code: number | null, output: string}} Command
  * @typedef {{id: string, turn: number, operation: string, summary: string, input: string, result: string | null, failed: boolean,
  *   diff: string | null, commands: Command[], task: string | null, images: {media_type: string, base64: string}[]}} ModelCall

@@ -1,7 +1,7 @@
 // The first view: what was done, what it cost and what waits.
 
 import * as api from "./api.js";
-import { age, count, empty, gist, h, number, panel, since, table } from "./dom.js";
+import { age, count, duration, empty, gist, h, number, panel, since, table } from "./dom.js";
 import { draft, kept, keptCheckbox, setDraft, submitOnControlEnter } from "./drafts.js";
 import { graph, selectedAgent } from "./graph.js";
 import { waitOf } from "./session.js";
@@ -33,7 +33,7 @@ export async function overviewView(overview) {
       headlines(page.overview, totals),
       h("div.columns", null,
         h("div.stack.side.first", null, requests(page.overview), !page.overview.simulation && sendForm(page),
-          statuses(page.overview), limits(page.overview)),
+          schedules(page.overview), failingHooks(page.overview), statuses(page.overview), limits(page.overview)),
         h("div.stack", null, graph(page), sessions(page, open))),
       panel("Tasks", latest.length > 0 && h("a", { href: "#/tasks" }, "All tasks, and search"),
         latest.length ? taskTable(latest, page.overview) : noTasks(page.overview)),
@@ -69,6 +69,27 @@ function requests({ approvals, now }) {
   const more = approvals.length - FEW_REQUESTS;
   return panel("Waits for you", approvals.length > 0 && h("a", { href: "#/inbox" }, more > 0 ? `Review all ${approvals.length}` : "Review"),
     approvals.length ? h("ul.requests", null, approvals.slice(0, FEW_REQUESTS).map(item)) : empty("Nothing waits for you."));
+}
+
+/** @param {api.Overview} overview */
+function schedules({ schedules, running, now }) {
+  const isRunning = running?.role === "service" || running?.role === "embedded";
+  const when = (/** @type {number | null} */ next) => {
+    if (next === null) return "never again";
+    if (!isRunning) return "waits for the service";
+    return h("time", { title: new Date(next).toLocaleString() }, `in ${duration(next - now)}`);
+  };
+  const item = (/** @type {api.Schedule} */ { name, timing, to, next, last_task, last_outcome }) =>
+    h("li", { key: name }, h("strong.clip", null, name), h("small", null, when(next)),
+      h("span", null, `${to}, ${timing}`, last_task && [" · ", h("a", { href: `#/task/${last_task}` }, `last run ${last_outcome ?? "open"}`)]));
+  return schedules.length > 0 && panel("Schedules", null, h("ul.statuses", null, schedules.map(item)));
+}
+
+/** @param {api.Overview} overview */
+function failingHooks({ failing_hooks }) {
+  const item = (/** @type {api.FailingHook} */ { problem, waiting }) =>
+    h("li", null, h("span", null, `${problem}. It has yet to take ${count(waiting, "notification")}.`));
+  return failing_hooks.length > 0 && panel("Failing hooks", null, h("ul.statuses", null, failing_hooks.map(item)));
 }
 
 /** @param {api.Overview} overview */

@@ -6,6 +6,7 @@ use rhizo_schemas::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::notifications;
 use crate::{
     command::{Command, Query},
     defects::{Defect, planted},
@@ -80,6 +81,9 @@ pub(super) fn ask(tx: &mut Tx<'_>, request: ApprovalRequest) -> Sql<ApprovalStat
             tx.store_approval(&asked)?;
             let operation = asked.operation.clone();
             tx.log(asked.root, asked.task, EventKind::ApprovalAsked { approval: asked.id, operation })?;
+            if !tx.is_unattended(asked.root)? {
+                notifications::of_approval(tx, &asked)?;
+            }
             asked
         }
     };
@@ -229,7 +233,7 @@ fn covered_by_rule(tx: &Tx<'_>, approval: &Approval) -> Sql<Vec<Approval>> {
 }
 
 /// Puts an agent's note to the operator in the inbox, where it stays until it is dismissed.
-pub(super) fn leave_note(tx: &Tx<'_>, mail: &Envelope) -> Sql<()> {
+pub(super) fn leave_note(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<()> {
     let text = json::plain_of(&mail.body);
     let hash = Digest::of(&[mail.task.as_bytes()]);
     let id = ApprovalId::from_bytes(std::array::from_fn(|index| hash.as_bytes()[index]));
@@ -237,7 +241,8 @@ pub(super) fn leave_note(tx: &Tx<'_>, mail: &Envelope) -> Sql<()> {
     let chain = vec![tx.label(mail.sender)?];
     let mut note = Approval::new(id, tx.now, (mail.root(), mail.task), chain, "note".into(), input);
     note.kind = ApprovalKind::Notice;
-    tx.store_note(&note)
+    tx.store_note(&note)?;
+    notifications::of_approval(tx, &note)
 }
 
 /// Stores the permission, and returns the waiting approvals that it covers.

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     Resume, approve,
     compensate::{self, Undoing},
-    keyed_sessions, lease, remote_shares,
+    keyed_sessions, lease, notifications, remote_shares, schedules,
     send::{post, sign_and_post},
     spend, waits,
 };
@@ -157,9 +157,9 @@ pub(super) fn reply(
 pub(crate) fn report_ended_tasks(tx: &mut Tx<'_>) -> Sql<()> {
     for task in std::mem::take(&mut tx.pending.ended_tasks) {
         let Some(sent) = tx.delegation(task)? else { continue };
-        let sender = sent.sender;
-        if let Some(report) = tx.report(sent)? {
-            tx.emit(Effect::TaskEnded { sender, report: Box::new(report) });
+        if let Some(report) = tx.report(sent.clone())? {
+            notifications::of_ended_task(tx, &sent, &report)?;
+            tx.emit(Effect::TaskEnded { sender: sent.sender, report: Box::new(report) });
         }
     }
     Ok(())
@@ -298,7 +298,7 @@ pub(super) fn give_up(tx: &mut Tx<'_>, task: &DelegationRow, error: Error) -> Sq
     sign_and_post(tx, &Envelope { budget: Budget::Settled(Spend::default()), body: ending.body, ..bare }).map(drop)
 }
 
-/// Ends whatever is past its deadline, wakes the waits that are due, and sets the alarm for the next.
+/// Ends whatever is past its deadline, wakes the waits and runs the schedules that are due, and sets the alarm for the next.
 pub struct Expire;
 
 impl Command for Expire {
@@ -323,6 +323,7 @@ pub(super) fn expire(tx: &mut Tx<'_>) -> Sql<()> {
         )?;
     }
     waits::wake_due(tx)?;
+    schedules::run_due(tx)?;
     tx.expire_outbox()?;
     if let Some(next) = tx.next_deadline()? {
         tx.emit(Effect::Deadline(next));

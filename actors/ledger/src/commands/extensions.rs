@@ -164,6 +164,7 @@ fn write(tx: &mut Tx<'_>, extension: &str, origin: Option<&Origin>, writes: Exte
         let mut notice = Approval::new(id, tx.now, (none, none), vec![extension.into()], "notice".into(), input);
         notice.kind = ApprovalKind::Notice;
         tx.store_approval(&notice)?;
+        super::notifications::of_approval(tx, &notice)?;
         log(tx, origin, EventKind::ExtensionSaid { extension: extension.into(), text })?;
     }
     match &writes.status {

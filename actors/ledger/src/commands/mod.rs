@@ -19,12 +19,14 @@ mod journal;
 mod keyed_sessions;
 mod lease;
 mod nodes;
+mod notifications;
 mod processes;
 mod prune;
 mod record;
 mod recover;
 mod remote_shares;
 mod rollback;
+mod schedules;
 mod send;
 mod signals;
 mod spend;
@@ -35,7 +37,7 @@ mod waits;
 
 pub use self::{
     agents::*, approve::*, calls::*, catch_up::*, compensate::*, conversation::*, directory::*, end::*, exchange::*,
-    extensions::*, journal::*, keyed_sessions::*, lease::*, nodes::*, processes::*, prune::*, record::*, recover::*,
-    rollback::*, send::*, signals::*, spend::*, start::*, steer::*, steps::*, waits::*,
+    extensions::*, journal::*, keyed_sessions::*, lease::*, nodes::*, notifications::*, processes::*, prune::*,
+    record::*, recover::*, rollback::*, send::*, signals::*, spend::*, start::*, steer::*, steps::*, waits::*,
 };
 pub(crate) use self::{end::report_ended_tasks, recover::follow_clock, start::start_new_jobs};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rhizo_schemas::{EventKind, Name, PublicKey, Roster, RosterNode, Timestamp, Verified};
 use serde_json::Value;
 
-use super::{agents, end, exchange, lease, rollback, spend, waits};
+use super::{agents, end, exchange, lease, notifications, rollback, schedules, spend, waits};
 use crate::{
     command::Command,
     defects::{Defect, planted},
@@ -53,6 +53,8 @@ impl Command for Recover {
         let outages = tx.model_waits()?.into_iter().filter_map(|(_, waiting)| waiting.outage).collect();
         lease::recover(tx)?;
         agents::sync(tx)?;
+        schedules::sync(tx)?;
+        notifications::sync(tx)?;
         end::expire(tx)?;
         Ok(Recovered { busy_agents: tx.agents_with_runnable_jobs()?, outages })
     }
@@ -77,6 +79,15 @@ fn apply_planted_defects(tx: &Tx<'_>) -> Sql<()> {
     if planted(Defect::ForgetRetries) {
         tx.forget_retries()?;
     }
+    if planted(Defect::ForgetMissedRuns) {
+        tx.forget_timings()?;
+    }
+    if planted(Defect::RepeatLastRun) {
+        schedules::rewind(tx)?;
+    }
+    if planted(Defect::ForgetNotifications) {
+        tx.keep_notifications_for::<()>(&Default::default())?;
+    }
     Ok(())
 }
 
@@ -91,7 +102,9 @@ impl Command for Reconfigure {
         tx.emit(Effect::FleetChanged);
         tx.emit(Effect::AlarmsChanged);
         tx.log_about(None, EventKind::FleetChanged {})?;
-        agents::sync(tx)
+        agents::sync(tx)?;
+        schedules::sync(tx)?;
+        notifications::sync(tx)
     }
 }
 
@@ -106,6 +119,8 @@ pub(crate) fn follow_clock(tx: &mut Tx<'_>, from: Timestamp) -> Sql<()> {
     if let Some(next) = tx.next_deadline()? {
         tx.emit(Effect::Deadline(next));
     }
+    schedules::sync(tx)?;
+    notifications::sync(tx)?;
     tx.emit(Effect::AlarmsChanged);
     tx.restart_future_alarms(from)
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     end::{self, Ending},
+    schedules,
     start::Resume,
 };
 use crate::{
@@ -40,6 +41,9 @@ pub(super) fn notice(tx: &mut Tx<'_>, evidence: &str) -> Sql<()> {
     }
     // The lost state may have seen them used.
     tx.delete_unused_tickets()?;
+    // And it may have made the runs that now look missed.
+    tx.forget_timings()?;
+    schedules::sync(tx)?;
     for job in tx.open_jobs()? {
         hold_in_doubt(tx, job.id.task, job.root)?;
         tx.emit(Effect::Paused(job.root));

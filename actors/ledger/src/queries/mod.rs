@@ -11,6 +11,7 @@ mod reader;
 mod recording;
 mod tasks;
 mod trace;
+mod unattended;
 
 pub use self::{
     audit::{Audit, AuditProblem},
@@ -23,4 +24,5 @@ pub use self::{
     reader::Reader,
     tasks::{TaskDetails, TaskRef, TaskState, TaskSummary},
     trace::{Trace, TraceRow},
+    unattended::{FailingHook, ScheduleStatus},
 };

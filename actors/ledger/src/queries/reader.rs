@@ -10,9 +10,9 @@ use rhizo_schemas::{
 use serde_json::{Map, Value};
 
 use super::{
-    Activity, AgentStatus, Audit, ClockReport, Costs, Edge, Entry, ExtensionStatus, Gauge, KeyedSession, NodeStatus,
-    SessionFilter, TaskDetails, TaskFilter, TaskRef, TaskSummary, Totals, clock, cost, entries, keyed_sessions,
-    listing, overview, recording, tasks,
+    Activity, AgentStatus, Audit, ClockReport, Costs, Edge, Entry, ExtensionStatus, FailingHook, Gauge, KeyedSession,
+    NodeStatus, ScheduleStatus, SessionFilter, TaskDetails, TaskFilter, TaskRef, TaskSummary, Totals, clock, cost,
+    entries, keyed_sessions, listing, overview, recording, tasks, unattended,
 };
 use crate::{
     store::Store,
@@ -290,6 +290,16 @@ impl Reader {
     /// What each extension has published, by name.
     pub fn extension_statuses(&self) -> Result<Vec<ExtensionStatus>, Error> {
         self.read(overview::extension_statuses)
+    }
+
+    /// The schedules of the fleet with this name.
+    pub fn schedules(&self, fleet: &str) -> Result<Vec<ScheduleStatus>, Error> {
+        self.read(|db| unattended::schedules(db, fleet))
+    }
+
+    /// The hooks of that fleet that have failed to take a notification.
+    pub fn failing_hooks(&self, fleet: &str) -> Result<Vec<FailingHook>, Error> {
+        self.read(|db| unattended::failing_hooks(db, fleet))
     }
 
     /// What waits for the operator after a rollback, if anything does.

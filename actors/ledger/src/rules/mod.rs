@@ -6,4 +6,5 @@ pub(crate) mod budget;
 pub mod json;
 pub mod outcome;
 pub mod spending;
+pub mod timing;
 pub mod transcript;

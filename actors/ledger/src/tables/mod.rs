@@ -15,6 +15,7 @@ mod mail;
 mod members;
 mod memo;
 mod nodes;
+mod notifications;
 mod outbox;
 mod processes;
 mod progress;
@@ -23,6 +24,7 @@ mod retention;
 mod retries;
 mod rollback;
 mod roots;
+mod schedules;
 mod signals;
 mod sql;
 mod transcripts;
@@ -41,6 +43,7 @@ pub(crate) use self::{
     progress::CallState,
     recorded::mask_key,
     rollback::{Asked, RollbackRow},
+    schedules::ScheduleRow,
     sql::{Db, Json, Sql},
     tx::{Memory, Pending, Tx},
     waits::WaitRow,
@@ -49,6 +52,7 @@ pub use self::{
     approvals::Denial,
     clock::MAX_STEP_BACK,
     extensions::Origin,
+    notifications::Notification,
     recorded::{EndedCall, Recorded},
     retries::{StoredRetries, Waiting},
     rollback::Rollback,

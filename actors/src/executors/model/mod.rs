@@ -33,7 +33,7 @@ use super::{
 };
 use crate::{
     ports::Message,
-    session::{Session, hooks},
+    session::{Session, extension_hooks},
 };
 
 struct Loop<'a> {
@@ -59,7 +59,7 @@ pub(super) async fn run(session: &Arc<Session>) -> Result<Value, Error> {
             Step::Answer(_) | Step::Fail(..) if this.has_unread_notes().await? => this.ask(false).await?,
             Step::Answer(result) if session.extensions.is_empty() => return Ok(result),
             Step::Answer(result) => {
-                hooks::settle(session, this.transcript.end(), Ok(&result)).await;
+                extension_hooks::settle(session, this.transcript.end(), Ok(&result)).await;
                 if !this.has_unread_notes().await? {
                     return Ok(result);
                 }
@@ -85,7 +85,7 @@ impl<'a> Loop<'a> {
         let members = if offer.may_delegate { &members[..] } else { &[] };
         let system =
             instructions(session, &session.env.fleet().instructions, surroundings.for_system_prompt(), members);
-        let system = system + &hooks::prompt_texts(session).await;
+        let system = system + &extension_hooks::prompt_texts(session).await;
         let models = Models::new(session, retries, session.job.row.spend.output_tokens > 0);
         let course = Course::after(&transcript.messages);
         Ok(Self {
@@ -158,7 +158,7 @@ impl<'a> Loop<'a> {
         };
         self.transcript.messages = request.messages;
         let opening = compact::opening(&self.asker, &self.task, &summary).await?;
-        let handed_on = hooks::handoff_texts(self.session, self.transcript.end()).await;
+        let handed_on = extension_hooks::handoff_texts(self.session, self.transcript.end()).await;
         self.transcript.replace_with(opening + &handed_on);
         self.course.see_summary();
         Ok(())

@@ -90,6 +90,7 @@ impl Plan {
         };
         plan.open_folders(scope, settings);
         plan.protect_all(workspace);
+        plan.set(scope.also_readable.clone(), &Rule::Read);
         if let Some(stand_in) = plan.repository.as_ref().and_then(|repository| repository.stand_in.clone()) {
             // Git can check out any file of the project, so it is of use only to an agent that may write them all.
             let rule = if may_write && scope.real == workspace.root { Rule::Write } else { Rule::Read };
