@@ -10,13 +10,15 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
 PEERS = Path(__file__).resolve().parent / "peers"
-RELEASE = PEERS.parent.parent / (os.environ.get("CARGO_TARGET_DIR") or "target") / "release"
+ROOT = PEERS.parent.parent
+RELEASE = ROOT / (os.environ.get("CARGO_TARGET_DIR") or "target") / "release"
 
 Figures = dict[str, float]
 
@@ -40,7 +42,9 @@ def rhizo(name: str) -> Figures:
 
 
 def peer(file: str) -> Figures:
-    return dict(json.loads(output("node" if file.endswith(".mjs") else sys.executable, PEERS / file, RELEASE)))
+    """Runs a peer in a network that has only loopback."""
+    program = "node" if file.endswith(".mjs") else sys.executable
+    return dict(json.loads(output(ROOT / "tests/outside/isolated", program, PEERS / file, RELEASE)))
 
 
 def show(figure: float, unit: str) -> str:
@@ -64,17 +68,18 @@ def under(work: str, ours: float, unit: str, limit: float) -> Row:
     return Row(work, show(ours, unit), target=f"under {show(limit, unit)}", verdict=verdict(ours < limit))
 
 
-def alike(work: str, full: float, few: str, empty: float, unit: str) -> Row:
-    """Compares a full ledger with an empty one. It gets the same fifth for noise as "ten times the work" does."""
+def alike(work: str, full: float, few: str, empty: float, unit: str, most: float = 1.2) -> Row:
+    """Compares work among much with the same among little. By default it gets a fifth for noise."""
     ratio = full / empty
     peer = f"Rhizo with {few} {show(empty, unit)}"
-    return Row(work, show(full, unit), peer, f"{ratio:.2f} ×", "at most 1.2 ×", verdict(ratio <= 1.2))
+    return Row(work, show(full, unit), peer, f"{ratio:.2f} ×", f"at most {most} ×", verdict(ratio <= most))
 
 
 def round_trip() -> Iterator[Row]:
     ours = rhizo("round-trip")
-    peers = {name: peer(f"{name.lower()}_round_trip.py") for name in ("AutoGen", "LangGraph", "JetStream")}
-    targets = {(64, "AutoGen"): 1.5, (1, "LangGraph"): 5}
+    peers = {name: peer(f"{name.lower()}_round_trip.py") for name in ("AutoGen", "LangGraph", "JetStream", "DBOS")}
+    peers["Restate"] = peer("restate_round_trip.mjs")
+    targets = {(64, "AutoGen"): 2.5, (64, "JetStream"): 1, (1, "LangGraph"): 5}
     for in_flight in (64, 1):
         work, key = f"1 KiB task and reply, {in_flight} in flight", f"per_second_{in_flight}"
         for name, theirs in peers.items():
@@ -87,9 +92,28 @@ def quic() -> Iterator[Row]:
 
 
 def fresh_pass() -> Iterator[Row]:
-    ours, theirs = rhizo("pass")["microseconds"], peer("quickjs_pass.mjs")["microseconds"]
-    yield faster("a fresh pass that returns `1+1`, processor time", ours, "quickjs-emscripten", theirs, " µs", 2.5)
-    yield Row("the same, alone in each turn of a model", show(rhizo("pass")["microseconds_alone"], " µs"))
+    ours, monty = rhizo("pass"), peer("monty_pass.py")["microseconds"]
+    work, alone = "a fresh pass that returns `1+1`, processor time", "the same, alone in each turn of a model"
+    yield faster(work, ours["microseconds"], "quickjs-emscripten", peer("quickjs_pass.mjs")["microseconds"], " µs", 2.5)
+    yield faster(work, ours["microseconds"], "Monty", monty, " µs", 0.72)
+    yield faster(alone, ours["microseconds_alone"], "Monty", monty, " µs", 0.36)
+
+
+def runaway() -> Iterator[Row]:
+    yield under("a script that sleeps for 2 s, beside twenty runaway ones", rhizo("runaway")["seconds"], " s", 5)
+
+
+def commands() -> Iterator[Row]:
+    ours = rhizo("commands")
+    for files in (10_000, 100_000):
+        work = f"`shell.run` of `true` among {files:,} files"
+        yield alike(work, ours[f"run_ms_{files}"], "none", ours["run_ms_0"], " ms", 2)
+    work = "a glob of one folder among 100,000 files"
+    yield alike(work, ours["glob_ms_100000"], "10,000", ours["glob_ms_10000"], " ms", 2)
+
+
+def clients() -> Iterator[Row]:
+    yield under("500 waiting clients and their service", rhizo("clients")["cores"], " of a core", 0.05)
 
 
 def start() -> Iterator[Row]:
@@ -153,10 +177,24 @@ def hundred_nodes() -> Iterator[Row]:
     )
 
 
+def install() -> Iterator[Row]:
+    """Builds from nothing, as `cargo install` does."""
+    with tempfile.TemporaryDirectory(dir=RELEASE) as folder:
+        before = os.times()
+        output("cargo", "install", "--quiet", "--locked", "--path", ROOT, "--root", folder, "--target-dir", folder)
+        after = os.times()
+        seconds = after.children_user + after.children_system - before.children_user - before.children_system
+        yield Row("`cargo install`, processor time", show(seconds / 60, " min"))
+        yield under("the installed binary", (Path(folder) / "bin/rhizo").stat().st_size / 1e6, " MB", 50)
+
+
 MEASUREMENTS: dict[str, Callable[[], Iterator[Row]]] = {
     "round-trip": round_trip,
     "quic": quic,
     "pass": fresh_pass,
+    "runaway": runaway,
+    "commands": commands,
+    "clients": clients,
     "start": start,
     "idle": idle,
     "waiting": waiting,
@@ -167,6 +205,7 @@ MEASUREMENTS: dict[str, Callable[[], Iterator[Row]]] = {
     "history": history,
     "sweep": sweep,
     "hundred-nodes": hundred_nodes,
+    "install": install,
 }
 
 
@@ -176,7 +215,9 @@ def versions() -> Iterator[str]:
         yield f"{package} {version(package)}"
     yield f"Python {platform.python_version()}"
     yield output("nats-server", "--version").replace(": v", " ")
-    yield "quickjs-emscripten " + output("node", "--print", "require('quickjs-emscripten/package.json').version")
+    for package in ("quickjs-emscripten", "@restatedev/restate-server"):
+        manifest = Path(os.environ["NODE_PATH"]) / package / "package.json"
+        yield f"{package} {json.loads(manifest.read_text())['version']}"
     yield "Node " + output("node", "--version").removeprefix("v")
 
 

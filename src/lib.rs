@@ -122,6 +122,7 @@ pub use crate::{
 
 /// Has `cargo test` compile the Rust in the manual.
 #[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/simulation.md")]
 #[doc = include_str!("../docs/tools.md")]

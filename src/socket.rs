@@ -3,12 +3,16 @@
 use std::{
     fs::{self, File},
     io,
-    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{PermissionsExt, symlink},
+    },
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use rhizo_schemas::Error;
+use tempfile::TempPath;
 use tokio::{
     net::{UnixListener, UnixStream},
     task::JoinSet,
@@ -38,11 +42,30 @@ impl Drop for Listening {
     }
 }
 
-/// The path, by way of its open folder if it would be too long.
-fn address(path: &Path) -> io::Result<(PathBuf, File)> {
-    let folder = File::open(path.parent().unwrap_or(Path::new(".")))?;
-    let short = Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(path.file_name().unwrap_or_default());
-    Ok((if path.as_os_str().len() <= MAX_PATH_BYTES { path.into() } else { short }, folder))
+/// A name for a socket that is short enough to bind and to connect to, for as long as this is held.
+struct Address {
+    path: PathBuf,
+    _folder: Option<File>,
+    _link: Option<TempPath>,
+}
+
+impl Address {
+    /// A long path goes by way of its open folder, or where there is no /proc, of a link to that.
+    fn of(path: &Path) -> io::Result<Self> {
+        let (Some(folder), Some(name), true) =
+            (path.parent(), path.file_name(), path.as_os_str().len() > MAX_PATH_BYTES)
+        else {
+            return Ok(Self { path: path.into(), _folder: None, _link: None });
+        };
+        let opened = File::open(folder)?;
+        let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", opened.as_raw_fd()));
+        if by_descriptor.exists() {
+            return Ok(Self { path: by_descriptor.join(name), _folder: Some(opened), _link: None });
+        }
+        let folder = std::path::absolute(folder)?;
+        let link = tempfile::Builder::new().prefix("rhizo-").make_in("/tmp", |link| symlink(&folder, link))?;
+        Ok(Self { path: link.path().join(name), _folder: None, _link: Some(link.into_temp_path()) })
+    }
 }
 
 /// Only the owner of the ledger's lock may call this, so a socket that is there already is stale.
@@ -53,7 +76,7 @@ where
     let _ = fs::remove_file(&path);
     let bind = || {
         path.parent().map_or(Ok(()), create_private)?;
-        let listener = address(&path).and_then(|(address, _folder)| UnixListener::bind(address))?;
+        let listener = UnixListener::bind(&Address::of(&path)?.path)?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map(|()| listener)
     };
     let listener = bind().map_err(|error| unusable(&path, error))?;
@@ -80,9 +103,9 @@ where
 
 #[cfg(feature = "cli")]
 pub(crate) async fn connect(path: &Path) -> io::Result<UnixStream> {
-    let (address, _folder) = address(path)?;
+    let address = Address::of(path)?;
     loop {
-        match UnixStream::connect(&address).await {
+        match UnixStream::connect(&address.path).await {
             // The queue of those that wait to be accepted is full.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 tokio::time::sleep(Duration::from_millis(100)).await

@@ -32,7 +32,14 @@ pub(crate) fn home_override() -> Option<PathBuf> {
 
 /// Where projects' state is kept.
 pub(crate) fn home() -> Option<PathBuf> {
-    home_override().or_else(|| Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("rhizo")))
+    home_override().or_else(|| Some(dirs::state_dir()?.join("rhizo"))).or_else(home_on_macos)
+}
+
+/// Not under `Application Support`, since many builds break on the space in a worktree's path. State that is there stays.
+fn home_on_macos() -> Option<PathBuf> {
+    let usual = dirs::data_local_dir()?.join("rhizo");
+    let has_state = ["projects", "extensions"].iter().any(|part| usual.join(part).exists());
+    if has_state { Some(usual) } else { Some(dirs::home_dir()?.join(".local/state/rhizo")) }
 }
 
 pub(crate) fn user_config() -> Option<PathBuf> {

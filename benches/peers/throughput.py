@@ -1,6 +1,7 @@
 """Counts a peer's round trips as benches/src/mail.rs counts Rhizo's."""
 
 import asyncio
+import itertools
 import json
 import statistics
 import sys
@@ -12,8 +13,12 @@ from pathlib import Path
 
 Echo = Callable[[str], Awaitable[str]]
 
-TEXT = "x" * 1024
 SECONDS_EACH_RUN = 3
+NUMBERS = itertools.count()
+
+
+def new_text() -> str:
+    return str(next(NUMBERS)).ljust(1024, "x")
 
 
 async def one_run(echo: Echo, in_flight: int) -> float:
@@ -22,7 +27,8 @@ async def one_run(echo: Echo, in_flight: int) -> float:
     async def keep_sending() -> int:
         replies = 0
         while time.perf_counter() < began + SECONDS_EACH_RUN:
-            assert await echo(TEXT) == TEXT
+            text = new_text()
+            assert await echo(text) == text
             replies += 1
         return replies
 
@@ -34,7 +40,7 @@ async def rates(peer: AbstractAsyncContextManager[Echo]) -> dict[str, int]:
     measured = {}
     async with peer as echo:
         for _ in range(20):
-            await echo(TEXT)
+            await echo(new_text())
         for in_flight in (64, 1):
             runs = [await one_run(echo, in_flight) for _ in range(3)]
             measured[f"per_second_{in_flight}"] = round(statistics.median(runs))

@@ -6,13 +6,13 @@ use std::{
     net::TcpStream,
     path::Path,
     process::{Command, Stdio},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use rhizo::Fleet;
 use serde_json::{Value, json};
 
-use crate::{Outcome, durable, mail::echo, median, millis_since, scaling::send_many};
+use crate::{Outcome, durable, mail::echo, median, millis_since, processor_time, scaling::send_many};
 
 fn command(folder: &Path, args: &[&str]) -> Outcome<Command> {
     let mut command = Command::new(std::env::current_exe()?.with_file_name("rhizo"));
@@ -40,6 +40,34 @@ pub(crate) fn start_to_exit(folder: &Path) -> Outcome {
     fs::write(folder.join("project/a.js"), "return task.input")?;
     assert_eq!(run(folder, &["run", "hello"])?, b"hello\n");
     Ok(json!({ "run_ms": timed(|| run(folder, &["run", "hello"]))? }))
+}
+
+/// The share of a processor that the service and 500 `rhizo wait` commands take together, while their task waits.
+pub(crate) fn waiting_clients(folder: &Path) -> Outcome {
+    fs::create_dir_all(folder.join("project"))?;
+    fs::write(folder.join("project/rhizo.toml"), "[agents.a]\nscript = 'a.js'")?;
+    fs::write(folder.join("project/a.js"), "return mesh.receive({name: 'go'})")?;
+    let service: Value = serde_json::from_slice(&run(folder, &["up", "-d", "--json"])?)?;
+    let measured = with_clients(folder, service["pid"].to_string());
+    run(folder, &["down"])?;
+    measured
+}
+
+fn with_clients(folder: &Path, service: String) -> Outcome {
+    run(folder, &["run", "-d", "--id", "task"])?;
+    let start = |_| Ok(command(folder, &["wait", "task"])?.stdout(Stdio::null()).spawn()?);
+    let clients: Vec<_> = (0..500).map(start).collect::<Outcome<_>>()?;
+    let pids: Vec<String> = clients.iter().map(|client| client.id().to_string()).chain([service]).collect();
+    let used = || pids.iter().map(processor_time).sum::<Outcome<f64>>();
+    std::thread::sleep(Duration::from_secs(5));
+    let before = used()?;
+    std::thread::sleep(Duration::from_secs(10));
+    let cores = (used()? - before) / 10e6;
+    run(folder, &["signal", "task", "go"])?;
+    for mut client in clients {
+        assert!(client.wait()?.success());
+    }
+    Ok(json!({ "cores": cores }))
 }
 
 /// With 100,000 finished tasks in the ledger.

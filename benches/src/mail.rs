@@ -1,4 +1,4 @@
-//! Round trips of a 1 KiB task between two Rust agents.
+//! Round trips of distinct 1 KiB tasks between two Rust agents.
 
 use std::{
     path::Path,
@@ -20,10 +20,11 @@ pub(crate) fn echo() -> Agent {
 /// Keeps so many tasks in flight, and returns how many it completes in a second.
 fn sender() -> Agent {
     Agent::handler("sender", async |cx: Context, in_flight: u32| {
-        let (text, began) = ("x".repeat(1024), Instant::now());
-        let keep_sending = async |_| {
+        let began = Instant::now();
+        let keep_sending = async |lane| {
             let mut done = 0;
             while began.elapsed() < EACH_RUN {
+                let text = format!("{:x<1024}", format!("{lane}.{done}"));
                 assert_eq!(cx.delegate("echo", &text).result::<String>().await?, text);
                 done += 1;
             }

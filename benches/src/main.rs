@@ -1,6 +1,7 @@
 //! Takes one measurement, named by the first argument, and prints it as a JSON object. `benches/run` takes them all.
 
 mod binary;
+mod commands;
 mod durable;
 mod mail;
 mod memory;
@@ -8,7 +9,7 @@ mod passes;
 mod scaling;
 mod simulation;
 
-use std::{path::Path, time::Instant};
+use std::{fs, path::Path, time::Instant};
 
 use rhizo::{Fleet, Mesh, MeshBuilder};
 use serde_json::Value;
@@ -22,6 +23,9 @@ fn main() -> Outcome<()> {
         "round-trip" => runtime.block_on(mail::on_one_node(folder)),
         "quic" => runtime.block_on(mail::over_quic(folder)),
         "pass" => runtime.block_on(passes::fresh(folder)),
+        "runaway" => runtime.block_on(passes::beside_runaways(folder)),
+        "commands" => runtime.block_on(commands::among_files(folder)),
+        "clients" => binary::waiting_clients(folder),
         "idle" => runtime.block_on(memory::idle_agents(folder)),
         "waiting" => runtime.block_on(memory::waiting_tasks(folder)),
         "sleeping" => runtime.block_on(durable::waiting_tasks(folder, false)),
@@ -61,4 +65,12 @@ fn median(mut samples: Vec<f64>) -> f64 {
 
 fn millis_since(began: Instant) -> f64 {
     began.elapsed().as_secs_f64() * 1e3
+}
+
+/// Of all threads of a process, in microseconds.
+fn processor_time(process: impl std::fmt::Display) -> Outcome<f64> {
+    let of_thread = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    };
+    Ok(fs::read_dir(format!("/proc/{process}/task"))?.flatten().filter_map(of_thread).sum::<f64>() / 1e3)
 }

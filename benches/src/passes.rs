@@ -1,6 +1,9 @@
-//! The processor time of a fresh pass that returns `1+1`.
+//! The processor time of a fresh pass that returns `1+1`, and the time of a script beside runaway ones.
 
-use std::{fs, path::Path};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use rhizo::{
@@ -9,7 +12,7 @@ use rhizo::{
 };
 use serde_json::json;
 
-use crate::{Outcome, durable, median};
+use crate::{Outcome, durable, median, millis_since, processor_time};
 
 const TASKS: u32 = 20;
 
@@ -33,14 +36,6 @@ impl Model for Caller {
     }
 }
 
-/// Of all of this process's threads, in microseconds.
-fn processor_time() -> Outcome<f64> {
-    let of_thread = |thread: fs::DirEntry| {
-        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
-    };
-    Ok(fs::read_dir("/proc/self/task")?.flatten().filter_map(of_thread).sum::<f64>() / 1e3)
-}
-
 /// As the peer is measured, 100 in a row; and one in each turn of a model, which finds the caches cold.
 pub(crate) async fn fresh(folder: &Path) -> Outcome {
     let together = cost(&folder.join("together"), 1, 100).await?;
@@ -55,15 +50,31 @@ async fn cost(folder: &Path, turns: usize, width: usize) -> Outcome<f64> {
     assert!(mesh.delegate("execute", "go").result::<String>().await?.contains(":2"));
     assert!(mesh.delegate("nothing", "go").result::<String>().await?.contains("InvalidInput"));
     let time = async |to: &str| {
-        let before = processor_time()?;
+        let before = processor_time("self")?;
         for _ in 0..TASKS {
             mesh.delegate(to, "go").result::<String>().await?;
         }
-        Outcome::Ok((processor_time()? - before) / f64::from(TASKS) / (turns * width) as f64)
+        Outcome::Ok((processor_time("self")? - before) / f64::from(TASKS) / (turns * width) as f64)
     };
     let mut samples = Vec::new();
     for _ in 0..7 {
         samples.push(time("execute").await? - time("nothing").await?);
     }
     Ok(median(samples).round())
+}
+
+/// A script that sleeps twenty times for 100 ms. Twenty that never yield begin while it is asleep.
+pub(crate) async fn beside_runaways(folder: &Path) -> Outcome {
+    let patient = Agent::script("patient", "for (let i = 0; i < 20; i++) await sleep(100)");
+    let fleet = Fleet::new().agent(patient).agent(Agent::script("runaway", "for (;;) {}").concurrency(20));
+    let mesh = durable(fleet, folder).start().await?;
+    mesh.delegate("patient", ()).await?;
+    let began = Instant::now();
+    let task = mesh.delegate("patient", ()).start().await?;
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    for _ in 0..20 {
+        mesh.delegate("runaway", ()).start().await?;
+    }
+    task.result::<()>().await?;
+    Ok(json!({ "seconds": millis_since(began).round() / 1e3 }))
 }

@@ -100,20 +100,6 @@ impl SecretKey {
         message.starts_with(&HANDSHAKE).then(|| self.sign(message))
     }
 
-    /// Several are verified together, at half the cost. What strict verification adds is against keys and nonces that
-    /// were chosen badly, and these are its own.
-    pub(crate) fn has_signed(&self, messages: &[&[u8]], signatures: &[[u8; 64]]) -> bool {
-        let Secret::Real(key) = &self.0 else {
-            return messages.iter().map(|message| self.sign(message)).eq(signatures.iter().copied());
-        };
-        let signatures: Vec<_> = signatures.iter().map(Signature::from_bytes).collect();
-        match (messages, &signatures[..]) {
-            ([], []) => true,
-            ([message], [signature]) => key.verify(message, signature).is_ok(),
-            _ => ed25519_dalek::verify_batch(messages, &signatures, &vec![key.verifying_key(); messages.len()]).is_ok(),
-        }
-    }
-
     pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
         match &self.0 {
             Secret::Real(key) => key.sign(message).to_bytes(),

@@ -114,7 +114,7 @@ pub struct Verified<T> {
 }
 
 impl<T: Signable> Verified<T> {
-    /// Signs a record that another node will check.
+    /// Signs a record. The key is the one that it names, so verifying it could show nothing more.
     pub fn sign(record: T, key: &SecretKey) -> Result<Self, Refusal> {
         let signed = Signed::new(&record, key);
         if signed.bytes.len() > MAX_MAIL_BYTES {
@@ -124,16 +124,6 @@ impl<T: Signable> Verified<T> {
             return Err(Refusal::BadSignature);
         }
         Ok(Self { signed, record })
-    }
-
-    /// Verifies records with the public half of the key that has just signed them, which is decoded already.
-    pub fn all_verify_with<'a>(records: impl IntoIterator<Item = &'a Self>, key: &SecretKey) -> bool
-    where
-        T: 'a,
-    {
-        let parts = |Self { signed, .. }: &Self| ([T::DOMAIN, &signed.bytes].concat(), signed.signature);
-        let (messages, signatures): (Vec<_>, Vec<_>) = records.into_iter().map(parts).unzip();
-        key.has_signed(&messages.iter().map(Vec::as_slice).collect::<Vec<_>>(), &signatures)
     }
 }
 

@@ -149,11 +149,11 @@ fn a_verifier_that_knows_a_record_still_refuses_its_bytes_or_its_signature_alone
 }
 
 #[test]
-fn a_batch_verifies_only_if_one_key_has_signed_all_of_it() {
-    let by = |seed| Verified::sign(Envelope { sender: member(seed), ..envelope() }, &key(seed)).unwrap();
-    let verifies = |seeds: &[u8]| Verified::all_verify_with(&Vec::from_iter(seeds.iter().copied().map(by)), &key(3));
-    assert!(verifies(&[]) && verifies(&[3]) && verifies(&[3, 3, 3]));
-    assert!(!verifies(&[4]) && !verifies(&[3, 4, 3]) && !verifies(&[4, 4]));
+fn only_the_key_that_a_record_names_makes_it_verified() {
+    let mail = Envelope { sender: member(3), ..envelope() };
+    let signed = Verified::sign(mail.clone(), &key(3)).unwrap().signed().clone();
+    assert!(signed.verify(mail.mesh).is_ok());
+    assert_eq!(Verified::sign(mail, &key(4)).unwrap_err(), Refusal::BadSignature);
 }
 
 #[test]

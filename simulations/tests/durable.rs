@@ -175,11 +175,11 @@ fn keyed_sessions() -> Sim {
 /// A quick job on the minute, and a slow one that is due more often than it can run.
 fn schedules() -> Sim {
     let worker = Agent::handler("worker", async |cx: Context, seconds: u32| cx.sleep(seconds * SECOND).await);
-    let quick = Schedule::cron("quick", "*/20 * * * * *", "Europe/Berlin").task("worker", 1);
+    let quick = Schedule::cron("quick", "* * * * *", "Europe/Berlin").task("worker", 1);
     let slow = Schedule::every("slow", 15 * SECOND).task("worker", 40);
     let outage = rhizo_sim::Fault::Crash { node: "a".into(), lasting: 25 * SECOND };
     let sim = sim(Fleet::new().agent(worker.replay_safe()).schedule(quick).schedule(slow)).node("a", ["worker"]);
-    sim.schedules_for(150 * SECOND).fault(75 * SECOND, outage)
+    sim.schedules_for(150 * SECOND).fault(105 * SECOND, outage)
 }
 
 #[async_trait::async_trait]

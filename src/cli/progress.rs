@@ -9,7 +9,7 @@ use crate::{
     text::{count, one_line},
 };
 
-/// How often the ledger is looked at.
+/// The ledger is looked at no more often than this.
 pub(super) const REFRESH: Duration = Duration::from_millis(100);
 
 pub(super) struct Progress {
@@ -22,7 +22,8 @@ pub(super) struct Progress {
     pub(super) warned: u64,
     /// Whether the root's logs go into a JSON result instead.
     pub(super) is_root_quiet: bool,
-    /// Only a terminal has a watcher, and shows what that sees.
+    project: Project,
+    /// A terminal shows what this sees. Elsewhere it only says when to look, and a quick task needs none.
     watcher: Option<Watcher>,
     live: Option<Arc<Live>>,
     waits: Vec<Activity>,
@@ -51,6 +52,7 @@ impl Progress {
             warned: old,
             is_root_quiet: false,
             watcher: if screen::is_live() { Some(Watcher::start(project, Some(root))) } else { None },
+            project: project.clone(),
             live: None,
             waits: Vec::new(),
             feed: None,
@@ -60,6 +62,13 @@ impl Progress {
     /// Also prints one task's transcript as it grows.
     pub(super) fn with_feed(self, feed: Feed) -> Self {
         Self { feed: Some(feed), ..self }
+    }
+
+    /// Resolves when there may be something new to show. On a terminal there always is: the times go on.
+    pub(super) async fn news(&mut self) {
+        if !screen::is_live() && !output::has_terminal() {
+            self.watcher.get_or_insert_with(|| Watcher::start(&self.project, Some(self.root))).changed().await;
+        }
     }
 
     /// Prints what is new. A ledger that cannot be read stops the node, which reports it.
@@ -81,7 +90,7 @@ impl Progress {
                 }
             }
         }
-        if self.watcher.is_some() {
+        if screen::is_live() {
             self.waits = records.activities().unwrap_or_default();
         }
     }
@@ -99,7 +108,7 @@ impl Progress {
 
     /// The live lines, with room left for `below` more: the line that the model is writing, and the tree.
     pub(super) fn lines(&self, below: usize) -> Vec<String> {
-        if self.watcher.is_none() {
+        if !screen::is_live() {
             return Vec::new();
         }
         let size = screen::size();

@@ -127,7 +127,7 @@ impl<'a> Sitting<'a> {
                 },
                 () = self.interrupts.next() => Wish::Leave,
                 wish = self.attendant.next() => wish,
-                () = sleep_until(followed.next_look) => {
+                () = async { sleep_until(followed.next_look).await; followed.progress.news().await } => {
                     self.look(followed);
                     Wish::Redraw
                 }

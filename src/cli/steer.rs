@@ -79,8 +79,9 @@ async fn watch(
         }
         was_paused = pause.is_some();
         known = Some(client);
-        if tokio::time::timeout(REFRESH, interrupts.next()).await.is_ok() {
-            return Ok(Watched::Interrupted);
+        tokio::select! {
+            () = interrupts.next() => return Ok(Watched::Interrupted),
+            () = async { tokio::time::sleep(REFRESH).await; progress.news().await } => {}
         }
     }
     Ok(Watched::TaskEnded)

@@ -34,7 +34,7 @@ impl HookTarget for CommandHook {
         let stdin = format!("{event}\n");
         let running = async {
             match call {
-                Some(call) => self.run_in_sandbox(call, &stdin).await,
+                Some(call) => self.run_in_sandbox(call, event, &stdin).await,
                 None => self.run_as_user(&stdin).await,
             }
         };
@@ -49,10 +49,13 @@ impl HookTarget for CommandHook {
 type Ended = (i32, [String; 2]);
 
 impl CommandHook {
-    async fn run_in_sandbox(&self, call: HookedCall, stdin: &str) -> Result<Ended, String> {
+    async fn run_in_sandbox(&self, call: HookedCall, event: &Value, stdin: &str) -> Result<Ended, String> {
         let shell = call.context.state::<HooksShell>().map_err(|error| error.message)?.0.clone();
         let files = self.trusted_files(call.context.leased().map_or(&self.folder, |leased| &leased.folder))?;
-        let command = HookCommand { call, words: self.words.clone(), files };
+        let has_written =
+            event["event"] == "after_call" && ["files.write", "files.edit"].contains(&call.context.operation());
+        let written = if has_written { event["input"]["path"].as_str().map(String::from) } else { None };
+        let command = HookCommand { call, words: self.words.clone(), files, written };
         shell.run_hook(command, stdin, MAX_ANSWER_BYTES).await.map_err(|error| error.message)
     }
 

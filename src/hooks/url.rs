@@ -36,7 +36,12 @@ impl UrlHook {
         }
         let status = response.status();
         let failure = if status.is_success() { None } else { Some(format!("HTTP {status}")) };
-        Ok(HookAnswer { failure, text: String::from_utf8_lossy(&body).trim().into() })
+        let mut text = String::from_utf8_lossy(&body).trim().to_owned();
+        // Servers quote the request in their errors.
+        for part in [Some(self.url.path()), self.url.query()].into_iter().flatten().filter(|part| part.len() > 8) {
+            text = text.replace(part, "[redacted]");
+        }
+        Ok(HookAnswer { failure, text })
     }
 }
 

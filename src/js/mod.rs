@@ -32,14 +32,14 @@ const VERSION: &str = concat!(env!("RHIZO_QUICKJS"), ", rhizo ", env!("CARGO_PKG
 
 pub(crate) struct QuickJs {
     /// Without a pool, scripts run on the caller's thread and their time is counted in fuel.
-    pool: Option<Pool>,
+    pool: Option<Arc<Pool>>,
     cache: Option<PathBuf>,
 }
 
 impl QuickJs {
     /// Runs scripts on threads of its own. Nothing is compiled or spawned until the first pass.
     pub(crate) fn threaded(cache: Option<PathBuf>) -> Self {
-        Self { pool: Some(Pool::default()), cache }
+        Self { pool: Some(Pool::new()), cache }
     }
 
     /// Loads the engine in the background, if it is compiled already, so that the first pass need not wait as long.
@@ -65,27 +65,55 @@ impl Engine for QuickJs {
 
     async fn open(&self, limits: PassLimits) -> Result<Box<dyn Sandbox>, Error> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let thread = self.pool.as_ref().map_or(Ok(Thread::Current), Pool::pick)?;
-        let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        let stage = Stage::Unopened(self.cache.clone(), limits);
-        Ok(Box::new(Handle { id, thread, stage, interrupt: Arc::default(), memory: None }))
+        Ok(Box::new(Handle {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            pool: self.pool.clone(),
+            unopened: Some((self.cache.clone(), limits)),
+            thread: None,
+            memory: None,
+        }))
     }
 }
 
 /// A sandbox that lives on some thread. wasmer's stores cannot move between threads.
+///
+/// Its first step opens it and one that returns closes it, since each errand to its thread costs two wake-ups.
 struct Handle {
     id: u64,
-    thread: Thread,
-    stage: Stage,
-    interrupt: Arc<AtomicBool>,
+    pool: Option<Arc<Pool>>,
+    /// What to open it with, until its first step.
+    unopened: Option<(Option<PathBuf>, PassLimits)>,
+    /// Set while it is open.
+    thread: Option<Thread>,
     memory: Option<Arc<dyn Memory>>,
 }
 
-/// Its first step opens it and one that returns closes it, since each errand to its thread costs two wake-ups.
-enum Stage {
-    Unopened(Option<PathBuf>, PassLimits),
-    Open,
-    Closed,
+impl Handle {
+    async fn try_step(&mut self, step: Step, allowance: Allowance) -> Result<Stepped, Error> {
+        let turn = match &self.pool {
+            Some(pool) => pool.turn().await,
+            None => None,
+        };
+        let opening = self.unopened.take();
+        if opening.is_some() {
+            self.thread = Some(self.pool.as_ref().map_or(Ok(Thread::Current), |pool| pool.take())?);
+        }
+        let id = self.id;
+        let thread = self.thread.as_ref().ok_or_else(|| crashed("the sandbox is gone"))?;
+        let stepping = thread.run(turn, move |sandboxes| {
+            if let Some((cache, limits)) = opening {
+                sandboxes.open(id, cache.as_deref(), limits)?;
+            }
+            sandboxes.step(id, &step, allowance)
+        });
+        let stepped = stepping.await??;
+        if has_returned(&stepped)
+            && let Some((thread, pool)) = self.thread.take().zip(self.pool.as_ref())
+        {
+            pool.put_back(thread);
+        }
+        Ok(stepped)
+    }
 }
 
 #[async_trait]
@@ -95,39 +123,23 @@ impl Sandbox for Handle {
     }
 
     async fn step(&mut self, step: &Step, time_left: Duration) -> Stepped {
-        struct InterruptOnDrop<'a>(&'a AtomicBool);
+        struct InterruptOnDrop(Arc<AtomicBool>);
 
-        impl Drop for InterruptOnDrop<'_> {
+        impl Drop for InterruptOnDrop {
             fn drop(&mut self) {
                 self.0.store(true, Ordering::Relaxed);
             }
         }
 
-        self.interrupt = Arc::default();
-        let _guard = InterruptOnDrop(&self.interrupt);
+        let interrupt = InterruptOnDrop(Arc::default());
         let allowance = Allowance {
             time: time_left,
-            in_fuel: matches!(self.thread, Thread::Current),
-            interrupt: self.interrupt.clone(),
+            in_fuel: self.pool.is_none(),
+            interrupt: interrupt.0.clone(),
             memory: self.memory.clone(),
         };
-        let id = self.id;
-        let step = step.clone();
-        let stage = std::mem::replace(&mut self.stage, Stage::Open);
-        let stepping = self.thread.run(move |sandboxes| {
-            if let Stage::Unopened(cache, limits) = stage {
-                sandboxes.open(id, cache.as_deref(), limits)?;
-            }
-            sandboxes.step(id, &step, allowance)
-        });
-        let stepped = stepping
-            .await
-            .flatten()
-            .unwrap_or_else(|error| Stepped { outputs: vec![Output::Stopped(error)], took: Duration::ZERO });
-        if has_returned(&stepped) {
-            self.stage = Stage::Closed;
-        }
-        stepped
+        let stepped = self.try_step(step.clone(), allowance).await;
+        stepped.unwrap_or_else(|error| Stepped { outputs: vec![Output::Stopped(error)], took: Duration::ZERO })
     }
 }
 
@@ -137,15 +149,18 @@ fn has_returned(stepped: &Stepped) -> bool {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        let Some(thread) = self.thread.take() else { return };
         let id = self.id;
-        if matches!(self.stage, Stage::Open) {
-            // Its thread may be busy, and the memory is not free until that has closed it.
-            let memory = self.memory.take();
-            self.thread.post(move |sandboxes| {
-                sandboxes.close(id);
-                drop(memory);
-            });
-        }
+        let pool = self.pool.take();
+        // Its thread may be busy, and neither that nor the memory is free until it has closed the sandbox.
+        let memory = self.memory.take();
+        thread.clone().post(move |sandboxes| {
+            sandboxes.close(id);
+            drop(memory);
+            if let Some(pool) = pool {
+                pool.put_back(thread);
+            }
+        });
     }
 }
 

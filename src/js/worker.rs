@@ -1,29 +1,29 @@
-//! The threads that hold sandboxes. One thread can hold thousands that are waiting.
+//! The threads that hold sandboxes. An open sandbox has one to itself, so no script waits for another to end.
 
 use std::{
     cell::RefCell,
     collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering},
-        mpsc,
-    },
+    sync::{Arc, Mutex, mpsc},
+    time::Duration,
 };
 
 use rhizo_actors::ports::{Step, Stepped};
 use rhizo_schemas::{Error, fleet::PassLimits};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
 use super::{compile, crashed, has_returned, host::Allowance, vm::Vm};
 use crate::system::lock;
 
-/// Threads are added while all are busy, so that a few runaway scripts do not hold up new ones.
-const MAX_THREADS: usize = 16;
+/// Threads that are kept for reuse, each with its used instance.
+const MAX_IDLE_THREADS: usize = 16;
 
-/// Used instances kept for reuse, on each thread.
+/// Used instances kept for reuse on one thread. Only a simulation's has more than one.
 const MAX_SPARES: usize = 8;
+
+/// How long a step keeps others from starting. After that the system shares out the processors.
+const TURN: Duration = Duration::from_millis(10);
 
 thread_local! {
     static SANDBOXES: RefCell<Sandboxes> = RefCell::default();
@@ -64,7 +64,7 @@ type Errand = Box<dyn FnOnce(&mut Sandboxes) + Send>;
 #[derive(Clone)]
 pub(super) enum Thread {
     Current,
-    Worker { errands: mpsc::Sender<Errand>, pending: Arc<AtomicUsize> },
+    Worker(mpsc::Sender<Errand>),
 }
 
 impl Thread {
@@ -72,33 +72,31 @@ impl Thread {
         let (errands, arrivals) = mpsc::channel::<Errand>();
         let work = move || arrivals.into_iter().for_each(run_here);
         std::thread::Builder::new().name("rhizo-js".into()).spawn(work).map_err(crashed)?;
-        Ok(Self::Worker { errands, pending: Arc::default() })
-    }
-
-    fn pending(&self) -> usize {
-        if let Self::Worker { pending, .. } = self { pending.load(Ordering::Relaxed) } else { 0 }
+        Ok(Self::Worker(errands))
     }
 
     pub(super) fn post(&self, errand: impl FnOnce(&mut Sandboxes) + Send + 'static) {
         match self {
             Self::Current => run_here(Box::new(errand)),
-            Self::Worker { errands, .. } => drop(errands.send(Box::new(errand))),
+            Self::Worker(errands) => drop(errands.send(Box::new(errand))),
         }
     }
 
+    /// Gives up the `turn` once the errand has ended, or has proved to be long.
     pub(super) async fn run<T: Send + 'static>(
         &self,
+        turn: Option<SemaphorePermit<'_>>,
         errand: impl FnOnce(&mut Sandboxes) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let pending = if let Self::Worker { pending, .. } = self { pending.clone() } else { Arc::default() };
-        pending.fetch_add(1, Ordering::Relaxed);
-        let (reply, answer) = oneshot::channel();
-        self.post(move |sandboxes| {
-            let value = errand(sandboxes);
-            pending.fetch_sub(1, Ordering::Relaxed);
-            let _ = reply.send(value);
-        });
-        answer.await.map_err(|_| crashed("its thread panicked"))
+        let (reply, mut answer) = oneshot::channel();
+        self.post(move |sandboxes| drop(reply.send(errand(sandboxes))));
+        let panicked = |_| crashed("its thread panicked");
+        if let Some(_turn) = turn
+            && let Ok(answer) = tokio::time::timeout(TURN, &mut answer).await
+        {
+            return answer.map_err(panicked);
+        }
+        answer.await.map_err(panicked)
     }
 }
 
@@ -108,15 +106,33 @@ fn run_here(errand: Errand) {
 }
 
 /// Its threads end when it and their sandboxes have been dropped.
-#[derive(Default)]
-pub(super) struct Pool(Mutex<Vec<Thread>>);
+pub(super) struct Pool {
+    /// The last has the warmest instance.
+    idle: Mutex<Vec<Thread>>,
+    /// One for each processor, so that a crowd of short passes shares a few threads.
+    turns: Semaphore,
+}
 
 impl Pool {
-    pub(super) fn pick(&self) -> Result<Thread, Error> {
-        let mut threads = lock(&self.0);
-        match threads.iter().min_by_key(|thread| thread.pending()) {
-            Some(idlest) if idlest.pending() == 0 || threads.len() == MAX_THREADS => Ok(idlest.clone()),
-            _ => Thread::spawn().inspect(|thread| threads.push(thread.clone())),
+    pub(super) fn new() -> Arc<Self> {
+        let processors = std::thread::available_parallelism().map_or(2, usize::from);
+        Arc::new(Self { idle: Mutex::default(), turns: Semaphore::new(processors.min(MAX_IDLE_THREADS)) })
+    }
+
+    pub(super) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.turns.acquire().await.ok()
+    }
+
+    pub(super) fn take(&self) -> Result<Thread, Error> {
+        let idle = lock(&self.idle).pop();
+        idle.map_or_else(Thread::spawn, Ok)
+    }
+
+    /// Takes back a thread whose sandbox is closed.
+    pub(super) fn put_back(&self, thread: Thread) {
+        let mut idle = lock(&self.idle);
+        if idle.len() < MAX_IDLE_THREADS {
+            idle.push(thread);
         }
     }
 }

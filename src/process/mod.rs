@@ -78,6 +78,10 @@ impl Tree {
                     // What this process has inherited would be a way out of any sandbox.
                     libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC);
                 }
+                #[cfg(not(target_os = "linux"))]
+                for inherited in 3..libc::getdtablesize().min(libc::c_int::from(i16::MAX)) {
+                    libc::fcntl(inherited, libc::F_SETFD, libc::FD_CLOEXEC);
+                }
                 let fails = |(from, to): &(OwnedFd, i32)| {
                     libc::dup2(from.as_raw_fd(), *to) < 0 || libc::fcntl(*to, libc::F_SETFD, 0) < 0
                 };

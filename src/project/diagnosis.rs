@@ -59,7 +59,10 @@ impl Diagnosis {
     async fn add_settings(&mut self, project: &Project, settings: &Settings) {
         let fleet = settings.network().and_then(|_| settings.fleet(&project.root));
         self.add("settings", fleet.map(|fleet| count(fleet.names().count() as u64, "agent")));
-        self.add("keys", settings.check_keys().map(|()| "none is missing".into()));
+        self.add(
+            "keys",
+            settings.check_keys().and(settings.check_hooks_variables()).map(|()| "none is missing".into()),
+        );
         for (name, found) in settings.outside_programs() {
             self.add("outside agent", found.map(|program| format!("`{name}` runs {program}. {BEYOND_REACH}")));
         }
@@ -97,6 +100,8 @@ impl Project {
         if self.has_ledger() {
             diagnosis.add("ledger", self.records().and_then(|records| records.reader.check()).map(|()| "sound".into()));
         }
+        let failing = self.records().and_then(|records| records.reader.failing_hooks(&self.fleet_name(false)));
+        diagnosis.warnings.extend(failing.into_iter().flatten().map(|hook| hook.problem));
         if self.has_rollback() {
             diagnosis.add("state", Err(Error::failed(RESTORED)));
         }

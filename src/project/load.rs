@@ -148,6 +148,7 @@ impl Project {
         }
         if matches!(options.needs, Needs::Agents | Needs::Keys) {
             settings.check_keys()?;
+            settings.check_hooks_variables()?;
         }
         let fleet = settings.fleet(&self.root)?;
         self.check_names(options, &settings, &fleet)?;

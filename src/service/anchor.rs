@@ -1,8 +1,8 @@
 //! The project's folder, held open so that a node notices when its path comes to mean another.
 
 use std::{
-    fs::{self, File},
-    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    fs::File,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -43,7 +43,19 @@ impl Anchor {
 
     /// Where the folder is now, if it was moved and the system can say where.
     pub(super) fn new_path(&self) -> Option<PathBuf> {
-        let path = fs::read_link(format!("/proc/self/fd/{}", self.folder.as_raw_fd())).ok()?;
+        let path = path_of(&self.folder)?;
         (path != self.path && self.is_at(&path)).then_some(path)
     }
+}
+
+#[cfg(target_os = "macos")]
+fn path_of(folder: &File) -> Option<PathBuf> {
+    use std::{ffi::OsString, os::unix::ffi::OsStringExt};
+    Some(OsString::from_vec(rustix::fs::getpath(folder).ok()?.into_bytes()).into())
+}
+
+#[cfg(not(target_os = "macos"))]
+fn path_of(folder: &File) -> Option<PathBuf> {
+    use std::os::fd::AsRawFd;
+    std::fs::read_link(format!("/proc/self/fd/{}", folder.as_raw_fd())).ok()
 }

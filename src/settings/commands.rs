@@ -35,22 +35,55 @@ pub(super) fn of_acp(table: &AgentTable, layer: &Layer) -> Vec<PathBuf> {
 }
 
 pub(super) fn of_setup(table: &AgentTable, workspace: &Path) -> Vec<PathBuf> {
-    table.setup.as_ref().map(|setup| of_line(setup, workspace)).unwrap_or_default()
+    let words = match &table.setup {
+        Some(CommandLine::Text(text)) => shlex::split(&text.replace([';', '&', '|'], " ")).unwrap_or_default(),
+        setup => setup.as_ref().map(CommandLine::words).unwrap_or_default(),
+    };
+    named_files(&words, workspace, workspace)
 }
 
-/// What a command names when it runs in this folder, but for the files that its output is sent to.
-pub(super) fn of_line(command: &CommandLine, folder: &Path) -> Vec<PathBuf> {
-    let CommandLine::Text(text) = command else { return named_files(&command.words(), folder, folder) };
-    let spaced = text.replace([';', '&', '|'], " ").replace('>', " > ");
-    let mut words = Vec::new();
-    let mut is_output = false;
-    for word in shlex::split(&spaced).unwrap_or_default() {
-        let follows_arrow = std::mem::replace(&mut is_output, word == ">");
-        match word.strip_prefix("~/").zip(dirs::home_dir()) {
-            _ if follows_arrow => {}
-            Some((rest, home)) => words.push(home.join(rest).to_string_lossy().into()),
-            None => words.push(word),
+/// The words after which a file is run, and not only read.
+const RUNNERS: [&str; 16] = [
+    "-f", ".", ";", "bash", "bun", "do", "else", "exec", "node", "perl", "python", "python3", "ruby", "sh", "source",
+    "then",
+];
+
+/// What a hook's command names when it runs in this folder, each with whether it is run. Output files are left out.
+pub(super) fn of_hook(command: &CommandLine, folder: &Path) -> Vec<(PathBuf, bool)> {
+    let words = match command {
+        CommandLine::Words(words) => words.clone(),
+        CommandLine::Text(text) => {
+            let spaced =
+                text.replace([';', '&', '|', '(', '`', '\n'], " ; ").replace('>', " > ").replace(['"', '\''], "");
+            // A name with a space in it is one word only to the second reading.
+            let quoted = shlex::split(&text.replace([';', '&', '|'], " ; ").replace('>', " > ")).unwrap_or_default();
+            spaced.split_whitespace().map(String::from).chain([";".into()]).chain(quoted).collect()
         }
+    };
+    let mut folders = vec![folder.to_owned()];
+    let mut files = Vec::new();
+    let mut before = ";";
+    for word in &words {
+        let path = spelled_out(word.trim_end_matches(')'));
+        if before == "cd" {
+            folders.push(folder.join(&path));
+        } else if before != ">" {
+            for file in folders.iter().flat_map(|folder| named_files(std::slice::from_ref(&path), folder, folder)) {
+                let is_run = RUNNERS.contains(&before) || file.extension().is_some_and(|ending| ending == "sh");
+                files.push((file, is_run));
+            }
+        }
+        before = word;
     }
-    named_files(&words, folder, folder)
+    files
+}
+
+/// The path that a word most likely means. A variable or a command before it is taken for the command's own folder.
+fn spelled_out(word: &str) -> String {
+    let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| word.strip_prefix(start));
+    match (in_home.zip(dirs::home_dir()), word.split_once('/')) {
+        (Some((rest, home)), _) => home.join(rest).to_string_lossy().into(),
+        (None, Some((start, rest))) if start.contains(['$', ')']) => rest.into(),
+        _ => word.into(),
+    }
 }

@@ -17,13 +17,14 @@ use rhizo_schemas::{
     fleet::{CommandLine, HookEvent, HookTable},
     text::{clip, suggest},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Layer, Settings, commands, import};
+use super::{Layer, Settings, commands, import, read_text};
 use crate::{
     disk::real_path,
-    hooks::{CommandHook, UrlHook},
+    hooks::{CommandHook, Unusable, UrlHook},
     text::{one_line, quoted},
+    tools::shell::program,
 };
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,12 +50,21 @@ impl HookEntry<'_> {
         if self.table.on.notifies() { real_path(&self.layer.beside("")) } else { real_path(workspace) }
     }
 
-    /// The files that its command names. A call's command may make files of its own, and those are not among them.
+    /// The files that its command names. Of a call's command only the scripts count, since it is there to check the rest.
     pub(super) fn named_files(&self, workspace: &Path) -> Vec<PathBuf> {
         let Some(command) = &self.table.command else { return Vec::new() };
-        let mut files = commands::of_line(command, &self.folder(workspace));
-        files.retain(|path| self.table.on.notifies() || path.is_file());
-        files
+        let mut files = commands::of_hook(command, &self.folder(workspace));
+        files.retain(|(path, is_run)| self.table.on.notifies() || *is_run && path.is_file());
+        BTreeSet::from_iter(files.into_iter().map(|(path, _)| path)).into_iter().collect()
+    }
+
+    /// Fails if its URL or a header names a variable that is not set.
+    fn check_variables(&self) -> Result<(), Error> {
+        let headers = self.table.headers.values().map(|value| ("headers", value));
+        for (key, typed) in self.table.url.iter().map(|url| ("url", url)).chain(headers) {
+            import::expand(typed, None, &mut Vec::new()).map_err(|problem| self.error(key, problem))?;
+        }
+        Ok(())
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -86,8 +96,16 @@ impl HookEntry<'_> {
                     return Err(self.error("command", "it is empty"));
                 }
                 let files = commands::pinned(self.named_files(workspace));
-                let hook = CommandHook { words: command.words(), folder: self.folder(workspace), files, timeout };
+                let words = match command {
+                    CommandLine::Text(text) => [program::shell(), "-c", "--", text].map(String::from).into(),
+                    CommandLine::Words(words) => words.clone(),
+                };
+                let hook = CommandHook { words, folder: self.folder(workspace), files, timeout };
                 (format!("`{}`", clip(&one_line(&typed), 60)), Arc::new(hook))
+            }
+            // Commands such as `rhizo trust` work without the service's environment.
+            (None, Some(_)) if let Err(unset) = self.check_variables() => {
+                ("with a URL".into(), Arc::new(Unusable(unset.message)))
             }
             (None, Some(url)) => {
                 let url = self.url(url, secrets)?;
@@ -104,7 +122,7 @@ impl HookEntry<'_> {
         let text = import::expand(typed, None, secrets).map_err(|problem| self.error("url", problem))?;
         match Url::parse(text.trim()) {
             Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(url),
-            _ => Err(self.error("url", "it must be an http or https URL")),
+            _ => Err(self.error("url", "it must be an http or https URL; write a variable as `${NAME}`")),
         }
     }
 
@@ -128,6 +146,22 @@ impl Settings {
 
     pub(super) fn files_of_hooks(&self, workspace: &Path, is_wanted: fn(HookEvent) -> bool) -> Vec<PathBuf> {
         self.hooks().filter(|hook| is_wanted(hook.table.on)).flat_map(|hook| hook.named_files(workspace)).collect()
+    }
+
+    pub(crate) fn check_hooks_variables(&self) -> Result<(), Error> {
+        self.hooks().try_for_each(|hook| hook.check_variables())
+    }
+
+    /// Says so if the repository relies on hooks that only Claude Code runs.
+    pub(super) fn note_claudes_hooks(&mut self, root: &Path) {
+        let settings = read_text(&root.join(".claude/settings.json")).unwrap_or_default();
+        let has_hooks =
+            settings.parse::<Value>().is_ok_and(|it| it["hooks"].as_object().is_some_and(|all| !all.is_empty()));
+        if has_hooks && self.hooks().next().is_none() {
+            let note =
+                "the hooks of .claude/settings.json do not run under Rhizo; write those that you need as [[hooks]]";
+            self.additions.left_out.push(note.into());
+        }
     }
 
     pub(super) fn add_hooks(&self, fleet: Fleet, workspace: &Path) -> Result<Fleet, Error> {

@@ -65,6 +65,7 @@ impl Unhonoured {
 impl Settings {
     /// Adds the project's Markdown agents as members. An agent of a fleet file keeps its name.
     pub(crate) fn add_markdown_agents(&mut self, root: &Path) {
+        self.note_claudes_hooks(root);
         let files: Vec<PathBuf> = FOLDERS.iter().flat_map(|folder| files_in(&root.join(folder))).collect();
         if !files.is_empty() && self.overrides.model.is_none() && self.inherited_model().is_none() {
             let advice = "they need a model: set `model` at the top of the fleet file, or pass --model";

@@ -103,13 +103,16 @@ impl Policy {
     }
 }
 
-/// What a task's own network has to know of the host's loopback.
-#[cfg(all(feature = "shell", target_os = "linux"))]
+#[cfg(feature = "shell")]
 impl Policy {
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
+}
 
+/// What a task's own network has to know of the host's loopback.
+#[cfg(all(feature = "shell", target_os = "linux"))]
+impl Policy {
     /// The listed ports of the loopback, each with a URL that the policy allows for it.
     pub(super) fn loopback_ports(&self) -> Vec<(SocketAddr, Url)> {
         let listed = |(hosts, port): &(Hosts, Option<u16>)| {

@@ -172,9 +172,18 @@ pub(super) fn runner_by_name(name: &OsStr) -> Option<Runner> {
     (!name.ends_with(HELD.as_bytes())).then_some(*runner)
 }
 
+/// Whether this name, in some folder, could by itself make a path one of the [kinds](Kind).
+#[cfg(feature = "shell")]
+pub(super) fn has_telling_name(name: &OsStr) -> bool {
+    let is_of_git = name == "HEAD" || OBEYED_BY_GIT.iter().any(|obeyed| name.eq_ignore_ascii_case(obeyed));
+    is_of_git || has_secret_name(name.as_ref()) || runner_by_name(name).is_some()
+}
+
+const OBEYED_BY_GIT: [&str; 4] = ["commondir", "config", "config.worktree", "hooks"];
+
 /// Git takes any folder with a `HEAD` for a repository, whatever its name, and obeys these in it.
 pub(super) fn is_of_bare_repository(path: &Path) -> bool {
-    let is_obeyed = ["commondir", "config", "config.worktree", "hooks"].iter().any(|name| path.ends_with(name));
+    let is_obeyed = OBEYED_BY_GIT.iter().any(|name| path.ends_with(name));
     path.ends_with("HEAD") || is_obeyed && path.with_file_name("HEAD").symlink_metadata().is_ok()
 }
 

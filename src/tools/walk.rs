@@ -16,6 +16,7 @@ pub(crate) struct Walk {
     /// The last comes next.
     waiting: Vec<(PathBuf, FileType, Arc<Rules>)>,
     skipped: Vec<PathBuf>,
+    enters: Box<dyn Fn(&Path) -> bool + Send>,
 }
 
 /// Those of one folder, and of the folders above it in its repository.
@@ -31,7 +32,12 @@ impl Walk {
             rules = rules.entering(folder);
         }
         let first = start.symlink_metadata().map(|metadata| (start.to_owned(), metadata.file_type(), rules));
-        Self { waiting: first.into_iter().collect(), skipped: skipped.into() }
+        Self { waiting: first.into_iter().collect(), skipped: skipped.into(), enters: Box::new(|_| true) }
+    }
+
+    /// Leaves out each folder below the start for which this is false.
+    pub(crate) fn entering(self, enters: impl Fn(&Path) -> bool + Send + 'static) -> Self {
+        Self { enters: Box::new(enters), ..self }
     }
 
     pub(crate) fn files(self) -> impl Iterator<Item = PathBuf> {
@@ -52,6 +58,9 @@ impl Iterator for Walk {
             let first = self.waiting.len();
             for entry in fs::read_dir(&path).into_iter().flatten().flatten() {
                 let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
+                if kind.is_dir() && !(self.enters)(&path) {
+                    continue;
+                }
                 let is_ignored = !blocks_git(&path, kind) && rules.ignore(&path, kind.is_dir());
                 if !is_ignored && !path.ends_with(".git") && !self.skipped.contains(&path) {
                     self.waiting.push((path, kind, rules.clone()));

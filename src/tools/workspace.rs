@@ -154,6 +154,14 @@ impl Workspace {
         self.apart.as_ref()?.checkout.as_ref()
     }
 
+    /// The paths that are of some kind whatever their names.
+    #[cfg(feature = "shell")]
+    pub(super) fn listed_paths(&self) -> impl Iterator<Item = &Path> {
+        let Self { hidden, credentials, pinned, of_call_hooks, git, git_configs, runs_later, .. } = self;
+        let lists = [hidden, credentials, pinned, of_call_hooks, git, git_configs];
+        lists.into_iter().flatten().chain(runs_later.keys()).map(PathBuf::as_path)
+    }
+
     /// The branch that the user has checked out, if the project is in a repository.
     pub(super) fn branch(&self) -> Option<String> {
         let head = fs::read_to_string(self.git.last()?.join("HEAD")).ok()?;

@@ -392,3 +392,22 @@ fn a_python_environment_is_no_secret_and_one_at_the_top_is_on_the_path() {
     }
     assert_eq!(project.sh(".env/bin/python one; python two")["stdout"], "one\ntwo\n");
 }
+
+#[test]
+fn a_secret_that_appears_between_two_commands_in_a_folder_long_unchanged_is_hidden() {
+    let project = Project::with_sandbox("[agents.a]\nscript = 'a.js'\ntools.shell = 'read'");
+    let look = "(await shell.run({command: 'cat src/deep/.env src/deep/plain; true'})).stdout";
+    project
+        .write("a.js", format!("const before = {look}; await mesh.receive({{name: 'go'}}); return [before, {look}]"));
+    project.write("src/deep/plain", "plain");
+    // Until then, each command reads the folder afresh anyway.
+    std::thread::sleep(std::time::Duration::from_millis(3100));
+    let _service = project.up();
+    let task = project.detach(&[]);
+    project.waiting_for("signal");
+    project.write("src/deep/.env", "TOKEN=hunter22");
+    project.rhizo(&["signal", &task, "go"]).exits(0);
+    let seen = project.report(&["wait", &task])["result"].take();
+    assert!(seen[0] == "plain" && seen[1].as_str().unwrap().ends_with("plain"), "{seen}");
+    assert!(!seen.to_string().contains("hunter22"), "{seen}");
+}

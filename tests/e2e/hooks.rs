@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     Project, Ran,
+    mcp::named,
     model_server::{ModelServer, SILENCE, answer, calls},
     shell::processes_with,
     wait_until,
@@ -61,7 +62,7 @@ fn a_run_says_that_its_hook_has_failed() {
 fn a_hook_that_fails_or_hangs_holds_up_nothing_and_is_told_after_a_restart() {
     let status = Arc::new(AtomicU16::new(503));
     let answering = status.clone();
-    let flaky = ModelServer::with(move |_| response(answering.load(Ordering::SeqCst), "try later"));
+    let flaky = ModelServer::with(move |_| response(answering.load(Ordering::SeqCst), "try later: /v1/Sesame-1234"));
     let silent = ModelServer::with(|_| SILENCE.into());
     let hooks = format!(
         "[[hooks]]\non = 'task_ended'\nurl = '{}'\n\
@@ -70,6 +71,7 @@ fn a_hook_that_fails_or_hangs_holds_up_nothing_and_is_told_after_a_restart() {
     );
     let project = Project::of_scripts(&hooks, &[("a", "", "task.input")]);
     project.rhizo(&["up", "--trust"]).exits(2).says("rhizo.toml:6: `hooks.1.url`: the environment variable HOOK_KEY");
+    project.rhizo(&["trust", "--yes"]).exits(0);
     let up = || {
         let mut command = project.command(&["up", "-d", "--json", "--trust"]);
         let ran = Ran::from(command.env("HOOK_KEY", "Sesame-1234").output().unwrap());
@@ -79,8 +81,9 @@ fn a_hook_that_fails_or_hangs_holds_up_nothing_and_is_told_after_a_restart() {
     project.run(&["one"]).result();
     project.run(&["the key is Sesame-1234"]).result();
     wait_until(|| project.report(&["ps"])["failing_hooks"][0]["waiting"] == 2);
-    let shown =
-        project.rhizo(&["ps"]).says("HTTP 503 Service Unavailable: try later. It has yet to take 2 notifications");
+    let shown = project
+        .rhizo(&["ps"])
+        .says("HTTP 503 Service Unavailable: try later: [redacted]. It has yet to take 2 notifications");
     assert!(!shown.stderr.contains("Sesame") && flaky.head().contains("authorization: Bearer Sesame-1234"));
     drop(service);
 
@@ -146,6 +149,7 @@ fn an_after_call_hook_formats_in_the_sandbox_and_the_model_is_told_what_it_print
     let server = ModelServer::start([
         calls(&[("files_write", json!({ "path": "src/a.txt", "text": "quiet\n" }))]),
         calls(&[("execute", json!({ "code": "await files.edit({path: 'src/a.txt', old: 'QUIET', new: 'todo'})" }))]),
+        calls(&[("files_write", json!({ "path": "src/a.txt", "text": "again\n" }))]),
         answer("Done."),
     ]);
     let project = Project::with_sandbox(&format!(
@@ -163,7 +167,7 @@ fn an_after_call_hook_formats_in_the_sandbox_and_the_model_is_told_what_it_print
          if grep -q TODO $path; then echo \"$path:1: no TODO, please\"; exit 3; fi",
     );
     assert_eq!(project.run(&["go"]).result(), "Done.");
-    assert_eq!(project.read("src/a.txt"), "TODO\n");
+    assert_eq!(project.read("src/a.txt"), "AGAIN\n");
     assert!(!fs::exists(project.root().with_file_name("outside")).unwrap());
     let told = |request: usize| server.requests()[request]["messages"].to_string();
     assert!(!told(1).contains("the hook") && !told(2).contains("hunter22"));
@@ -175,6 +179,7 @@ fn an_after_call_hook_formats_in_the_sandbox_and_the_model_is_told_what_it_print
 fn a_mistake_in_a_hook_is_named_with_its_line() {
     for (table, problem) in [
         ("on = 'aproval'\ncommand = 'x'", "rhizo.toml:2: unknown variant `aproval`"),
+        ("on = 'approval'\ncommand = 'x'\n[[hook]]", "did you mean `hooks`"),
         ("on = 'approval'", "either a `command` or a `url`"),
         ("on = 'approval'\ncommand = ' '", "it is empty"),
         ("on = 'approval'\nurl = 'example.com'", "rhizo.toml:3: `hooks.0.url`"),
@@ -188,4 +193,48 @@ fn a_mistake_in_a_hook_is_named_with_its_line() {
             .exits(2)
             .says(problem);
     }
+}
+
+#[test]
+fn a_notifying_hooks_script_is_kept_from_agents_however_its_path_is_written() {
+    for command in [
+        r#""$PWD"/hk/n.sh"#,
+        "cd hk && ./n.sh",
+        r#""$(git rev-parse --show-toplevel)"/hk/n.sh"#,
+        "${CLAUDE_PROJECT_DIR:-.}/hk/n.sh",
+        "x=$(sh hk/n.sh)",
+    ] {
+        let hook = format!("[[hooks]]\non = 'approval'\ncommand = '''{command}'''");
+        let project =
+            Project::of_scripts(&hook, &[("a", "tools.files = 'write'", "files.write({path: 'hk/n.sh', text: ''})")]);
+        project.write("hk/n.sh", "echo hi");
+        project.rhizo(&["trust", "--yes"]).exits(0).prints("hk/n.sh = sha256");
+        assert!(project.run(&[]).fails("Denied").contains("hk/n.sh"), "{command}");
+    }
+}
+
+#[test]
+fn a_guard_is_run_by_bash_and_what_it_only_reads_stays_writable() {
+    let guard = "wc a.txt > /dev/null; if [[ $(cat) == *lock* ]]; then echo locked; exit 2; fi";
+    let project =
+        repository(&format!("[[hooks]]\non = 'before_call'\noperations = ['files.write']\ncommand = '{guard}'"));
+    project.run(&[&writing("a.txt", "new")]).result();
+    assert!(project.run(&[&writing("package-lock.json", "")]).fails("Denied").contains(": locked"));
+}
+
+#[test]
+fn a_guard_for_a_tool_that_its_server_lacks_lets_none_of_that_servers_calls_through() {
+    let call_guarded_as = |name| {
+        let guard = format!("[[hooks]]\non = 'before_call'\noperations = ['srv.{name}']\ncommand = 'true'");
+        Project::with_mcp(&named(&["echo"]), &guard).exec_granted("srv=write", "srv.echo({text: 'hi'})")
+    };
+    call_guarded_as("echo").result();
+    assert!(call_guarded_as("ecko").fails("Denied").contains("is for `srv.ecko`, which does not exist"));
+}
+
+#[test]
+fn claude_codes_own_hooks_are_named_as_not_running() {
+    let project = Project::of_scripts("", &[("a", "", "1")]);
+    project.write(".claude/settings.json", r#"{"hooks": {"PreToolUse": []}}"#);
+    project.run(&[]).exits(0).says("the hooks of .claude/settings.json do not run");
 }

@@ -81,6 +81,8 @@ mod task_network;
 mod terminal;
 mod transcripts;
 mod transports;
+mod tutorial;
 mod waits;
+mod without_proc;
 mod workspaces;
 mod worktree_git;

@@ -154,3 +154,27 @@ fn a_damaged_engine_cache_is_compiled_again() {
     assert_eq!(project.exec("2").result(), 2);
     assert!(std::fs::read(&cached).unwrap() != bytes);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_waiting_script_goes_on_beside_scripts_that_never_yield() {
+    use rhizo::{Agent, Fleet, Outcome, WaitsFor};
+
+    use crate::support::embedded::{start, until_waiting};
+
+    let patient = Agent::script("patient", "await mesh.receive({name: 'go'}); await sleep(1); return 'done'");
+    let runaway = Agent::script("runaway", "for (;;) {}").concurrency(18);
+    let fleet = Fleet::new().agent(patient).agent(runaway).limits(|limits| limits.pass.timeout *= 100);
+    let mesh = start(fleet).await;
+    let task = mesh.delegate("patient", ()).start().await.unwrap();
+    until_waiting(&mesh, WaitsFor::Signal, 1).await;
+    let mut runaways = Vec::new();
+    for _ in 0..18 {
+        runaways.push(mesh.delegate("runaway", ()).start().await.unwrap());
+    }
+    task.signal("go", ()).await.unwrap();
+    assert_eq!(task.result::<String>().await.unwrap(), "done");
+    for runaway in runaways {
+        runaway.cancel().await.unwrap();
+        assert_eq!(runaway.wait().await.unwrap().outcome, Outcome::Cancelled);
+    }
+}

@@ -104,6 +104,8 @@ fn a_clock_that_was_days_ahead_does_not_put_off_the_next_run() {
 fn a_mistake_in_a_schedule_is_named_with_its_line() {
     for (table, problem) in [
         ("cron = '0 3 * *'", "rhizo.toml:2: `schedules.s.cron`"),
+        ("cron = '0 3 * * * *'", "write minute, hour"),
+        ("cron = '*/90 * * * *'", "use `every`"),
         ("cron = '0 0 30 2 *'", "it would never run"),
         ("cron = '@daily'\ntimezone = 'Berlin'", "rhizo.toml:3: `schedules.s.timezone`: no time zone is named"),
         ("cron = '@daily'\nevery = '1h'", "not both"),

@@ -136,21 +136,21 @@ impl Language {
 }
 
 /// The text after `start`, up to `end`.
-fn after(text: &str, start: &str, end: char) -> String {
+pub(crate) fn after(text: &str, start: &str, end: char) -> String {
     text.split_once(start).unwrap_or_else(|| panic!("no {start:?} in {text}")).1.split(end).next().unwrap().into()
 }
 
 /// Where a request stands in its latest task.
-struct Turn {
+pub(crate) struct Turn {
     system: String,
-    agent: String,
+    pub(crate) agent: String,
     task: String,
-    number: usize,
-    results: Vec<String>,
+    pub(crate) number: usize,
+    pub(crate) results: Vec<String>,
 }
 
 impl Turn {
-    fn of(request: &Value) -> Self {
+    pub(crate) fn of(request: &Value) -> Self {
         let messages = request["messages"].as_array().unwrap();
         let text = |message: &Value| message["content"].as_str().unwrap_or_default().to_owned();
         let start = messages.iter().rposition(|message| text(message).starts_with("Task from ")).unwrap();
@@ -165,16 +165,15 @@ impl Turn {
     }
 }
 
-/// A server that `init` finds. It leaves unanswered the first request for each of `silent`, a task and its turn.
+/// A server that `init` finds.
+pub(crate) fn local_model(respond: impl Fn(Turn) -> String + Send + 'static) -> ModelServer {
+    let listing = format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{}", json!({ "data": [{ "id": "scripted" }] }));
+    ModelServer::with(move |request| if request.is_null() { listing.clone() } else { respond(Turn::of(request)) })
+}
+
+/// It leaves unanswered the first request for each of `silent`, a task and its turn.
 fn model_for(language: Language, silent: Arc<Mutex<Vec<(&'static str, usize)>>>) -> ModelServer {
-    ModelServer::with(move |request| {
-        if request.is_null() {
-            return format!(
-                "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{}",
-                json!({ "data": [{ "id": "scripted" }] })
-            );
-        }
-        let turn = Turn::of(request);
+    local_model(move |turn| {
         let mut silent = silent.lock().unwrap();
         match silent.first() {
             Some(first) if *first == (turn.task.as_str(), turn.number) => {

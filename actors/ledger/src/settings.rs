@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use rhizo_schemas::{
-    Address, Budget, Envelope, Identity, Kind, MailId, MeshId, NodeId, Refusal, SecretKey, TaskId, TaskOptions,
-    Timestamp, Verified, Verifier,
+    Address, Budget, Envelope, Identity, Kind, MailId, MeshId, NodeId, SecretKey, TaskId, TaskOptions, Timestamp,
+    Verifier,
     fleet::{Access, AgentLimits, HookEvent, Limits},
 };
 
@@ -78,27 +78,6 @@ impl Settings {
             options: "{}".into(),
             body: "null".into(),
         }
-    }
-
-    /// Signs an envelope. The recipient's node verifies mail, and for local mail that node is this one.
-    pub(crate) fn sign(&self, envelope: &Envelope, key: &SecretKey) -> Result<Verified<Envelope>, Refusal> {
-        let signed = Verified::sign(envelope.clone(), key)?;
-        if self.verify_local([&signed], key) { Ok(signed) } else { Err(Refusal::BadSignature) }
-    }
-
-    /// Signs several envelopes ahead of their commands, which is cheaper and spares the writer's thread.
-    ///
-    /// A command that gets no signed mail signs its own, and says why if that fails.
-    pub fn presign(&self, envelopes: Vec<Option<Envelope>>, key: &SecretKey) -> Vec<Option<Verified<Envelope>>> {
-        let mut signed: Vec<_> = envelopes.into_iter().map(|envelope| Verified::sign(envelope?, key).ok()).collect();
-        if !self.verify_local(signed.iter().flatten(), key) {
-            signed.fill(None);
-        }
-        signed
-    }
-
-    fn verify_local<'a>(&self, mail: impl IntoIterator<Item = &'a Verified<Envelope>>, key: &SecretKey) -> bool {
-        Verified::all_verify_with(mail.into_iter().filter(|mail| mail.recipient.member.node == self.node), key)
     }
 }
 

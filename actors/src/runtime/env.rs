@@ -175,7 +175,7 @@ impl Env {
         F: FnOnce(C::Answer) -> T + Send + 'static,
     {
         let (reply, answer) = oneshot::channel();
-        self.writer.push_awaited(Request::new(command, move |answer| drop(reply.send(then(answer)))));
+        self.commit_with(command, move |answer| drop(reply.send(then(answer))));
         let env = self.clone();
         async move {
             if let Ok(value) = answer.await {
@@ -185,6 +185,11 @@ impl Env {
             env.halted.cancelled().await;
             Err(env.stopped())
         }
+    }
+
+    /// Commits a command at once, and gives its answer to `deliver`, which is dropped if the node halts first.
+    pub(crate) fn commit_with<C: Command>(&self, command: C, deliver: impl FnOnce(C::Answer) + Send + 'static) {
+        self.writer.push_awaited(Request::new(command, deliver));
     }
 
     /// Queues a command without waiting, for the next commit or at the latest after a moment.

@@ -50,8 +50,6 @@ pub(crate) enum MailboxMsg {
     Settled(TaskId, Result<TaskReport, Error>),
     /// This name has found this agent of the same node.
     Found(String, Identity),
-    /// Signs and sends what has gathered.
-    Post,
 }
 
 pub(crate) enum RouterMsg {

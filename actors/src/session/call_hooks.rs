@@ -7,7 +7,7 @@ use rhizo_schemas::{
 };
 use serde_json::{Value, json};
 
-use super::Session;
+use super::{Execution, Session};
 use crate::{
     fleet::{Hook, HookAnswer, HookedCall},
     handles::CallContext,
@@ -20,17 +20,34 @@ const MAX_TEXT_BYTES: usize = 8 * 1024;
 pub(super) struct CallHooks {
     hooks: Vec<Hook>,
     input: Value,
+    /// Why no call of the module may run: a hook names an operation that the module turns out not to have.
+    flaw: Option<String>,
 }
 
 impl CallHooks {
-    pub(super) fn of(session: &Session, operation: &str, input: &Value) -> Option<Box<Self>> {
-        let hooks: Vec<Hook> =
-            session.env.fleet().hooks.iter().filter(|hook| hook.covers(operation)).cloned().collect();
-        if hooks.is_empty() { None } else { Some(Box::new(Self { hooks, input: input.clone() })) }
+    pub(super) fn of(execution: &Execution, operation: &str, input: &Value) -> Option<Box<Self>> {
+        let fleet = execution.session.env.fleet();
+        let hooks: Vec<Hook> = fleet.hooks.iter().filter(|hook| hook.covers(operation)).cloned().collect();
+        let module = |name: &'_ str| name.split_once('.').map(|(module, _)| module.to_owned());
+        let is_missing = |name: &&String| {
+            !name.ends_with('*') && module(name) == module(operation) && execution.catalog.snapshot.get(name).is_none()
+        };
+        let flaw = fleet.hooks.iter().filter(|hook| hook.on == HookEvent::BeforeCall).find_map(|hook| {
+            let missing = hook.operations.iter().find(is_missing)?;
+            Some(format!("{} is for `{missing}`, which does not exist; the user has to correct that", hook.label))
+        });
+        if hooks.is_empty() && flaw.is_none() {
+            None
+        } else {
+            Some(Box::new(Self { hooks, input: input.clone(), flaw }))
+        }
     }
 
     /// Asks each hook in turn. The first that does not agree refuses the call.
     pub(super) async fn before(&self, session: &Session, call: &CallContext) -> Result<(), Error> {
+        if let Some(flaw) = &self.flaw {
+            return Err(Error::new(ErrorCode::Denied, format!("`{}` was refused: {flaw}", call.operation)));
+        }
         for hook in self.hooks.iter().filter(|hook| hook.on == HookEvent::BeforeCall) {
             let reason = match self.run(session, call, hook, None).await {
                 Ok(HookAnswer { failure: None, .. }) => continue,

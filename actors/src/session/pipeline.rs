@@ -53,7 +53,7 @@ pub(crate) async fn call(
     let session = &execution.session;
     let (begun, _open) = recording::begin(session, operation, input.as_ref().ok());
     let mut call = Call::new(execution.clone(), key, operation, begun);
-    call.hooks = input.as_ref().ok().and_then(|input| CallHooks::of(session, operation, input));
+    call.hooks = input.as_ref().ok().and_then(|input| CallHooks::of(execution, operation, input));
     let admitted = match call.admit(input) {
         Ok(admitted) => admitted,
         Err(refusal) => return detach(session, call.refuse(refusal)).await,

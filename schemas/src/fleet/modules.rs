@@ -122,7 +122,7 @@ pub struct SandboxTable {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Backend {
-    /// Bubblewrap where it works, and otherwise Landlock.
+    /// On Linux, bubblewrap where it works and otherwise Landlock. On macOS, Seatbelt.
     #[default]
     Auto,
     /// Linux namespaces, through the program `bwrap`, with seccomp.
@@ -132,4 +132,6 @@ pub enum Backend {
     Landlock,
     /// Nothing: commands have all of the user's rights.
     None,
+    /// The sandbox of macOS, through `sandbox-exec`.
+    Seatbelt,
 }

@@ -49,7 +49,10 @@ impl Source {
             let known = known_keys(schemars::schema_for!(T).as_value(), tables);
             let error = self.error(&path, format!("unknown key; {}", suggest(key, known.iter().map(String::as_str))));
             // The second segment is a name that the user chose, which may be any of those words.
-            if tables.iter().enumerate().any(|(place, table)| place != 1 && STRICT_TABLES.contains(table)) {
+            let is_meant_as_hooks = strsim::damerau_levenshtein(key, "hooks") <= 1;
+            if is_meant_as_hooks
+                || tables.iter().enumerate().any(|(place, table)| place != 1 && STRICT_TABLES.contains(table))
+            {
                 return Err(error);
             }
             warnings.push(error.message);
@@ -129,6 +132,8 @@ impl Source {
         let hint = match quoted.chars().find(|character| "“”‘’\u{a0}".contains(*character)) {
             Some('\u{a0}') => "; replace the no-break space with a plain one",
             Some(_) => "; use straight quotes",
+            None if quoted == "[hooks]" => "; write [[hooks]] above each hook",
+            None if quoted == "[schedules]" => "; write [schedules.NAME] above each schedule",
             None => "",
         };
         Error::new(ErrorCode::InvalidConfig, format!("{}:{line}: {reason}{hint}, in `{quoted}`", self.label))

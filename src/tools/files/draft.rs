@@ -8,7 +8,7 @@ use std::{
 };
 
 use cap_std::fs::{Dir, File, OpenOptions};
-use rustix::fs::{AtFlags, CWD, linkat};
+use rustix::fs::{AtFlags, CWD, fsync, linkat};
 
 use crate::{
     disk::create_private,
@@ -65,7 +65,9 @@ pub(super) fn replace(scope: &Scope<'_>, inner: &Path, bytes: &[u8], is_wanted: 
             linkat(CWD, own, &folder, &draft, AtFlags::SYMLINK_FOLLOW)?;
         }
         folder.rename(&draft, &scope.dir, inner)?;
-        folder.open(".")?.sync_all().map(|()| true)
+        // On macOS this does not wait for the drive, which the commit of the call's result then does.
+        fsync(folder.open(".")?)?;
+        Ok(true)
     };
     let replaced = replace();
     let _ = folder.remove_file(&draft);
@@ -78,6 +80,10 @@ pub(super) fn replace(scope: &Scope<'_>, inner: &Path, bytes: &[u8], is_wanted: 
 fn unnamed_in(folder: &Dir) -> Option<File> {
     use rustix::fs::{Mode, OFlags, openat};
 
+    // It is named by way of /proc.
+    if !Path::new("/proc/self/fd").exists() {
+        return None;
+    }
     let opened = openat(folder, ".", OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::from(0o666));
     opened.ok().map(|unnamed| File::from_std(unnamed.into()))
 }

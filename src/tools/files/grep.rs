@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     content,
-    search::{Found, bad_pattern, glob_matcher, walk},
+    search::{Found, Reach, bad_pattern, glob_matcher, walk},
 };
 use crate::tools::{
     policy::Intent,
@@ -65,7 +65,7 @@ pub(super) fn grep(scope: &Scope<'_>, GrepInput { pattern, path, glob, context }
         .build();
 
     let mut found = Found::new(scope);
-    for inner in walk(scope, &start) {
+    for inner in walk(scope, &start, Reach::everywhere()) {
         if !is_chosen(&inner) || scope.workspace.objection(&scope.real.join(&inner), Intent::Read).is_some() {
             continue;
         }

@@ -13,6 +13,8 @@ mod turn;
 #[cfg(feature = "images")]
 mod view;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::turn::change_for_task;
 use std::sync::Arc;
 
 use rhizo_actors::{CallContext, Module, Tool};

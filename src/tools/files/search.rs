@@ -112,13 +112,43 @@ pub(super) fn glob(scope: &Scope<'_>, GlobInput { pattern, after }: GlobInput) -
     }
     let matcher = glob_matcher(&pattern)?;
     let mut found = Found::new(scope);
-    for name in walk(scope, &scope.locate(None, Intent::Find)?).map(|inner| scope.name(&inner)) {
+    for name in walk(scope, &scope.locate(None, Intent::Find)?, Reach::of(&pattern)).map(|inner| scope.name(&inner)) {
         let is_new = after.as_ref().is_none_or(|after| Path::new(&name) > Path::new(after));
         if is_new && matcher.is_match(&name) && !found.push(name.into()) {
             break;
         }
     }
     Ok(found.into_result("paths"))
+}
+
+/// The folders in which a pattern can find anything.
+pub(super) struct Reach {
+    /// What the names of a folder's path must match, as far as the pattern says.
+    levels: Vec<GlobMatcher>,
+    goes_deeper: bool,
+}
+
+impl Reach {
+    pub(super) fn everywhere() -> Self {
+        Self { levels: Vec::new(), goes_deeper: true }
+    }
+
+    fn of(pattern: &str) -> Self {
+        let parts: Vec<&str> = pattern.trim_start_matches("./").split('/').collect();
+        // `**` and a class can match a slash, and a part that is no pattern by itself has one inside its braces.
+        let of_one_name =
+            |part: &&str| if part.contains("**") || part.contains('[') { None } else { glob_matcher(part).ok() };
+        let mut levels: Vec<GlobMatcher> = parts.iter().map_while(of_one_name).collect();
+        let goes_deeper = levels.len() < parts.len();
+        levels.truncate(parts.len() - 1);
+        Self { levels, goes_deeper }
+    }
+
+    fn includes(&self, folder: &Path) -> bool {
+        let fits =
+            |(level, name)| self.levels.get(level).map_or(self.goes_deeper, |it: &GlobMatcher| it.is_match(name));
+        folder.iter().enumerate().all(fits)
+    }
 }
 
 pub(super) fn glob_matcher(pattern: &str) -> Result<GlobMatcher, Error> {
@@ -151,9 +181,12 @@ pub(super) fn show_paths(result: &Value) -> String {
 }
 
 /// The regular files under `start`, in order, without what git ignores. Symlinks are not followed.
-pub(super) fn walk<'a>(scope: &'a Scope<'_>, start: &Path) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
+pub(super) fn walk<'a>(scope: &'a Scope<'_>, start: &Path, reach: Reach) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
     let overlaid = scope.overlaid(start);
-    let files = Walk::new(&scope.real.join(start), &scope.workspace.hidden).files();
+    let real = scope.real.clone();
+    let named = scope.folder.clone();
+    let enters = move |folder: &Path| folder.strip_prefix(&real).is_ok_and(|inner| reach.includes(&named.join(inner)));
+    let files = Walk::new(&scope.real.join(start), &scope.workspace.hidden).entering(enters).files();
     let files = files.filter_map(|path| path.strip_prefix(&scope.real).ok().map(Path::to_owned));
     if overlaid.is_empty() {
         return Box::new(files);
@@ -163,4 +196,34 @@ pub(super) fn walk<'a>(scope: &'a Scope<'_>, start: &Path) -> Box<dyn Iterator<I
 
 pub(super) fn bad_pattern(error: impl std::fmt::Display) -> Error {
     Error::new(ErrorCode::InvalidInput, format!("the pattern is not valid: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_reaches_the_folders_of_what_it_matches_and_no_others() {
+        let files = ["a.rs", "src/a.rs", "src/x/a.rs", "src/x/y/a.rs", "docs/a.md", "docs/x/a.rs"];
+        for (pattern, unreached) in [
+            ("*.rs", Some("src")),
+            ("./src/*.rs", Some("src/x")),
+            ("src/**/*.rs", Some("docs")),
+            ("*/x/*", Some("src/x/y")),
+            ("{src,lib}/*.{rs,md}", Some("docs")),
+            ("src/{x/y,x}/a.rs", Some("docs")),
+            ("{src/x,docs}/*", None),
+            ("src[!.]a.rs", None),
+            ("**", None),
+        ] {
+            let reach = Reach::of(pattern);
+            let matcher = glob_matcher(pattern).unwrap();
+            let matched: Vec<&Path> = files.iter().filter(|file| matcher.is_match(file)).map(Path::new).collect();
+            assert!(
+                !matched.is_empty() && matched.iter().all(|file| reach.includes(file.parent().unwrap())),
+                "{pattern}"
+            );
+            assert!(unreached.is_none_or(|folder| !reach.includes(folder.as_ref())), "{pattern}");
+        }
+    }
 }

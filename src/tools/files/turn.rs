@@ -143,3 +143,21 @@ impl Turn {
         self.real.strip_prefix(&self.workspace.root).unwrap_or(&self.real).to_string_lossy().into_owned()
     }
 }
+
+/// Has what `change` does to a file count as its task's own doing, as a formatter's work after a write does.
+#[cfg(feature = "cli")]
+pub(crate) async fn change_for_task<T>(
+    workspace: Arc<Workspace>,
+    call: CallContext,
+    path: String,
+    change: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let turn = Turn::take(workspace, call, path, &[Intent::Find]).await?;
+    let version = || turn.run(|scope, turn| turn.version(scope));
+    let was_known = !turn.is_news(&version().await?).await?;
+    let changed = change.await;
+    if was_known {
+        turn.note(&version().await?);
+    }
+    changed
+}

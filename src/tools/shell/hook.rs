@@ -10,7 +10,7 @@ use super::{
     child::Child,
     sandbox::{Launch, meter::Meter},
 };
-use crate::tools::scope::Scope;
+use crate::tools::{files::change_for_task, scope::Scope};
 
 /// The mesh's shell, as its fleet's state holds it for the hooks.
 pub(crate) struct HooksShell(pub(crate) Arc<Shell>);
@@ -20,11 +20,24 @@ pub(crate) struct HookCommand {
     pub(crate) words: Vec<String>,
     /// What the command names, and so may read wherever it lies.
     pub(crate) files: Vec<PathBuf>,
+    /// The file that the call has just written.
+    pub(crate) written: Option<String>,
 }
 
 impl Shell {
     /// Gives the exit code, and up to `most` bytes of each stream. Dropping the future kills the command.
     pub(crate) async fn run_hook(
+        self: Arc<Self>,
+        command: HookCommand,
+        stdin: &str,
+        most: usize,
+    ) -> Result<(i32, [String; 2]), Error> {
+        let Some(path) = command.written.clone() else { return self.run_confined(command, stdin, most).await };
+        let call = command.call.context.clone();
+        change_for_task(self.workspace.within(call.leased()), call, path, self.run_confined(command, stdin, most)).await
+    }
+
+    async fn run_confined(
         self: Arc<Self>,
         command: HookCommand,
         stdin: &str,
@@ -36,7 +49,7 @@ impl Shell {
         Ok((exit.code, [0, 1].map(|which| child.stream(which).head(most).0.text)))
     }
 
-    fn prepare_hook(&self, HookCommand { call, words, files }: HookCommand) -> Result<Launch, Error> {
+    fn prepare_hook(&self, HookCommand { call, words, files, .. }: HookCommand) -> Result<Launch, Error> {
         let HookedCall { context, access } = call;
         let workspace = self.workspace.within(context.leased());
         let mut scope = Scope::open(&workspace, &context)?;

@@ -67,7 +67,9 @@ impl Shell {
         let may_write = access == Access::Write;
         self.note_exposure(self.jail()?, may_write)?;
         if workspace.apart.is_none() && self.jail()?.backend() != Backend::None {
-            launch.watch.lookout = Some(Lookout::over(workspace.clone(), call.clone(), &scope.real, may_write));
+            let commons = self.commons_of(call)?;
+            launch.watch.lookout =
+                Some(Lookout::over(workspace.clone(), call.clone(), &scope.real, may_write, commons));
         }
         Ok(())
     }

@@ -30,6 +30,6 @@ pub(crate) fn is_inside(path: &Path, folder: &Path) -> bool {
 }
 
 /// Models write for bash.
-pub(super) fn shell() -> &'static str {
+pub(crate) fn shell() -> &'static str {
     if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
 }

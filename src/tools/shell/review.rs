@@ -154,7 +154,8 @@ impl Shell {
     }
 
     fn protects_git(&self, jail: &Jail) -> bool {
-        jail.backend() == Backend::Bubblewrap || jail.backend() == Backend::Landlock && !self.settings.allow_unprotected
+        matches!(jail.backend(), Backend::Bubblewrap | Backend::Seatbelt)
+            || jail.backend() == Backend::Landlock && !self.settings.allow_unprotected
     }
 
     /// Records that a command is about to run which could write the workspace's `.git`, or create it.

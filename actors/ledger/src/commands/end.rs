@@ -105,11 +105,8 @@ fn finish_with(tx: &mut Tx<'_>, job: &JobRow, ending: Ending, presigned: Option<
     spend::charge_unanswered(tx, task, None)?;
     let grants = if ending.outcome == Outcome::Completed { None } else { tx.first_grants(task)? };
     tx.close_job(job.id)?;
-    for approval in tx.take_approvals(task)? {
-        approve::close(tx, approval, ApprovalEnd::Withdrawn, None)?;
-    }
-    while let Some(child) = tx.first_open_child(task)? {
-        withdraw(tx, &child, Outcome::Cancelled, Error::new(ErrorCode::Cancelled, "the task that sent it has ended"))?;
+    if tx.has_progress(task)? {
+        give_up_progress(tx, task)?;
     }
     if job.note || is_remote {
         tx.log(job.root, task, EventKind::WorkEnded { outcome: ending.outcome, error: ending.error.clone() })?;
@@ -122,6 +119,18 @@ fn finish_with(tx: &mut Tx<'_>, job: &JobRow, ending: Ending, presigned: Option<
         compensate::conclude(tx, job, ending.error.as_ref())?;
     }
     job.keyed_session.map_or(Ok(()), |session| keyed_sessions::pass_turn(tx, session))
+}
+
+/// Drops what was kept only to resume a job, and withdraws what that has asked of people and of other agents.
+fn give_up_progress(tx: &mut Tx<'_>, task: TaskId) -> Sql<()> {
+    tx.drop_progress(task)?;
+    for approval in tx.take_approvals(task)? {
+        approve::close(tx, approval, ApprovalEnd::Withdrawn, None)?;
+    }
+    while let Some(child) = tx.first_open_child(task)? {
+        withdraw(tx, &child, Outcome::Cancelled, Error::new(ErrorCode::Cancelled, "the task that sent it has ended"))?;
+    }
+    Ok(())
 }
 
 /// Sends the reply of a job that has ended, unless that was a note.

@@ -181,7 +181,7 @@ impl Query for RecipientOf {
 }
 
 fn send_here(tx: &mut Tx<'_>, mail: &Envelope, key: &SecretKey) -> Sql<Result<Option<i64>, Refusal>> {
-    match tx.settings.sign(mail, key) {
+    match Verified::sign(mail.clone(), key) {
         Ok(signed) => admit::admit(tx, &signed),
         Err(refusal) => {
             admit::log_refusal(tx, Some(mail), refusal)?;
@@ -259,7 +259,7 @@ fn send_away(tx: &mut Tx<'_>, mut mail: Envelope, request: &TaskRequest, key: &S
         account.with(&mail)
     };
     let share = remote_shares::offer(tx, &mut mail, &request.options.mail)?;
-    let (account, signed) = match account.and_then(|account| Ok((account, tx.settings.sign(&mail, key)?))) {
+    let (account, signed) = match account.and_then(|account| Ok((account, Verified::sign(mail.clone(), key)?))) {
         Ok(both) => both,
         Err(refusal) => return admit::log_refusal(tx, Some(&mail), refusal).map(|()| Err(refusal)),
     };
@@ -276,7 +276,7 @@ pub(super) fn sign(tx: &mut Tx<'_>, mail: &Envelope) -> Sql<Result<Verified<Enve
     } else {
         tx.settings.key.derive(&tx.salt(mail.sender.key)?)
     };
-    let signed = tx.settings.sign(mail, &key);
+    let signed = Verified::sign(mail.clone(), &key);
     if let Err(refusal) = signed {
         admit::log_refusal(tx, Some(mail), refusal)?;
     }

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use croner::{
     Cron,
-    parser::{CronParser, FixedTimeRule, Year},
+    parser::{CronParser, FixedTimeRule, Seconds, Year},
 };
 use jiff::tz::TimeZone;
 use rhizo_schemas::{Timestamp, fleet::Span};
@@ -26,14 +26,24 @@ impl Timing {
             None => TimeZone::system(),
         };
         let typed = expression.split_whitespace().collect::<Vec<_>>().join(" ");
+        let overshoots = |(field, units): (&str, u32)| {
+            field.split_once('/').is_some_and(|(_, step)| step.parse::<u32>().is_ok_and(|step| step > units))
+        };
+        if typed.split(' ').zip([60, 24]).any(overshoots) {
+            return Err((
+                "cron",
+                "a step begins afresh in each hour or day; for a longer interval, use `every`".into(),
+            ));
+        }
         // As in cron itself, "30 2,14 * * *" names times of day, and so runs once when the clocks change.
         let parser = CronParser::builder()
+            .seconds(Seconds::Disallowed)
             .year(Year::Disallowed)
             .sloppy_ranges(true)
             .fixed_time_rule(FixedTimeRule::NoWildcard)
             .build();
         let cron = parser.parse(&typed).map_err(|error| {
-            let form = "write minute, hour, day, month and weekday, like \"0 3 * * MON-FRI\"";
+            let form = "write minute, hour, day, month and weekday, like \"0 3 * * MON-FRI\", and a range that wraps round as two, like \"22-23,0-6\"";
             ("cron", format!("{}; {form}", error.to_string().trim_end_matches('.')))
         })?;
         let timing = Self::Cron { typed, cron: Box::new(cron), zone };

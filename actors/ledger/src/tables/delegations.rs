@@ -141,6 +141,10 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
+    pub(crate) fn delegation(&self, task: TaskId) -> Sql<Option<DelegationRow>> {
+        self.memory.memo.delegations.get_or_read(task, || self.db.delegation(task))
+    }
+
     pub(crate) fn store_request(&self, request: &RequestKey, task: TaskId) -> Sql<()> {
         let sql = "INSERT INTO requests (scope, key, fingerprint, task)
                    VALUES (coalesce(?, x''), ?, ?, ?)";
@@ -149,26 +153,28 @@ impl Tx<'_> {
 
     pub(crate) fn insert_delegation(&mut self, mail: &Envelope, seq: i64) -> Sql<()> {
         let to = mail.recipient.member;
-        let session = mail.reply_to.and_then(|reply| reply.session);
-        let root = mail.root();
-        let parent = mail.parent();
-        let accepted = to.node == self.settings.node;
+        let sent = DelegationRow {
+            task: mail.task,
+            mail: seq,
+            sender: mail.sender.key,
+            session: mail.reply_to.and_then(|reply| reply.session),
+            recipient: to,
+            root: mail.root(),
+            parent: mail.parent(),
+            deadline: mail.expires,
+            accepted: to.node == self.settings.node,
+            outcome: None,
+            reply: None,
+            error: None,
+            spend: None,
+        };
+        let DelegationRow { task, sender, session, root, parent, deadline, accepted, .. } = &sent;
         self.run(
             "INSERT INTO delegations (task, mail, sender, session, recipient_node, recipient, root, parent, deadline, accepted)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            &[
-                &mail.task,
-                &seq,
-                &mail.sender.key,
-                &session,
-                &to.node,
-                &to.key,
-                &root,
-                &parent,
-                &mail.expires,
-                &accepted,
-            ],
+            &[task, &seq, sender, session, &to.node, &to.key, root, parent, deadline, accepted],
         )?;
+        self.memory.memo.delegations.set(mail.task, Some(sent));
         self.emit(Effect::Deadline(mail.expires));
         Ok(())
     }
@@ -198,6 +204,7 @@ impl Tx<'_> {
     }
 
     pub(crate) fn mark_accepted(&self, task: TaskId) -> Sql<()> {
+        self.memory.memo.delegations.change(&task, |sent| sent.accepted = true);
         self.run("UPDATE delegations SET accepted = 1 WHERE task = ?", &[&task]).map(drop)
     }
 
@@ -208,11 +215,17 @@ impl Tx<'_> {
         };
         let sql = "UPDATE delegations SET outcome = ?, reply = ?, error = ? WHERE task = ?";
         self.run(sql, &[&outcome, &reply, &error, &task.task])?;
+        self.memory.memo.delegations.change(&task.task, |sent| {
+            sent.outcome = Some(outcome);
+            sent.reply = reply;
+            sent.error = error.map(|Json(error)| error.clone());
+        });
         self.pending.ended_tasks.push(task.task);
         Ok(())
     }
 
     pub(crate) fn store_settled_spend(&self, task: TaskId, spend: Spend) -> Sql<()> {
+        self.memory.memo.delegations.change(&task, |sent| sent.spend = Some(spend));
         self.run("UPDATE delegations SET spend = ? WHERE task = ?", &[&Json(spend), &task]).map(drop)
     }
 

@@ -114,6 +114,14 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
+    pub(crate) fn job(&self, task: TaskId) -> Sql<Option<JobRow>> {
+        self.memory.memo.jobs.get_or_read(task, || self.db.job(task))
+    }
+
+    pub(crate) fn open_job(&self, task: TaskId) -> Sql<Option<JobRow>> {
+        Ok(self.job(task)?.filter(|job| job.open))
+    }
+
     pub(crate) fn first_overdue_job(&self) -> Sql<Option<JobRow>> {
         self.first(select_jobs!("WHERE open AND deadline <= ? ORDER BY deadline, mail LIMIT 1"), &[&self.now])
     }
@@ -132,39 +140,54 @@ impl Tx<'_> {
 
     /// Inserts a job whose [room](Self::claim_room) is claimed already.
     pub(crate) fn insert_job(&mut self, mail: &Envelope, seq: i64, deadline: Timestamp, at: Placement) -> Sql<()> {
-        let task = mail.task;
-        let agent = mail.recipient.member.key;
-        let rest = if at.is_in_line { Rest::InLine } else { Rest::Awake };
+        let job = JobRow {
+            id: JobRef { task: mail.task, mail: seq, agent: mail.recipient.member.key },
+            session: self.id(SessionId::new),
+            sender: Address { member: mail.sender, session: mail.reply_to.and_then(|reply| reply.session) },
+            note: mail.kind == Kind::Note,
+            root: mail.root(),
+            deadline,
+            expires: mail.expires,
+            started: false,
+            crashes: 0,
+            spend: Spend::default(),
+            open: true,
+            rest: if at.is_in_line { Rest::InLine } else { Rest::Awake },
+            keyed_session: at.keyed_session,
+            compensates: at.compensates,
+        };
         self.run(
             "INSERT INTO jobs (task, mail, agent, session, sender_node, sender, reply_to, note, root, deadline, expires,
                                rest, keyed_session, compensates)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             &[
-                &task,
-                &seq,
-                &agent,
-                &self.id(SessionId::new),
-                &mail.sender.node,
-                &mail.sender.key,
-                &mail.reply_to.and_then(|reply| reply.session),
-                &(mail.kind == Kind::Note),
-                &mail.root(),
-                &deadline,
-                &mail.expires,
-                &rest,
-                &at.keyed_session,
-                &at.compensates,
+                &job.id.task,
+                &job.id.mail,
+                &job.id.agent,
+                &job.session,
+                &job.sender.member.node,
+                &job.sender.member.key,
+                &job.sender.session,
+                &job.note,
+                &job.root,
+                &job.deadline,
+                &job.expires,
+                &job.rest,
+                &job.keyed_session,
+                &job.compensates,
             ],
         )?;
         if !at.is_in_line {
-            self.pending.new_jobs.push(JobRef { task, mail: seq, agent });
+            self.pending.new_jobs.push(job.id);
         }
+        self.memory.memo.jobs.set(mail.task, Some(job));
         self.emit(Effect::Deadline(deadline));
         Ok(())
     }
 
     /// Marks a job as started. It keeps the first grants that it is given.
     pub(crate) fn mark_started(&self, task: TaskId, grants: Option<&Grants>) -> Sql<()> {
+        self.memory.memo.jobs.change(&task, |job| job.started = true);
         let sql = "UPDATE jobs SET started = 1, grants = coalesce(grants, ?) WHERE task = ?";
         self.run(sql, &[&grants.map(Json), &task]).map(drop)
     }
@@ -174,12 +197,13 @@ impl Tx<'_> {
     }
 
     pub(crate) fn set_rest(&self, task: TaskId, rest: Rest) -> Sql<()> {
+        self.memory.memo.jobs.change(&task, |job| job.rest = rest);
         self.run("UPDATE jobs SET rest = ? WHERE task = ?", &[&rest, &task]).map(drop)
     }
 
     /// Whether a job is part of a compensation.
     pub(crate) fn compensates(&self, task: TaskId) -> Sql<bool> {
-        Ok(self.first("SELECT compensates FROM jobs WHERE task = ?", &[&task])?.unwrap_or(false))
+        Ok(self.job(task)?.is_some_and(|job| job.compensates))
     }
 
     /// Notes what a running job is doing as its node is shut down.
@@ -207,31 +231,52 @@ impl Tx<'_> {
     }
 
     pub(crate) fn count_crash(&self, task: TaskId) -> Sql<()> {
+        self.memory.memo.jobs.forget(&task);
         self.run("UPDATE jobs SET crashes = crashes + 1 WHERE task = ?", &[&task]).map(drop)
     }
 
     pub(crate) fn charge_job(&self, task: TaskId, spend: Spend) -> Sql<()> {
         let Some(mut job) = self.job(task)? else { return Ok(()) };
         job.spend += spend;
+        self.memory.memo.jobs.forget(&task);
         self.run("UPDATE jobs SET spend = ? WHERE task = ?", &[&Json(job.spend), &task]).map(drop)
     }
 
-    /// Closes a job, and drops what was kept only to resume it.
     pub(crate) fn close_job(&mut self, job: JobRef) -> Sql<()> {
+        self.memory.memo.jobs.change(&job.task, |job| job.open = false);
         self.run("UPDATE jobs SET open = 0, grants = NULL WHERE task = ?", &[&job.task])?;
         self.run("UPDATE agents SET open = open - 1 WHERE key = ?", &[&job.agent])?;
-        self.run("DELETE FROM calls WHERE task = ?", &[&job.task])?;
-        self.run("DELETE FROM journal WHERE task = ?", &[&job.task])?;
-        self.run("DELETE FROM images WHERE task = ?", &[&job.task])?;
-        self.run("DELETE FROM processes WHERE task = ?", &[&job.task])?;
-        self.run("DELETE FROM notices WHERE task = ?", &[&job.task])?;
-        self.run("DELETE FROM retries WHERE task = ?", &[&job.task])?;
-        self.run("DELETE FROM waits WHERE task = ?", &[&job.task])?;
-        self.run("DELETE FROM signals WHERE task = ?", &[&job.task])?;
-        self.run("DELETE FROM steps WHERE task = ?", &[&job.task])?;
-        self.run("DELETE FROM requests WHERE scope = ?", &[&job.task])?;
         self.emit(Effect::JobEnded(job));
         self.wake_methods();
         Ok(())
+    }
+}
+
+/// Defines what is kept only to resume a job, by table and column, so that one list serves to find it and to drop it.
+macro_rules! progress {
+    ($($table:literal $column:literal),*) => {
+        const DROP_PROGRESS: &[&str] = &[$(concat!("DELETE FROM ", $table, " WHERE ", $column, " = ?")),*];
+
+        const HAS_PROGRESS: &str = concat!(
+            "SELECT EXISTS (SELECT 1 FROM approvals WHERE task = ?1)
+                 OR EXISTS (SELECT 1 FROM delegations WHERE parent = ?1 AND outcome IS NULL)",
+            $(" OR EXISTS (SELECT 1 FROM ", $table, " WHERE ", $column, " = ?1)"),*
+        );
+    };
+}
+
+progress!(
+    "journal" "task", "requests" "scope", "calls" "task", "images" "task", "processes" "task", "notices" "task",
+    "retries" "task", "waits" "task", "signals" "task", "steps" "task"
+);
+
+impl Tx<'_> {
+    /// Whether a job has anything to drop, any approval, or any open task. Most have none, which one statement shows.
+    pub(crate) fn has_progress(&self, task: TaskId) -> Sql<bool> {
+        Ok(self.first(HAS_PROGRESS, &[&task])?.unwrap_or(true))
+    }
+
+    pub(crate) fn drop_progress(&self, task: TaskId) -> Sql<()> {
+        DROP_PROGRESS.iter().try_for_each(|sql| self.run(sql, &[&task]).map(drop))
     }
 }

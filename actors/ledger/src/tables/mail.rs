@@ -52,6 +52,7 @@ impl Tx<'_> {
         if mail.kind == rhizo_schemas::Kind::Task
             && self.run("DELETE FROM jobs WHERE task = ? AND NOT open", &[&mail.task])? > 0
         {
+            self.memory.memo.jobs.forget(&mail.task);
             self.run("UPDATE mail SET id = zeroblob(16), sender = randomblob(32) WHERE id = ?", &[&mail.id])?;
         }
         Ok(())

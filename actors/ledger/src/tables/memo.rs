@@ -1,10 +1,11 @@
-//! What has been read of the nodes, members and agents. Every mail looks them up, and they seldom change.
+//! What has been read of the nodes, members, agents and recent tasks. Every mail looks those up several times.
 
 use std::{cell::RefCell, collections::BTreeMap};
 
-use rhizo_schemas::{Identity, Name, NodeId, PublicKey};
+use rhizo_schemas::{Identity, Name, NodeId, PublicKey, TaskId};
 
-use super::{AgentRow, MemberRow, Sql};
+use super::{AgentRow, DelegationRow, MemberRow, Sql};
+use crate::{job::JobRow, rules::budget::Account};
 
 /// A table that is full starts afresh.
 const MAX_ENTRIES: usize = 1024;
@@ -17,12 +18,16 @@ pub(super) struct Memo {
     pub(super) agents: Table<PublicKey, Option<AgentRow>>,
     pub(super) agents_by_name: Table<Name, Option<AgentRow>>,
     pub(super) remote_by_name: Table<Name, Vec<MemberRow>>,
+    /// Each write to one of these rows sets, changes or forgets its entry.
+    pub(super) jobs: Table<TaskId, Option<JobRow>>,
+    pub(super) delegations: Table<TaskId, Option<DelegationRow>>,
+    pub(super) accounts: Table<TaskId, Option<Account>>,
 }
 
 impl Memo {
-    /// Must go with each write to what it holds. The counts of open jobs and of the backlog are no part of that.
+    /// Must go with each write to nodes, members or agents. The counts of open jobs and of the backlog are no part of that.
     pub(super) fn clear(&self) {
-        let Self { nodes, members, agents, agents_by_name, remote_by_name } = self;
+        let Self { nodes, members, agents, agents_by_name, remote_by_name, .. } = self;
         nodes.clear();
         members.clear();
         agents.clear();
@@ -45,15 +50,32 @@ impl<K: Ord, V: Clone> Table<K, V> {
             return Ok(known.clone());
         }
         let value = read()?;
+        self.set(key, value.clone());
+        Ok(value)
+    }
+
+    pub(super) fn set(&self, key: K, value: V) {
         let mut entries = self.0.borrow_mut();
         if entries.len() == MAX_ENTRIES {
             entries.clear();
         }
-        entries.insert(key, value.clone());
-        Ok(value)
+        entries.insert(key, value);
     }
 
-    fn clear(&self) {
+    pub(super) fn forget(&self, key: &K) {
+        self.0.borrow_mut().remove(key);
+    }
+
+    pub(super) fn clear(&self) {
         self.0.borrow_mut().clear();
+    }
+}
+
+impl<K: Ord, Row> Table<K, Option<Row>> {
+    /// Makes the change that a statement has made to a row, if that row is here.
+    pub(super) fn change(&self, key: &K, change: impl FnOnce(&mut Row)) {
+        if let Some(Some(row)) = self.0.borrow_mut().get_mut(key) {
+            change(row);
+        }
     }
 }

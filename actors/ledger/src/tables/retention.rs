@@ -37,12 +37,15 @@ impl Tx<'_> {
         ] {
             self.run(sql, &[&task])?;
         }
+        self.memory.memo.jobs.forget(&task);
+        self.memory.memo.delegations.forget(&task);
         self.forget_conversations_files(task)?;
         self.run("DELETE FROM accounts WHERE name = ?", &[&account])?;
         self.run("DELETE FROM lent WHERE account = ?", &[&account]).map(drop)
     }
 
     pub(crate) fn delete_root(&self, root: TaskId, account: &str) -> Sql<()> {
+        self.memory.memo.accounts.forget(&root);
         for sql in [
             "DELETE FROM events WHERE root = ?",
             "DELETE FROM unattended WHERE root = ?",

@@ -37,7 +37,14 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
+    pub(crate) fn account(&self, root: TaskId) -> Sql<Option<Account>> {
+        self.memory.memo.accounts.get_or_read(root, || self.db.account(root))
+    }
+
     pub(crate) fn store_account(&self, root: TaskId, account: &Account) -> Sql<()> {
+        // A tree keeps its first share.
+        let share = self.account(root)?.map_or(account.share, |known| known.share);
+        self.memory.memo.accounts.set(root, Some(Account { share, ..*account }));
         let sql = "INSERT INTO roots (task, share, tasks, notes, agents, spend) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
                    ON CONFLICT DO UPDATE SET tasks = ?3, notes = ?4, agents = ?5, spend = ?6";
         let spend = (account.spend != Spend::default()).then_some(Json(account.spend));

@@ -67,6 +67,7 @@ impl Tx<'_> {
 
     /// Only a planted defect does this.
     pub(crate) fn forget_waits(&self) -> Sql<()> {
+        self.memory.memo.jobs.clear();
         self.run("UPDATE jobs SET rest = 0 WHERE rest = 1", &[])?;
         self.run("DELETE FROM waits", &[]).map(drop)
     }

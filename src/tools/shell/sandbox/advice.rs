@@ -1,7 +1,7 @@
 //! Telling a command's reader that the sandbox has kept it from the network, and how to ask.
 
 /// What programs print when they cannot resolve a name or find a route.
-const SYMPTOMS: [&str; 10] = [
+const SYMPTOMS: [&str; 11] = [
     "Could not resolve host",
     "Couldn't resolve host",
     "EAI_AGAIN",
@@ -12,10 +12,10 @@ const SYMPTOMS: [&str; 10] = [
     "UnknownHostException",
     "dial tcp: lookup",
     "etwork is unreachable",
+    "nodename nor servname provided",
 ];
 
 /// With nothing to reach, package managers would otherwise try again for minutes. Pip names the cause only on a retry.
-#[cfg(target_os = "linux")]
 const NO_RETRIES: [(&str, &str); 5] = [
     ("CARGO_NET_RETRY", "0"),
     ("PIP_RETRIES", "1"),
@@ -32,18 +32,26 @@ pub(in super::super) struct NetworkAdvice {
 }
 
 impl NetworkAdvice {
-    /// Leads the command to the proxy, or else has it give up at once.
+    /// Has the command give up at once.
+    pub(super) fn without_network(command: &mut tokio::process::Command, may_escape: bool) -> Self {
+        command.envs(NO_RETRIES);
+        Self {
+            #[cfg(target_os = "linux")]
+            proxy: None,
+            may_escape,
+        }
+    }
+
+    /// Leads the command to the proxy, if there is one.
     #[cfg(target_os = "linux")]
     pub(super) fn for_command(
         command: &mut tokio::process::Command,
         proxy: Option<std::sync::Arc<super::proxy::Proxy>>,
         may_escape: bool,
     ) -> Self {
-        match &proxy {
-            Some(proxy) => command.envs(proxy.variables()),
-            None => command.envs(NO_RETRIES),
-        };
-        Self { proxy: proxy.map(|proxy| (proxy.clone(), proxy.last_refusal())), may_escape }
+        let Some(proxy) = proxy else { return Self::without_network(command, may_escape) };
+        command.envs(proxy.variables());
+        Self { proxy: Some((proxy.clone(), proxy.last_refusal())), may_escape }
     }
 
     /// The line to add to the output of a command that has printed this.

@@ -1,4 +1,4 @@
-//! What the commands of one task share: a temporary folder, and a network that has only loopback.
+//! What the commands of one task share: a temporary folder, a network that has only loopback, and a survey.
 
 use std::{
     env, fs, io,
@@ -11,6 +11,7 @@ use std::{
 use rhizo_schemas::Error;
 use tempfile::TempPath;
 
+use super::survey::Survey;
 use crate::{disk::create_private, system::lock};
 
 /// Removed when it is dropped. What a crash leaves under the state folder, the next start clears.
@@ -21,6 +22,7 @@ pub(in super::super) struct Commons {
     pub(super) began: SystemTime,
     short_temp: OnceLock<Option<TempPath>>,
     measured: Mutex<Measured>,
+    pub(super) survey: Mutex<Survey>,
     #[cfg(target_os = "linux")]
     pub(super) network: OnceLock<Result<super::network::Network, String>>,
 }
@@ -44,6 +46,7 @@ impl Commons {
                 folder,
                 short_temp: OnceLock::new(),
                 measured: Mutex::default(),
+                survey: Mutex::default(),
                 #[cfg(target_os = "linux")]
                 network: OnceLock::new(),
             };

@@ -1,4 +1,4 @@
-//! Bubblewrap mounts a stand-in over each file that git may not use. Under Landlock, git has to be told of them.
+//! Bubblewrap mounts a stand-in over each file that git may not use. Under Landlock and Seatbelt, git has to be told of them.
 
 use std::{
     env, fs,

@@ -9,7 +9,7 @@ use std::{
 use rhizo_schemas::{Error, fleet::Backend};
 use tokio::process::Command;
 
-use super::{Commons, NetworkAdvice, Plan, Sandbox, unavailable};
+use super::{Commons, NetworkAdvice, Plan, Sandbox, seatbelt, unavailable};
 #[cfg(target_os = "linux")]
 use super::{
     bubblewrap, landlock,
@@ -43,6 +43,7 @@ enum Kind {
         /// What to do in order to have bubblewrap.
         remedy: String,
     },
+    Seatbelt,
     None,
 }
 
@@ -73,7 +74,9 @@ impl Jail {
         if backend == Backend::None {
             return Ok(Self { kind: Kind::None, has_unix_sockets: true, has_loopback: true });
         }
-        Self::find_confining(backend, workspace).map_err(|reason| {
+        let found =
+            if backend == Backend::Seatbelt { Self::find_seatbelt() } else { Self::find_confining(backend, workspace) };
+        found.map_err(|reason| {
             unavailable(format!(
                 "{reason}. To run commands with all of your rights instead, set `backend = \"none\"` under [sandbox]"
             ))
@@ -98,8 +101,17 @@ impl Jail {
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn find_confining(_: Backend, _: &Path) -> Result<Self, String> {
-        Err("only Linux has a sandbox".into())
+    fn find_confining(backend: Backend, _: &Path) -> Result<Self, String> {
+        if backend == Backend::Auto {
+            Self::find_seatbelt()
+        } else {
+            Err("only Linux has that backend; take \"auto\"".into())
+        }
+    }
+
+    fn find_seatbelt() -> Result<Self, String> {
+        seatbelt::prove(seatbelt::PROGRAM.as_ref())?;
+        Ok(Self { kind: Kind::Seatbelt, has_unix_sockets: true, has_loopback: false })
     }
 
     pub(crate) fn backend(&self) -> Backend {
@@ -108,6 +120,7 @@ impl Jail {
             Kind::Bubblewrap(_) => Backend::Bubblewrap,
             #[cfg(target_os = "linux")]
             Kind::Landlock { .. } => Backend::Landlock,
+            Kind::Seatbelt => Backend::Seatbelt,
             Kind::None => Backend::None,
         }
     }
@@ -116,10 +129,11 @@ impl Jail {
     pub(crate) fn promises(&self) -> [Promise; 11] {
         let confines = self.backend() != Backend::None;
         let has_namespaces = self.backend() == Backend::Bubblewrap;
+        let guards_each_path = has_namespaces || self.backend() == Backend::Seatbelt;
         let scopes_signals = match self.kind {
             #[cfg(target_os = "linux")]
             Kind::Landlock { scopes_signals, .. } => scopes_signals,
-            _ => has_namespaces,
+            _ => guards_each_path,
         };
         [
             ("writes only its folder and a private temporary one", confines),
@@ -129,16 +143,15 @@ impl Jail {
             ("shares a private loopback with its task's other commands", confines && self.has_loopback),
             ("shares private Unix sockets with them", confines && self.has_unix_sockets),
             ("cannot signal your other processes", scopes_signals),
-            ("cannot write .git or a fleet file, or read .env, inside a writable folder", has_namespaces),
-            ("cannot change the mode or times of other files", has_namespaces),
-            ("cannot list the names in a hidden folder", has_namespaces),
+            ("cannot write .git or a fleet file, or read .env, inside a writable folder", guards_each_path),
+            ("cannot change the mode or times of other files", guards_each_path),
+            ("cannot list the names in a hidden folder", guards_each_path),
             ("leaves no process behind even if it kills its own reaper", has_namespaces),
         ]
         .map(|(what, kept)| Promise { what, kept })
     }
 
     /// Wraps a command so that it can do only what the plan allows, and reach only `hosts`.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub(in super::super) fn launch(
         &self,
         plan: Plan,
@@ -160,9 +173,13 @@ impl Jail {
             )));
         }
         #[cfg(target_os = "linux")]
-        return self.confine(plan, settings, hosts, commons, argv);
-        #[cfg(not(target_os = "linux"))]
-        Err(unavailable("only Linux has a sandbox"))
+        if self.backend() != Backend::Seatbelt {
+            return self.confine(plan, settings, hosts, commons, argv);
+        }
+        if !settings.network && !hosts.is_empty() {
+            return Err(unavailable("`hosts` under [sandbox] needs Linux. Take it out, or set `network = true`"));
+        }
+        seatbelt::launch(plan, settings, commons, argv)
     }
 
     #[cfg(target_os = "linux")]
@@ -193,7 +210,7 @@ impl Jail {
         let mut launch = match &self.kind {
             Kind::Bubblewrap(program) => bubblewrap::launch(program, plan, settings, commons, argv, allowed, prepare)?,
             Kind::Landlock { remedy, .. } => landlock::launch(remedy, plan, settings, commons, argv, allowed, prepare)?,
-            Kind::None => return Err(unavailable("there is no backend to confine the command")),
+            Kind::Seatbelt | Kind::None => return Err(unavailable("there is no backend to confine the command")),
         };
         if !settings.network {
             let proxy = network.map(|network| network.open_to(hosts)).transpose().map_err(unprepared)?.flatten();
@@ -222,7 +239,6 @@ impl Jail {
     }
 }
 
-#[cfg(target_os = "linux")]
 pub(super) fn unprepared(error: std::io::Error) -> Error {
     unavailable(format!("the sandbox could not be prepared: {error}"))
 }

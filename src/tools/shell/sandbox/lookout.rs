@@ -10,7 +10,7 @@ use std::{
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant},
 };
 
 use cap_std::{
@@ -20,7 +20,11 @@ use cap_std::{
 
 use rhizo_actors::CallContext;
 
-use super::is_built;
+use super::{
+    Commons,
+    survey::{Found, Stamp},
+};
+use crate::system::lock;
 use crate::tools::{
     policy::{HELD, Intent, has_secret_name, is_among_fixtures},
     repository::{is_checked_out, is_checking_out},
@@ -33,20 +37,16 @@ const FIRST_MOMENT: Duration = Duration::from_secs(1);
 
 const ADVICE: &str = "Only the user may make such a file here: work in $TMPDIR, or ask with `escape`";
 
-/// Files are dated coarsely, so a folder that has changed so lately may change again and keep its date.
-const UNSETTLED_SECONDS: i64 = 3;
-
-/// A folder's inode and the time of its last change, which no command can set back.
-type Stamp = (u64, i64, i64);
-
 pub(in crate::tools::shell) struct Lookout {
     workspace: Arc<Workspace>,
     call: CallContext,
     top: PathBuf,
     may_write: bool,
     began: Instant,
-    /// Each folder, with its stamp when it was last read. One without is read again.
-    folders: BTreeMap<PathBuf, Option<Stamp>>,
+    has_finished: bool,
+    commons: Arc<Commons>,
+    /// The folders that could not be searched before the command. They are left so, unless they change.
+    closed: BTreeSet<(PathBuf, Stamp)>,
     /// What was there before the command, each with its target if it is a symlink.
     known: BTreeMap<PathBuf, Option<PathBuf>>,
     /// What has appeared, and is left alone while it is as the user's git has put it there.
@@ -58,6 +58,12 @@ pub(in crate::tools::shell) struct Lookout {
     old_secrets: BTreeSet<PathBuf>,
 }
 
+#[derive(Default)]
+struct Stock {
+    would_run: BTreeSet<PathBuf>,
+    closed: BTreeSet<(PathBuf, Stamp)>,
+}
+
 impl Lookout {
     /// Takes stock of a folder in which a command is about to run.
     pub(in crate::tools::shell) fn over(
@@ -65,6 +71,7 @@ impl Lookout {
         call: CallContext,
         top: &Path,
         may_write: bool,
+        commons: Arc<Commons>,
     ) -> Self {
         let mut lookout = Self {
             workspace,
@@ -72,15 +79,22 @@ impl Lookout {
             top: top.into(),
             may_write,
             began: Instant::now(),
-            folders: BTreeMap::new(),
+            has_finished: false,
+            commons,
+            closed: BTreeSet::new(),
             known: BTreeMap::new(),
             spared: Vec::new(),
             held: Vec::new(),
             named_as_secrets: BTreeSet::new(),
             old_secrets: BTreeSet::new(),
         };
-        let found = lookout.search(vec![top.into()], false);
-        lookout.known = found.into_iter().map(|path| (path.clone(), fs::read_link(path).ok())).collect();
+        // The command's plan has only just had the survey brought up to date.
+        if !lock(&lookout.commons.survey).knows(top) {
+            lookout.refresh();
+        }
+        let Stock { would_run, closed } = lookout.take_stock();
+        lookout.closed = closed;
+        lookout.known = would_run.into_iter().map(|path| (path.clone(), fs::read_link(path).ok())).collect();
         lookout.old_secrets = lookout.new_secrets();
         lookout.began = Instant::now();
         lookout
@@ -119,8 +133,7 @@ impl Lookout {
         }
         let mut held = std::mem::take(&mut self.held);
         held.extend(self.sweep());
-        self.folders.clear();
-        self.spared.clear();
+        self.has_finished = true;
         held
     }
 
@@ -138,13 +151,10 @@ impl Lookout {
         let mut held = Vec::new();
         // A folder that was renamed may still be a repository, so it is searched in turn.
         for _round in 0..3 {
-            let changed = self.folders.iter().filter(|(folder, known)| known.is_none() || stamp(folder) != **known);
-            let changed = changed.map(|(folder, _)| folder.clone()).collect();
-            let mut found = BTreeSet::from_iter(self.search(changed, self.may_write));
+            let mut found = self.search();
             if !self.may_write {
                 return None;
             }
-            found.extend(self.spared.drain(..).filter(|path| path.symlink_metadata().is_ok()));
             found.retain(|path| self.known.get(path) != Some(&fs::read_link(path).ok()));
             let (spared, planted): (Vec<_>, Vec<_>) =
                 found.into_iter().partition(|path| is_checked_out(&self.workspace.root, path));
@@ -173,39 +183,46 @@ impl Lookout {
         Some(format!("{message}. {ADVICE}"))
     }
 
-    /// Reads these folders, and any new ones in them. `may_open` undoes a mode that keeps a new one from being read.
-    fn search(&mut self, mut folders: Vec<PathBuf>, may_open: bool) -> Vec<PathBuf> {
-        let mut found = Vec::new();
-        while let Some(folder) = folders.pop() {
-            if !folder.symlink_metadata().is_ok_and(|it| it.is_dir()) {
-                self.folders.remove(&folder);
-                continue;
+    /// Finds what would run. Where the command may write, it undoes any mode by which that has closed a folder.
+    fn search(&mut self) -> BTreeSet<PathBuf> {
+        loop {
+            self.refresh();
+            let Stock { would_run, closed } = self.take_stock();
+            let mut has_opened = false;
+            for (folder, _) in closed.difference(&self.closed).filter(|_| self.may_write) {
+                has_opened |= self.open_up(folder).is_ok() && fs::read_dir(folder).is_ok();
             }
-            let is_closed = || folder.join(".").metadata().is_err() || fs::read_dir(&folder).is_err();
-            if may_open && is_closed() {
-                let _ = self.open_up(&folder);
-            }
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().cast_signed();
-            self.folders.insert(folder.clone(), stamp(&folder).filter(|stamp| now - stamp.1 >= UNSETTLED_SECONDS));
-            let goes_deeper = folder == self.top || !is_built(&folder);
-            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-                let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
-                // Tests make such files for themselves.
-                if has_secret_name(entry.file_name().as_ref()) && !is_among_fixtures(self.name(&path)) {
-                    self.named_as_secrets.insert(path.clone());
-                }
-                if self.would_run(&path, kind) {
-                    found.push(path);
-                } else if kind.is_dir()
-                    && goes_deeper
-                    && !self.folders.contains_key(&path)
-                    && !self.workspace.hidden.contains(&path)
-                {
-                    folders.push(path);
-                }
+            if !has_opened {
+                return would_run;
             }
         }
-        found
+    }
+
+    fn refresh(&self) {
+        lock(&self.commons.survey).refresh(&self.workspace, &self.top);
+    }
+
+    /// Also notes what has a secret's name.
+    fn take_stock(&mut self) -> Stock {
+        let mut stock = Stock::default();
+        let mut secrets = Vec::new();
+        lock(&self.commons.survey).visit(&self.top, |found| match found {
+            Found::Closed(folder, stamp) => stock.closed.insert((folder.into(), stamp)),
+            Found::Entry(path, kind) => {
+                // Tests make such files for themselves.
+                let name = path.file_name().unwrap_or_default();
+                if has_secret_name(name.as_ref()) && !is_among_fixtures(self.name(path)) {
+                    secrets.push(path.to_owned());
+                }
+                let would_run = self.would_run(path, kind);
+                if would_run {
+                    stock.would_run.insert(path.into());
+                }
+                !would_run
+            }
+        });
+        self.named_as_secrets.extend(secrets);
+        stock
     }
 
     fn would_run(&self, path: &Path, kind: FileType) -> bool {
@@ -245,10 +262,8 @@ impl Lookout {
 /// However a command ends, its last moments are looked at.
 impl Drop for Lookout {
     fn drop(&mut self) {
-        self.sweep();
+        if !self.has_finished {
+            self.sweep();
+        }
     }
-}
-
-fn stamp(folder: &Path) -> Option<Stamp> {
-    folder.symlink_metadata().ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec()))
 }

@@ -1,6 +1,6 @@
 //! What a command takes of the machine: processes, memory and disk space.
 
-use std::{fs, sync::Arc};
+use std::{fs, process::Command, sync::Arc};
 
 use rhizo_schemas::fleet::Bytes;
 
@@ -17,7 +17,9 @@ pub(crate) fn default_memory() -> u64 {
     let of_container = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
         .iter()
         .filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok());
-    of_container.chain(bytes_in("/proc/meminfo", &["MemTotal:"])).min().unwrap_or(16 << 30) / 2
+    // SAFETY: the call takes only a number.
+    let of_machine = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
+    of_container.chain(u64::try_from(of_machine).ok()).min().unwrap_or(16 << 30) / 2
 }
 
 pub(in crate::tools::shell) struct Meter {
@@ -42,19 +44,38 @@ impl Meter {
     /// Says which limit the descendants of this process have passed.
     pub(in crate::tools::shell) fn excess(&self, reaper: u32) -> Option<String> {
         let limit = |key: &str| format!("the limit that `{key}` under [sandbox] sets");
-        let Some(all) = descendants(reaper, self.processes) else {
+        let measure = if cfg!(target_os = "linux") { Self::memory_by_proc } else { Self::memory_by_ps };
+        let Some(memory) = measure(self, reaper) else {
             return Some(format!("it had over {} processes, {}", self.processes, limit("processes")));
         };
-        let held = |pid: &u32| bytes_in(&format!("/proc/{pid}/status"), &["RssAnon:", "RssShmem:", "VmSwap:"]);
-        // This counts shared pages once, and is slow.
-        let share =
-            |pid: &u32| bytes_in(&format!("/proc/{pid}/smaps_rollup"), &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]);
-        if all.iter().filter_map(held).sum::<u64>() > self.memory
-            && all.iter().filter_map(|pid| share(pid).or_else(|| held(pid))).sum::<u64>() > self.memory
-        {
+        if memory > self.memory {
             return Some(format!("it took over {} MiB of memory, {}", self.memory >> 20, limit("memory")));
         }
         self.excess_on_disk()
+    }
+
+    /// The memory of a process's descendants, or `None` if they are too many.
+    fn memory_by_proc(&self, reaper: u32) -> Option<u64> {
+        let all = descendants(reaper, self.processes)?;
+        let held = |pid: &u32| bytes_in(&format!("/proc/{pid}/status"), &["RssAnon:", "RssShmem:", "VmSwap:"]);
+        let most = all.iter().filter_map(held).sum();
+        if most <= self.memory {
+            return Some(most);
+        }
+        // This counts shared pages once, and is slow.
+        let share =
+            |pid: &u32| bytes_in(&format!("/proc/{pid}/smaps_rollup"), &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]);
+        Some(all.iter().filter_map(|pid| share(pid).or_else(|| held(pid))).sum())
+    }
+
+    /// Without /proc, the resident memory of the reaper's process group stands for that.
+    fn memory_by_ps(&self, reaper: u32) -> Option<u64> {
+        let listed = Command::new("/bin/ps").args(["-A", "-o", "pgid=", "-o", "rss="]).env_clear().output();
+        let text = listed.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+        let group = reaper.to_string();
+        let rows = text.lines().filter_map(|line| line.trim().split_once(' ')).filter(|(of, _)| *of == group);
+        let sizes: Vec<u64> = rows.filter_map(|(_, kibibytes)| kibibytes.trim().parse().ok()).collect();
+        if sizes.len() > self.processes { None } else { Some(sizes.iter().sum::<u64>() << 10) }
     }
 
     pub(in crate::tools::shell) fn excess_on_disk(&self) -> Option<String> {

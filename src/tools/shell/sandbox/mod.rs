@@ -5,7 +5,6 @@ mod advice;
 mod bubblewrap;
 mod commons;
 mod git_config;
-#[cfg(target_os = "linux")]
 mod git_stand_ins;
 #[cfg(target_os = "linux")]
 mod handover;
@@ -20,10 +19,12 @@ mod network;
 mod plan;
 #[cfg(target_os = "linux")]
 mod proxy;
+mod seatbelt;
 #[cfg(target_os = "linux")]
 mod seccomp;
 #[cfg(target_os = "linux")]
 mod sockets;
+mod survey;
 pub(super) mod watch;
 
 #[cfg(feature = "cli")]
@@ -33,13 +34,7 @@ use std::{path::PathBuf, time::Duration};
 use rhizo_schemas::{Error, ErrorCode, fleet::Backend};
 
 pub(crate) use self::jail::Jail;
-pub(super) use self::{
-    advice::NetworkAdvice,
-    commons::Commons,
-    home::VARIABLES,
-    jail::Launch,
-    plan::{Plan, is_built},
-};
+pub(super) use self::{advice::NetworkAdvice, commons::Commons, home::VARIABLES, jail::Launch, plan::Plan};
 
 /// How commands are confined, and exceptions to what agents are kept from.
 ///

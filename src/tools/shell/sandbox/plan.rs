@@ -4,15 +4,21 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::OsString,
-    fs,
     path::{Path, PathBuf},
 };
 
 use rhizo_schemas::Error;
 
-use super::{Commons, Sandbox, git_config::without_credentials, home, unavailable};
+use super::{
+    Commons, Sandbox,
+    git_config::without_credentials,
+    home,
+    survey::{Found, Survey},
+    unavailable,
+};
 use crate::{
     disk::real_path,
+    system::lock,
     tools::{
         policy::{Intent, Runner},
         scope::Scope,
@@ -23,11 +29,6 @@ use crate::{
 /// Other programs' temporary files and secrets.
 const SYSTEM_HIDDEN: [&str; 7] =
     ["/etc/gshadow", "/etc/shadow", "/run/credentials", "/run/secrets", "/run/user", "/tmp", "/var/tmp"];
-
-/// Whether builds make this folder. Those are large, so only their top is searched for anything to protect.
-pub(in super::super) fn is_built(folder: &Path) -> bool {
-    [".venv", "__pycache__", "node_modules", "target", "venv"].iter().any(|name| folder.ends_with(name))
-}
 
 /// Each place that can be read or written takes a descriptor, and each of any kind a mount.
 const MAX_OPEN_RULES: usize = 500;
@@ -88,8 +89,9 @@ impl Plan {
             repository: Repository::of(workspace),
             variables: BTreeMap::new(),
         };
-        plan.open_folders(scope, settings);
-        plan.protect_all(workspace);
+        let survey = &mut lock(&commons.survey);
+        plan.open_folders(scope, settings, survey);
+        plan.protect_all(workspace, survey);
         plan.set(scope.also_readable.clone(), &Rule::Read);
         if let Some(stand_in) = plan.repository.as_ref().and_then(|repository| repository.stand_in.clone()) {
             // Git can check out any file of the project, so it is of use only to an agent that may write them all.
@@ -110,13 +112,13 @@ impl Plan {
     }
 
     /// Hides what belongs to others, and opens the agent's folder and what the settings list.
-    fn open_folders(&mut self, scope: &Scope<'_>, settings: &Sandbox) {
+    fn open_folders(&mut self, scope: &Scope<'_>, settings: &Sandbox, survey: &mut Survey) {
         let workspace = scope.workspace;
         let system = SYSTEM_HIDDEN.iter().map(PathBuf::from).chain([env::temp_dir()]).map(|path| real_path(&path));
         self.set(system.filter(|path| path.parent().is_some()).chain([workspace.root.clone()]), &Rule::Hidden);
         self.set(workspace.apart.iter().map(|apart| apart.project.clone()), &Rule::Hidden);
         if let Some(home) = home::folder() {
-            self.hide_home(&home, workspace, settings);
+            self.hide_home(&home, workspace, settings, survey);
         }
         if let Some(apart) = &workspace.apart {
             // A worktree is nothing to git without its repository.
@@ -131,7 +133,7 @@ impl Plan {
     }
 
     /// Hides the home folder, but for toolchains, git's settings and the rest of the project's repository.
-    fn hide_home(&mut self, home: &Path, workspace: &Workspace, settings: &Sandbox) {
+    fn hide_home(&mut self, home: &Path, workspace: &Workspace, settings: &Sandbox, survey: &mut Survey) {
         self.set([home.to_owned()], &Rule::Hidden);
         let is_in_home = |plan: &Self, path: &Path| {
             path != home && path.ancestors().find(|folder| plan.rules.contains_key(*folder)) == Some(home)
@@ -144,7 +146,7 @@ impl Plan {
         if let Some(top) = top.filter(|top| workspace.apart.is_none() && !home.starts_with(top)) {
             if is_in_home(self, &top) {
                 self.set([top.clone()], &Rule::Read);
-                self.search(workspace, top);
+                self.search(workspace, &top, survey);
             }
             shown.extend(workspace.git.clone());
         }
@@ -163,19 +165,15 @@ impl Plan {
     }
 
     /// Lowers the rule of each secret and each protected file, and then lifts what may be read all the same.
-    fn protect_all(&mut self, workspace: &Workspace) {
+    fn protect_all(&mut self, workspace: &Workspace, survey: &mut Survey) {
         let open = self.rules.iter().filter(|(path, rule)| **rule > Rule::Hidden && path.starts_with(&workspace.root));
         for folder in open.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
-            self.search(workspace, folder);
+            self.search(workspace, &folder, survey);
         }
         let configs =
             workspace.git.iter().flat_map(|folder| ["config", "config.worktree"].map(|name| folder.join(name)));
-        let Workspace { hidden, credentials, pinned, git, git_configs, runs_later, .. } = workspace;
-        let runs_later = runs_later.keys().map(|path| real_path(path)).collect();
-        for path in
-            [hidden, credentials, pinned, &runs_later, git, git_configs, &configs.collect()].into_iter().flatten()
-        {
-            self.protect(workspace, path);
+        for path in workspace.listed_paths().map(real_path).chain(configs) {
+            self.protect(workspace, &path);
         }
         for config in home::folder().iter().flat_map(|home| home::cargo_configs(home)) {
             let most = home::cargo_config_rule(&config);
@@ -194,7 +192,7 @@ impl Plan {
         }
         for skill in &workspace.skills {
             self.let_read(skill.clone());
-            self.search(workspace, skill.clone());
+            self.search(workspace, skill, survey);
         }
     }
 
@@ -255,28 +253,22 @@ impl Plan {
     }
 
     /// Symlinks are not followed: what one leads to has its own rule.
-    fn search(&mut self, workspace: &Workspace, top: PathBuf) {
-        let mut open = vec![(top.is_dir(), top)];
-        while let Some((is_folder, path)) = open.pop() {
-            let is_in_built =
-                path.parent().is_some_and(|folder| is_built(folder) && !workspace.root.starts_with(folder));
-            let is_skipped = is_in_built || path.ends_with(".git/objects");
-            if !self.protect(workspace, &path) || !is_folder || is_skipped {
-                continue;
-            }
-            let Ok(entries) = fs::read_dir(&path) else {
-                self.set([path], &Rule::Hidden);
-                continue;
-            };
-            let typed = entries.flatten().filter_map(|entry| Some((entry.file_type().ok()?, entry.path())));
-            for (kind, path) in typed {
-                if kind.is_symlink() {
-                    self.protect_link(workspace, path);
-                } else {
-                    open.push((kind.is_dir(), path));
-                }
-            }
+    fn search(&mut self, workspace: &Workspace, top: &Path, survey: &mut Survey) {
+        if !self.protect(workspace, top) || !top.is_dir() {
+            return;
         }
+        survey.refresh(workspace, top);
+        survey.visit(top, |found| match found {
+            Found::Entry(link, kind) if kind.is_symlink() => {
+                self.protect_link(workspace, link.into());
+                false
+            }
+            Found::Entry(path, _) => self.protect(workspace, path),
+            Found::Closed(folder, _) => {
+                self.set([folder.into()], &Rule::Hidden);
+                false
+            }
+        });
     }
 
     fn protect_link(&mut self, workspace: &Workspace, link: PathBuf) {
