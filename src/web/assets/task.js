@@ -65,7 +65,8 @@ function heading({ root, rows }, page) {
   return h("div.heading.task", { key: "heading" },
     h("div", null,
       h("h1", null, gist(top.preview)),
-      h("p", null, standing, ` ${top.from} → ${top.to} · sent `, age(top.opened, now, " ago"), " · ", h("code", null, root))),
+      h("p", null, standing, ` ${top.from} → ${top.to} · sent `, age(top.opened, now, " ago"), " · ", h("code", null, root)),
+      top.error && top.state !== "cancelled" && h("p", null, h("span.problem", null, top.error.message.split("\n")[0]))),
     !simulation && isAtWork && cancelControls(root, page));
 }
 
