@@ -72,7 +72,9 @@ fn two_hundred_seeds_replay_in_one_process_on_parallel_threads_and_in_another_pr
 fn a_sweep_draws_every_kind_of_fault_and_holds() {
     let sweep = mixed().upgrade(mixed_fleet()).sweep(0..200).unwrap();
     assert!(sweep.failures.is_empty(), "{}", sweep.failures[0]);
-    let unasked = FaultKind::ALL.iter().copied().filter(|kind| kind.strikes_by_default());
+    // This fleet has no hook that could fail.
+    let unasked =
+        FaultKind::ALL.iter().copied().filter(|kind| kind.strikes_by_default() && *kind != FaultKind::FailingHook);
     assert_eq!(Vec::from_iter(sweep.faults.into_keys()), Vec::from_iter(unasked));
 }
 

@@ -157,15 +157,25 @@ async fn each_refund_is_paid_exactly_once_under_kills_and_a_changed_handler() {
     shop.restart("1");
     let mut random =
         ChaCha8Rng::seed_from_u64(std::env::var("RHIZO_TEST_SEED").map_or(18, |seed| seed.parse().unwrap()));
-    let killing = async {
-        for kill in 0..24 {
+    let mut kill = async |times: u32, version: &str| {
+        for _ in 0..times {
             sleep(Duration::from_millis(random.random_range(20..400))).await;
-            shop.restart(if kill < 10 { "1" } else { "2" });
+            shop.restart(version);
         }
     };
-    let tickets = join_all((0..TICKETS).map(|number| shop.see_through(number)));
+    // Whatever the machine's speed, the first version makes a hold, and the second gets the last ticket.
+    let killing = async {
+        kill(10, "1").await;
+        while shop.books.lock().unwrap().done.is_empty() {
+            sleep(Duration::from_millis(10)).await;
+        }
+        kill(1, "2").await;
+        join(shop.see_through(TICKETS - 1), kill(13, "2")).await.0
+    };
+    let tickets = join_all((0..TICKETS - 1).map(|number| shop.see_through(number)));
     // The limit only keeps a broken build from hanging.
-    let (reports, ()) = timeout(Duration::from_secs(240), join(tickets, killing)).await.unwrap();
+    let (mut reports, last) = timeout(Duration::from_secs(240), join(tickets, killing)).await.unwrap();
+    reports.push(last);
 
     let books = shop.books.lock().unwrap();
     for (number, report) in reports.iter().enumerate() {

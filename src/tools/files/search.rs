@@ -135,9 +135,8 @@ impl Reach {
 
     fn of(pattern: &str) -> Self {
         let parts: Vec<&str> = pattern.trim_start_matches("./").split('/').collect();
-        // `**` and a class can match a slash, and a part that is no pattern by itself has one inside its braces.
-        let of_one_name =
-            |part: &&str| if part.contains("**") || part.contains('[') { None } else { glob_matcher(part).ok() };
+        // `**` can match a slash, and a part that is no pattern by itself has one inside its braces.
+        let of_one_name = |part: &&str| if part.contains("**") { None } else { glob_matcher(part).ok() };
         let mut levels: Vec<GlobMatcher> = parts.iter().map_while(of_one_name).collect();
         let goes_deeper = levels.len() < parts.len();
         levels.truncate(parts.len() - 1);
@@ -213,7 +212,7 @@ mod tests {
             ("{src,lib}/*.{rs,md}", Some("docs")),
             ("src/{x/y,x}/a.rs", Some("docs")),
             ("{src/x,docs}/*", None),
-            ("src[!.]a.rs", None),
+            ("sr[a-c]/*.rs", Some("docs")),
             ("**", None),
         ] {
             let reach = Reach::of(pattern);
