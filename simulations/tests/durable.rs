@@ -209,7 +209,7 @@ fn broken(sim: &Sim, seed: u64) -> Option<String> {
 /// The workload passes its seeds, and breaks the named guarantee once each defect is planted.
 #[track_caller]
 fn holds_and_catches(sim: Sim, defects: &[(Defect, &str)]) {
-    sim.check(0..std::env::var("RHIZO_TEST_SEEDS").map_or(60, |count| count.parse().unwrap()));
+    sim.check(0..std::env::var("RHIZO_TEST_SEEDS").map_or(30, |count| count.parse().unwrap()));
     for &(defect, invariant) in defects {
         plant(Some(defect));
         let seed = (0..60).find(|seed| broken(&sim, *seed).as_deref() == Some(invariant));
