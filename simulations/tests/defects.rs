@@ -499,8 +499,8 @@ fn an_outage_of_over_half_an_hour_fails_an_agent_unless_it_has_a_fallback() {
 
 #[test]
 fn without_a_defect_the_same_seeds_pass() {
-    workload(pay()).check(0..50);
-    workload(pay().confirm()).check(0..50);
+    workload(pay()).check(0..100);
+    workload(pay().confirm()).check(0..100);
     builds().check(0..150);
     coders().check(0..100);
 }

@@ -30,7 +30,7 @@ fn is_found(invariant: &str, workload: fn(bool) -> Sim) {
         failure.seed,
         failure.shrunk_faults().len()
     );
-    workload(true).check(0..std::env::var("RHIZO_TEST_SEEDS").map_or(50, |count| count.parse().unwrap()));
+    workload(true).check(0..std::env::var("RHIZO_TEST_SEEDS").map_or(100, |count| count.parse().unwrap()));
 }
 
 /// All that the shop's services hold.
