@@ -51,12 +51,15 @@ async fn serve(env: &Arc<Env>, id: String) -> Result<String, Error> {
             continue;
         }
         let problem = tell(env, &hook, notification.body.clone()).await.err();
-        let is_first_try = notification.failures == 0;
-        if let Some(problem) = problem.as_ref().filter(|_| is_first_try) {
+        if let Some(problem) = &problem
+            && notification.failures == 0
+        {
             env.warn("hooks", format!("{problem}. It will be tried again"));
         }
         let goes_on = env.commit(SettleNotification { notification, problem: problem.clone() }).await?;
-        if let Some(problem) = problem.filter(|_| !goes_on) {
+        if let Some(problem) = problem
+            && !goes_on
+        {
             env.warn("hooks", format!("{problem}. After three days of that, the notification is dropped"));
         }
     }
