@@ -1,10 +1,6 @@
 //! The backend that works on this machine, and a command wrapped in it.
 
-use std::{
-    ffi::OsString,
-    os::fd::OwnedFd,
-    path::{Path, PathBuf},
-};
+use std::{ffi::OsString, os::fd::OwnedFd, path::Path};
 
 use rhizo_schemas::{Error, fleet::Backend};
 use tokio::process::Command;
@@ -35,7 +31,7 @@ pub(crate) struct Jail {
 #[derive(Clone, Debug)]
 enum Kind {
     #[cfg(target_os = "linux")]
-    Bubblewrap(PathBuf),
+    Bubblewrap(std::path::PathBuf),
     #[cfg(target_os = "linux")]
     Landlock {
         #[cfg_attr(not(feature = "cli"), expect(dead_code))]

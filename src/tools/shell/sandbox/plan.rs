@@ -48,6 +48,7 @@ pub(in super::super) struct Plan {
     pub(super) rules: BTreeMap<PathBuf, Rule>,
     pub(super) workspace: PathBuf,
     pub(super) may_write: bool,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only bubblewrap changes the folder itself"))]
     pub(super) cwd: PathBuf,
     /// Protected names that are symlinks in a writable folder. No mount can keep one from being replaced.
     pub(super) loose: Vec<PathBuf>,
