@@ -61,4 +61,5 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("../sql/0003_durable.sql"),
     include_str!("../sql/0004_recording.sql"),
     include_str!("../sql/0005_unattended.sql"),
+    include_str!("../sql/0006_counts.sql"),
 ];

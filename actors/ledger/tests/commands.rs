@@ -173,6 +173,31 @@ fn a_task_is_queued_started_and_answered() {
 }
 
 #[test]
+fn a_mailbox_holds_its_limit_of_open_jobs_also_after_a_restart() {
+    let mut limits = Limits::default();
+    limits.mailbox = 2;
+    let mut bench = Bench::within(limits);
+    let is_full = |bench: &mut Bench| {
+        bench
+            .send_with("worker", "more", TaskOptions::default())
+            .is_err_and(|error| error.code == ErrorCode::MailboxFull)
+    };
+    let first = bench.send();
+    let second = bench.send();
+    assert!(is_full(&mut bench));
+    bench.finish(first, "done");
+    bench.send();
+    assert!(is_full(&mut bench));
+
+    bench.restart();
+    bench.finish(second, "done");
+    bench.send();
+    assert!(is_full(&mut bench));
+    let agents = bench.reader.agents(None).unwrap();
+    assert_eq!(agents.iter().find(|agent| agent.name == "worker").unwrap().open, 2);
+}
+
+#[test]
 fn a_batch_is_seen_by_nobody_before_its_commit_and_is_undone_if_dropped() {
     let mut bench = Bench::new();
     let mail = bench.mail("worker", "work", TaskOptions::default());

@@ -49,9 +49,19 @@ impl Mailbox {
         cx.env.commit_with(FinishJob { task: job.task(), ending, presigned }, |()| drop(reply.send(Ok(()))));
     }
 
-    fn send(&self, cx: &Cx<MailboxMsg>, request: Arc<TaskRequest>, span: Span, reply: Reply<TaskId>) {
+    /// `answer` is called once the mail is committed, and before any actor hears of it.
+    fn send(
+        &self,
+        cx: &Cx<MailboxMsg>,
+        request: Arc<TaskRequest>,
+        span: Span,
+        answer: impl FnOnce(Result<Sent, Error>) + Send + 'static,
+    ) {
         let known = self.recipients.get(request.to()).copied();
-        let presigned = known.filter(|_| request.is_task()).and_then(|to| self.presign(&cx.env, &request, to));
+        let presigned = match known {
+            Some(to) if request.is_task() => self.presign(&cx.env, &request, to),
+            _ => None,
+        };
         let here = self.id.node;
         let me = cx.me.clone();
         let env = cx.env.clone();
@@ -60,7 +70,6 @@ impl Mailbox {
             if let Ok(Sent { task, recipient: Some(found) }) = sent
                 && found.node == here
             {
-                // The span is listed before any actor hears of the task.
                 if !span.is_disabled() {
                     lock(&env.callers_spans).insert(task, span);
                 }
@@ -68,15 +77,29 @@ impl Mailbox {
                     let _ = me.cast(MailboxMsg::Found(request.to().into(), found));
                 }
             }
-            let _ = reply.send(sent.map(|sent| sent.task));
+            answer(sent);
         });
+    }
+
+    fn delegate(&self, cx: &Cx<MailboxMsg>, request: Arc<TaskRequest>, reply: Reply<TaskReport>) {
+        let me = cx.me.clone();
+        self.send(cx, request, Span::none(), move |sent| match sent {
+            // Word of a new task's end can only come after this message, so the ledger need not be asked.
+            Ok(Sent { task, recipient: Some(_) }) => drop(me.cast(MailboxMsg::Expect(task, reply))),
+            Ok(Sent { task, recipient: None }) => drop(me.cast(MailboxMsg::Wait(task, reply))),
+            Err(refusal) => drop(reply.send(Err(refusal))),
+        });
+    }
+
+    fn expect(&mut self, task: TaskId, reply: Reply<TaskReport>) {
+        let waiters = self.waiters.entry(task).or_default();
+        waiters.retain(|waiter| !waiter.is_closed());
+        waiters.push(reply);
     }
 
     /// Registers first and looks second, so that an outcome cannot slip between the two.
     fn wait(&mut self, cx: &mut Cx<MailboxMsg>, task: TaskId, reply: Reply<TaskReport>) {
-        let waiters = self.waiters.entry(task).or_default();
-        waiters.retain(|waiter| !waiter.is_closed());
-        waiters.push(reply);
+        self.expect(task, reply);
         let me = cx.me.clone();
         let looking = cx.env.query(ReportOf { task, sender: Some(self.id.key) });
         cx.background(async move {
@@ -93,7 +116,11 @@ impl Role for Mailbox {
 
     async fn handle(&mut self, cx: &mut Cx<MailboxMsg>, message: MailboxMsg) -> Result<(), Error> {
         match message {
-            MailboxMsg::Send(request, span, reply) => self.send(cx, request, span, reply),
+            MailboxMsg::Send(request, span, reply) => {
+                self.send(cx, request, span, |sent| drop(reply.send(sent.map(|sent| sent.task))));
+            }
+            MailboxMsg::Delegate(request, reply) => self.delegate(cx, request, reply),
+            MailboxMsg::Expect(task, reply) => self.expect(task, reply),
             MailboxMsg::Wait(task, reply) => self.wait(cx, task, reply),
             MailboxMsg::Cancel(task, reply) => {
                 let cancelling = cx.env.commit(Cancel { by: self.id, task });

@@ -43,6 +43,10 @@ pub(crate) enum MailboxMsg {
     /// Sends a task or note. The session of a root nests under this span of its caller's.
     Send(Arc<TaskRequest>, tracing::Span, Reply<TaskId>),
     Wait(TaskId, Reply<TaskReport>),
+    /// Sends a task, and waits for it.
+    Delegate(Arc<TaskRequest>, Reply<TaskReport>),
+    /// Waits for a task that is known to be open.
+    Expect(TaskId, Reply<TaskReport>),
     Cancel(TaskId, Reply<()>),
     /// Ends a job of this agent's, and replies to its sender.
     Finish(Arc<Job>, Box<Ending>, Reply<()>),

@@ -21,7 +21,7 @@ use super::{Nothing, durable, session, worktrees};
 use crate::{
     fleet::{Module, Nature, Tool},
     handles::{CallContext, check_options},
-    runtime::MailboxMsg,
+    runtime::{MailboxMsg, Reply},
     session::recording,
 };
 
@@ -179,44 +179,65 @@ impl Delegate {
     }
 }
 
-async fn post(
+fn request(
     call: &CallContext,
     kind: Kind,
     to: String,
     input: &Value,
     options: TaskOptions,
-) -> Result<TaskId, Error> {
+) -> Result<Arc<TaskRequest>, Error> {
     let session = session(call);
     session.env.fleet().check_input(&to, input)?;
     // Its recipient may never start.
     recording::mask(session, || input.clone());
     let sender = Sender::Session(session.job.clone(), call.key.clone());
-    let request = Arc::new(TaskRequest::new(sender, kind, to, input, options));
-    session.ask_mailbox(|reply| MailboxMsg::Send(request.clone(), tracing::Span::none(), reply)).await
+    Ok(Arc::new(TaskRequest::new(sender, kind, to, input, options)))
 }
 
-async fn post_task(call: &CallContext, mut task: Delegate) -> Result<TaskId, Error> {
+fn task_request(call: &CallContext, mut task: Delegate) -> Result<Arc<TaskRequest>, Error> {
     let options = task.options(call)?;
-    post(call, Kind::Task, task.to, &task.input, options).await
+    request(call, Kind::Task, task.to, &task.input, options)
 }
 
-async fn report(call: &CallContext, task: TaskId) -> Result<TaskReport, Error> {
+async fn post(call: &CallContext, request: Arc<TaskRequest>) -> Result<TaskId, Error> {
+    session(call).ask_mailbox(|reply| MailboxMsg::Send(request.clone(), tracing::Span::none(), reply)).await
+}
+
+/// Asks the mailbox for a report, and holds no slot meanwhile. Gives `None` if the call is cancelled first.
+async fn await_report(
+    call: &CallContext,
+    message: impl Fn(Reply<TaskReport>) -> MailboxMsg,
+) -> Result<Option<TaskReport>, Error> {
     let session = session(call);
     tokio::select! {
         biased;
-        report = session.slot.away(session.ask_mailbox(|reply| MailboxMsg::Wait(task, reply))) => report,
-        () = call.cancelled() => Err(Error::new(ErrorCode::Cancelled, "the reply is no longer wanted").ran(true)),
+        report = session.slot.away(session.ask_mailbox(message)) => report.map(Some),
+        () = call.cancelled() => Ok(None),
     }
 }
 
+fn unwanted() -> Error {
+    Error::new(ErrorCode::Cancelled, "the reply is no longer wanted").ran(true)
+}
+
+async fn report(call: &CallContext, task: TaskId) -> Result<TaskReport, Error> {
+    await_report(call, |reply| MailboxMsg::Wait(task, reply)).await?.ok_or_else(unwanted)
+}
+
 async fn delegate(call: CallContext, task: Delegate) -> Result<Value, Error> {
-    let to = task.to.clone();
-    let task = post_task(&call, task).await?;
-    outcome::for_delegator(report(&call, task).await?, &to)
+    let request = task_request(&call, task)?;
+    match await_report(&call, |reply| MailboxMsg::Delegate(request.clone(), reply)).await? {
+        Some(report) => outcome::for_delegator(report, request.to()),
+        None => {
+            // The mail may still be on its way to the ledger, where the caller will look for it.
+            post(&call, request).await?;
+            Err(unwanted())
+        }
+    }
 }
 
 async fn start(call: CallContext, task: Delegate) -> Result<Started, Error> {
-    Ok(Started { task: post_task(&call, task).await? })
+    Ok(Started { task: post(&call, task_request(&call, task)?).await? })
 }
 
 async fn read(call: CallContext, Read { task, offset }: Read) -> Result<Value, Error> {
@@ -247,7 +268,7 @@ async fn cancel(call: CallContext, About { task }: About) -> Result<Value, Error
 }
 
 async fn note(call: CallContext, Note { to, text }: Note) -> Result<Value, Error> {
-    post(&call, Kind::Note, to, &text.into(), TaskOptions::default()).await?;
+    post(&call, request(&call, Kind::Note, to, &text.into(), TaskOptions::default())?).await?;
     Ok(json!({}))
 }
 

@@ -151,8 +151,7 @@ fn open(tx: &mut Tx<'_>, mail: &Verified<Envelope>, agent: &AgentRow) -> Sql<Res
         Some(Err(refusal)) => return Ok(Err(refusal)),
         None => None,
     };
-    let has_room = tx.claim_room(key, limits.mailbox)?;
-    if !has_room {
+    if tx.count_open_jobs(key)? >= limits.mailbox {
         return Ok(Err(Refusal::MailboxFull));
     }
     if is_remote && !tx.settings.works_on_all && !is_asked_for(tx, root)? {

@@ -156,7 +156,6 @@ fn open_runner(tx: &mut Tx<'_>, job: &JobRow, grants: Option<Grants>) -> Sql<Res
 
     let seq = tx.store_mail(&signed, None)?;
     let note: &Envelope = &signed;
-    tx.claim_room(agent.key, u32::MAX)?;
     admit::log_opened(tx, note)?;
     let placement = Placement { keyed_session: job.keyed_session, is_in_line: false, compensates: true };
     tx.insert_job(note, seq, expires, placement)?;

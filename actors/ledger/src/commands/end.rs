@@ -1,6 +1,6 @@
 //! Every way in which a task ends.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use rhizo_schemas::{
     Address, ApprovalEnd, Budget, Compensation, Envelope, Error, ErrorCode, EventKind, Identity, Kind, MAX_MAIL_BYTES,
@@ -35,16 +35,16 @@ const MAX_RESULT_BYTES: usize = MAX_MAIL_BYTES - 1024;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ending {
     pub(super) outcome: Outcome,
-    body: String,
+    body: Arc<str>,
     error: Option<Error>,
 }
 
 impl Ending {
     /// An executor's result. It ran, whatever an error that it passes on may say.
     pub fn of(result: Result<Value, Error>) -> Self {
-        let error = match result.map(|value| value.to_string()) {
+        let error = match result.map(|value| json::text(&value)) {
             Ok(body) if body.len() <= MAX_RESULT_BYTES => {
-                return Self { outcome: Outcome::Completed, body, error: None };
+                return Self { outcome: Outcome::Completed, body: body.into(), error: None };
             }
             Ok(body) => {
                 let message =
@@ -57,7 +57,7 @@ impl Ending {
     }
 
     pub fn error(outcome: Outcome, error: Error) -> Self {
-        Self { outcome, body: json::text(&error), error: Some(error) }
+        Self { outcome, body: json::text(&error).into(), error: Some(error) }
     }
 
     /// The reply to a job that has spent so much. Only a node can say `undeliverable`.
@@ -65,7 +65,7 @@ impl Ending {
         let key = if self.outcome == Outcome::Undeliverable { settings.node } else { job.id.agent };
         let heading =
             self.heading(job.id.task, Identity { node: settings.node, key }, job.sender, job.expires.max(now));
-        Envelope { budget: Budget::Settled(spend), body: self.body.clone(), ..settings.envelope(now, heading) }
+        Envelope { budget: Budget::Settled(spend), body: self.body.to_string(), ..settings.envelope(now, heading) }
     }
 
     fn heading(&self, task: TaskId, sender: Identity, recipient: Address, deadline: Timestamp) -> Heading {
@@ -304,7 +304,8 @@ pub(super) fn give_up(tx: &mut Tx<'_>, task: &DelegationRow, error: Error) -> Sq
     let ending = Ending::error(Outcome::Undeliverable, error);
     let heading = ending.heading(task.task, Identity::of_node(here), task.reply_to(here), task.deadline.max(tx.now));
     let bare = tx.settings.envelope(tx.now, heading);
-    sign_and_post(tx, &Envelope { budget: Budget::Settled(Spend::default()), body: ending.body, ..bare }).map(drop)
+    sign_and_post(tx, &Envelope { budget: Budget::Settled(Spend::default()), body: ending.body.to_string(), ..bare })
+        .map(drop)
 }
 
 /// Ends whatever is past its deadline, wakes the waits and runs the schedules that are due, and sets the alarm for the next.

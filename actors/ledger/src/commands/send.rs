@@ -50,7 +50,7 @@ impl TaskRequest {
         let asked = Options { nano_usd: None, ..options.mail.clone() };
         let fingerprint = json::fingerprint(&format!("{to} {}", json::text(&asked)), input);
         let key = RequestKey { scope: parent.as_ref().map(|job| job.task()), key, fingerprint };
-        Self { kind, to, body: input.to_string(), options, key, parent }
+        Self { kind, to, body: json::text(input), options, key, parent }
     }
 
     /// The recipient's name, as it was given.

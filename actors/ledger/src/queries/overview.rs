@@ -131,7 +131,8 @@ pub struct ExtensionStatus {
 }
 
 pub(super) fn agents(db: Db<'_>, fleet: Option<&str>) -> Sql<Vec<AgentStatus>> {
-    let sql = "SELECT m.name, description, iif(creator IS NULL, NULL, template), open FROM members m JOIN agents USING (key)
+    let sql = "SELECT m.name, description, iif(creator IS NULL, NULL, template),
+                      (SELECT count(*) FROM jobs WHERE open AND agent = m.key) FROM members m JOIN agents USING (key)
                WHERE NOT removed AND NOT absent AND fleet = coalesce(?, fleet)
                UNION ALL SELECT m.name || '@' || n.name, description, NULL, 0 FROM members m JOIN nodes n ON n.id = m.node
                WHERE n.current AND remote AND NOT removed AND m.node != (SELECT id FROM node) ORDER BY 1";

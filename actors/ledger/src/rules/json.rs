@@ -56,7 +56,7 @@ pub fn object_schema(fields: &Value) -> Value {
 pub fn fingerprint(target: &str, input: &Value) -> Digest {
     let mut input = input.clone();
     input.sort_all_objects();
-    Digest::of(&[target.as_bytes(), input.to_string().as_bytes()])
+    Digest::of(&[target.as_bytes(), text(&input).as_bytes()])
 }
 
 /// A string as itself, and anything else as JSON.

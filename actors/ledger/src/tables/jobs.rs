@@ -133,12 +133,12 @@ impl Tx<'_> {
         self.first(sql, &[&root, &self.settings.fleet_name])
     }
 
-    /// Counts one more job in an agent's mailbox, unless that holds `most` already.
-    pub(crate) fn claim_room(&self, agent: PublicKey, most: u32) -> Sql<bool> {
-        Ok(self.run("UPDATE agents SET open = open + 1 WHERE key = ? AND open < ?", &[&agent, &most])? > 0)
+    /// The length of an agent's mailbox.
+    pub(crate) fn count_open_jobs(&self, agent: PublicKey) -> Sql<u32> {
+        let count = || self.first("SELECT count(*) FROM jobs WHERE open AND agent = ?", &[&agent]);
+        Ok(self.memory.memo.open_jobs.get_or_read(agent, count)?.unwrap_or(0))
     }
 
-    /// Inserts a job whose [room](Self::claim_room) is claimed already.
     pub(crate) fn insert_job(&mut self, mail: &Envelope, seq: i64, deadline: Timestamp, at: Placement) -> Sql<()> {
         let job = JobRow {
             id: JobRef { task: mail.task, mail: seq, agent: mail.recipient.member.key },
@@ -180,6 +180,7 @@ impl Tx<'_> {
         if !at.is_in_line {
             self.pending.new_jobs.push(job.id);
         }
+        self.memory.memo.open_jobs.change(&job.id.agent, |count| *count += 1);
         self.memory.memo.jobs.set(mail.task, Some(job));
         self.emit(Effect::Deadline(deadline));
         Ok(())
@@ -245,7 +246,7 @@ impl Tx<'_> {
     pub(crate) fn close_job(&mut self, job: JobRef) -> Sql<()> {
         self.memory.memo.jobs.change(&job.task, |job| job.open = false);
         self.run("UPDATE jobs SET open = 0, grants = NULL WHERE task = ?", &[&job.task])?;
-        self.run("UPDATE agents SET open = open - 1 WHERE key = ?", &[&job.agent])?;
+        self.memory.memo.open_jobs.change(&job.agent, |count| *count = count.saturating_sub(1));
         self.emit(Effect::JobEnded(job));
         self.wake_methods();
         Ok(())

@@ -160,12 +160,12 @@ impl Tx<'_> {
         let request = spawned.map(|by| by.2);
         let sql =
             "INSERT INTO agents (key, salt, fleet, template, creator, session, request) VALUES (?, ?, ?, ?, ?, ?, ?)";
-        self.memory.memo.clear();
+        self.memory.memo.forget_members();
         self.run(sql, &[&key, &salt, &fleet, &template, &creator, &session, &request]).map(drop)
     }
 
     pub(crate) fn set_absent(&self, key: PublicKey, absent: bool) -> Sql<()> {
-        self.memory.memo.clear();
+        self.memory.memo.forget_members();
         self.run("UPDATE agents SET absent = ? WHERE key = ?", &[&absent, &key]).map(drop)
     }
 
@@ -206,7 +206,7 @@ impl Tx<'_> {
 
     pub(crate) fn store_member(&self, record: &Verified<MemberRecord>) -> Sql<()> {
         let (Identity { node, key }, signed) = (record.member, record.signed());
-        self.memory.memo.clear();
+        self.memory.memo.forget_members();
         let sql = "INSERT INTO member_records (node, key, version, bytes, signature)
                    VALUES (?, ?, ?, ?, ?)";
         self.run(sql, &[&node, &key, &record.version, &signed.bytes, &signed.signature])?;
@@ -235,7 +235,7 @@ impl Tx<'_> {
     /// Puts a roster in force. To a node that it leaves out, every other node has left.
     pub(crate) fn store_roster(&self, roster: &Verified<Roster>) -> Sql<()> {
         let signed = roster.signed();
-        self.memory.memo.clear();
+        self.memory.memo.forget_members();
         self.run(
             "INSERT INTO rosters (epoch, bytes, signature) VALUES (?, ?, ?)",
             &[&roster.epoch, &signed.bytes, &signed.signature],

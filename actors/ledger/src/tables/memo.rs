@@ -22,11 +22,13 @@ pub(super) struct Memo {
     pub(super) jobs: Table<TaskId, Option<JobRow>>,
     pub(super) delegations: Table<TaskId, Option<DelegationRow>>,
     pub(super) accounts: Table<TaskId, Option<Account>>,
+    /// How many open jobs each agent has.
+    pub(super) open_jobs: Table<PublicKey, Option<u32>>,
 }
 
 impl Memo {
-    /// Must go with each write to nodes, members or agents. The counts of open jobs and of the backlog are no part of that.
-    pub(super) fn clear(&self) {
+    /// Must go with each write to nodes, members or agents. The count of a node's backlog is no part of that.
+    pub(super) fn forget_members(&self) {
         let Self { nodes, members, agents, agents_by_name, remote_by_name, .. } = self;
         nodes.clear();
         members.clear();

@@ -100,7 +100,7 @@ impl Calls {
     pub(super) fn new(session: Arc<Session>, replay: Option<Replay>) -> Arc<Self> {
         Arc::new(Self {
             session,
-            names: Mutex::default(),
+            names: Mutex::new(Names::new(replay.is_some())),
             replay,
             waiting: Parts::default(),
             has_ended: AtomicBool::new(false),

@@ -24,8 +24,9 @@ pub(super) struct Call {
     pub(super) input: Value,
 }
 
-#[derive(Default)]
 pub(super) struct Names {
+    /// Without a record a call needs only its key, which saves hashing its input twice.
+    has_record: bool,
     /// How often each distinct request has been made.
     requests: BTreeMap<Digest, u32>,
     /// What each step has asked for in this run, and how often.
@@ -33,22 +34,30 @@ pub(super) struct Names {
 }
 
 impl Names {
+    pub(super) fn new(has_record: bool) -> Self {
+        Self { has_record, requests: BTreeMap::new(), steps: BTreeMap::new() }
+    }
+
     pub(super) fn name(&mut self, naming: Naming, operation: &str, input: Value) -> Result<Call, Error> {
         let key = match naming {
             Naming::Step(step) => return self.name_step(step, operation, input),
             Naming::Key(key) => Some(key),
             Naming::ByRequest => None,
         };
-        let target = format!("{operation} {}", key.as_deref().unwrap_or_default());
-        // A changed handler must not write an old value anew, over the writes that have followed it.
-        let identifying = if operation == "session.set" { &input["key"] } else { &input };
-        let request = steps::fingerprint(&target, operation, identifying);
+        let whole = json::fingerprint(operation, &input);
+        let mut request = whole;
+        if self.has_record || key.is_some() {
+            let target = format!("{operation} {}", key.as_deref().unwrap_or_default());
+            // A changed handler must not write an old value anew, over the writes that have followed it.
+            let identifying = if operation == "session.set" { &input["key"] } else { &input };
+            request = steps::fingerprint(&target, operation, identifying);
+        }
         let count = self.requests.entry(request).or_default();
         let number = *count;
         *count += 1;
         Ok(Call {
             name: format!("{request}.{number}"),
-            key: key.unwrap_or_else(|| format!("call:{}.{number}", json::fingerprint(operation, &input))),
+            key: key.unwrap_or_else(|| format!("call:{whole}.{number}")),
             step: None,
             operation: operation.into(),
             input,
