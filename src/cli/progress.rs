@@ -73,7 +73,7 @@ impl Progress {
 
     /// Prints what is new. A ledger that cannot be read stops the node, which reports it.
     pub(super) fn update(&mut self, records: &Records) {
-        self.live = self.watcher.as_mut().and_then(Watcher::latest);
+        self.live = self.watcher.as_ref().and_then(Watcher::latest);
         if let Some(feed) = &mut self.feed {
             let doing = self.live.as_ref().and_then(|live| live.of(feed.task));
             let _ = feed.update(records, doing, records.last_event().unwrap_or_default());

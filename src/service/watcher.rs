@@ -31,12 +31,12 @@ impl Watcher {
     }
 
     /// What is under way, or `None` if no node answers.
-    pub(crate) fn latest(&mut self) -> Option<Arc<Live>> {
-        self.latest.borrow_and_update().clone()
+    pub(crate) fn latest(&self) -> Option<Arc<Live>> {
+        self.latest.borrow().clone()
     }
 
-    /// Resolves once something may have changed since [`latest`](Self::latest). Without a node that is every moment,
-    /// since a command may have written the ledger.
+    /// Resolves once something may have changed since it last resolved, so whoever reads the ledger between two calls
+    /// misses nothing. Without a node that is every moment, since a command may have written the ledger.
     pub(crate) async fn changed(&mut self) {
         let _ = self.latest.changed().await;
     }
@@ -60,5 +60,23 @@ async fn keep_asking(state: PathBuf, root: Option<TaskId>, latest: watch::Sender
                 sleep(LOOK_FOR_NODE).await;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    /// Or else a command that read the ledger just before the change would wait for ever.
+    #[tokio::test]
+    async fn a_change_that_was_looked_at_still_ends_one_wait() {
+        let (sender, latest) = watch::channel(None);
+        let mut watcher = Watcher { latest, _asking: Arc::new(AbortOnDropHandle::new(tokio::spawn(async {}))) };
+        sender.send_replace(None);
+        watcher.latest();
+        assert!(watcher.changed().now_or_never().is_some());
+        assert!(watcher.changed().now_or_never().is_none());
     }
 }
