@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypedDict
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import StateGraph
 
@@ -22,10 +23,10 @@ class Exchange(TypedDict, total=False):
 async def graph(folder: Path) -> AsyncIterator[Echo]:
     threads = map(str, itertools.count())
     # The text enters at the first node, so that the input's checkpoint does not store it once more.
-    outbox: list[str] = []
+    outbox: dict[str, str] = {}
 
-    async def sender(state: Exchange) -> Exchange:
-        return {"sent": outbox.pop()}
+    async def sender(state: Exchange, config: RunnableConfig) -> Exchange:
+        return {"sent": outbox.pop(config["configurable"]["thread_id"])}
 
     async def echoer(state: Exchange) -> Exchange:
         return {"received": state["sent"]}
@@ -36,10 +37,9 @@ async def graph(folder: Path) -> AsyncIterator[Echo]:
         compiled = steps.compile(checkpointer=checkpoints)
 
         async def echo(text: str) -> str:
-            outbox.append(text)
-            end = await compiled.ainvoke(
-                Exchange(sent=""), {"configurable": {"thread_id": next(threads)}}, durability="sync"
-            )
+            thread = next(threads)
+            outbox[thread] = text
+            end = await compiled.ainvoke(Exchange(sent=""), {"configurable": {"thread_id": thread}}, durability="sync")
             return str(end["received"])
 
         yield echo

@@ -55,7 +55,7 @@ pub(crate) fn waiting_clients(folder: &Path) -> Outcome {
 
 fn with_clients(folder: &Path, service: String) -> Outcome {
     run(folder, &["run", "-d", "--id", "task"])?;
-    let start = |_| Ok(command(folder, &["wait", "task"])?.stdout(Stdio::null()).spawn()?);
+    let start = |_| Ok(command(folder, &["wait", "task"])?.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
     let clients: Vec<_> = (0..500).map(start).collect::<Outcome<_>>()?;
     let pids: Vec<String> = clients.iter().map(|client| client.id().to_string()).chain([service]).collect();
     let used = || pids.iter().map(processor_time).sum::<Outcome<f64>>();
