@@ -82,8 +82,7 @@ fn a_throw_in_work_that_is_not_awaited_is_never_silent() {
     assert!(exec(&project, missing).fails("OperationFailed").contains("gone"));
     assert_eq!(logs(&exec(&project, &format!("{main}.catch(console.error)")).exits(0)), "Error: oops");
     assert!(logs(&exec(&project, &format!("{main}; return 1")).exits(0)).contains("caught: Error: oops (line 3)"));
-    let stray = "await new Promise(ended => { files.read({path: 'gone'}).finally(ended) }); await sleep(1)";
-    assert!(logs(&exec(&project, stray).exits(0)).contains("gone"));
+    assert!(logs(&exec(&project, "files.read({path: 'gone'}); await sleep(300)").exits(0)).contains("gone"));
     let late = "const read = files.read({path: 'gone'}); await sleep(100); try { await read } catch {}";
     assert_eq!(logs(&exec(&project, late).exits(0)), "");
 }
