@@ -55,7 +55,7 @@ pub(crate) fn waiting_clients(folder: &Path) -> Outcome {
 
 fn with_clients(folder: &Path, service: String) -> Outcome {
     run(folder, &["run", "-d", "--id", "task"])?;
-    let start = |_| Ok(command(folder, &["wait", "task"])?.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+    let start = |_| Ok(command(folder, &["wait", "task"])?.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?);
     let clients: Vec<_> = (0..500).map(start).collect::<Outcome<_>>()?;
     let pids: Vec<String> = clients.iter().map(|client| client.id().to_string()).chain([service]).collect();
     let used = || pids.iter().map(processor_time).sum::<Outcome<f64>>();
@@ -64,8 +64,9 @@ fn with_clients(folder: &Path, service: String) -> Outcome {
     std::thread::sleep(Duration::from_secs(10));
     let cores = (used()? - before) / 10e6;
     run(folder, &["signal", "task", "go"])?;
-    for mut client in clients {
-        assert!(client.wait()?.success());
+    for client in clients {
+        let ended = client.wait_with_output()?;
+        assert!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
     }
     Ok(json!({ "cores": cores }))
 }

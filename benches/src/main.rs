@@ -67,10 +67,10 @@ fn millis_since(began: Instant) -> f64 {
     began.elapsed().as_secs_f64() * 1e3
 }
 
-/// Of all threads of a process, in microseconds.
+/// Of all threads that a process has or had, in microseconds. Linux counts it in hundredths of a second.
 fn processor_time(process: impl std::fmt::Display) -> Outcome<f64> {
-    let of_thread = |thread: fs::DirEntry| {
-        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
-    };
-    Ok(fs::read_dir(format!("/proc/{process}/task"))?.flatten().filter_map(of_thread).sum::<f64>() / 1e3)
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let (_, after_name) = stat.rsplit_once(')').ok_or("the process has no name")?;
+    let user_and_system = after_name.split_whitespace().skip(11).take(2);
+    Ok(user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()? * 1e4)
 }

@@ -28,12 +28,10 @@ pub(crate) struct Caller {
 impl Model for Caller {
     async fn respond(&self, request: &ModelRequest) -> Result<ModelResponse, ModelError> {
         // A model that makes the same call in every turn is stopped.
-        let turn = request.messages.len();
-        let code = self.code.map_or(json!(turn), |code| json!(format!("{code} // {turn}")));
+        let messages = request.messages.len();
+        let code = self.code.map_or(json!(messages), |code| json!(format!("{code} // {messages}")));
         Ok(match request.messages.last() {
-            Some(Message::Tool { text, .. }) if request.messages.len() > (1 + self.width) * self.turns => {
-                ModelResponse::text(text)
-            }
+            Some(Message::Tool { text, .. }) if messages > (1 + self.width) * self.turns => ModelResponse::text(text),
             _ => ModelResponse::calls(vec![ToolCall::new("execute", json!({ "code": code })); self.width]),
         })
     }
