@@ -1,11 +1,11 @@
 //! What a ledger is told of its node and its fleet. It is data: no agent's code comes here.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use rhizo_schemas::{
     Address, Budget, Envelope, Identity, Kind, MailId, MeshId, NodeId, SecretKey, TaskId, TaskOptions, Timestamp,
     Verifier,
-    fleet::{Access, AgentLimits, HookEvent, Limits},
+    fleet::{Access, AgentLimits, HookEvent, Limits, Workspace},
 };
 
 use crate::rules::{authority::Authority, timing::Timing};
@@ -93,8 +93,8 @@ pub(crate) struct Heading {
 /// The fleet in force. [`Reconfigure`](crate::commands::Reconfigure) replaces it whole.
 #[derive(Debug, Default)]
 pub struct FleetSettings {
-    /// The agents that live on this node, the operator too, by name.
-    pub templates: BTreeMap<String, Template>,
+    /// The agents that live on this node, the operator too, by name. Building a map copies its values, so they are boxed.
+    pub templates: BTreeMap<String, Box<Template>>,
     pub limits: Limits,
     /// Whether any agent works elsewhere than in the project's folder.
     pub has_workspaces: bool,
@@ -136,8 +136,23 @@ pub struct Template {
     pub input: Option<serde_json::Value>,
     /// Whether other nodes may address the agent.
     pub remote: bool,
-    pub authority: Authority,
+    /// Without the defaults.
+    pub grants: BTreeMap<String, Access>,
+    pub folder: Option<PathBuf>,
+    pub workspace: Workspace,
+    /// `None` means every member.
+    pub delegates_to: Option<Vec<String>>,
     pub limits: AgentLimits,
+}
+
+impl Template {
+    /// Made on demand, since keeping it would cost each idle agent a kilobyte.
+    pub fn authority(&self, name: &str) -> Authority {
+        let mut authority = Authority::new(name, &self.grants, self.folder.as_deref());
+        authority.workspace = self.workspace;
+        authority.addressees = self.delegates_to.as_ref().map(|names| names.iter().cloned().collect());
+        authority
+    }
 }
 
 /// What drives an agent's sessions.

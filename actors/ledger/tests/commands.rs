@@ -17,7 +17,7 @@ use rhizo_ledger::{
     TemplateKind, UndoCall,
     commands::*,
     queries::{TaskFilter, TaskState},
-    rules::{authority::Authority, spending::Need},
+    rules::spending::Need,
 };
 use rhizo_schemas::{
     Approval, ApprovalId, Decision, Digest, Error, ErrorCode, Kind, MailId, Message, Name, Outcome, SecretKey, TaskId,
@@ -48,16 +48,19 @@ struct Bench {
     folder: tempfile::TempDir,
 }
 
-fn template(name: &str) -> (String, Template) {
+fn template(name: &str) -> (String, Box<Template>) {
     let template = Template {
         kind: TemplateKind::Model,
         description: String::new(),
         input: None,
         remote: false,
-        authority: Authority::new(name, &BTreeMap::new(), None),
+        grants: BTreeMap::new(),
+        folder: None,
+        workspace: Default::default(),
+        delegates_to: None,
         limits: Default::default(),
     };
-    (name.into(), template)
+    (name.into(), Box::new(template))
 }
 
 impl Bench {
@@ -115,7 +118,8 @@ impl Bench {
     }
 
     fn start(&mut self, task: TaskId) -> Option<Arc<Job>> {
-        let worker = Worker { name: "worker".parse().unwrap(), grants: template("worker").1.authority.grants };
+        let worker =
+            Worker { name: "worker".parse().unwrap(), grants: template("worker").1.authority("worker").grants };
         match self.commit(StartJob { task, worker, may_lease: true }) {
             JobStart::Started(job) => Some(job.into()),
             _ => None,

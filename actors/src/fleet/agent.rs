@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
-use rhizo_ledger::{
-    Template, TemplateKind,
-    rules::{authority::Authority, json},
-};
+use rhizo_ledger::{Template, TemplateKind, rules::json};
 use rhizo_schemas::{
     Error, ErrorCode, Spend,
     fleet::{Access, AgentLimits, Allowance, Cache, Dollars, Expose, Price, Reasoning, Span, Workspace},
@@ -334,15 +331,15 @@ impl Agent {
 
     /// What the ledger has to know of the agent.
     pub(crate) fn template(&self) -> Template {
-        let mut authority = Authority::new(&self.name, &self.grants, self.folder.as_deref());
-        authority.workspace = self.workspace;
-        authority.addressees = self.delegates_to.as_ref().map(|names| names.iter().cloned().collect());
         Template {
             kind: self.kind(),
             description: self.description.clone(),
             input: self.input.as_ref().map(|schema| schema.json().clone()),
             remote: self.remote,
-            authority,
+            grants: self.grants.clone(),
+            folder: self.folder.clone(),
+            workspace: self.workspace,
+            delegates_to: self.delegates_to.clone(),
             limits: self.limits.clone(),
         }
     }

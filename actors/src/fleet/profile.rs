@@ -50,7 +50,8 @@ mod tests {
     }
 
     fn spawned(template: Agent, creator: Agent) -> Profile {
-        let authority = template.template().authority.under(&creator.template().authority);
+        let authority =
+            template.template().authority(&template.name).under(&creator.template().authority(&creator.name));
         let id = Identity::of_node(SecretKey::from_seed([0; 32]).public());
         Profile { id, name: Name::local(), template: Arc::new(template), authority }
     }

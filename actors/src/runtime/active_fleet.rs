@@ -54,7 +54,7 @@ impl ActiveFleet {
         let templates: BTreeMap<_, _> = hosted.chain([operator]).map(|agent| (agent.name.clone(), agent)).collect();
         let publishers = extensions.iter().filter(|extension| extension.may(Capability::Projection));
         let settings = Arc::new(FleetSettings {
-            templates: templates.iter().map(|(name, agent)| (name.clone(), agent.template())).collect(),
+            templates: templates.iter().map(|(name, agent)| (name.clone(), Box::new(agent.template()))).collect(),
             limits,
             has_workspaces,
             has_methods: extensions.iter().any(|extension| extension.is_method),

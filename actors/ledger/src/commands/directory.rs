@@ -94,7 +94,7 @@ pub(super) fn principal(tx: &Tx<'_>, key: PublicKey) -> Sql<Option<Principal>> {
 /// Authority is worked out afresh, so a child loses whatever its creator loses.
 fn principal_of(tx: &Tx<'_>, agent: &AgentRow) -> Sql<Option<Principal>> {
     let Some(template) = tx.memory.fleet.templates.get(&agent.template) else { return Ok(None) };
-    let mut authority = template.authority.clone();
+    let mut authority = template.authority(&agent.template);
     let mut creators = Vec::new();
     // The operator's own spawning has no session, and narrows nothing.
     if let (Some(key), Some(_)) = (agent.creator, agent.session) {
