@@ -57,6 +57,9 @@ pub struct RecordedTask {
     /// What its model or its outside agent said, a turn each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub responses: Vec<ModelResponse>,
+    /// The waits of its model that a note from the operator ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steered: Vec<SteeredWait>,
     /// Its calls in the order that they began, without those that [run live](runs_live) and succeeded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<RecordedCall>,
@@ -68,6 +71,16 @@ impl RecordedTask {
         matches!(self.outcome, Outcome::Cancelled | Outcome::Undeliverable)
             || self.error == Some(ErrorCode::DeadlineExceeded)
     }
+}
+
+/// When the operator's note came. Its text is not kept, since a recorded model says the same whatever it reads.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SteeredWait {
+    /// The place of the response whose calls were waiting.
+    pub turn: usize,
+    /// The milliseconds from that response to the note.
+    pub ms: u64,
 }
 
 /// One call, and its answer.

@@ -1,10 +1,10 @@
 //! The person who sends the tasks, and asks again after every crash.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join;
 use rhizo_schemas::{Error, ErrorCode, TaskId};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
     SimTask,
@@ -72,6 +72,17 @@ async fn follow_cues(world: &World, home: usize, id: TaskId, task: &SimTask) {
             world.see(Some(home), What::Signalled(signal, true));
         }
     }
+}
+
+/// Ends a model's wait with a note, as in the recording. A wait that has ended by itself needs none.
+pub(crate) async fn steer(world: Arc<World>, home: usize, task: TaskId, turn: usize, delay: Duration) {
+    world.patience.allow(delay);
+    sleep(delay).await;
+    let still_waits = || world.replay.as_ref().is_some_and(|replay| replay.is_at_turn(task, turn));
+    let sending = world.machines[home]
+        .persist(|node| async move { if still_waits() { node.steer(task, "As recorded").await } else { Ok(false) } });
+    // A restore may have taken the task away.
+    let _ = sending.await;
 }
 
 pub(crate) async fn cancel(world: &World, home: usize, task: TaskId) {

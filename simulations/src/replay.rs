@@ -83,6 +83,8 @@ struct Playing {
     place: usize,
     parent: Option<TaskId>,
     began: Instant,
+    /// The turn that its model was last asked for.
+    turn: usize,
     /// The recorded call that each live one has been given, by key.
     calls: BTreeMap<String, usize>,
     /// The first thing that it was told and the recorded task was not.
@@ -145,9 +147,10 @@ impl Replay {
         };
         let recorded = self.recorded.at(place);
         state.ids.pair(recorded.id, task);
-        state
-            .tasks
-            .insert(task, Playing { place, parent, began: Instant::now(), calls: BTreeMap::new(), surprise: None });
+        state.tasks.insert(
+            task,
+            Playing { place, parent, began: Instant::now(), turn: 0, calls: BTreeMap::new(), surprise: None },
+        );
         world.patience.allow(Duration::from_millis(recorded.ms));
         Ok(())
     }
@@ -206,7 +209,10 @@ impl Replay {
             return stop(world, "a model was asked outside a task".into()).await;
         };
         let agent = &recorded.agent;
-        let surprise = lock(&self.state).tasks.get(&task).and_then(|playing| playing.surprise.clone());
+        let surprise = lock(&self.state).tasks.get_mut(&task).and_then(|playing| {
+            playing.turn = turn;
+            playing.surprise.clone()
+        });
         if let Some(surprise) = surprise {
             return stop(world, format!("the model of `{agent}` never learnt that {surprise}")).await;
         }
@@ -228,6 +234,16 @@ impl Replay {
             call.arguments = ids.text(&call.arguments);
         }
         Ok(response)
+    }
+
+    /// How long after a response the operator's note ended the wait of its calls, if one did.
+    pub(crate) fn until_note(&self, task: TaskId, turn: usize) -> Option<Duration> {
+        let wait = self.played_by(task)?.steered.iter().find(|wait| wait.turn == turn)?;
+        Some(Duration::from_millis(wait.ms).min(MAX_SPAN))
+    }
+
+    pub(crate) fn is_at_turn(&self, task: TaskId, turn: usize) -> bool {
+        lock(&self.state).tasks.get(&task).is_some_and(|playing| playing.turn == turn)
     }
 
     /// Whether the operator's task may give this. It may give anything once it has been told something new.

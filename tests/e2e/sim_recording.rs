@@ -12,6 +12,7 @@ use crate::support::{
     Project,
     embedded::{Scripted, start},
     model_server::{ModelServer, answer, calls},
+    wait_until,
 };
 
 const SCENARIO: &str = "tests/job/scenario.toml";
@@ -51,6 +52,29 @@ fn recorded() -> (Project, ModelServer) {
     project.run(&["--id", "job", "go"]).exits(0);
     project.record_job();
     (project, server)
+}
+
+#[test]
+fn a_run_replays_whose_model_was_steered_away_from_a_delegate_that_never_ends() {
+    let direct = ("mesh_delegate", json!({ "to": "worker", "input": "go" }));
+    let in_code = ("execute", json!({ "code": "await mesh.delegate({to: 'worker', input: 'go'})" }));
+    for call in [direct, in_code] {
+        let server = ModelServer::start([calls(&[call]), answer("Stopped")]);
+        let model = format!(
+            "entry = 'lead'\n[models.m]\napi = 'openai-chat'\nname = 'x'\nbase_url = '{}'\n[agents.lead]\nmodel = 'm'",
+            server.url
+        );
+        let endless = "await files.write({path: 'began', text: ''}); await mesh.receive({name: 'never'})";
+        let project = Project::of_scripts(&model, &[("worker", "tools = { files = 'write' }", endless)]);
+        let _service = project.up();
+        let task = project.detach(&["--id", "job", "go"]);
+        wait_until(|| project.root().join("began").exists());
+        assert_eq!(project.report(&["send", &task, "Stop"])["sent"], "steer");
+        assert_eq!(project.report(&["wait", &task])["result"], "Stopped");
+        project.record_job();
+        let sweep = project.report(&["sim", SCENARIO]);
+        assert!(sweep["outcomes"]["completed"].as_u64() > Some(10), "{sweep}");
+    }
 }
 
 #[test]

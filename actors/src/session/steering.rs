@@ -1,6 +1,9 @@
 //! A note from the operator ends a model's wait for its delegates, so that the model reads it at once.
 
-use rhizo_ledger::commands::{IsSteered, ReadOngoing};
+use rhizo_ledger::{
+    commands::{IsSteered, ReadOngoing},
+    rules::transcript::WAIT_ENDED,
+};
 use rhizo_schemas::{Error, text::clip};
 
 use super::Session;
@@ -23,7 +26,7 @@ pub(crate) async fn note_arrives(session: &Session) {
 /// What a model is told in place of the replies that it was waiting for.
 pub(crate) async fn unfinished_business(session: &Session) -> Result<String, Error> {
     let ongoing = session.env.query(ReadOngoing { task: session.job.task(), most_tasks: MAX_LISTED_TASKS }).await?;
-    let mut text = "The wait was ended early, since the operator has sent you a note. Your latest tasks:".to_owned();
+    let mut text = format!("{WAIT_ENDED} Your latest tasks:");
     for sent in ongoing.delegated {
         let state = sent.outcome.map_or("still at work", |outcome| outcome.as_str());
         text += &format!("\n- task {} for {}, {state}: {}", sent.task, sent.to, clip(&sent.input, 100));

@@ -14,7 +14,7 @@ use crate::{
     dice::{Luck, Site},
     history::What,
     invariants::STUBS,
-    shell,
+    operator, shell,
     stubs::{Responses, response},
     world::{World, lock},
 };
@@ -143,7 +143,11 @@ impl StubbedModel {
         let turn = request.messages.iter().filter(|message| matches!(message, Message::Assistant(_))).count();
         let own_turn = turn.saturating_sub(*lock(&world.used).earlier_turns.entry(task).or_insert(turn));
         if let Some(replay) = &world.replay {
-            return replay.respond(world, task, own_turn).await;
+            let response = replay.respond(world, task, own_turn).await;
+            if let Some(delay) = replay.until_note(task, own_turn) {
+                tokio::spawn(operator::steer(world.clone(), *node, task, own_turn, delay));
+            }
+            return response;
         }
         let Some(stub) = world.sim.models.get(agent) else {
             world.stands_in_for(format!("the model of `{agent}`"));

@@ -1,10 +1,13 @@
 //! Putting a [`Recording`] together, from a tree's mail, events, transcripts and recorded calls.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use rhizo_schemas::{
     Error, ErrorCode, Event, EventKind, Message, ModelResponse, Options, Outcome, TaskId, Timestamp, ToolCall,
-    recording::{RecordedTask, Recording, ToolLabels},
+    recording::{RecordedTask, Recording, SteeredWait, ToolLabels},
 };
 use serde_json::Value;
 
@@ -12,7 +15,7 @@ use super::{TaskRef, tasks};
 use crate::{
     rules::{
         json,
-        transcript::{OUTSIDE_MEMENTO, STEERING},
+        transcript::{OUTSIDE_MEMENTO, STEERING, WAIT_ENDED},
     },
     tables::{Db, EndedCall, Recorded, Sql, mask_key},
 };
@@ -24,6 +27,15 @@ struct Sent {
     parent: Option<TaskId>,
     opened: Timestamp,
     end: Option<(Timestamp, Outcome, Option<ErrorCode>)>,
+    /// When its model gave each response, and how long after that a note from the operator came.
+    responded: Vec<(Timestamp, Option<Duration>)>,
+}
+
+/// What a task's model said, and which of its waits the operator ended.
+#[derive(Default)]
+struct Turns {
+    responses: Vec<ModelResponse>,
+    steered: Vec<SteeredWait>,
 }
 
 #[derive(Default)]
@@ -66,14 +78,14 @@ pub(super) fn recording(db: Db<'_>, TaskRef { task, root }: TaskRef) -> Sql<Resu
             Ok(both) => both,
             Err(damage) => return Ok(Err(damage)),
         };
-        let mut responses = responses(db.own_messages(job.session)?);
+        let mut turns = turns(&sent, db.own_messages(job.session)?);
         // An outside agent's whole run is its last answer. What it called or delegated is not replayed.
-        if responses.last().is_some_and(|last| last.opaque.contains_key(OUTSIDE_MEMENTO)) {
-            responses.drain(..responses.len() - 1);
+        if turns.responses.last().is_some_and(|last| last.opaque.contains_key(OUTSIDE_MEMENTO)) {
+            turns.responses.drain(..turns.responses.len() - 1);
             senders.remove(&sent.task);
             record.calls.remove(&sent.task);
         }
-        recorded.push(record.task(sent, options, (input, result), responses));
+        recorded.push(record.task(sent, options, (input, result), turns));
     }
     let mut recorded = recorded.into_iter();
     match recorded.next() {
@@ -93,11 +105,21 @@ fn sent_under(events: Vec<Event>) -> Vec<Sent> {
         match kind {
             EventKind::TaskOpened { to, parent, .. } | EventKind::NoteOpened { to, parent, .. } => {
                 places.insert(task, sent.len());
-                sent.push(Sent { task, to, parent, opened: at, end: None });
+                sent.push(Sent { task, to, parent, opened: at, end: None, responded: Vec::new() });
             }
             EventKind::TaskEnded { outcome, error } | EventKind::WorkEnded { outcome, error } => {
                 if let Some(&place) = places.get(&task) {
                     sent[place].end = Some((at, outcome, error.map(|error| error.code)));
+                }
+            }
+            EventKind::ModelResponded { turn: Some(_), .. } => {
+                if let Some(&place) = places.get(&task) {
+                    sent[place].responded.push((at, None));
+                }
+            }
+            EventKind::Steered { .. } => {
+                if let Some((responded, note)) = places.get(&task).and_then(|&place| sent[place].responded.last_mut()) {
+                    note.get_or_insert(at.since(*responded));
                 }
             }
             _ => {}
@@ -106,19 +128,31 @@ fn sent_under(events: Vec<Event>) -> Vec<Sent> {
     sent
 }
 
-/// A model's turns. An answer that the operator's note overtook is left out, since a replay sends no such note.
-fn responses(messages: Vec<Message>) -> Vec<ModelResponse> {
-    let mut responses: Vec<ModelResponse> = Vec::new();
+/// An answer that the operator's note overtook is left out, since a replay sends only the notes that ended a wait.
+fn turns(sent: &Sent, messages: Vec<Message>) -> Turns {
+    let mut turns = Turns::default();
+    let mut notes = sent.responded.iter().map(|(_, note)| *note);
+    let mut until_note = Duration::ZERO;
     for message in messages {
         match message {
-            Message::Assistant(response) => responses.push(response),
+            Message::Assistant(response) => {
+                turns.responses.push(response);
+                // A note that came while the model was writing ends its wait at once.
+                until_note = notes.next().flatten().unwrap_or_default();
+            }
+            Message::Tool { text, .. } if text.contains(WAIT_ENDED) => {
+                let turn = turns.responses.len().saturating_sub(1);
+                turns.steered.push(SteeredWait { turn, ms: until_note.as_millis() as u64 });
+            }
             Message::User { text, .. } if text.starts_with(STEERING) => {
-                _ = responses.pop_if(|last| last.calls.is_empty())
+                _ = turns.responses.pop_if(|last| last.calls.is_empty())
             }
             _ => {}
         }
     }
-    responses
+    // One note ends all the waits of a turn.
+    turns.steered.dedup_by_key(|wait| wait.turn);
+    turns
 }
 
 impl Record {
@@ -151,7 +185,7 @@ impl Record {
         sent: Sent,
         options: Options,
         (input, result): (Value, Value),
-        responses: Vec<ModelResponse>,
+        Turns { responses, steered }: Turns,
     ) -> RecordedTask {
         let since_sent = |at: Timestamp| at.since(sent.opened).as_millis() as u64;
         let (ended, outcome, error) = sent.end.unwrap_or((sent.opened, Outcome::Cancelled, None));
@@ -177,6 +211,7 @@ impl Record {
             error,
             ms: since_sent(ended),
             responses: responses.into_iter().map(|response| self.bare(response)).collect(),
+            steered,
             calls,
         }
     }

@@ -5,6 +5,9 @@ use rhizo_schemas::{Message, ToolCall};
 /// How a note from the operator to a model at work begins.
 pub(crate) const STEERING: &str = "Note from operator:\n";
 
+/// What a model is told of a wait that such a note has ended.
+pub const WAIT_ENDED: &str = "The wait was ended early, since the operator has sent you a note.";
+
 /// The key under which an outside agent's answer keeps what its next run needs.
 pub const OUTSIDE_MEMENTO: &str = "outside";
 
