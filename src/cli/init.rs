@@ -22,6 +22,12 @@ pub(super) fn init(project: &Project, scripts: bool, json: bool) -> Result<Statu
     output::print(&format!("Wrote {}.", files.join(", ")));
     if !is_team {
         output::print("Next: `rhizo run` surveys this folder, and `rhizo trace` shows how.");
+        if !scripts {
+            output::print(
+                "No model was found, so these agents are scripts that only count lines. For a team that codes, set a key \
+                 such as ANTHROPIC_API_KEY or start Ollama, delete these files, and run `rhizo init` again.",
+            );
+        }
         return Ok(Status::Completed);
     }
     output::print(&match setup {

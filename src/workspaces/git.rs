@@ -73,7 +73,8 @@ impl Git {
         let [dir, tree] =
             ["--absolute-git-dir", "--show-toplevel"].map(|part| git.path_from(["rev-parse", part]).map_err(none));
         git = git.at(dir?, tree?)?;
-        git.resolve("HEAD").map_err(none).map(|_| git)
+        let unborn = |_| Error::failed("a worktree needs a git repository with a commit; commit your files first");
+        git.resolve("HEAD").map_err(unborn).map(|_| git)
     }
 
     pub(super) fn at(&self, dir: PathBuf, tree: PathBuf) -> Result<Self, Error> {

@@ -67,9 +67,17 @@ fn awkward_files_are_counted_like_any_other() {
 fn init_writes_a_fleet_that_runs_and_overwrites_nothing() {
     let project = Project::new();
     project.write("notes.md", "TODO: water the plants\n");
-    project.rhizo(&["init", "--scripts"]).exits(0);
+    assert!(!project.rhizo(&["init", "--scripts"]).exits(0).stdout.contains("No model was found"));
     assert!(project.rhizo(&["run", "*.md"]).exits(0).stdout.contains("notes.md:1: TODO: water the plants"));
     project.write("rhizo.toml", "# mine");
     project.rhizo(&["init", "--scripts"]).exits(2).says("rhizo.toml exists");
     assert_eq!(project.read("rhizo.toml"), "# mine");
+}
+
+#[test]
+fn init_says_when_it_has_found_no_model() {
+    let project = Project::new();
+    let mut init = project.command(&["init"]);
+    init.env_clear().env("RHIZO_HOME", project.home()).env("HOME", project.users_home()).env("RHIZO_LOCAL_SERVERS", "");
+    Ran::from(init.output().unwrap()).exits(0).prints("No model was found");
 }
