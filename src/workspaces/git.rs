@@ -73,8 +73,12 @@ impl Git {
         let [dir, tree] =
             ["--absolute-git-dir", "--show-toplevel"].map(|part| git.path_from(["rev-parse", part]).map_err(none));
         git = git.at(dir?, tree?)?;
-        let unborn = |_| Error::failed("a worktree needs a git repository with a commit; commit your files first");
-        git.resolve("HEAD").map_err(unborn).map(|_| git)
+        let Err(unresolved) = git.resolve("HEAD") else { return Ok(git) };
+        // Git names a branch that has no commit yet, but not a damaged one, which `log` explains best.
+        if git.run(["symbolic-ref", "HEAD"]).is_ok() {
+            return Err(none(Error::failed("commit your files first")));
+        }
+        Err(none(git.run(["log", "--max-count=0"]).err().unwrap_or(unresolved)))
     }
 
     pub(super) fn at(&self, dir: PathBuf, tree: PathBuf) -> Result<Self, Error> {

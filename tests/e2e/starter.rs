@@ -360,8 +360,10 @@ fn doctor_warns_of_a_coder_that_would_lack_its_dependencies_or_its_repository() 
     assert!(warnings().contains("package.json is not valid, so check the `setup` once it is: trailing comma"));
     fs::remove_dir_all(project.root().join(".git")).unwrap();
     assert!(warnings().contains("needs a git repository with a commit"));
-    project.git(&["init", "-q"]);
+    project.git(&["init", "-q", "-b", "main"]);
     assert!(warnings().contains("commit your files first"));
+    project.write(".git/refs/heads/main", "damaged");
+    assert!(warnings().contains("branch appears to be broken"), "{}", warnings());
 }
 
 #[test]
