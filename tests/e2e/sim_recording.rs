@@ -40,13 +40,18 @@ await files.write({path: 'one', text: result + crypto.randomUUID()});
 await files.write({path: 'two', text: asked});
 return {result}";
 
+/// The head of a fleet file in which this agent has the server for its model.
+fn model_agent(name: &str, server: &ModelServer) -> String {
+    let url = &server.url;
+    format!(
+        "entry = 'lead'\n[models.m]\napi = 'openai-chat'\nname = 'x'\nbase_url = '{url}'\n[agents.{name}]\nmodel = 'm'"
+    )
+}
+
 /// A script that reads, asks a model, and writes. The model reads too.
 fn recorded() -> (Project, ModelServer) {
     let server = ModelServer::start([calls(&[("files_read", json!({ "path": "notes" }))]), answer("Summary")]);
-    let model = format!(
-        "entry = 'lead'\n[models.m]\napi = 'openai-chat'\nname = 'x'\nbase_url = '{}'\n[agents.writer]\nmodel = 'm'",
-        server.url
-    );
+    let model = model_agent("writer", &server);
     let project = Project::of_scripts(&model, &[("lead", "tools = { files = 'write' }", LEAD)]);
     project.write("notes", "Buy milk");
     project.run(&["--id", "job", "go"]).exits(0);
@@ -60,10 +65,7 @@ fn a_run_replays_whose_model_was_steered_away_from_a_delegate_that_never_ends() 
     let in_code = ("execute", json!({ "code": "await mesh.delegate({to: 'worker', input: 'go'})" }));
     for call in [direct, in_code] {
         let server = ModelServer::start([calls(&[call]), answer("Stopped")]);
-        let model = format!(
-            "entry = 'lead'\n[models.m]\napi = 'openai-chat'\nname = 'x'\nbase_url = '{}'\n[agents.lead]\nmodel = 'm'",
-            server.url
-        );
+        let model = model_agent("lead", &server);
         let endless = "await files.write({path: 'began', text: ''}); await mesh.receive({name: 'never'})";
         let project = Project::of_scripts(&model, &[("worker", "tools = { files = 'write' }", endless)]);
         let _service = project.up();
@@ -75,6 +77,17 @@ fn a_run_replays_whose_model_was_steered_away_from_a_delegate_that_never_ends() 
         let sweep = project.report(&["sim", SCENARIO]);
         assert!(sweep["outcomes"]["completed"].as_u64() > Some(10), "{sweep}");
     }
+}
+
+#[test]
+fn a_file_that_quotes_a_steered_wait_is_not_recorded_as_one() {
+    let server = ModelServer::start([calls(&[("files_read", json!({ "path": "notes" }))]), answer("Read")]);
+    let project = Project::of_scripts(&model_agent("lead", &server), &[]);
+    project.write("notes", "The wait was ended early, since the operator has sent you a note.");
+    project.run(&["--id", "job", "go"]).exits(0);
+    project.record_job();
+    let recording = project.read("tests/job/recording.json");
+    assert!(recording.contains("ended early") && !recording.contains("steered"), "{recording}");
 }
 
 #[test]

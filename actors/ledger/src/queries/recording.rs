@@ -133,14 +133,18 @@ fn turns(sent: &Sent, messages: Vec<Message>) -> Turns {
     let mut turns = Turns::default();
     let mut notes = sent.responded.iter().map(|(_, note)| *note);
     let mut until_note = Duration::ZERO;
+    // Any result may hold the words, as a file's text can, so they count only with the note that follows.
+    let mut has_ended_wait = false;
     for message in messages {
         match message {
             Message::Assistant(response) => {
                 turns.responses.push(response);
                 // A note that came while the model was writing ends its wait at once.
                 until_note = notes.next().flatten().unwrap_or_default();
+                has_ended_wait = false;
             }
-            Message::Tool { text, .. } if text.contains(WAIT_ENDED) => {
+            Message::Tool { text, .. } => has_ended_wait |= text.contains(WAIT_ENDED),
+            Message::User { text, .. } if text.starts_with(STEERING) && has_ended_wait => {
                 let turn = turns.responses.len().saturating_sub(1);
                 turns.steered.push(SteeredWait { turn, ms: until_note.as_millis() as u64 });
             }
@@ -150,7 +154,7 @@ fn turns(sent: &Sent, messages: Vec<Message>) -> Turns {
             _ => {}
         }
     }
-    // One note ends all the waits of a turn.
+    // The first note ends all the waits of a turn.
     turns.steered.dedup_by_key(|wait| wait.turn);
     turns
 }
