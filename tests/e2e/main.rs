@@ -77,6 +77,7 @@ mod streaming;
 mod support;
 mod support_example;
 mod survey;
+mod syncs;
 mod task_network;
 mod terminal;
 mod transcripts;

@@ -23,12 +23,14 @@ pub struct Moment<'a> {
     pub set_back_from: Option<Timestamp>,
     /// What a task's model request has cost so far, if one is under way and reports its progress.
     pub cost_so_far: &'a dyn Fn(TaskId) -> Option<Spend>,
+    /// False only if each of the batch's commands is [`Unsynced`](crate::Unsynced).
+    pub needs_sync: bool,
 }
 
 impl Moment<'_> {
     /// A moment at which no model request is under way.
     pub fn at(now: Timestamp) -> Self {
-        Self { now, set_back_from: None, cost_so_far: &|_| None }
+        Self { now, set_back_from: None, cost_so_far: &|_| None, needs_sync: true }
     }
 }
 
@@ -37,6 +39,8 @@ pub struct Ledger {
     store: Store,
     settings: Arc<Settings>,
     memory: Memory,
+    /// Whether the connection syncs its commits, once this has set that.
+    is_syncing: Option<bool>,
 }
 
 impl Ledger {
@@ -46,11 +50,17 @@ impl Ledger {
     pub fn open(store: Store, settings: Arc<Settings>, fleet: Arc<FleetSettings>) -> Result<(Self, Timestamp), Error> {
         let last_commit = store.claim(settings.mesh, settings.node)?;
         let last_mail = store.with(|db| db.last_mail())?;
-        Ok((Self { store, settings, memory: Memory::new(fleet, last_mail) }, last_commit))
+        Ok((Self { store, settings, memory: Memory::new(fleet, last_mail), is_syncing: None }, last_commit))
     }
 
     /// Begins a transaction. After any error, the ledger must be opened afresh.
     pub fn begin<'a>(&'a mut self, moment: Moment<'a>) -> Result<Batch<'a>, Error> {
+        // Following the clock is a change too.
+        let needs_sync = moment.needs_sync || moment.set_back_from.is_some();
+        if self.is_syncing != Some(needs_sync) {
+            self.store.sync_commits(needs_sync)?;
+            self.is_syncing = Some(needs_sync);
+        }
         let mut batch = Batch {
             connection: self.store.lock(),
             store: &self.store,
@@ -86,7 +96,7 @@ pub struct Batch<'a> {
     answers: Vec<Answer>,
 }
 
-/// What may be acted on, since it is on disk.
+/// What may be acted on, since it is committed.
 pub struct Committed {
     pub effects: Vec<Effect>,
     /// The answers, in the order of their requests.
@@ -112,7 +122,7 @@ impl Batch<'_> {
         self.connection.as_ref().is_some_and(|connection| connection.total_changes() != self.changes_before)
     }
 
-    /// Commits. When this returns `Ok`, what the commands wrote is on disk.
+    /// Commits. When this returns `Ok`, what the commands wrote is on disk, if any of them needs that.
     pub fn commit(mut self) -> Result<Committed, Error> {
         self.start_new_jobs(|_| None)?;
         self.run(commands::report_ended_tasks)?;

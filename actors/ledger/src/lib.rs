@@ -24,7 +24,7 @@ mod tables;
 
 pub use self::{
     batch::{Batch, Committed, Ledger, Moment},
-    command::{Answer, Command, Query, Request},
+    command::{Answer, Command, Query, Request, Unsynced},
     effect::Effect,
     job::{Job, JobRef, JobRow, Rest, Shutdown, UndoCall, WorkspaceSpec},
     queries::Reader,

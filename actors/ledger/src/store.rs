@@ -113,6 +113,11 @@ impl Store {
         self.with(|db| db.count_opening(file, witnessed))
     }
 
+    /// Sets whether commits wait for the disk. The log is written in order, so one sync covers all commits before it.
+    pub(crate) fn sync_commits(&self, on: bool) -> Result<(), Error> {
+        self.with(|db| db.0.pragma_update(None, "synchronous", if on { "FULL" } else { "NORMAL" }))
+    }
+
     pub(crate) fn lock(&self) -> MutexGuard<'_, Option<Connection>> {
         // A batch that panics is undone, so the connection is still sound.
         self.connection.lock().unwrap_or_else(PoisonError::into_inner)

@@ -75,6 +75,8 @@ pub struct Tool {
     pub(crate) description: String,
     pub(crate) access: Access,
     pub(crate) replay_safe: bool,
+    /// It syncs the ledger before any effect, so the record of its call need not.
+    pub(crate) announces_effects: bool,
     pub(crate) confirm: bool,
     pub(crate) approval_policy: Option<Arc<ApprovalPolicy>>,
     /// A session's calls of it run one after another, in the order made.
@@ -114,6 +116,7 @@ impl Tool {
             description: description.into(),
             access: Access::Write,
             replay_safe: false,
+            announces_effects: false,
             confirm: false,
             approval_policy: None,
             in_order: false,
@@ -165,6 +168,12 @@ impl Tool {
     /// [idempotency key](CallContext::idempotency_key).
     pub fn replay_safe(self) -> Self {
         Self { replay_safe: true, ..self }
+    }
+
+    /// Says that it is [safe to replay](Self::replay_safe), and awaits [`remember_now`](CallContext::remember_now) before
+    /// any effect. Its start and its result then need no sync of their own, so a power cut may run a finished call again.
+    pub fn announces_effects(self) -> Self {
+        Self { replay_safe: true, announces_effects: true, ..self }
     }
 
     /// Makes each call wait until a person allows it. Where nobody can be asked, it is denied.

@@ -156,8 +156,12 @@ impl Writer {
         let mut ledger = lock(&self.ledger);
         let now = env.clock.now();
         let cost_so_far = |task| env.providers.cost_so_far(task);
-        let mut batch =
-            ledger.begin(Moment { now, set_back_from: env.clock.take_setback(now), cost_so_far: &cost_so_far })?;
+        let mut batch = ledger.begin(Moment {
+            now,
+            set_back_from: env.clock.take_setback(now),
+            cost_so_far: &cost_so_far,
+            needs_sync: requests.iter().any(Request::needs_sync),
+        })?;
         for request in requests {
             batch.apply(request)?;
         }

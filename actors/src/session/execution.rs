@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 use rhizo_ledger::{
-    Job,
+    Job, Unsynced,
     commands::{Recall, Remember, StoreImage},
 };
 use rhizo_schemas::{
@@ -137,7 +137,7 @@ impl CallHost for Execution {
     }
 
     fn remember(&self, key: String, value: String) {
-        self.session.env.submit(self.memory(key, value));
+        self.session.env.submit(Unsynced(self.memory(key, value)));
     }
 
     async fn remember_now(&self, key: String, value: String) -> Result<(), Error> {

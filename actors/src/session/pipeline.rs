@@ -8,6 +8,7 @@ use std::{
 
 use futures_util::FutureExt;
 use rhizo_ledger::{
+    Command, Unsynced,
     commands::{BeginCall, CallConditions, CallEnd, CallId, CallStart, FinishCall, step_name},
     defects::{Defect, planted},
     rules::{json, outcome},
@@ -202,6 +203,8 @@ struct Call {
     step: Option<String>,
     begun: Begun,
     hooks: Option<Box<CallHooks>>,
+    /// Whether its start and its result wait for the disk.
+    needs_sync: bool,
 }
 
 impl Call {
@@ -216,6 +219,7 @@ impl Call {
             step,
             begun,
             hooks: None,
+            needs_sync: true,
         }
     }
 
@@ -330,6 +334,8 @@ impl Call {
         if let Err(refusal) = self.ask_hooks().await {
             return self.refuse(refusal).await;
         }
+        // A person or a hook would act on what a power cut can undo.
+        self.needs_sync = !operation.tool.announces_effects || conditions.approval.is_some() || self.hooks.is_some();
         let mut started = match self.begin(Ok(conditions.clone()), Some(&operation.tool)).await {
             Beginning::Run(started) => started,
             Beginning::Ended(end) => return self.end_unrun(end),
@@ -383,7 +389,7 @@ impl Call {
             if needs_person {
                 changed = Some(session.env.writer.signals.watch_approval(self.context.approval_id()));
             }
-            let start = session.env.commit(BeginCall { call: id.clone(), admitted: admitted.clone() }).await;
+            let start = self.commit(BeginCall { call: id.clone(), admitted: admitted.clone() }).await;
             let (approval, changed) = match (start, changed) {
                 (Ok(CallStart::Run(decision)), _) => {
                     return Beginning::Run(Started { decision, _shutdown_guard: shutdown_guard, _time: time });
@@ -404,7 +410,12 @@ impl Call {
     }
 
     async fn finish(&self, end: CallEnd) -> Result<CallEnd, Error> {
-        self.session().env.commit(FinishCall { call: self.id(), end }).await
+        self.commit(FinishCall { call: self.id(), end }).await
+    }
+
+    async fn commit<C: Command>(&self, command: C) -> Result<C::Answer, Error> {
+        let env = &self.session().env;
+        if self.needs_sync { env.commit(command).await } else { env.commit(Unsynced(command)).await }
     }
 
     async fn execute(&self, tool: &Tool, invoke: Invoke, summary: String) -> CallEnd {

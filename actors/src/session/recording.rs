@@ -5,7 +5,10 @@ use std::{
     time::Duration,
 };
 
-use rhizo_ledger::commands::{EndedCall, Record, Recorded};
+use rhizo_ledger::{
+    Unsynced,
+    commands::{EndedCall, Record, Recorded},
+};
 use rhizo_schemas::{
     Error, Timestamp,
     fleet::Access,
@@ -86,7 +89,7 @@ impl Begun {
             Some(undone) => (undone, format!("undo:{}", call.key)),
             None => (job.task(), call.key.into()),
         };
-        session.env.submit(Record::new(job.row.root, task, key, &Recorded::Call(Box::new(entry))));
+        session.env.submit(Unsynced(Record::new(job.row.root, task, key, &Recorded::Call(Box::new(entry)))));
     }
 
     /// Shows a simulation a call that has ended without its tool.

@@ -65,7 +65,7 @@ pub(super) fn replace(scope: &Scope<'_>, inner: &Path, bytes: &[u8], is_wanted: 
             linkat(CWD, own, &folder, &draft, AtFlags::SYMLINK_FOLLOW)?;
         }
         folder.rename(&draft, &scope.dir, inner)?;
-        // On macOS this does not wait for the drive, which the commit of the call's result then does.
+        // On macOS this does not wait for the drive, which the ledger's next sync then does.
         fsync(folder.open(".")?)?;
         Ok(true)
     };

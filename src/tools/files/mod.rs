@@ -68,7 +68,7 @@ pub(crate) fn modules(workspace: &Arc<Workspace>) -> Vec<Module> {
             json!({ "matches": { "items": object_schema(&found) }, "truncated?": flag }),
         ),
         tool_in_turn(workspace, "write", "Create or replace a file.", edit::write)
-            .replay_safe()
+            .announces_effects()
             .plain(|input, _| edit::show_write(input)),
         tool_in_turn(workspace, "edit", editing, edit::edit)
             .output_schema(object_schema(&json!({ "replaced": number, "diff": text })))

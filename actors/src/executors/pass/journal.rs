@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rhizo_ledger::{
+    Unsynced,
     commands::{AppendJournal, ReadJournal},
     rules::json,
 };
@@ -101,7 +102,7 @@ impl Journal {
             let first_step = self.committed;
             self.pending_bytes = 0;
             self.committed += entries.len() as u32;
-            env.submit(AppendJournal { task: self.task, pass: self.pass.clone(), first_step, entries });
+            env.submit(Unsynced(AppendJournal { task: self.task, pass: self.pass.clone(), first_step, entries }));
         }
         Ok(())
     }
