@@ -8,7 +8,7 @@ use std::{
 };
 
 use cap_std::fs::{Dir, File, OpenOptions};
-use rustix::fs::{AtFlags, CWD, fsync, linkat};
+use rustix::fs::{AtFlags, CWD, linkat};
 
 use crate::{
     disk::create_private,
@@ -65,8 +65,8 @@ pub(super) fn replace(scope: &Scope<'_>, inner: &Path, bytes: &[u8], is_wanted: 
             linkat(CWD, own, &folder, &draft, AtFlags::SYMLINK_FOLLOW)?;
         }
         folder.rename(&draft, &scope.dir, inner)?;
-        // On macOS this does not wait for the drive, which the ledger's next sync then does.
-        fsync(folder.open(".")?)?;
+        // The rename must be on the drive before the call's result can be. A bare `fsync` on macOS would not wait.
+        folder.open(".")?.sync_all()?;
         Ok(true)
     };
     let replaced = replace();
