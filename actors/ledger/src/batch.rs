@@ -80,7 +80,9 @@ impl Ledger {
 
     /// Answers a query outside any batch.
     pub fn read<Q: Query>(&mut self, now: Timestamp, query: &Q) -> Result<Q::Answer, Error> {
-        self.begin(Moment::at(now))?.run(|tx| query.read(tx))
+        // It commits nothing, so the connection can stay as it is.
+        let needs_sync = self.is_syncing.unwrap_or(true);
+        self.begin(Moment { needs_sync, ..Moment::at(now) })?.run(|tx| query.read(tx))
     }
 }
 
