@@ -4,14 +4,13 @@ A missed target is a result. The exit status is 1 only if a measurement could no
 """
 
 import argparse
-import functools
 import json
 import os
 import platform
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +19,16 @@ PEERS = Path(__file__).resolve().parent / "peers"
 ROOT = PEERS.parent.parent
 RELEASE = ROOT / (os.environ.get("CARGO_TARGET_DIR") or "target") / "release"
 
+COLUMNS = ("work", "Rhizo", "peer", "ratio", "spread", "target", "result")
+
 Figures = dict[str, float]
 
 
 class Row(NamedTuple):
+    """One run's figures. `score` is the number behind the ratio, or without one behind Rhizo's figure."""
+
     work: str
+    score: float
     rhizo: str
     peer: str = ""
     ratio: str = ""
@@ -36,7 +40,6 @@ def output(*command: str | Path) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
-@functools.cache
 def rhizo(name: str) -> Figures:
     return dict(json.loads(output(RELEASE / "rhizo-bench", name)))
 
@@ -60,19 +63,24 @@ def faster(work: str, ours: float, name: str, theirs: float, unit: str, least: f
     if min(ours, theirs) <= 0:
         raise ValueError(f"{ours}{unit} against {theirs}{unit} is noise; is the machine busy?")
     ratio = ours / theirs if unit == "/s" else theirs / ours
-    row = Row(work, show(ours, unit), f"{name} {show(theirs, unit)}", f"{ratio:.2f} ×")
+    row = Row(work, ratio, show(ours, unit), f"{name} {show(theirs, unit)}", f"{ratio:.2f} ×")
     return row if least is None else row._replace(target=f"at least {least} ×", verdict=verdict(ratio >= least))
 
 
 def under(work: str, ours: float, unit: str, limit: float) -> Row:
-    return Row(work, show(ours, unit), target=f"under {show(limit, unit)}", verdict=verdict(ours < limit))
+    return Row(work, ours, show(ours, unit), target=f"under {show(limit, unit)}", verdict=verdict(ours < limit))
 
 
 def alike(work: str, full: float, few: str, empty: float, unit: str, most: float = 1.2) -> Row:
     """Compares work among much with the same among little. By default it gets a fifth for noise."""
     ratio = full / empty
     peer = f"Rhizo with {few} {show(empty, unit)}"
-    return Row(work, show(full, unit), peer, f"{ratio:.2f} ×", f"at most {most} ×", verdict(ratio <= most))
+    return Row(work, ratio, show(full, unit), peer, f"{ratio:.2f} ×", f"at most {most} ×", verdict(ratio <= most))
+
+
+def linear(work: str, ratio: float) -> Row:
+    """Judges what ten times the work costs. It gets a fifth for noise."""
+    return Row(work, ratio, f"{ratio:.1f} ×", target="at most 12 ×", verdict=verdict(ratio <= 12))
 
 
 def round_trip() -> Iterator[Row]:
@@ -143,14 +151,13 @@ def sessions() -> Iterator[Row]:
 
 def follow_ups() -> Iterator[Row]:
     ours = rhizo("follow-ups")
-    figure = f"{ours['ratio']:.2f} × the bytes; {show(ours['megabytes'], ' MB')} for 300"
-    yield Row("ten times the follow-ups", figure, target="at most 12 ×", verdict=verdict(ours["ratio"] <= 12))
+    yield linear(f"bytes for ten times the follow-ups; {show(ours['megabytes'], ' MB')} for 300", ours["ratio"])
 
 
 def scaling() -> Iterator[Row]:
+    ours = rhizo("scaling")
     for key in ("tasks", "transcript", "fan_out"):
-        work, ratio = f"ten times the {key.replace('_', '-')}", rhizo("scaling")[key]
-        yield Row(work, f"{ratio:.2f} × the time", target="at most 12 ×", verdict=verdict(ratio <= 12))
+        yield linear(f"time for ten times the {key.replace('_', '-')}", ours[key])
 
 
 def history() -> Iterator[Row]:
@@ -169,12 +176,8 @@ def sweep() -> Iterator[Row]:
 def hundred_nodes() -> Iterator[Row]:
     # A violation makes rhizo-bench fail.
     ours = rhizo("hundred-nodes")
-    yield Row(
-        f"four seeds of 100 simulated nodes, with {ours['faults']:,} faults",
-        f"{show(ours['seconds'], ' s')}; {ours['completed_of_400']} of 400 tasks completed",
-        target="no violation",
-        verdict="met",
-    )
+    work = f"four seeds of 100 nodes, with {ours['faults']:,} faults; {ours['completed_of_400']} of 400 tasks completed"
+    yield Row(work, ours["seconds"], show(ours["seconds"], " s"), target="no violation", verdict="met")
 
 
 def install() -> Iterator[Row]:
@@ -184,7 +187,7 @@ def install() -> Iterator[Row]:
         output("cargo", "install", "--quiet", "--locked", "--path", ROOT, "--root", folder, "--target-dir", folder)
         after = os.times()
         seconds = after.children_user + after.children_system - before.children_user - before.children_system
-        yield Row("`cargo install`, processor time", show(seconds / 60, " min"))
+        yield Row("`cargo install`, processor time", seconds, show(seconds / 60, " min"))
         yield under("the installed binary", (Path(folder) / "bin/rhizo").stat().st_size / 1e6, " MB", 50)
 
 
@@ -221,27 +224,39 @@ def versions() -> Iterator[str]:
     yield "Node " + output("node", "--version").removeprefix("v")
 
 
-def print_row(row: Row) -> None:
-    print("|", " | ".join(row), "|", flush=True)
+def print_cells(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_median(runs: Iterable[Row]) -> None:
+    """Prints the middle one of a row's runs, with the lowest and the highest as its spread."""
+    ordered = sorted(runs, key=lambda run: run.score)
+    low, high = (run.ratio or run.rhizo for run in (ordered[0], ordered[-1]))
+    spread = f"{low} to {high}" if len(ordered) > 1 else "one run"
+    row = ordered[len(ordered) // 2]
+    print_cells(row.work, row.rhizo, row.peer, row.ratio, spread, row.target, row.verdict)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(MEASUREMENTS)}; by default all")
-    names = parser.parse_args().names or list(MEASUREMENTS)
+    parser.add_argument("--runs", type=int, choices=(1, 3, 5), default=1, help="how often to measure each row")
+    arguments = parser.parse_args()
+    names = arguments.names or list(MEASUREMENTS)
     if unknown := [name for name in names if name not in MEASUREMENTS]:
         parser.error(f"{unknown[0]} is not one of {', '.join(MEASUREMENTS)}")
 
-    print_row(Row("work", "Rhizo", "peer", "ratio", "target", "result"))
-    print("|---" * len(Row._fields) + "|", flush=True)
+    print_cells(*COLUMNS)
+    print("|---" * len(COLUMNS) + "|", flush=True)
     status = 0
     for name in names:
         try:
-            for row in MEASUREMENTS[name]():
-                print_row(row)
+            runs = [list(MEASUREMENTS[name]()) for _ in range(arguments.runs)]
+            for row in zip(*runs, strict=True):
+                print_median(row)
         except (OSError, ValueError, subprocess.CalledProcessError) as error:
             print(f"{name}: {error}", file=sys.stderr)
-            print_row(Row(name, "", verdict="**failed**"))
+            print_cells(name, "", "", "", "", "", "**failed**")
             status = 1
     print(f"\nPeers: {', '.join(versions())}.")
     return status
