@@ -57,7 +57,7 @@ fn the_home_folder_is_hidden_but_for_toolchains_and_what_is_listed() {
         assert!(!seen.contains("SECRET") && seen.ends_with("linked\nhello\nSomeone\n"), "{result}");
         assert_eq!(seen.matches("shown").count(), TOOLCHAINS.split_whitespace().count(), "{result}");
         // A machine without bubblewrap takes Landlock by itself.
-        let is_landlock = project.rhizo(&["doctor", "--json"]).json()["sandbox"]["backend"] == "landlock";
+        let is_landlock = project.doctor()["backend"] == "landlock";
         assert!(is_landlock || seen.contains("sparse+https://example.com/"), "{result}");
     }
 }

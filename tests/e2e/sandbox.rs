@@ -6,7 +6,7 @@ use std::{
     os::unix::{fs::PermissionsExt, net::UnixListener},
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     inbox::finish,
@@ -27,10 +27,6 @@ impl Project {
 
     fn prints(&self, command: &str, text: &str) -> bool {
         self.sh(command)["stdout"].as_str().unwrap().contains(text)
-    }
-
-    fn doctor(&self) -> Value {
-        self.rhizo(&["doctor", "--json"]).exits(0).json()["sandbox"].take()
     }
 
     fn put_at_home(&self, path: &str, text: &str) {

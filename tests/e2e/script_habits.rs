@@ -82,6 +82,9 @@ fn a_throw_in_work_that_is_not_awaited_is_never_silent() {
     assert!(exec(&project, missing).fails("OperationFailed").contains("gone"));
     assert_eq!(logs(&exec(&project, &format!("{main}.catch(console.error)")).exits(0)), "Error: oops");
     assert!(logs(&exec(&project, &format!("{main}; return 1")).exits(0)).contains("caught: Error: oops (line 3)"));
+    // On a busy machine the script ends before the read does, and the log then names the call.
+    let said = logs(&exec(&project, "files.read({path: 'gone'}); await sleep(300)").exits(0));
+    assert!(said.contains("gone") || said.contains("`files.read` ended with OperationFailed"), "{said}");
     // Nothing catches what `then` gives, and the script outlasts the read however busy the machine is.
     let unheard = "const read = files.read({path: 'gone'}); read.then(() => {}); await read.catch(() => {}); return 1";
     assert!(logs(&exec(&project, unheard).exits(0)).contains("gone"));

@@ -155,10 +155,7 @@ fn a_recording_holds_no_secret_even_if_it_is_made_where_the_secret_is_unknown() 
     const SECRET: &str = "sk-very-secret";
     let server =
         ModelServer::start([calls(&[("mesh_send", json!({ "to": "operator", "text": SECRET }))]), answer(SECRET)]);
-    let model = format!(
-        "entry = 'lead'\n[models.m]\napi = 'openai-chat'\nname = 'x'\nbase_url = '{}'\napi_key_env = 'MY_KEY'\n[agents.writer]\nmodel = 'm'",
-        server.url
-    );
+    let model = model_agent("writer", &server).replace("[agents.", "api_key_env = 'MY_KEY'\n[agents.");
     let lead = "const {text} = await files.read({path: 'notes'}); return [task.input, await mesh.delegate({to: 'writer', input: text})]";
     let project = Project::of_scripts(&model, &[("lead", "", lead)]);
     project.write("notes", format!("key: {SECRET}"));

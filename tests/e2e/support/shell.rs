@@ -52,6 +52,11 @@ impl Project {
         project
     }
 
+    /// What `rhizo doctor` says of the sandbox.
+    pub(crate) fn doctor(&self) -> Value {
+        self.rhizo(&["doctor", "--json"]).json()["sandbox"].take()
+    }
+
     /// Another user may be unable to reach the target folder.
     pub(super) fn binary(&self) -> String {
         static OPEN: LazyLock<File> = LazyLock::new(|| File::open(RHIZO).unwrap());
@@ -105,7 +110,7 @@ impl Project {
 impl Project {
     /// Whether `rhizo doctor` makes the promise that starts so. Without user namespaces, Landlock makes fewer.
     pub(crate) fn promises(&self, start: &str) -> bool {
-        let promises = self.rhizo(&["doctor", "--json"]).json()["sandbox"]["promises"].take();
+        let promises = self.doctor()["promises"].take();
         let promise = promises.as_array().unwrap().iter().find(|it| it["what"].as_str().unwrap().starts_with(start));
         promise.unwrap()["kept"] == true
     }
