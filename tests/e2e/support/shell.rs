@@ -54,7 +54,7 @@ impl Project {
 
     /// What `rhizo doctor` says of the sandbox.
     pub(crate) fn doctor(&self) -> Value {
-        self.rhizo(&["doctor", "--json"]).json()["sandbox"].take()
+        self.rhizo(&["doctor", "--json"]).exits(0).json()["sandbox"].take()
     }
 
     /// Another user may be unable to reach the target folder.
