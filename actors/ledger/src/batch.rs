@@ -41,6 +41,8 @@ pub struct Ledger {
     memory: Memory,
     /// Whether the connection syncs its commits, once this has set that.
     is_syncing: Option<bool>,
+    /// Whether the last change was committed without a sync.
+    owes_sync: bool,
 }
 
 impl Ledger {
@@ -50,7 +52,8 @@ impl Ledger {
     pub fn open(store: Store, settings: Arc<Settings>, fleet: Arc<FleetSettings>) -> Result<(Self, Timestamp), Error> {
         let last_commit = store.claim(settings.mesh, settings.node)?;
         let last_mail = store.with(|db| db.last_mail())?;
-        Ok((Self { store, settings, memory: Memory::new(fleet, last_mail), is_syncing: None }, last_commit))
+        let memory = Memory::new(fleet, last_mail);
+        Ok((Self { store, settings, memory, is_syncing: None, owes_sync: false }, last_commit))
     }
 
     /// Begins a transaction. After any error, the ledger must be opened afresh.
@@ -66,7 +69,8 @@ impl Ledger {
             store: &self.store,
             settings: &self.settings,
             memory: &mut self.memory,
-            moment,
+            owes_sync: &mut self.owes_sync,
+            moment: Moment { needs_sync, ..moment },
             changes_before: 0,
             pending: Pending::default(),
             answers: Vec::new(),
@@ -92,6 +96,7 @@ pub struct Batch<'a> {
     store: &'a Store,
     settings: &'a Settings,
     memory: &'a mut Memory,
+    owes_sync: &'a mut bool,
     moment: Moment<'a>,
     changes_before: u64,
     pending: Pending,
@@ -124,12 +129,22 @@ impl Batch<'_> {
         self.connection.as_ref().is_some_and(|connection| connection.total_changes() != self.changes_before)
     }
 
+    /// Whether its changes will wait for the disk, and take all earlier ones there.
+    pub fn is_synced(&self) -> bool {
+        self.moment.needs_sync
+    }
+
     /// Commits. When this returns `Ok`, what the commands wrote is on disk, if any of them needs that.
     pub fn commit(mut self) -> Result<Committed, Error> {
         self.start_new_jobs(|_| None)?;
         self.run(commands::report_ended_tasks)?;
         if self.has_changes() {
             self.run(|tx| tx.store_clock())?;
+            // SQLite writes no page for a row that is replaced by its like, and syncs no commit without a page.
+            if *self.owes_sync && self.is_synced() {
+                self.run(|tx| tx.rewrite_header())?;
+            }
+            *self.owes_sync = !self.is_synced();
         }
         self.run(|tx| tx.commit())?;
         Ok(Committed { effects: self.pending.take_effects(), answers: std::mem::take(&mut self.answers) })

@@ -14,7 +14,7 @@ use std::{
 
 use rhizo_ledger::{
     Command, Effect, Entropy, FleetSettings, Job, Ledger, Moment, Reader, Request, Settings, Store, Template,
-    TemplateKind, UndoCall,
+    TemplateKind, UndoCall, Unsynced,
     commands::*,
     queries::{TaskFilter, TaskState},
     rules::spending::Need,
@@ -92,7 +92,7 @@ impl Bench {
 
     fn commit<C: Command>(&mut self, command: C) -> C::Answer {
         let (sender, answer) = mpsc::channel();
-        let mut batch = self.ledger.begin(Moment::at(self.now)).unwrap();
+        let mut batch = self.ledger.begin(Moment { needs_sync: C::NEEDS_SYNC, ..Moment::at(self.now) }).unwrap();
         batch.apply(Request::new(command, move |answer| sender.send(answer).unwrap())).unwrap();
         let committed = batch.commit().unwrap();
         self.effects = committed.effects;
@@ -472,4 +472,17 @@ fn pruning_keeps_of_a_sessions_conversation_only_what_follows_its_last_summary()
     let ledger = rusqlite::Connection::open(bench.folder.path().join("ledger.db")).unwrap();
     let first = ledger.query_row("SELECT min(place) FROM transcript", [], |row| row.get::<_, u32>(0));
     assert_eq!(first, Ok(2));
+}
+
+#[test]
+fn a_commit_that_stores_what_was_there_still_takes_unsynced_ones_to_the_disk() {
+    let mut bench = Bench::new();
+    let conversation = TaskId::from_bytes([7; 16]);
+    let remember = || Remember { conversation, key: "file".into(), value: "hash".into() };
+    let log = bench.folder.path().join("ledger.db-wal");
+    bench.commit(Unsynced(remember()));
+    let before = log.metadata().unwrap().len();
+    bench.commit(remember());
+    // SQLite syncs its log only with a commit that adds to it.
+    assert!(log.metadata().unwrap().len() > before);
 }

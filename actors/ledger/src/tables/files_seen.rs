@@ -12,10 +12,8 @@ impl Db<'_> {
 
 impl Tx<'_> {
     pub(crate) fn store_file_seen(&self, first: TaskId, path: &str, versions: &str) -> Sql<()> {
-        // Replacing a row by its like may write no page, and the commit would then not sync those before it.
-        self.run("DELETE FROM files_seen WHERE task = ? AND path = ?", &[&first, &path])?;
-        self.run("INSERT INTO files_seen (task, path, versions) VALUES (?, ?, ?)", &[&first, &path, &versions])
-            .map(drop)
+        let sql = "INSERT OR REPLACE INTO files_seen (task, path, versions) VALUES (?, ?, ?)";
+        self.run(sql, &[&first, &path, &versions]).map(drop)
     }
 
     /// Forgets what a conversation has seen, once neither its first task nor its keyed session is left.

@@ -95,6 +95,11 @@ impl Tx<'_> {
         Ok(self.db.0.total_changes())
     }
 
+    /// Writes a page, and changes nothing.
+    pub(crate) fn rewrite_header(&self) -> Sql<()> {
+        self.db.0.pragma_update(None, "application_id", 0)
+    }
+
     pub(crate) fn commit(&self) -> Sql<()> {
         self.run("COMMIT", &[]).map(drop)
     }
