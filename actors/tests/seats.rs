@@ -45,7 +45,7 @@ impl Entropy for Ports {
 }
 
 impl Probe for Ports {
-    fn before_commit(&self) -> Result<(), String> {
+    fn before_commit(&self, _: bool) -> Result<(), String> {
         let stall = self.stall.lock().unwrap().take();
         stall.map_or(Ok(()), |released| released.recv().map_err(|error| error.to_string()))
     }

@@ -180,6 +180,8 @@ pub enum FaultKind {
     Upgrade,
     /// A hook fails to take a notification, or takes it and fails to say so.
     FailingHook,
+    /// A node loses its power just before a sync, and with it commits that had not waited for the disk.
+    PowerCut,
 }
 
 impl FaultKind {
@@ -226,6 +228,7 @@ impl FaultKind {
         Self::AbsentPerson,
         Self::Upgrade,
         Self::FailingHook,
+        Self::PowerCut,
     ];
 }
 

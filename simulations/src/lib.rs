@@ -20,6 +20,7 @@ mod operator;
 mod patience;
 mod person;
 mod play;
+mod power;
 mod prepare;
 mod probe;
 mod replay;

@@ -52,6 +52,8 @@ struct State {
     /// What its disk is to hold at the next start.
     backup: Option<Store>,
     restores: u32,
+    /// All that its disk will keep, if its power is about to fail.
+    on_disk: Option<Store>,
 }
 
 impl Machine {
@@ -66,6 +68,7 @@ impl Machine {
             downtime: None,
             backup: None,
             restores: 0,
+            on_disk: None,
         });
         let store = Store::memory()?;
         let reader = Reader::of(&store)?;
@@ -92,6 +95,33 @@ impl Machine {
             self.stay_down(downtime);
             node.kill();
         }
+    }
+
+    /// A copy of its ledger.
+    pub(crate) fn back_up(&self) -> Result<Store, Error> {
+        let copy = Store::memory()?;
+        copy.copy_from(&self.store)?;
+        Ok(copy)
+    }
+
+    /// Whatever the node commits from now on is gone once it stops.
+    pub(crate) fn begin_to_lose_power(&self) -> Result<(), Error> {
+        let on_disk = self.back_up()?;
+        lock(&self.state).on_disk = Some(on_disk);
+        Ok(())
+    }
+
+    pub(crate) fn is_losing_power(&self) -> bool {
+        lock(&self.state).on_disk.is_some()
+    }
+
+    /// Stops the node if it is losing its power, and says whether it was.
+    pub(crate) fn cut_failing_power(&self) -> bool {
+        let is_failing = self.is_losing_power();
+        if is_failing {
+            self.crash(Duration::from_secs(1));
+        }
+        is_failing
     }
 
     /// Has the node start again as the second version. Returns false if it runs that already.
@@ -186,11 +216,14 @@ pub(crate) async fn keep_running(world: Arc<World>, place: usize, config: NodeCo
             }
             Err(reason) => reason,
         };
-        let downtime = {
+        let (downtime, on_disk) = {
             let mut state = lock(&machine.state);
             state.node = None;
-            state.downtime.take()
+            (state.downtime.take(), state.on_disk.take())
         };
+        if let Some(Err(error)) = on_disk.map(|on_disk| machine.store.copy_from(&on_disk)) {
+            world.broken(Some(place), RUNTIME, format!("its disk cannot be set back: {error}"));
+        }
         if downtime.is_none() && !reason.message.contains(INJECTED) {
             world.broken(Some(place), RUNTIME, format!("the node stopped by itself: {reason}"));
         }

@@ -22,7 +22,7 @@ use crate::{
     history::What,
     invariants::{NO_PANICS, RUNTIME},
     machine::Machine,
-    stand_ins,
+    power, stand_ins,
     world::World,
 };
 
@@ -62,7 +62,14 @@ impl NodeProbe {
 }
 
 impl Probe for NodeProbe {
-    fn before_commit(&self) -> Result<(), String> {
+    fn before_unsynced_batch(&self) {
+        power::roll(&self.world, self.place);
+    }
+
+    fn before_commit(&self, is_synced: bool) -> Result<(), String> {
+        if is_synced && self.machine().cut_failing_power() {
+            return Err(INJECTED.into());
+        }
         self.commit_fault(FaultKind::CrashBeforeCommit, "killed just before a commit")?;
         self.commit_fault(FaultKind::FailedCommit, "a commit fails")
     }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rhizo_ledger::{Store, commands::InDoubt};
+use rhizo_ledger::commands::InDoubt;
 use tokio::time::sleep;
 
 use crate::{
@@ -17,7 +17,7 @@ const GLANCE: Duration = Duration::from_secs(1);
 pub(crate) async fn strike(world: &Arc<World>, id: FaultId, place: usize, losing: Duration) {
     let machine = &world.machines[place];
     world.fired(id, Some(place), format!("backed up, to be restored in {:.3}s", losing.as_secs_f64()));
-    match Store::memory().and_then(|backup| backup.copy_from(&machine.store).map(|()| backup)) {
+    match machine.back_up() {
         Ok(backup) => {
             sleep(losing).await;
             machine.restore(backup).await;

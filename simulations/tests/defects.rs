@@ -252,7 +252,7 @@ fn is_caught(defect: Defect, invariant: &str) {
         Defect::RecordOverEarlierCall => payments(),
         Defect::PendingCountsAsAllowed => workload(pay().confirm()),
         Defect::BorrowedPermission => workload(pay().confirm()).random_faults([FaultKind::BorrowedRoot]),
-        Defect::ForgetLostProcesses => builds(),
+        Defect::ForgetLostProcesses | Defect::ActBeforeSync => builds(),
         Defect::IgnoreReservations => spenders(|limits| limits.tokens = 40_000),
         Defect::ForgiveCutRequests => spenders(|_| {}),
         Defect::ChargeRefusals | Defect::BackOffAlone => night([FaultKind::StreamRefusal]),
@@ -339,6 +339,14 @@ fn no_check_of_a_replys_sender() {
 #[test]
 fn reissuing_an_unsafe_call() {
     is_caught(Defect::ReissueUnsafeCall, "G4 no blind replay");
+}
+
+#[test]
+fn acting_before_the_sync_which_only_a_power_cut_shows() {
+    is_caught(Defect::ActBeforeSync, "G4 no blind replay");
+    let faults = [FaultKind::Crash, FaultKind::CrashBeforeCommit, FaultKind::CrashAfterCommit];
+    plant(Some(Defect::ActBeforeSync));
+    builds().random_faults(faults).check(0..40);
 }
 
 #[test]

@@ -72,10 +72,33 @@ fn two_hundred_seeds_replay_in_one_process_on_parallel_threads_and_in_another_pr
 fn a_sweep_draws_every_kind_of_fault_and_holds() {
     let sweep = mixed().upgrade(mixed_fleet()).sweep(0..200).unwrap();
     assert!(sweep.failures.is_empty(), "{}", sweep.failures[0]);
-    // This fleet has no hook that could fail.
-    let unasked =
-        FaultKind::ALL.iter().copied().filter(|kind| kind.strikes_by_default() && *kind != FaultKind::FailingHook);
+    // This fleet has no hook that could fail, and each of its commits is synced.
+    let idle = [FaultKind::FailingHook, FaultKind::PowerCut];
+    let unasked = FaultKind::ALL.iter().copied().filter(|kind| kind.strikes_by_default() && !idle.contains(kind));
     assert_eq!(Vec::from_iter(sweep.faults.into_keys()), Vec::from_iter(unasked));
+}
+
+#[test]
+fn power_cuts_fail_no_write_and_repeat_no_command() {
+    let script = "for (let n = 0; n < 3; n++) {
+                      await files.write({path: 'notes', text: `${Math.random()}`});
+                      const {text} = await files.read({path: 'notes'});
+                      await files.write({path: 'copy', text: text + Math.random()});
+                      await shell.run({command: `echo ${text}`}).catch(() => {});
+                  }";
+    let agent = Agent::script("a", script).grant("files", Access::Write).grant("shell", Access::Write);
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("notes"), "").unwrap();
+    let real = sim::new(Fleet::new().agent(agent))
+        .workspace(folder.path())
+        .random_faults([FaultKind::PowerCut])
+        .task(SimTask::new("a", ()).outcomes([Outcome::Completed]));
+    let stubbed = real.clone().tool("files.write", ToolStub::steps(vec![Ok(json!({})); 6]));
+    for sim in [real, stubbed] {
+        let sweep = sim.sweep(0..40).unwrap();
+        assert!(sweep.failures.is_empty(), "{}", sweep.failures[0]);
+        assert!(sweep.faults[&FaultKind::PowerCut] > 20, "{sweep}");
+    }
 }
 
 fn violation(sim: Sim) -> String {

@@ -91,6 +91,8 @@ pub enum Defect {
     OverlapRuns,
     /// What a hook has yet to be told does not outlast a restart.
     ForgetNotifications,
+    /// A tool acts before its call's start has reached the disk.
+    ActBeforeSync,
 }
 
 #[cfg(feature = "planted-defects")]

@@ -12,8 +12,11 @@ pub type Running = BoxFuture<'static, Result<Value, Error>>;
 
 /// A simulation's hold on one node.
 pub trait Probe: Send + Sync {
+    /// Runs before a batch begins whose commit need not wait for the disk.
+    fn before_unsynced_batch(&self) {}
+
     /// Runs before a commit that changes something. An error fails that commit.
-    fn before_commit(&self) -> Result<(), String>;
+    fn before_commit(&self, is_synced: bool) -> Result<(), String>;
 
     /// Runs after that commit and before its effects. An error stops the node there.
     fn after_commit(&self) -> Result<(), String>;
@@ -175,6 +178,8 @@ pub struct CallSeen {
     pub access: Access,
     /// Whether the tool is labelled replay-safe.
     pub replay_safe: bool,
+    /// Whether it is the tool that waits for the disk before it acts, and not the call's start.
+    pub announces_effects: bool,
     /// Whether it needs a person.
     pub confirm: bool,
     /// The name of the step that the call is a try of.

@@ -154,13 +154,17 @@ impl Writer {
 
     fn commit(&self, env: &Env, requests: Vec<Request>) -> Result<(Vec<Answer>, Committed), Error> {
         let mut ledger = lock(&self.ledger);
+        let needs_sync = requests.iter().any(Request::needs_sync);
+        if !needs_sync && let Some(probe) = &env.ports.probe {
+            probe.before_unsynced_batch();
+        }
         let now = env.clock.now();
         let cost_so_far = |task| env.providers.cost_so_far(task);
         let mut batch = ledger.begin(Moment {
             now,
             set_back_from: env.clock.take_setback(now),
             cost_so_far: &cost_so_far,
-            needs_sync: requests.iter().any(Request::needs_sync),
+            needs_sync,
         })?;
         for request in requests {
             batch.apply(request)?;
@@ -175,7 +179,7 @@ impl Writer {
         let probe = if batch.has_changes() { env.ports.probe.as_deref() } else { None };
         let injected = |reason: String| storage_error(None, &reason);
         if let Some(probe) = probe {
-            probe.before_commit().map_err(injected)?;
+            probe.before_commit(batch.is_synced()).map_err(injected)?;
         }
         let committed = batch.commit()?;
         if let Some(probe) = probe {

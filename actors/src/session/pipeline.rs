@@ -284,6 +284,7 @@ impl Call {
             shared_grant: operation.module.shared_grant.clone(),
             access: operation.tool.access,
             replay_safe: operation.tool.replay_safe,
+            announces_effects: operation.tool.announces_effects,
             confirm,
             step: self.step.clone(),
             compensates: self.session().job.options.compensates,
@@ -415,7 +416,8 @@ impl Call {
 
     async fn commit<C: Command>(&self, command: C) -> Result<C::Answer, Error> {
         let env = &self.session().env;
-        if self.needs_sync { env.commit(command).await } else { env.commit(Unsynced(command)).await }
+        let needs_sync = self.needs_sync && !planted(Defect::ActBeforeSync);
+        if needs_sync { env.commit(command).await } else { env.commit(Unsynced(command)).await }
     }
 
     async fn execute(&self, tool: &Tool, invoke: Invoke, summary: String) -> CallEnd {
