@@ -20,6 +20,8 @@ fn steps_of(script: &str) -> Vec<Step> {
     Ran::from(project.program("strace", &traced).output().unwrap()).exits(0);
     let step = |line: &str| match (line.contains("sync("), line.contains("ledger.db-wal>")) {
         (true, true) => Some(Step::SyncLedger),
+        // A checkpoint, which may follow any commit.
+        (true, false) if line.contains("ledger.db>") => Some(Step::SyncLedger),
         (true, false) => Some(Step::SyncFile),
         (false, true) => Some(Step::WriteLedger),
         (false, false) if line.contains("renameat") && line.contains("\"written") => Some(Step::Replace),
