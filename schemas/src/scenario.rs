@@ -180,7 +180,7 @@ pub enum FaultKind {
     Upgrade,
     /// A hook fails to take a notification, or takes it and fails to say so.
     FailingHook,
-    /// A node loses its power just before a sync, and with it commits that had not waited for the disk.
+    /// A node loses its power, and with it the commits that it has not synced. It is then started again.
     PowerCut,
 }
 
@@ -246,7 +246,7 @@ pub struct FaultTable {
     pub at: Option<Moment>,
     /// What.
     pub kind: FaultKind,
-    /// The node of a `crash`, `shutdown`, `upgrade`, `clock_skew`, `revoke_node`, `prune`, `reload` or `restore`.
+    /// The node of a `crash`, `power_cut`, `shutdown`, `upgrade`, `clock_skew`, `revoke_node`, `prune`, `reload` or `restore`.
     pub node: Option<String>,
     /// The sending end of a `partition`.
     pub from: Option<String>,
@@ -254,7 +254,7 @@ pub struct FaultTable {
     pub to: Option<String>,
     /// The agent of a `remove_agent`.
     pub agent: Option<String>,
-    /// How long a `crash`, `shutdown`, `partition` or `model_outage` lasts, or how much of its past a `restore` loses.
+    /// How long a `crash`, `power_cut`, `shutdown`, `partition` or `model_outage` lasts, or how much of its past a `restore` loses.
     #[serde(rename = "for")]
     pub lasting: Option<Span>,
     /// How far a `clock_skew` steps, in milliseconds. It may be negative.

@@ -34,14 +34,18 @@ pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Str
     if known.len() > LISTED {
         list += &format!(" and {} more", known.len() - LISTED);
     }
-    let typed = clip(typed, 128).to_lowercase();
-    let distances = known.iter().map(|name| (strsim::damerau_levenshtein(&typed, &name.to_lowercase()), name));
-    match distances.min() {
-        Some((distance, name)) if distance <= 1 + typed.len() / 3 => {
-            format!("did you mean `{name}`? Valid names: {list}")
-        }
-        _ => format!("valid names: {list}"),
+    match nearest(typed, known) {
+        Some(name) => format!("did you mean `{name}`? Valid names: {list}"),
+        None => format!("valid names: {list}"),
     }
+}
+
+/// The known name that a mistyped one is most like, if any is close.
+pub(crate) fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = clip(typed, 128).to_lowercase();
+    let distances = known.into_iter().map(|name| (strsim::damerau_levenshtein(&typed, &name.to_lowercase()), name));
+    let (distance, name) = distances.min()?;
+    (distance <= 1 + typed.len() / 3).then_some(name)
 }
 
 /// Drops a byte-order mark and turns CRLF and CR into LF, so that typed files read alike on every system.

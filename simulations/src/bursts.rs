@@ -10,12 +10,12 @@ use std::{
 };
 
 use rhizo_actors::ports::CallSeen;
-use rhizo_schemas::fleet::Access;
 use tokio::{task::JoinHandle, time::sleep};
 
 use crate::{
     FaultKind, Sim,
     dice::Luck,
+    effect::is_effect,
     fault,
     history::{Seen, What},
     sim::OWN_MODULES,
@@ -39,14 +39,16 @@ pub(crate) enum Moment {
 impl Moment {
     pub(crate) fn of(call: &CallSeen) -> Self {
         let is_outside = !OWN_MODULES.contains(&call.module.as_str());
-        if is_outside && call.access == Access::Write { Self::Effect } else { Self::Call }
+        if is_outside && is_effect(call) { Self::Effect } else { Self::Call }
     }
 
     /// The faults that hurt most at such a moment. One that is listed twice is twice as likely.
     fn hazards(self) -> &'static [FaultKind] {
-        use FaultKind::{AbsentPerson, Cancel, Crash, FailingTool, LatePerson, Partition, Refusal, SlowTool, Upgrade};
+        use FaultKind::{
+            AbsentPerson, Cancel, Crash, FailingTool, LatePerson, Partition, PowerCut, Refusal, SlowTool, Upgrade,
+        };
         match self {
-            Self::Effect => &[FailingTool, FailingTool, Crash, Crash, SlowTool, Cancel, Upgrade],
+            Self::Effect => &[FailingTool, FailingTool, Crash, PowerCut, SlowTool, Cancel, Upgrade],
             Self::Call => &[Crash, Cancel, Partition, Upgrade],
             Self::Question => &[Refusal, LatePerson, LatePerson, AbsentPerson, AbsentPerson, Crash, Cancel, Upgrade],
         }

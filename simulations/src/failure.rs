@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Run, Violation, history::What, timeline};
+use crate::{Run, Violation, history::What, invariants::STRIKES, timeline};
 
 /// A seed that broke an invariant.
 #[derive(Clone, Debug)]
@@ -10,7 +10,7 @@ use crate::{Run, Violation, history::What, timeline};
 pub struct Failure {
     /// The seed. It gives the same failure every time.
     pub seed: u64,
-    /// What broke.
+    /// What broke. Where there is a shrunk run, its detail is that run's.
     pub violation: Violation,
     /// How many faults had struck by then.
     pub faults: usize,
@@ -21,6 +21,14 @@ pub struct Failure {
 impl Failure {
     pub(crate) fn of(run: &Run) -> Option<Self> {
         Some(Self { seed: run.seed(), violation: run.violation()?.clone(), faults: run.faults().len(), shrunk: None })
+    }
+
+    /// Has the report tell of this smaller run, from its first line on.
+    pub(crate) fn shrink_to(&mut self, run: Run) {
+        if let Some(violation) = run.violation() {
+            self.violation = violation.clone();
+        }
+        self.shrunk = Some(run);
     }
 
     /// The faults of the shrunk run, a line each.
@@ -43,6 +51,7 @@ impl Failure {
         );
         let Some(run) = &self.shrunk else { return head };
         let faults = match self.shrunk_faults() {
+            faults if faults.is_empty() && self.violation.invariant == STRIKES => "No fault has struck.".into(),
             faults if faults.is_empty() => "It breaks with no fault at all.".into(),
             faults if faults.len() == self.faults => format!("Faults:\n{}", faults.join("\n")),
             faults => format!("Faults, shrunk from {} to {}:\n{}", self.faults, faults.len(), faults.join("\n")),

@@ -38,6 +38,13 @@ pub enum Fault {
         /// How long it stays down.
         lasting: Duration,
     },
+    /// Kills a node, undoes the commits that it has not synced, and starts it again.
+    PowerCut {
+        /// The node.
+        node: String,
+        /// How long it stays down.
+        lasting: Duration,
+    },
     /// Shuts a node down gracefully, and starts it again.
     Shutdown {
         /// The node.
@@ -111,12 +118,13 @@ pub enum Fault {
 /// Whether a kind strikes something that the mesh does, as opposed to happening at a time.
 pub(crate) fn needs_occasion(kind: FaultKind) -> bool {
     use FaultKind::{
-        Cancel, ClockSkew, Crash, JoinNode, ModelOutage, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode,
-        Shutdown, Upgrade,
+        Cancel, ClockSkew, Crash, JoinNode, ModelOutage, Partition, PowerCut, Prune, Reload, RemoveAgent, Restore,
+        RevokeNode, Shutdown, Upgrade,
     };
     !matches!(
         kind,
         Crash
+            | PowerCut
             | Partition
             | ClockSkew
             | RemoveAgent
@@ -136,6 +144,7 @@ impl Fault {
     pub(crate) fn kind(&self) -> FaultKind {
         match self {
             Self::Crash { .. } => FaultKind::Crash,
+            Self::PowerCut { .. } => FaultKind::PowerCut,
             Self::Shutdown { .. } => FaultKind::Shutdown,
             Self::Upgrade { .. } => FaultKind::Upgrade,
             Self::Cancel => FaultKind::Cancel,
@@ -155,6 +164,7 @@ impl Fault {
     pub(crate) fn lasting(&self) -> Duration {
         match self {
             Self::Crash { lasting, .. }
+            | Self::PowerCut { lasting, .. }
             | Self::Shutdown { lasting, .. }
             | Self::Partition { lasting, .. }
             | Self::ModelOutage { lasting } => *lasting,
@@ -166,6 +176,7 @@ impl Fault {
     pub(crate) fn nodes(&self) -> Vec<&str> {
         match self {
             Self::Crash { node, .. }
+            | Self::PowerCut { node, .. }
             | Self::Shutdown { node, .. }
             | Self::ClockSkew { node, .. }
             | Self::RevokeNode { node }
@@ -212,6 +223,7 @@ fn draw(world: &World, kind: FaultKind, node: Option<usize>, luck: &mut Luck) ->
     let lasting = luck.span(Duration::from_millis(10), LONGEST);
     Some(match kind {
         FaultKind::Crash => Fault::Crash { node, lasting },
+        FaultKind::PowerCut => Fault::PowerCut { node, lasting },
         FaultKind::Shutdown => Fault::Shutdown { node, lasting },
         FaultKind::Upgrade => Fault::Upgrade { node },
         FaultKind::Cancel => Fault::Cancel,
@@ -234,14 +246,22 @@ fn draw(world: &World, kind: FaultKind, node: Option<usize>, luck: &mut Luck) ->
 
 /// Carries out a timed fault, and returns when it is over.
 async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: Fault) {
-    sleep(at).await;
     let place = |name: &str| world.machines.iter().position(|machine| machine.name == name).unwrap_or(0);
+    if let Fault::PowerCut { node, .. } = &fault {
+        lock(&world.machines[place(node)].write_cache).expect_cut();
+    }
+    sleep(at).await;
     let seconds = |span: Duration| format!("{:.3}s", span.as_secs_f64());
     match fault {
         Fault::Next(_) => world.dice.force_next(id),
         Fault::Crash { node, lasting } => {
             world.fired(id, Some(place(&node)), format!("killed, for {}", seconds(lasting)));
             world.machines[place(&node)].crash(lasting);
+            sleep(lasting).await;
+        }
+        Fault::PowerCut { node, lasting } => {
+            let lost = world.machines[place(&node)].cut_power(lasting);
+            world.fired(id, Some(place(&node)), format!("off for {}; unsynced commits lost: {lost}", seconds(lasting)));
             sleep(lasting).await;
         }
         Fault::Shutdown { node, lasting } => {

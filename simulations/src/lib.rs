@@ -6,6 +6,7 @@
 mod bursts;
 mod checkers;
 mod dice;
+mod effect;
 mod expectations;
 mod failure;
 mod fault;
@@ -43,11 +44,12 @@ mod world;
 pub use rhizo_schemas::scenario::FaultKind;
 
 pub use self::{
+    effect::Effect,
     failure::Failure,
     fault::Fault,
     prepare::check,
     replay::stubs as recorded_stubs,
-    run::{Effect, Run, Violation},
+    run::{Run, Violation},
     sim::{Adapters, Sim, expect_script, is_built_in, new},
     stubs::{ModelStub, ToolStub, model_of_file},
     summary::Sweep,

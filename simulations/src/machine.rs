@@ -20,6 +20,7 @@ use crate::{
     history::What,
     invariants::RUNTIME,
     network,
+    power::{Unsynced, WriteCache},
     world::{World, key, lock},
 };
 
@@ -35,6 +36,7 @@ pub(crate) struct Machine {
     pub(crate) key: SecretKey,
     pub(crate) hosts: BTreeSet<String>,
     pub(crate) store: Store,
+    pub(crate) write_cache: Mutex<WriteCache>,
     reader: Reader,
     state: Mutex<State>,
     started: Notify,
@@ -52,7 +54,7 @@ struct State {
     /// What its disk is to hold at the next start.
     backup: Option<Store>,
     restores: u32,
-    /// All that its disk will keep, if its power is about to fail.
+    /// All that its disk has kept, from a power cut until the node has stopped.
     on_disk: Option<Store>,
 }
 
@@ -72,7 +74,16 @@ impl Machine {
         });
         let store = Store::memory()?;
         let reader = Reader::of(&store)?;
-        Ok(Self { key: key(seed, &name), name, hosts, store, reader, state, started: Notify::new() })
+        Ok(Self {
+            key: key(seed, &name),
+            name,
+            hosts,
+            store,
+            write_cache: Mutex::default(),
+            reader,
+            state,
+            started: Notify::new(),
+        })
     }
 
     /// The node, unless it is down.
@@ -97,31 +108,13 @@ impl Machine {
         }
     }
 
-    /// A copy of its ledger.
-    pub(crate) fn back_up(&self) -> Result<Store, Error> {
-        let copy = Store::memory()?;
-        copy.copy_from(&self.store)?;
-        Ok(copy)
-    }
-
-    /// Whatever the node commits from now on is gone once it stops.
-    pub(crate) fn begin_to_lose_power(&self) -> Result<(), Error> {
-        let on_disk = self.back_up()?;
+    /// Kills the node, and has its disk lose what was not synced. Returns how many commits that is.
+    pub(crate) fn cut_power(&self, downtime: Duration) -> u32 {
+        let unsynced = lock(&self.write_cache).cut().filter(|_| self.node().is_some());
+        self.crash(downtime);
+        let Some(Unsynced { on_disk, commits }) = unsynced else { return 0 };
         lock(&self.state).on_disk = Some(on_disk);
-        Ok(())
-    }
-
-    pub(crate) fn is_losing_power(&self) -> bool {
-        lock(&self.state).on_disk.is_some()
-    }
-
-    /// Stops the node if it is losing its power, and says whether it was.
-    pub(crate) fn cut_failing_power(&self) -> bool {
-        let is_failing = self.is_losing_power();
-        if is_failing {
-            self.crash(Duration::from_secs(1));
-        }
-        is_failing
+        commits
     }
 
     /// Has the node start again as the second version. Returns false if it runs that already.
@@ -224,6 +217,8 @@ pub(crate) async fn keep_running(world: Arc<World>, place: usize, config: NodeCo
         if let Some(Err(error)) = on_disk.map(|on_disk| machine.store.copy_from(&on_disk)) {
             world.broken(Some(place), RUNTIME, format!("its disk cannot be set back: {error}"));
         }
+        // A process that is only killed loses nothing, and its next start syncs.
+        lock(&machine.write_cache).sync();
         if downtime.is_none() && !reason.message.contains(INJECTED) {
             world.broken(Some(place), RUNTIME, format!("the node stopped by itself: {reason}"));
         }

@@ -1,32 +1,47 @@
-//! A power cut, which undoes commits that have not waited for the disk.
-//!
-//! It strikes one such commit. The node runs on until its next sync, so that it has every chance to act on what it will lose.
+//! What a node's disk would keep if its power failed now.
 
-use std::{sync::Arc, time::Duration};
+use rhizo_ledger::Store;
+use rhizo_schemas::Error;
 
-use tokio::time::sleep;
+/// The commits that a node has not synced. Copying a ledger is dear, so they are followed only while a cut is to come.
+#[derive(Default)]
+pub(crate) struct WriteCache {
+    cuts_to_come: u32,
+    unsynced: Option<Unsynced>,
+}
 
-use crate::{FaultKind, dice::Site, invariants::RUNTIME, world::World};
+/// What a power cut takes away.
+pub(crate) struct Unsynced {
+    /// The ledger as it was before these commits.
+    pub(crate) on_disk: Store,
+    pub(crate) commits: u32,
+}
 
-/// How long a node that has nothing to sync runs on.
-const RESERVE: Duration = Duration::from_secs(5);
-
-/// Rolls for whether a node's disk keeps nothing from its next commit on.
-pub(crate) fn roll(world: &Arc<World>, place: usize) {
-    let machine = &world.machines[place];
-    if machine.is_losing_power() {
-        return;
+impl WriteCache {
+    pub(crate) fn expect_cut(&mut self) {
+        self.cuts_to_come += 1;
     }
-    let how = || "commits do not reach the disk, and the power fails before the next sync".into();
-    if world.strikes(FaultKind::PowerCut, Site::Node(place), place, how).is_none() {
-        return;
+
+    /// Copies the ledger, if the batch that is about to begin is the first that a cut would undo.
+    pub(crate) fn before_unsynced_batch(&mut self, ledger: &Store) -> Result<(), Error> {
+        if self.cuts_to_come > 0 && self.unsynced.is_none() {
+            self.unsynced = Some(Unsynced { on_disk: ledger.copy_to_memory()?, commits: 0 });
+        }
+        Ok(())
     }
-    if let Err(error) = machine.begin_to_lose_power() {
-        world.broken(Some(place), RUNTIME, format!("its disk cannot be copied: {error}"));
+
+    pub(crate) fn count_unsynced_commit(&mut self) {
+        if let Some(unsynced) = &mut self.unsynced {
+            unsynced.commits += 1;
+        }
     }
-    let later = world.clone();
-    world.bursts.keep_track_of(async move {
-        sleep(RESERVE).await;
-        later.machines[place].cut_failing_power();
-    });
+
+    pub(crate) fn sync(&mut self) {
+        self.unsynced = None;
+    }
+
+    pub(crate) fn cut(&mut self) -> Option<Unsynced> {
+        self.cuts_to_come -= 1;
+        self.unsynced.take()
+    }
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::{
     Fault, Sim, SimTask, ToolStub,
+    effect::{HTTP_REQUEST, has_effects},
     fault::needs_occasion,
     hostile::HOSTILE,
     machine::epoch,
@@ -25,7 +26,7 @@ const MAX_TASKS: u64 = 100_000;
 /// If nothing would, it gives the names of the simulation's tools with effects.
 pub fn check(sim: &Sim) -> Result<Vec<String>, Flaw> {
     let operations = prepare(sim)?.operations;
-    Ok(operations.iter().filter(|(_, access)| **access == Access::Write).map(|(name, _)| name.clone()).collect())
+    Ok(operations.iter().filter(|(name, access)| has_effects(name, **access)).map(|(name, _)| name.clone()).collect())
 }
 
 /// The simulation as it is played: with its stubs' tools in its fleets, and stand-ins for what it lacks.
@@ -63,7 +64,7 @@ pub(crate) fn prepare(given: &Sim) -> Result<Sim, Flaw> {
 fn add_stand_ins(sim: &mut Sim) {
     let answers = [
         ("shell", shell::RUN, json!({ "exit_code": 0, "stdout": "", "stderr": "" })),
-        ("http", "http.request", json!({ "status": 200, "headers": {}, "text": "{}" })),
+        ("http", HTTP_REQUEST, json!({ "status": 200, "headers": {}, "text": "{}" })),
     ];
     for (module, name, answer) in answers {
         if sim.outline.agents.values().any(|agent| agent.grants.get(module) > Some(&Access::None)) {

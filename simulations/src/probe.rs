@@ -22,8 +22,8 @@ use crate::{
     history::What,
     invariants::{NO_PANICS, RUNTIME},
     machine::Machine,
-    power, stand_ins,
-    world::World,
+    stand_ins,
+    world::{World, lock},
 };
 
 pub(crate) struct NodeProbe {
@@ -63,15 +63,22 @@ impl NodeProbe {
 
 impl Probe for NodeProbe {
     fn before_unsynced_batch(&self) {
-        power::roll(&self.world, self.place);
+        let machine = self.machine();
+        if let Err(error) = lock(&machine.write_cache).before_unsynced_batch(&machine.store) {
+            self.world.broken(Some(self.place), RUNTIME, format!("its disk cannot be copied: {error}"));
+        }
     }
 
     fn before_commit(&self, is_synced: bool) -> Result<(), String> {
-        if is_synced && self.machine().cut_failing_power() {
-            return Err(INJECTED.into());
-        }
         self.commit_fault(FaultKind::CrashBeforeCommit, "killed just before a commit")?;
-        self.commit_fault(FaultKind::FailedCommit, "a commit fails")
+        self.commit_fault(FaultKind::FailedCommit, "a commit fails")?;
+        let mut cache = lock(&self.machine().write_cache);
+        if is_synced {
+            cache.sync();
+        } else {
+            cache.count_unsynced_commit();
+        }
+        Ok(())
     }
 
     fn after_commit(&self) -> Result<(), String> {

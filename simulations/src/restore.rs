@@ -17,7 +17,7 @@ const GLANCE: Duration = Duration::from_secs(1);
 pub(crate) async fn strike(world: &Arc<World>, id: FaultId, place: usize, losing: Duration) {
     let machine = &world.machines[place];
     world.fired(id, Some(place), format!("backed up, to be restored in {:.3}s", losing.as_secs_f64()));
-    match machine.back_up() {
+    match machine.store.copy_to_memory() {
         Ok(backup) => {
             sleep(losing).await;
             machine.restore(backup).await;

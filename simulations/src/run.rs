@@ -4,16 +4,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
-use rhizo_actors::ports::CallSeen;
-use rhizo_schemas::{Digest, Error, TaskId, TaskReport, fleet::Access, text::suggest};
-use serde_json::Value;
+use rhizo_schemas::{Digest, Error, TaskReport, fleet::Access, text::suggest};
 
 use crate::{
-    FaultKind,
+    Effect, FaultKind,
     dice::{FaultId, Site},
+    effect::is_effect,
     history::{Seen, What},
     invariants::DETERMINISTIC,
     state::{self, States},
@@ -40,31 +38,6 @@ impl Violation {
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.invariant, self.detail)
-    }
-}
-
-/// One execution of a tool that needs a `write` grant. It happened, whatever its caller was told.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Effect {
-    /// The tool.
-    pub operation: String,
-    /// Its input.
-    pub input: Value,
-    /// Its idempotency key. A replay-safe tool can be executed twice under one.
-    pub key: String,
-    /// Who called it.
-    pub agent: String,
-    /// For which task.
-    pub task: TaskId,
-    /// When, from the start of the run.
-    pub at: Duration,
-}
-
-impl Effect {
-    pub(crate) fn new(call: &CallSeen, at: Duration) -> Self {
-        let CallSeen { operation, input, key, agent, task, .. } = call.clone();
-        Self { operation, input, key, agent, task, at }
     }
 }
 
@@ -177,7 +150,7 @@ impl Run {
         if let What::NotCovered(what) = &self.history.last()?.what { Some(what) } else { None }
     }
 
-    /// Every execution of this tool, in order. One that only reads has none.
+    /// Every [`Effect`] of this tool, in order. One that only reads has none.
     ///
     /// # Panics
     /// If the simulation has no such tool. In an invariant, that fails the run.
@@ -196,12 +169,12 @@ impl Run {
 
     pub(crate) fn all_effects(&self) -> impl Iterator<Item = Effect> {
         self.history.iter().filter_map(|seen| match &seen.what {
-            What::Called(call) if call.access == Access::Write => Some(Effect::new(call, seen.at)),
+            What::Called(call) if is_effect(call) => Some(Effect::new(call, seen.at)),
             _ => None,
         })
     }
 
-    /// The [state](crate::Sim::state) of this type, as the run's fakes have left it. That of scripts is a [`Value`].
+    /// The [state](crate::Sim::state) of this type, as the run's fakes have left it. That of scripts is a [`Value`](serde_json::Value).
     ///
     /// # Panics
     /// If the simulation has no such state. In an invariant, that fails the run.

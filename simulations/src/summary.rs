@@ -5,9 +5,9 @@ use std::{
     fmt,
 };
 
-use rhizo_schemas::{ErrorCode, Outcome, fleet::Access};
+use rhizo_schemas::{ErrorCode, Outcome};
 
-use crate::{Failure, FaultKind, Run, Sim, sim::is_own};
+use crate::{Failure, FaultKind, Run, Sim, effect::has_effects, sim::is_own};
 
 const MAX_LISTED_SEEDS: usize = 20;
 
@@ -43,7 +43,7 @@ impl Sweep {
     /// One of no seeds, which lists all that seeds should reach.
     pub(crate) fn new(sim: &Sim) -> Self {
         let tools = sim.outline.tools.keys().chain(sim.tools.keys());
-        let writers = tools.filter(|name| sim.operations.get(*name) == Some(&Access::Write));
+        let writers = tools.filter(|name| sim.operations.get(*name).is_some_and(|access| has_effects(name, *access)));
         Self {
             effects: writers.map(|name| (name.clone(), 0)).collect(),
             expectations: sim.expectations.iter().map(|expectation| (expectation.name.clone(), 0)).collect(),

@@ -109,7 +109,7 @@ fn sweep(sim: &Sim, seeds: Range<u64>, progress: &(dyn Fn() + Sync)) -> Result<S
 
     sweep.failures.sort_by_key(|failure| failure.seed);
     if let Some(first) = sweep.failures.first_mut() {
-        first.shrunk = Some(shrink(sim, &scout, play(sim, first.seed, Faults::Drawn(&scout))?));
+        first.shrink_to(shrink(sim, &scout, play(sim, first.seed, Faults::Drawn(&scout))?));
     }
     // One seed is a replay, which cannot show all that happens in some.
     if sweep.seeds > 1 {

@@ -243,6 +243,10 @@ impl Scenario<'_> {
     fn add_faults(&self, mut sim: Sim) -> Result<Sim, Error> {
         let file = &self.file;
         if let Some(kinds) = &file.random_faults {
+            if let Some(kind) = kinds.iter().find(|kind| file.skip_faults.contains(kind)) {
+                let message = format!("`{kind}` is also in `random_faults`; take it out of one of the two");
+                return Err(self.source.error(&["skip_faults"], message));
+            }
             sim = sim.random_faults(kinds.iter().copied());
         }
         sim = sim.skip_faults(file.skip_faults.iter().copied());
@@ -283,15 +287,16 @@ impl Scenario<'_> {
 /// The error names the keys that its kind takes.
 fn fault(table: FaultTable) -> Result<Fault, &'static str> {
     use FaultKind::{
-        Cancel, ClockSkew, Crash, JoinNode, ModelOutage, Partition, Prune, Reload, RemoveAgent, Restore, RevokeNode,
-        Shutdown, Upgrade,
+        Cancel, ClockSkew, Crash, JoinNode, ModelOutage, Partition, PowerCut, Prune, Reload, RemoveAgent, Restore,
+        RevokeNode, Shutdown, Upgrade,
     };
     let FaultTable { kind, node, from, to, agent, lasting, by_ms, at: _ } = table;
     match (kind, node, (from, to), agent, lasting, by_ms) {
         (Crash, Some(node), (None, None), None, Some(Span(lasting)), None) => Ok(Fault::Crash { node, lasting }),
         (Restore, Some(node), (None, None), None, Some(Span(losing)), None) => Ok(Fault::Restore { node, losing }),
         (Shutdown, Some(node), (None, None), None, Some(Span(lasting)), None) => Ok(Fault::Shutdown { node, lasting }),
-        (Crash | Restore | Shutdown, ..) => Err("`node` and `for`"),
+        (PowerCut, Some(node), (None, None), None, Some(Span(lasting)), None) => Ok(Fault::PowerCut { node, lasting }),
+        (Crash | PowerCut | Restore | Shutdown, ..) => Err("`node` and `for`"),
         (Partition, None, (Some(from), Some(to)), None, Some(Span(lasting)), None) => {
             Ok(Fault::Partition { from, to, lasting })
         }

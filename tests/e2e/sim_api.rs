@@ -72,9 +72,9 @@ fn two_hundred_seeds_replay_in_one_process_on_parallel_threads_and_in_another_pr
 fn a_sweep_draws_every_kind_of_fault_and_holds() {
     let sweep = mixed().upgrade(mixed_fleet()).sweep(0..200).unwrap();
     assert!(sweep.failures.is_empty(), "{}", sweep.failures[0]);
-    // This fleet has no hook that could fail, and each of its commits is synced.
-    let idle = [FaultKind::FailingHook, FaultKind::PowerCut];
-    let unasked = FaultKind::ALL.iter().copied().filter(|kind| kind.strikes_by_default() && !idle.contains(kind));
+    // This fleet has no hook that could fail.
+    let unasked =
+        FaultKind::ALL.iter().copied().filter(|kind| kind.strikes_by_default() && *kind != FaultKind::FailingHook);
     assert_eq!(Vec::from_iter(sweep.faults.into_keys()), Vec::from_iter(unasked));
 }
 
@@ -95,10 +95,26 @@ fn power_cuts_fail_no_write_and_repeat_no_command() {
         .task(SimTask::new("a", ()).outcomes([Outcome::Completed]));
     let stubbed = real.clone().tool("files.write", ToolStub::steps(vec![Ok(json!({})); 6]));
     for sim in [real, stubbed] {
-        let sweep = sim.sweep(0..40).unwrap();
-        assert!(sweep.failures.is_empty(), "{}", sweep.failures[0]);
-        assert!(sweep.faults[&FaultKind::PowerCut] > 20, "{sweep}");
+        let loses =
+            |run: &sim::Run| run.timeline().lines().any(|line| line.contains("lost: ") && !line.ends_with(" 0"));
+        sim.sometimes("a cut loses a commit", loses).check(0..40);
     }
+}
+
+#[test]
+fn a_failures_headline_tells_of_the_run_that_its_timeline_shows() {
+    let retrying = Agent::script("a", "while (await bank.pay(1).then(() => false, () => true));");
+    let sim = sim::new(Fleet::new().agent(retrying.grant("bank", Access::Write)))
+        .tool("bank.pay", ToolStub::steps([Ok(json!("paid"))]))
+        .random_faults([FaultKind::FailingTool])
+        .task(SimTask::new("a", ()))
+        .invariant("paid once", |run| match run.effects("bank.pay").len() {
+            0 | 1 => Ok(()),
+            times => Err(format!("{times} times")),
+        });
+    let seed = (0..200).find(|seed| sim.run(*seed).unwrap().effects("bank.pay").len() > 2).unwrap();
+    let report = sim.sweep(seed..seed + 1).unwrap().failures[0].to_string();
+    assert!(report.starts_with(&format!("Seed {seed} broke \"paid once\": 2 times")), "{report}");
 }
 
 fn violation(sim: Sim) -> String {
@@ -255,7 +271,9 @@ fn a_script_that_polls_with_no_delay_lets_time_pass() {
 #[test]
 fn a_scripted_fault_that_finds_nothing_to_strike_fails_the_test() {
     let late = mixed().fault(MS * 9_000, Fault::Next(FaultKind::FailingTool));
-    assert!(violation(late).starts_with("scripted faults strike: the scripted `failing_tool`"));
+    let report = late.sweep(0..1).unwrap().failures[0].to_string();
+    assert!(report.contains("\"scripted faults strike\": the scripted `failing_tool`"), "{report}");
+    assert!(report.contains("No fault has struck."), "{report}");
 }
 
 #[test]

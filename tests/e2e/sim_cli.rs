@@ -100,8 +100,10 @@ fn a_simulation_touches_nothing_real() {
 fn a_bad_scenario_gets_its_file_and_line() {
     let project = Project::of_scripts("", &[("a", "", "1")]);
     for (more, line, says) in [
-        ("setle = '1h'", 3, "unknown field `setle`"),
-        ("random_faults = ['los']", 3, "`loss`"),
+        ("setle = '1h'", 3, "unknown field `setle`; did you mean `settle`?"),
+        ("random_faults = ['los']", 3, "did you mean `loss`?"),
+        ("random_faults = ['loss']\nskip_faults = ['loss']", 4, "`loss` is also in `random_faults`"),
+        ("[[faults]]\nkind = 'power_cut'", 3, "takes `node` and `for`"),
         ("settle = '100y'", 3, "at most a year"),
         ("[nodes]\nn = ['b']", 4, "no agent is named `b`"),
         ("[[faults]]\nkind = 'crash'", 3, "takes `node` and `for`"),

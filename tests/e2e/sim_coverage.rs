@@ -230,6 +230,41 @@ fn a_scenarios_scripts_share_a_state_that_is_new_in_each_run_and_that_expectatio
 }
 
 #[test]
+fn a_command_or_a_request_that_is_blindly_repeated_is_caught_and_a_repeated_get_is_not() {
+    let project = Project::of_scripts("", &[("a", "tools = { shell = 'write', http = 'write' }", "")]);
+    let sweep = |tool: &str, input: &str, faults: &str| {
+        project.write("a.js", format!("const call = () => {tool}({input}); await call().catch(call)"));
+        let expect = format!("expect = [{{ effect = '{tool}', at_most = 1 }}]");
+        project.write("s.toml", format!("fleet = 'rhizo.toml'\ntasks = [{{}}]\nrandom_faults = {faults}\n{expect}"));
+        project.rhizo(&["sim", "s.toml", "--seeds", "30"])
+    };
+    for faults in ["['failing_tool']", "['crash']", "['power_cut']"] {
+        sweep("shell.run", "{command: './pay'}", faults).exits(1).prints("`shell.run` took effect 2 times");
+        let post = "{url: 'https://bank.example/pay', method: 'post'}";
+        sweep("http.request", post, faults).exits(1).prints("`http.request` took effect 2 times");
+    }
+    sweep("http.request", "{url: 'https://bank.example/rates'}", "['failing_tool']").exits(0).prints("NEVER");
+}
+
+#[test]
+fn a_scripted_power_cut_strikes_at_its_time_and_has_a_write_that_was_not_synced_run_again() {
+    let script = "await files.write({path: 'made', text: 'x'}); await files.read({path: 'made'})";
+    let project = Project::of_scripts("", &[("a", "tools = { files = 'write' }", script)]);
+    let timeline = |kind: &str| {
+        let faults = format!(
+            "faults = [{{ kind = 'slow_tool', at = '1ms' }}, {{ kind = '{kind}', node = 'local', at = '300ms', for = '7s' }}]"
+        );
+        project.write("s.toml", format!("fleet = 'rhizo.toml'\ntasks = [{{}}]\nrandom_faults = []\n{faults}"));
+        project.rhizo(&["sim", "s.toml", "--seed", "0"]).exits(0).stdout
+    };
+    let after_cut = timeline("power_cut");
+    assert!(after_cut.contains("0.300s  local  FAULT power_cut: off for 7.000s"), "{after_cut}");
+    assert!(after_cut.contains("7.300s  local  a: files.write"), "{after_cut}");
+    let after_crash = timeline("crash");
+    assert!(!after_crash.contains("7.300s  local  a: files.write"), "{after_crash}");
+}
+
+#[test]
 fn a_scenario_restarts_its_fleet_as_a_second_version() {
     let lead = "await sleep(60_000); return mesh.delegate({to: 'helper'})";
     let project = Project::of_scripts("", &[("lead", "", lead), ("helper", "", "1")]);

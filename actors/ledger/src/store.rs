@@ -34,12 +34,17 @@ impl Store {
         // Copying an empty ledger costs far less than its migrations, and a simulation needs one for each node of each seed.
         static EMPTY: LazyLock<Result<Store, Error>> =
             LazyLock::new(|| Store::open(Connection::open_in_memory(), None));
-        let copy = |empty: Db<'_>| {
+        EMPTY.clone()?.copy_to_memory()
+    }
+
+    /// A ledger in memory that holds what this one does now.
+    pub fn copy_to_memory(&self) -> Result<Self, Error> {
+        let copy = |source: Db<'_>| {
             let mut connection = Connection::open_in_memory()?;
-            rusqlite::backup::Backup::new(empty.0, &mut connection)?.step(-1)?;
+            rusqlite::backup::Backup::new(source.0, &mut connection)?.step(-1)?;
             Ok(connection)
         };
-        Self::open(Ok(EMPTY.clone()?.with(copy)?), None)
+        Self::open(Ok(self.with(copy)?), None)
     }
 
     fn open(connection: Sql<Connection>, path: Option<&Path>) -> Result<Self, Error> {

@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::{
     Error, ErrorCode,
-    text::{normalise, suggest},
+    text::{nearest, normalise, suggest},
 };
 
 /// Ignoring a misspelt key under one of these would drop a protection.
@@ -123,8 +123,7 @@ impl Source {
     fn explain(&self, error: &toml::de::Error) -> Error {
         let line = self.line_at(error.span().map_or(0, |span| span.start));
         let quoted = crate::text::clip(self.text.lines().nth(line - 1).unwrap_or_default().trim(), 120);
-        let reason = error
-            .message()
+        let reason = with_nearest_name(error.message())
             .replace("a nonzero u32", "a whole number from 1 up")
             .replace("expected u32", "expected a whole number from 0 up")
             .replace("expected u64", "expected a whole number from 0 up")
@@ -137,6 +136,16 @@ impl Source {
             None => "",
         };
         Error::new(ErrorCode::InvalidConfig, format!("{}:{line}: {reason}{hint}, in `{quoted}`", self.label))
+    }
+}
+
+/// Adds a guess to serde's "unknown variant `typed`, expected one of `this`, `that`", and to its like for a field.
+fn with_nearest_name(message: &str) -> String {
+    let Some((unknown, known)) = message.split_once(", expected one of ") else { return message.into() };
+    let typed = unknown.split('`').nth(1).unwrap_or_default();
+    match nearest(typed, known.split(", ").map(|name| name.trim_matches('`'))) {
+        Some(name) => format!("{unknown}; did you mean `{name}`? Expected one of {known}"),
+        None => message.into(),
     }
 }
 

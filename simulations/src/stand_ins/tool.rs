@@ -1,6 +1,6 @@
 //! Scripted tools, and the faults of all tools.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use rhizo_actors::ports::{CallRefused, CallSeen, Running};
 use rhizo_schemas::{Error, recording::runs_live};
@@ -22,8 +22,8 @@ use crate::{
 /// Runs a tool or what stands for it, taking virtual time and meeting faults.
 pub(crate) async fn execute(world: Arc<World>, node: usize, call: CallSeen, real: Running) -> Result<Value, Error> {
     // Such a tool syncs before it acts, which its stub would not.
-    if call.announces_effects && world.machines[node].cut_failing_power() {
-        return pending().await;
+    if call.announces_effects {
+        lock(&world.machines[node].write_cache).sync();
     }
     bursts::reach(&world, Moment::of(&call), node);
     if let Some(timeout) = call.input["timeout_ms"].as_u64() {
