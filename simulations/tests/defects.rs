@@ -240,6 +240,16 @@ fn pay() -> Tool {
     Tool::new("bank.pay", "", async |_, n: u32| Ok(n))
 }
 
+/// A model that makes five payments, one in each turn.
+fn paying_model() -> Sim {
+    let payments =
+        (0..5).map(|n| ModelResponse::calls([ToolCall::new("shell_run", json!({ "command": format!("pay {n}") }))]));
+    let fleet = Fleet::new().agent(Agent::model("a", Replaced).grant("shell", Access::Write));
+    rhizo_sim::new(fleet, |_| Adapters::default())
+        .model("a", ModelStub::steps(payments.chain([ModelResponse::text("done")])))
+        .task(SimTask::new("a", "pay"))
+}
+
 /// A limit keeps some stubs from their last steps, which is no fault here.
 fn broken(sim: &Sim, seed: u64) -> Option<String> {
     let invariant = sim.run(seed).unwrap().violation().map(|violation| violation.invariant.clone());
@@ -252,7 +262,8 @@ fn is_caught(defect: Defect, invariant: &str) {
         Defect::RecordOverEarlierCall => payments(),
         Defect::PendingCountsAsAllowed => workload(pay().confirm()),
         Defect::BorrowedPermission => workload(pay().confirm()).random_faults([FaultKind::BorrowedRoot]),
-        Defect::ForgetLostProcesses | Defect::ActBeforeSync => builds(),
+        Defect::ForgetLostProcesses => builds(),
+        Defect::ActBeforeSync => paying_model().random_faults([FaultKind::PowerCut]),
         Defect::IgnoreReservations => spenders(|limits| limits.tokens = 40_000),
         Defect::ForgiveCutRequests => spenders(|_| {}),
         Defect::ChargeRefusals | Defect::BackOffAlone => night([FaultKind::StreamRefusal]),
@@ -346,7 +357,7 @@ fn acting_before_the_sync_which_only_a_power_cut_shows() {
     is_caught(Defect::ActBeforeSync, "G4 no blind replay");
     let faults = [FaultKind::Crash, FaultKind::CrashBeforeCommit, FaultKind::CrashAfterCommit];
     plant(Some(Defect::ActBeforeSync));
-    builds().random_faults(faults).check(0..40);
+    paying_model().random_faults(faults).check(0..40);
 }
 
 #[test]
