@@ -110,7 +110,10 @@ pub(crate) struct Burst {
 }
 
 #[derive(Default)]
-pub(crate) struct Bursts(Mutex<State>);
+pub(crate) struct Bursts {
+    aimed: Vec<FaultKind>,
+    state: Mutex<State>,
+}
 
 #[derive(Default)]
 struct State {
@@ -137,26 +140,32 @@ impl Bursts {
             let is_narrow = aimed.is_some() && luck.below(2) == 0;
             to_come.push((start, Burst { number, aimed, is_narrow, ..opening }));
         }
-        Self(Mutex::new(State { to_come, ..State::default() }))
+        let aimed = to_come.iter().filter_map(|(_, burst)| burst.aimed).collect();
+        Self { aimed, state: Mutex::new(State { to_come, ..State::default() }) }
+    }
+
+    /// Whether a burst of this run begins with this kind of fault.
+    pub(crate) fn aims(&self, kind: FaultKind) -> bool {
+        self.aimed.contains(&kind)
     }
 
     /// Begins no more bursts at a moment, and returns once all that has been set going is over.
     pub(crate) async fn finish(&self) {
-        lock(&self.0).to_come.clear();
+        lock(&self.state).to_come.clear();
         loop {
-            let Some(pending) = lock(&self.0).pending.pop() else { return };
+            let Some(pending) = lock(&self.state).pending.pop() else { return };
             let _ = pending.await;
         }
     }
 
     pub(crate) fn keep_track_of(&self, work: impl Future<Output = ()> + Send + 'static) {
-        lock(&self.0).pending.push(tokio::spawn(work));
+        lock(&self.state).pending.push(tokio::spawn(work));
     }
 }
 
 /// Sets going the bursts that begin at a time.
 pub(crate) fn start(world: &Arc<World>) {
-    let planned = lock(&world.bursts.0).to_come.clone();
+    let planned = lock(&world.bursts.state).to_come.clone();
     for (start, burst) in planned {
         match start {
             Start::After(Duration::ZERO) => begin(world, burst, None),
@@ -176,7 +185,7 @@ pub(crate) fn start(world: &Arc<World>) {
 /// Counts a moment on a node, and begins the burst that was planned for it.
 pub(crate) fn reach(world: &Arc<World>, moment: Moment, node: usize) {
     let planned = {
-        let mut state = lock(&world.bursts.0);
+        let mut state = lock(&world.bursts.state);
         let count = state.moments.entry(moment).or_default();
         let now = Start::At(moment, *count);
         *count += 1;

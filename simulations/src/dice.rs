@@ -111,6 +111,11 @@ impl Dice {
         Self { seed, rates: kinds.iter().copied().filter_map(rate).collect(), only, state: Mutex::default() }
     }
 
+    /// Whether this seed has a kind among those that strike by chance.
+    pub(crate) fn draws(&self, kind: FaultKind) -> bool {
+        self.rates.contains_key(&kind)
+    }
+
     /// Lets random faults strike for as long as this burst lasts.
     pub(crate) fn begin(&self, burst: Burst) {
         let mut state = lock(&self.state);

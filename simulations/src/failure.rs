@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Run, Violation, history::What, invariants::STRIKES, timeline};
+use crate::{Run, Violation, history::What, timeline};
 
 /// A seed that broke an invariant.
 #[derive(Clone, Debug)]
@@ -51,8 +51,7 @@ impl Failure {
         );
         let Some(run) = &self.shrunk else { return head };
         let faults = match self.shrunk_faults() {
-            faults if faults.is_empty() && self.violation.invariant == STRIKES => "No fault has struck.".into(),
-            faults if faults.is_empty() => "It breaks with no fault at all.".into(),
+            faults if faults.is_empty() => "No fault has struck.".into(),
             faults if faults.len() == self.faults => format!("Faults:\n{}", faults.join("\n")),
             faults => format!("Faults, shrunk from {} to {}:\n{}", self.faults, faults.len(), faults.join("\n")),
         };

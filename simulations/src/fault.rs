@@ -14,7 +14,7 @@ use crate::{
     bursts::Burst,
     dice::{FaultId, Luck, Site},
     history::What,
-    network, operator, restore,
+    network, operator, power, restore,
     world::{World, lock},
 };
 
@@ -247,9 +247,6 @@ fn draw(world: &World, kind: FaultKind, node: Option<usize>, luck: &mut Luck) ->
 /// Carries out a timed fault, and returns when it is over.
 async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: Fault) {
     let place = |name: &str| world.machines.iter().position(|machine| machine.name == name).unwrap_or(0);
-    if let Fault::PowerCut { node, .. } = &fault {
-        lock(&world.machines[place(node)].write_cache).expect_cut();
-    }
     sleep(at).await;
     let seconds = |span: Duration| format!("{:.3}s", span.as_secs_f64());
     match fault {
@@ -260,8 +257,7 @@ async fn strike(world: Arc<World>, at: Duration, id: FaultId, fault: Fault) {
             sleep(lasting).await;
         }
         Fault::PowerCut { node, lasting } => {
-            let lost = world.machines[place(&node)].cut_power(lasting);
-            world.fired(id, Some(place(&node)), format!("off for {}; unsynced commits lost: {lost}", seconds(lasting)));
+            power::cut(&world, id, place(&node), lasting);
             sleep(lasting).await;
         }
         Fault::Shutdown { node, lasting } => {

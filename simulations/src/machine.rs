@@ -20,7 +20,7 @@ use crate::{
     history::What,
     invariants::RUNTIME,
     network,
-    power::{Unsynced, WriteCache},
+    power::WriteCache,
     world::{World, key, lock},
 };
 
@@ -54,8 +54,6 @@ struct State {
     /// What its disk is to hold at the next start.
     backup: Option<Store>,
     restores: u32,
-    /// All that its disk has kept, from a power cut until the node has stopped.
-    on_disk: Option<Store>,
 }
 
 impl Machine {
@@ -70,7 +68,6 @@ impl Machine {
             downtime: None,
             backup: None,
             restores: 0,
-            on_disk: None,
         });
         let store = Store::memory()?;
         let reader = Reader::of(&store)?;
@@ -110,11 +107,11 @@ impl Machine {
 
     /// Kills the node, and has its disk lose what was not synced. Returns how many commits that is.
     pub(crate) fn cut_power(&self, downtime: Duration) -> u32 {
-        let unsynced = lock(&self.write_cache).cut().filter(|_| self.node().is_some());
+        if self.node().is_none() {
+            return 0;
+        }
         self.crash(downtime);
-        let Some(Unsynced { on_disk, commits }) = unsynced else { return 0 };
-        lock(&self.state).on_disk = Some(on_disk);
-        commits
+        lock(&self.write_cache).cut()
     }
 
     /// Has the node start again as the second version. Returns false if it runs that already.
@@ -209,16 +206,14 @@ pub(crate) async fn keep_running(world: Arc<World>, place: usize, config: NodeCo
             }
             Err(reason) => reason,
         };
-        let (downtime, on_disk) = {
+        let downtime = {
             let mut state = lock(&machine.state);
             state.node = None;
-            (state.downtime.take(), state.on_disk.take())
+            state.downtime.take()
         };
-        if let Some(Err(error)) = on_disk.map(|on_disk| machine.store.copy_from(&on_disk)) {
+        if let Err(error) = lock(&machine.write_cache).after_stop(&machine.store) {
             world.broken(Some(place), RUNTIME, format!("its disk cannot be set back: {error}"));
         }
-        // A process that is only killed loses nothing, and its next start syncs.
-        lock(&machine.write_cache).sync();
         if downtime.is_none() && !reason.message.contains(INJECTED) {
             world.broken(Some(place), RUNTIME, format!("the node stopped by itself: {reason}"));
         }

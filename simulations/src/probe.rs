@@ -18,13 +18,18 @@ use tokio::time::sleep;
 
 use crate::{
     FaultKind,
-    dice::Site,
+    dice::{Luck, Site},
     history::What,
     invariants::{NO_PANICS, RUNTIME},
     machine::Machine,
-    stand_ins,
+    power, stand_ins,
     world::{World, lock},
 };
+
+/// How long a node stays down after a fault at a commit.
+fn downtime(luck: &mut Luck) -> Duration {
+    luck.span(Duration::from_millis(10), Duration::from_secs(5))
+}
 
 pub(crate) struct NodeProbe {
     pub(crate) world: Arc<World>,
@@ -40,12 +45,25 @@ impl NodeProbe {
         let Some(mut luck) = self.world.strikes(kind, Site::Node(self.place), self.place, || how.into()) else {
             return Ok(());
         };
-        let downtime = luck.span(Duration::from_millis(10), Duration::from_secs(5));
+        let downtime = downtime(&mut luck);
         // After a failed commit, stopping is left to the node.
         if kind != FaultKind::FailedCommit {
             self.machine().crash(downtime);
         }
         self.machine().stay_down(downtime);
+        Err(INJECTED.into())
+    }
+
+    /// The most is lost just before a sync. That is often in the instant of the commits, where no timed cut can fall.
+    fn cut_before_sync(&self) -> Result<(), String> {
+        let machine = self.machine();
+        if lock(&machine.write_cache).unsynced_commits() == 0 || machine.node().is_none() {
+            return Ok(());
+        }
+        let Some((id, mut luck)) = self.world.dice.roll(FaultKind::PowerCut, Site::Node(self.place)) else {
+            return Ok(());
+        };
+        power::cut(&self.world, id, self.place, downtime(&mut luck));
         Err(INJECTED.into())
     }
 
@@ -63,6 +81,9 @@ impl NodeProbe {
 
 impl Probe for NodeProbe {
     fn before_unsynced_batch(&self) {
+        if !power::may_fail(&self.world) {
+            return;
+        }
         let machine = self.machine();
         if let Err(error) = lock(&machine.write_cache).before_unsynced_batch(&machine.store) {
             self.world.broken(Some(self.place), RUNTIME, format!("its disk cannot be copied: {error}"));
@@ -72,11 +93,11 @@ impl Probe for NodeProbe {
     fn before_commit(&self, is_synced: bool) -> Result<(), String> {
         self.commit_fault(FaultKind::CrashBeforeCommit, "killed just before a commit")?;
         self.commit_fault(FaultKind::FailedCommit, "a commit fails")?;
-        let mut cache = lock(&self.machine().write_cache);
         if is_synced {
-            cache.sync();
+            self.cut_before_sync()?;
+            lock(&self.machine().write_cache).sync();
         } else {
-            cache.count_unsynced_commit();
+            lock(&self.machine().write_cache).count_unsynced_commit();
         }
         Ok(())
     }

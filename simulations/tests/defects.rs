@@ -97,12 +97,13 @@ fn builds() -> Sim {
         ModelResponse::calls([ToolCall::new("user_ask", json!({ "question": "Go on?" }))]),
         ModelResponse::text("done"),
     ];
-    rhizo_sim::new(Fleet::new().agent(Agent::model("a", Replaced).grant("shell", Access::Write)), |_| {
-        Adapters::default()
-    })
-    .model("a", ModelStub::steps(turns))
-    .tool("shell.run", ToolStub::steps(vec![Ok(json!({ "exit_code": 1, "stdout": "failed" })); 3]))
-    .task(SimTask::new("a", "build"))
+    model_with_a_shell(ModelStub::steps(turns))
+        .tool("shell.run", ToolStub::steps(vec![Ok(json!({ "exit_code": 1, "stdout": "failed" })); 3]))
+}
+
+fn model_with_a_shell(model: ModelStub) -> Sim {
+    let fleet = Fleet::new().agent(Agent::model("a", Replaced).grant("shell", Access::Write));
+    rhizo_sim::new(fleet, |_| Adapters::default()).model("a", model).task(SimTask::new("a", "work"))
 }
 
 /// The same, with all of them on two other nodes.
@@ -244,10 +245,7 @@ fn pay() -> Tool {
 fn paying_model() -> Sim {
     let payments =
         (0..5).map(|n| ModelResponse::calls([ToolCall::new("shell_run", json!({ "command": format!("pay {n}") }))]));
-    let fleet = Fleet::new().agent(Agent::model("a", Replaced).grant("shell", Access::Write));
-    rhizo_sim::new(fleet, |_| Adapters::default())
-        .model("a", ModelStub::steps(payments.chain([ModelResponse::text("done")])))
-        .task(SimTask::new("a", "pay"))
+    model_with_a_shell(ModelStub::steps(payments.chain([ModelResponse::text("done")])))
 }
 
 /// A limit keeps some stubs from their last steps, which is no fault here.
@@ -263,7 +261,6 @@ fn is_caught(defect: Defect, invariant: &str) {
         Defect::PendingCountsAsAllowed => workload(pay().confirm()),
         Defect::BorrowedPermission => workload(pay().confirm()).random_faults([FaultKind::BorrowedRoot]),
         Defect::ForgetLostProcesses => builds(),
-        Defect::ActBeforeSync => paying_model().random_faults([FaultKind::PowerCut]),
         Defect::IgnoreReservations => spenders(|limits| limits.tokens = 40_000),
         Defect::ForgiveCutRequests => spenders(|_| {}),
         Defect::ChargeRefusals | Defect::BackOffAlone => night([FaultKind::StreamRefusal]),
@@ -275,7 +272,12 @@ fn is_caught(defect: Defect, invariant: &str) {
         Defect::IgnoreDivergence => fickle(),
         _ => workload(pay()),
     };
-    let broken = |seed| broken(&sim, seed);
+    is_caught_in(&sim, defect, invariant);
+}
+
+#[track_caller]
+fn is_caught_in(sim: &Sim, defect: Defect, invariant: &str) {
+    let broken = |seed| broken(sim, seed);
     plant(Some(defect));
     let seed = (0..100).find(|seed| broken(*seed).as_deref() == Some(invariant));
     plant(None);
@@ -354,10 +356,13 @@ fn reissuing_an_unsafe_call() {
 
 #[test]
 fn acting_before_the_sync_which_only_a_power_cut_shows() {
-    is_caught(Defect::ActBeforeSync, "G4 no blind replay");
-    let faults = [FaultKind::Crash, FaultKind::CrashBeforeCommit, FaultKind::CrashAfterCommit];
-    plant(Some(Defect::ActBeforeSync));
-    paying_model().random_faults(faults).check(0..40);
+    // Payments take time. Background commands start in the instant of the next sync.
+    for sim in [paying_model(), builds()] {
+        is_caught_in(&sim.clone().random_faults([FaultKind::PowerCut]), Defect::ActBeforeSync, "G4 no blind replay");
+        let kills = [FaultKind::Crash, FaultKind::CrashBeforeCommit, FaultKind::CrashAfterCommit];
+        plant(Some(Defect::ActBeforeSync));
+        sim.random_faults(kills).check(0..40);
+    }
 }
 
 #[test]

@@ -97,7 +97,9 @@ fn power_cuts_fail_no_write_and_repeat_no_command() {
     for sim in [real, stubbed] {
         let loses =
             |run: &sim::Run| run.timeline().lines().any(|line| line.contains("lost: ") && !line.ends_with(" 0"));
-        sim.sometimes("a cut loses a commit", loses).check(0..40);
+        let sweep = sim.sometimes("a cut loses a commit", loses).sweep(0..40).unwrap();
+        assert!(sweep.failures.is_empty() && sweep.never.is_empty(), "{sweep}");
+        assert!(sweep.faults[&FaultKind::PowerCut] > 20, "{sweep}");
     }
 }
 

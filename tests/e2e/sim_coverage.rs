@@ -247,6 +247,17 @@ fn a_command_or_a_request_that_is_blindly_repeated_is_caught_and_a_repeated_get_
 }
 
 #[test]
+fn input_to_a_process_is_an_effect() {
+    let script = "const {handle} = await shell.run({command: './pay', background: true});
+                  await shell.stdin({handle, line: 'yes'});
+                  await shell.stdin({handle, line: 'yes'})";
+    let project = Project::of_scripts("", &[("a", "tools = { shell = 'write' }", script)]);
+    let expect = "expect = [{ effect = 'shell.stdin', at_most = 1 }]";
+    project.write("s.toml", format!("fleet = 'rhizo.toml'\ntasks = [{{}}]\nrandom_faults = []\n{expect}"));
+    project.rhizo(&["sim", "s.toml", "--seed", "0"]).exits(1).prints("`shell.stdin` took effect 2 times");
+}
+
+#[test]
 fn a_scripted_power_cut_strikes_at_its_time_and_has_a_write_that_was_not_synced_run_again() {
     let script = "await files.write({path: 'made', text: 'x'}); await files.read({path: 'made'})";
     let project = Project::of_scripts("", &[("a", "tools = { files = 'write' }", script)]);
