@@ -54,15 +54,16 @@ fn for_script(run: &Run) -> Value {
 
 /// Holds a run that has broken no guarantee to what its user has said.
 pub(crate) async fn judge(world: &World, run: &mut Run) {
-    run.violation = unmet(world, run);
+    let mut first_broken = unmet(world, run);
+    // The summary counts what a failed run has reached, too.
     for expectation in &world.sim.expectations {
-        if run.violation.is_some() {
-            return;
-        }
         let judged = judge_one(&expectation.test, world, run).await;
         run.reached.push(judged != Ok(false));
-        run.violation = judged.err().map(|detail| Violation::new(&expectation.name, detail));
+        if let Err(detail) = judged {
+            first_broken.get_or_insert(Violation::new(&expectation.name, detail));
+        }
     }
+    run.violation = first_broken;
 }
 
 /// What the user said of each task, of the stubs' steps and of scripted faults.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rhizo_actors::{Flaw, Fleet, assembly, own_modules, shell_module};
+use rhizo_actors::{Flaw, Fleet, Module, assembly, own_modules, shell_module};
 use rhizo_ledger::rules::timing::Timing;
 use rhizo_schemas::{Name, Timestamp, fleet::Access, recording::ToolLabels, text::suggest};
 use serde_json::json;
@@ -56,6 +56,7 @@ pub(crate) fn prepare(given: &Sim) -> Result<Sim, Flaw> {
     }
     check_names(&sim)?;
     check_bounds(&sim)?;
+    check_built_in_stubs(&sim)?;
     find_operations(&mut sim);
     Ok(sim)
 }
@@ -86,12 +87,17 @@ fn with_stubs(sim: &Sim, mut fleet: Fleet) -> Fleet {
     fleet
 }
 
-fn find_operations(sim: &mut Sim) {
+/// The built-in modules, before stubs fill in the tools that they lack.
+fn built_ins(sim: &Sim) -> Vec<Module> {
     let mut modules = (sim.adapters)(sim.workspace.as_deref()).built_ins;
     modules.extend(own_modules());
     modules.extend(sim.tools.get(shell::RUN).map(|stub| shell_module(stub.tool("run"))));
+    modules
+}
+
+fn find_operations(sim: &mut Sim) {
     let stubs = sim.tools.iter().filter(|(name, _)| is_built_in(name)).map(|(name, stub)| stub.tool(name));
-    let mut operations = assembly::operations(&assembly::fill(modules, stubs));
+    let mut operations = assembly::operations(&assembly::fill(built_ins(sim), stubs));
     operations.extend(sim.upgrade.iter().flat_map(|upgrade| assembly::outline(upgrade).tools));
     operations.extend(sim.outline.tools.clone());
     sim.operations = Arc::new(operations);
@@ -129,6 +135,21 @@ fn check_stubs(sim: &Sim) -> Result<(), Flaw> {
             && !sim.states.has(*state)
         {
             return Err(flaw(&["tools", name], missing));
+        }
+    }
+    Ok(())
+}
+
+/// Under a misspelt name a stub is never called, and the tool that was meant succeeds unseen.
+fn check_built_in_stubs(sim: &Sim) -> Result<(), Flaw> {
+    let mut real = Vec::from_iter(assembly::operations(&built_ins(sim)).into_keys());
+    real.push(HTTP_REQUEST.into());
+    for name in sim.tools.keys().filter(|name| is_built_in(name)) {
+        let module = name.split('.').next();
+        let siblings = Vec::from_iter(real.iter().map(String::as_str).filter(|it| it.split('.').next() == module));
+        // The adapters may lack the whole module.
+        if !siblings.is_empty() {
+            known("tool", &["tools", name], name, &siblings)?;
         }
     }
     Ok(())

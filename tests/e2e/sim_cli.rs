@@ -118,6 +118,8 @@ fn a_bad_scenario_gets_its_file_and_line() {
         ("upgrade = 'next.toml'", 3, "there is no file"),
         ("recording = 'a.js'", 3, "`a.js`: invalid type"),
         ("[[faults]]\nkind = 'upgrade'\nnode = 'local'", 3, "needs a second version"),
+        ("[tools.'http.requst']\nsteps = []", 3, "did you mean `http.request`"),
+        ("[tools.'files.writ']\nsteps = []", 3, "did you mean `files.write`"),
     ] {
         project.write("s.toml", format!("\u{feff}fleet = 'rhizo.toml'\r\ntasks = [{{at = '0s'}}]\r\n{more}"));
         project.rhizo(&["sim", "s.toml"]).exits(2).says(&format!("s.toml:{line}: ")).says(says);

@@ -258,6 +258,19 @@ fn input_to_a_process_is_an_effect() {
 }
 
 #[test]
+fn a_failed_run_reports_its_first_broken_expectation_and_counts_the_later_ones() {
+    let script = "for (const command of ['a', 'b', 'b']) await shell.run({command})";
+    let project = Project::of_scripts("", &[("a", "tools = { shell = 'write' }", script)]);
+    let expect = "expect = [{ name = 'one', effect = 'shell.run', at_most = 1 },
+                            { name = 'two', effect = 'shell.run', at_most = 2 },
+                            { name = 'ran', effect = 'shell.run', sometimes = true }]";
+    project.write("s.toml", format!("fleet = 'rhizo.toml'\ntasks = [{{}}]\nrandom_faults = []\n{expect}"));
+    let sweep = project.rhizo(&["sim", "s.toml", "--seed", "0", "--json"]).exits(1).json();
+    assert_eq!(sweep["failures"][0]["invariant"], "one");
+    assert_eq!(sweep["expectations"], json!({ "one": 1, "two": 1, "ran": 1 }));
+}
+
+#[test]
 fn a_scripted_power_cut_strikes_at_its_time_and_has_a_write_that_was_not_synced_run_again() {
     let script = "await files.write({path: 'made', text: 'x'}); await files.read({path: 'made'})";
     let project = Project::of_scripts("", &[("a", "tools = { files = 'write' }", script)]);
